@@ -1,0 +1,37 @@
+"""Neural trees on DEAP. Names load on first use, so that importing the package costs nothing."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "Activation": "activation",
+    "Input": "trees",
+    "Model": "model",
+    "NeuralTree": "trees",
+    "NtdeapError": "errors",
+    "Output": "trees",
+    "PRESETS": "presets",
+    "Preset": "presets",
+    "Problem": "problem",
+    "Result": "result",
+    "Score": "score",
+    "Unit": "trees",
+    "evolve": "loop",
+    "load_fitness": "registry",
+    "load_problem": "registry",
+    "make_toolbox": "toolbox",
+    "pi": "trees",
+    "register_activation": "registry",
+    "sigma": "trees",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ntdeap' has no attribute {name!r}")
+    return getattr(import_module(f"ntdeap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Operators in DEAP's calling convention, one family a file."""

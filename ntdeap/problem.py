@@ -1,0 +1,136 @@
+"""A checked data set to learn from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.kernels.layout import LOSSES
+
+Floats = NDArray[np.float64]
+LARGEST_VALUE = 1e40  # keeps every squared error below `score.WORST`
+
+
+class Problem:
+    """Training rows, and optional test rows that no choice ever sees.
+
+    `X` has shape (rows, inputs) and `y` has shape (rows,) or (rows, outputs). `loss` is "squared",
+    "absolute" or "log". Under log loss the trees give logits, and `y` is one column of 0 and 1, or one
+    such column for each of three or more classes. A DataFrame's column names become the input names.
+    """
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        X_test: ArrayLike | None = None,
+        y_test: ArrayLike | None = None,
+        *,
+        row_weights: ArrayLike | None = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        loss: str = "squared",
+        name: str = "problem",
+    ) -> None:
+        if loss not in LOSSES:
+            raise unknown_name("loss", loss, LOSSES)
+        self.name, self.loss = name, loss
+        self.X, self.y = _checked_rows(X, y, "X", "y")
+        self.X_test = self.y_test = None
+        if (X_test is None) != (y_test is None):
+            raise NtdeapError("give both X_test and y_test, or neither")
+        if X_test is not None:
+            self.X_test, self.y_test = _checked_rows(X_test, y_test, "X_test", "y_test")
+            if (self.X_test.shape[1:], self.y_test.shape[1:]) != (self.X.shape[1:], self.y.shape[1:]):
+                raise NtdeapError("the test rows have other columns than the training rows")
+        self.row_weights = None if row_weights is None else _checked_weights(row_weights, self.n_rows)
+        columns = getattr(X, "columns", ())
+        if input_names is None and len(columns) and all(isinstance(column, str) for column in columns):
+            input_names = list(columns)
+        if output_names is None and self.n_outputs == 1:
+            output_names = ["y"]
+        self.input_names = _checked_names(input_names, self.n_inputs, "x", "input")
+        self.output_names = _checked_names(output_names, self.n_outputs, "y", "output")
+        if loss == "log":
+            _check_classes(self.targets)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X)
+
+    @property
+    def n_inputs(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def n_outputs(self) -> int:
+        return self.targets.shape[1]
+
+    @property
+    def targets(self) -> Floats:
+        """`y` with shape (rows, outputs)."""
+        return self.y.reshape(len(self.y), -1)
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.name}: {self.n_rows} rows, {self.n_inputs} inputs, {self.n_outputs} outputs>"
+
+
+def checked_numbers(values: Any, name: str) -> Floats:
+    """`values` as a C-ordered float64 array, or an error that names the first bad cell."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("it holds complex numbers")
+        array = np.ascontiguousarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        ragged = "inhomogeneous" in str(error)
+        cause = "it is ragged: its rows differ in length" if ragged else error
+        raise NtdeapError(f"{name} is not an array of numbers: {cause}") from None
+    if array.size == 0:
+        raise NtdeapError(f"{name} is empty: its shape is {array.shape}")
+    if not -LARGEST_VALUE <= array.min() <= array.max() <= LARGEST_VALUE:
+        cell = np.argwhere(~(np.abs(array) <= LARGEST_VALUE))[0]
+        value = array[tuple(cell)]
+        place = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), cell, strict=False))
+        found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
+        raise NtdeapError(f"{name} holds {found} at {place}; values must be finite and within ±1e40")
+    return array
+
+
+def _checked_rows(X: Any, y: Any, x_name: str, y_name: str) -> tuple[Floats, Floats]:
+    inputs, targets = checked_numbers(X, x_name), checked_numbers(y, y_name)
+    if inputs.ndim != 2:
+        raise NtdeapError(f"{x_name} must have shape (rows, inputs), not {inputs.shape}")
+    if targets.ndim > 2:
+        raise NtdeapError(f"{y_name} must have shape (rows,) or (rows, outputs), not {targets.shape}")
+    if len(inputs) != len(targets):
+        raise NtdeapError(f"{x_name} has {len(inputs)} rows but {y_name} has {len(targets)}")
+    return inputs, targets
+
+
+def _checked_weights(values: ArrayLike, n_rows: int) -> Floats:
+    weights = checked_numbers(values, "row_weights")
+    if weights.shape != (n_rows,):
+        raise NtdeapError(f"row_weights must have shape ({n_rows},), not {weights.shape}")
+    if weights.min() < 0 or weights.max() == 0:
+        raise NtdeapError("row_weights must not be negative or all zero")
+    return weights
+
+
+def _checked_names(names: Sequence[str] | None, count: int, prefix: str, what: str) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"{prefix}{k}" for k in range(count))
+    if len(names) != count:
+        raise NtdeapError(f"there are {count} {what}s but {len(names)} {what} names")
+    name, uses = Counter(map(str, names)).most_common(1)[0]
+    if uses > 1:
+        raise NtdeapError(f"the {what} name {name!r} is used {uses} times")
+    return tuple(map(str, names))
+
+
+def _check_classes(targets: Floats) -> None:
+    one_class_a_row = targets.shape[1] == 1 or np.allclose(targets.sum(axis=1), 1)
+    if targets.min() < 0 or targets.max() > 1 or not one_class_a_row:
+        raise NtdeapError("log loss needs y to be one column of 0 and 1, or columns that sum to 1 in each row")

@@ -1,0 +1,43 @@
+"""What a fitness variant is given, and how its answer is made safe for DEAP."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+WORST = 1e100  # stands for any non-finite error or fitness; its square is finite, so statistics are too
+
+
+class Score(NamedTuple):
+    """A tree's raw error and size, before any trade-off between them."""
+
+    error: float  # the problem's mean loss in the target's units; for one output, its mean squared error
+    n_weights: int
+    n_units: int  # input, hidden and output units
+    n_layers: int
+    squared_weights: float
+    n_rows: int
+    error_unit: float  # error / error_unit is the error on the scaled target
+
+    @property
+    def complexity(self) -> int:
+        """The 1997 paper's C."""
+        return self.n_units + self.n_weights + self.n_layers
+
+
+FitnessVariant = Callable[[Score], float]
+"""Lower is fitter. A variant may also have `update(best: Score)`, called after each generation, and
+`choose(scores) -> index`, which picks the answer of a run. Checkpoints keep its attributes as JSON."""
+
+
+def safe_fitness(variant: FitnessVariant, score: Score) -> float:
+    """A NaN would displace the best individual from DEAP's selections, so it counts as worst."""
+    if score.error >= WORST:
+        return WORST
+    value = float(variant(score))
+    return value if -WORST < value < WORST else WORST
+
+
+def choose(variant: FitnessVariant, scores: Sequence[Score]) -> int:
+    """The position of the score that the variant prefers."""
+    if hasattr(variant, "choose"):
+        return int(variant.choose(scores))
+    return min(range(len(scores)), key=lambda position: safe_fitness(variant, scores[position]))

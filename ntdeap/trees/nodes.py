@@ -1,0 +1,204 @@
+"""The three kinds of node. Each is immutable, because DEAP's clones share their nodes.
+
+Inputs and units keep their numbers in `record`, the bytes that the kernels read, so that flattening a
+tree is one join. Each holds the weight of the link to its parent, so a subtree carries its parameters.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+from deap import gp
+
+from ntdeap.errors import NtdeapError, require_count, unknown_name
+from ntdeap.kernels.layout import INPUT, NODE_STRUCT, PI, SIGMA, activation_key
+
+_KINDS = {"sigma": SIGMA, "pi": PI}
+_ACTIVATION_NAMES: dict[int, str] = {}
+
+
+def remember_activation(name: str) -> int:
+    """The key of an activation, noted so that a unit decoded from bytes can tell its name."""
+    key = activation_key(name)
+    _ACTIVATION_NAMES[key] = name
+    return key
+
+
+def activation_name(key: int) -> str:
+    return _ACTIVATION_NAMES[key]
+
+
+def _record_field(position: int) -> Any:
+    return property(lambda node: NODE_STRUCT.unpack(node.record)[position])
+
+
+def _require_finite(*numbers: float) -> None:
+    if not all(map(math.isfinite, numbers)):
+        raise NtdeapError(f"a node's numbers must be finite, not {numbers}")
+
+
+class _Value:
+    """Equality, hashing, copying and pickling, all by the constructor's arguments."""
+
+    __slots__ = ()
+    fields: tuple[str, ...]
+
+    def arguments(self) -> dict[str, Any]:
+        return {field: getattr(self, field) for field in self.fields}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return type(self)(**self.arguments() | changes)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(self.arguments().values())
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, _Value) and self.__reduce__() == other.__reduce__())
+
+    def __hash__(self) -> int:
+        return hash(self.__reduce__())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
+
+
+class Input(_Value, gp.Terminal):
+    """A leaf worth `weight * (x[index] - centre) / scale`. Centre and scale are never tuned."""
+
+    __slots__ = ("record",)
+    fields = ("index", "weight", "name", "centre", "scale", "free_weight")
+    arity = 0
+    ret = float
+    free_weight = _record_field(1)
+    index = _record_field(3)
+    weight = _record_field(5)
+    centre = _record_field(6)
+    scale = _record_field(7)
+
+    def __init__(
+        self,
+        index: int,
+        weight: float = 1.0,
+        name: str | None = None,
+        centre: float = 0.0,
+        scale: float = 1.0,
+        free_weight: bool = True,
+    ) -> None:
+        require_count("an input's index", index, 0, 2**31)
+        _require_finite(weight, centre, scale)
+        if scale <= 0:
+            raise NtdeapError(f"an input's scale must be positive, not {scale}")
+        self.name = f"x{index}" if name is None else name
+        self.record = NODE_STRUCT.pack(INPUT, free_weight, False, index, 0, weight, centre, scale)
+
+    @property
+    def value(self) -> str:
+        """The label that `gp.graph` shows."""
+        return self.name
+
+    def format(self) -> str:
+        # `gp.compile` evaluates this text, so it holds the column's number and never the user's name.
+        if (self.centre, self.scale) == (0, 1):
+            return f"{self.weight!r}*x{self.index}"
+        return f"{self.weight!r}*((x{self.index} - {self.centre!r})/{self.scale!r})"
+
+
+class Unit(_Value, gp.Primitive):
+    """`weight * activation(bias + net)`: net is the sum (sigma) or product (pi) of `arity` children.
+
+    A weight or bias that is not free is left alone by local search and not counted.
+    """
+
+    __slots__ = ("record",)
+    fields = ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias")
+    ret = float
+    free_weight = _record_field(1)
+    free_bias = _record_field(2)
+    key = _record_field(3)
+    weight = _record_field(5)
+    bias = _record_field(6)
+
+    def __init__(
+        self,
+        kind: str,
+        arity: int,
+        activation: str = "identity",
+        weight: float = 1.0,
+        bias: float = 0.0,
+        free_weight: bool = True,
+        free_bias: bool = True,
+    ) -> None:
+        if kind not in _KINDS:
+            raise unknown_name("kind of unit", kind, _KINDS)
+        if not (isinstance(activation, str) and activation.isidentifier()):
+            raise NtdeapError(f"an activation's name must be an identifier, not {activation!r}")
+        require_count("a unit's arity", arity, 0, 2**31)
+        _require_finite(weight, bias)
+        self.arity = arity
+        key = remember_activation(activation)
+        self.record = NODE_STRUCT.pack(_KINDS[kind], free_weight, free_bias, key, arity, weight, bias, 1.0)
+
+    @property
+    def kind(self) -> str:
+        return "sigma" if self.record[0] == SIGMA else "pi"
+
+    @property
+    def activation(self) -> str:
+        return activation_name(self.key)
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.activation}"
+
+    @property
+    def args(self) -> list[type]:
+        return [float] * self.arity
+
+    def format(self, *children: str) -> str:
+        net = " + ".join(children) or "0" if self.kind == "sigma" else " * ".join(children) or "1"
+        return f"{self.weight!r}*{self.activation}({self.bias!r} + {net})"
+
+
+class Output(_Value, gp.Primitive):
+    """The root of every tree: output k is `centres[k] + scales[k] * child k`, in the target's units.
+
+    It has a DEAP type of its own, which keeps stock operators from moving it. With `arity=0` it predicts
+    the centres; stock generators need such a terminal when they are asked for a tree of height 0.
+    """
+
+    __slots__ = ("centres", "names", "scales")
+    fields = ("names", "centres", "scales", "arity")
+    name = "output"
+    record = b""
+    ret = tuple
+
+    def __init__(
+        self,
+        names: Sequence[str] = ("y",),
+        centres: Sequence[float] | None = None,
+        scales: Sequence[float] | None = None,
+        arity: int | None = None,
+    ) -> None:
+        self.names = tuple(names)
+        self.centres = (0.0,) * len(names) if centres is None else tuple(map(float, centres))
+        self.scales = (1.0,) * len(names) if scales is None else tuple(map(float, scales))
+        self.arity = len(names) if arity is None else arity
+        _require_finite(*self.centres, *self.scales)
+        if not 0 < len(names) == len(self.centres) == len(self.scales) or self.arity not in (0, len(names)):
+            raise NtdeapError("an output node needs one name, centre, scale and child for each output")
+
+    @property
+    def args(self) -> list[type]:
+        return [float] * self.arity
+
+    def format(self, *children: str) -> str:
+        parts = zip(self.centres, self.scales, children or ["0"] * len(self.names), strict=True)
+        outputs = ", ".join(f"{centre!r} + {scale!r}*{child}" for centre, scale, child in parts)
+        return outputs if len(self.names) == 1 else f"({outputs})"
+
+
+Node = Input | Unit | Output

@@ -1,0 +1,82 @@
+"""The individual, and the walks that serve any DEAP tree over our nodes."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar
+
+from deap import base, gp
+
+from ntdeap.errors import NtdeapError
+from ntdeap.trees.nodes import Input, Node, Output, Unit
+
+T = TypeVar("T")
+
+
+class Fitness(base.Fitness):
+    """One value; lower is fitter."""
+
+    weights = (-1.0,)
+
+
+class NeuralTree(gp.PrimitiveTree):
+    """An `Output` node and then units and inputs in prefix order. It maps raw inputs to raw targets."""
+
+    def __init__(self, content: Iterable[Node] = ()) -> None:
+        list.__init__(self, content)
+        self.fitness = Fitness()
+
+    @classmethod
+    def of(cls, *outputs: Input | Sequence[Node]) -> Self:
+        """A tree from one subtree for each output, as `sigma` and `pi` build them."""
+        names = ["y"] if len(outputs) == 1 else [f"y{k}" for k in range(len(outputs))]
+        return cls([Output(names), *join_subtrees(outputs)])
+
+    @property
+    def n_weights(self) -> int:
+        return count_weights(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = list.__new__(type(self))
+        twin.extend(self)
+        if len(vars(self)) == 1 and type(self.fitness) is Fitness:
+            twin.fitness = Fitness()
+            twin.fitness.wvalues = self.fitness.wvalues
+        else:
+            vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+
+def join_subtrees(subtrees: Iterable[Input | Sequence[Node]]) -> list[Node]:
+    return [node for subtree in subtrees for node in ([subtree] if isinstance(subtree, Input) else subtree)]
+
+
+def fold(nodes: Sequence[Node], visit: Callable[[Any, list[T]], T]) -> T:
+    """Call `visit(node, results of its children)` from the leaves up, at any depth."""
+    results: list[T] = []
+    for node in reversed(nodes):
+        if node.arity > len(results):
+            raise NtdeapError("the nodes do not form a tree: a unit lacks children")
+        results.append(visit(node, [results.pop() for _ in range(node.arity)]))
+    if len(results) != 1:
+        raise NtdeapError(f"the nodes form {len(results)} trees, not one")
+    return results[0]
+
+
+def count_weights(nodes: Sequence[Node]) -> int:
+    """Free weights and biases. A pi unit's links count once, since only their product matters."""
+
+    def visit(node: Node, children: list[tuple[int, bool]]) -> tuple[int, bool]:
+        links = sum(free for _, free in children)
+        inside = sum(count for count, _ in children)
+        if isinstance(node, Unit):
+            return inside + node.free_bias + (min(links, 1) if node.kind == "pi" else links), node.free_weight
+        return inside + links, isinstance(node, Input) and node.free_weight
+
+    return sum(fold(nodes, visit))
+
+
+def rewrite(individual: Any, nodes: Iterable[Node], span: slice = slice(None)) -> None:
+    """Replace `span` of an individual in place, and drop the fitness that no longer holds."""
+    list.__setitem__(individual, span, nodes)
+    if hasattr(individual, "fitness"):
+        individual.fitness.wvalues = ()

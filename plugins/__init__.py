@@ -1,0 +1,1 @@
+"""The built-in fitness variants and activations. They load through entry points, like any plugin."""

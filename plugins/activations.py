@@ -1,0 +1,32 @@
+"""The built-in activations. Each is finite for every finite input."""
+
+import numpy as np
+
+from ntdeap import Activation
+
+identity = Activation(lambda x: x, lambda x, y: 1.0, "x")
+threshold = Activation(lambda x: np.where(x >= 0, 1.0, -1.0), None, "Piecewise((1, x >= 0), (-1, True))")
+logistic = Activation(lambda x: 0.5 + 0.5 * np.tanh(0.5 * x), lambda x, y: y * (1 - y), "(1 + tanh(x/2))/2")
+tanh = Activation(lambda x: np.tanh(x), lambda x, y: 1 - y * y, "tanh(x)")
+softplus = Activation(
+    lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
+    lambda x, y: 0.5 + 0.5 * np.tanh(0.5 * x),
+    "Max(x, 0) + log(1 + exp(-Abs(x)))",
+)
+relu = Activation(lambda x: np.maximum(x, 0.0), lambda x, y: np.where(x > 0, 1.0, 0.0), "Max(x, 0)")
+sine = Activation(lambda x: np.sin(x), lambda x, y: np.cos(x), "sin(x)")
+gaussian = Activation(lambda x: np.exp(-x * x), lambda x, y: -2 * x * y, "exp(-x**2)")
+asinh = Activation(lambda x: np.arcsinh(x), lambda x, y: 1 / np.sqrt(1 + x * x), "asinh(x)")
+
+# The safe forms are exact on the usual range and flat beyond it.
+log = Activation(
+    lambda x: np.log(np.maximum(x, 0.001)),
+    lambda x, y: np.where(x > 0.001, 1 / np.maximum(x, 0.001), 0.0),
+    "log(Max(x, 0.001))",
+)
+exp = Activation(
+    lambda x: np.exp(np.minimum(x, 20.0)), lambda x, y: np.where(x < 20, y, 0.0), "exp(Min(x, 20))"
+)
+reciprocal = Activation(
+    lambda x: 1 / np.maximum(x, 0.001), lambda x, y: np.where(x > 0.001, -y * y, 0.0), "1/Max(x, 0.001)"
+)

@@ -1,0 +1,1 @@
+"""The built-in problems. They load through entry points, like any plugin."""
