@@ -1,35 +1,123 @@
-"""A fitted model: a tree, and the guards that keep it sane on wild rows."""
+"""A fitted model: a tree, the guards that keep it sane on wild rows, and the rule that feeds it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
+from ntdeap.columns import InputRule
+from ntdeap.errors import NtdeapError
 from ntdeap.problem import Floats
-from ntdeap.trees import NeuralTree
+from ntdeap.trees import Input, NeuralTree
+
+Label = str | int | float | bool
 
 
-@dataclass(frozen=True, eq=False)
+class FrontMember(NamedTuple):
+    """The best model that a run found at one size, with its training loss."""
+
+    model: "Model"
+    error: float
+    chosen: bool
+
+    @property
+    def tree(self) -> NeuralTree:
+        return self.model.tree
+
+    @property
+    def n_weights(self) -> int:
+        return self.model.n_weights
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """`clip(tree(clip(x)))`. Bounds have shape (2, columns), lows then highs; None means no guard."""
+    """`clip(tree(clip(x)))`. Bounds have shape (2, inputs or outputs), lows then highs; None means no guard.
+
+    `rules` has one entry for each input; by default each is the number in the column of its name. Under
+    log loss one output is the logit of `classes[1]`, and several are one logit a class; the default classes
+    are 0, 1, ... `front` and `logbook` record the run. `sections` holds the JSON of layers built on a model.
+    """
 
     tree: NeuralTree
     input_names: tuple[str, ...]
     loss: str = "squared"
     input_bounds: Floats | None = None
     output_bounds: Floats | None = None
+    rules: tuple[InputRule, ...] = ()
+    classes: tuple[Label, ...] = ()
+    front: tuple[FrontMember, ...] = ()
+    logbook: tuple[dict[str, Any], ...] = ()
+    sections: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.rules:
+            object.__setattr__(self, "rules", tuple(map(InputRule, self.input_names)))
+        if self.loss == "log" and not self.classes:
+            object.__setattr__(self, "classes", tuple(range(max(2, len(self.output_names)))))
 
     @property
     def n_weights(self) -> int:
         return self.tree.n_weights
 
-    def outputs(self, X: ArrayLike) -> Floats:
-        """The guarded outputs, with shape (rows, outputs). Under log loss they are logits."""
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.tree[0].names
+
+    @cached_property
+    def used_inputs(self) -> tuple[int, ...]:
+        """The positions of the inputs that the tree reads."""
+        return tuple(sorted({node.index for node in self.tree if isinstance(node, Input)}))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns, in the order that an array must have them."""
+        return tuple(dict.fromkeys(rule.column for rule in self.rules))
+
+    @cached_property
+    def used_columns(self) -> tuple[str, ...]:
+        """The only columns that a DataFrame, dict or file must have."""
+        return tuple(dict.fromkeys(self.rules[k].column for k in self.used_inputs))
+
+    def outputs(self, X: Any) -> Floats:
+        """The guarded outputs for numeric inputs, with shape (rows, outputs). Under log loss they are logits."""
         from ntdeap.prediction import predict
 
         outputs = predict(self.tree, np.asarray(X, dtype=np.float64), self.input_bounds)
         return outputs if self.output_bounds is None else outputs.clip(*self.output_bounds, out=outputs)
 
-    def predict(self, X: ArrayLike) -> Floats:
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Values or class labels for an array, or for a DataFrame or dict whose columns match by name."""
         outputs = self.outputs(X)
+        if self.classes:
+            winners = (outputs[:, 0] > 0).astype(int) if outputs.shape[1] == 1 else outputs.argmax(axis=1)
+            return np.array(self.classes)[winners]
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, with shape (rows, classes)."""
+        if not self.classes:
+            raise NtdeapError("a regression model gives no class probabilities")
+        logits = self.outputs(X)
+        if logits.shape[1] == 1:
+            logits = np.column_stack([np.zeros(len(logits)), logits])
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def with_run(self, front: Iterable[FrontMember], logbook: Iterable[Mapping[str, Any]]) -> "Model":
+        """A copy that carries its run. The front's members take this model's rules, classes and sections."""
+        shared: dict[str, Any] = {"rules": self.rules, "classes": self.classes, "sections": self.sections}
+        members = (FrontMember(replace(m.model, **shared), m.error, m.chosen) for m in front)
+        return replace(self, front=tuple(members), logbook=tuple(map(dict, logbook)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model file. If that fails, a file already at `path` is left as it was."""
+        from ntdeap.model_file import save_model
+
+        save_model(self, path)
+
+    def __repr__(self) -> str:
+        return f"<Model of {', '.join(self.output_names)}: {self.n_weights} weights, {self.loss} loss>"
