@@ -17,11 +17,14 @@ _HOMES = {
     "Score": "score",
     "Unit": "trees",
     "evolve": "loop",
+    "lag_windows": "lags",
     "load_fitness": "registry",
     "load_problem": "registry",
     "make_toolbox": "toolbox",
     "pi": "trees",
     "register_activation": "registry",
+    "require_count": "errors",
+    "require_number": "errors",
     "sigma": "trees",
 }
 __all__ = sorted(_HOMES)
