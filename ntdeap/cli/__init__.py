@@ -1,0 +1,78 @@
+"""The `ntdeap` command.
+
+Each command is a module here with `add_arguments(parser)` and `run(args)`, which may return an exit status.
+Only the module of the command in hand is imported, and it imports what is heavy inside `run`.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from ntdeap.errors import NtdeapError, unknown_name
+
+COMMANDS = {
+    "list": "list the installed problems, fitness variants and activations",
+    "run": "evolve a neural tree on a problem plugin",
+}
+FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        args = _parse(sys.argv[1:] if argv is None else argv)
+        status = args.run_command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on the way out, and would report the same pipe again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError:
+        return _fail("out of memory")
+    except NtdeapError as error:
+        return _fail(error)
+    return status or 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_fail(f"{message} (see `{self.prog} --help`)", MISUSED))
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="ntdeap", description="Evolve neural trees: small networks that read as a formula.")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    wanted = argv[0] if argv else "--help"
+    if wanted not in COMMANDS and not wanted.startswith("-"):
+        parser.error(str(unknown_name("command", wanted, COMMANDS)))
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name == wanted:
+            module = import_module(f"ntdeap.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run_command=module.run)
+    args = parser.parse_args(argv or ["--help"])
+    if args.version:
+        args.run_command = _print_version
+    elif "run_command" not in args:
+        parser.error("give a command")
+    return args
+
+
+def _print_version(args: argparse.Namespace) -> None:
+    from importlib.metadata import version
+
+    print("ntdeap", version("ntdeap"))
+
+
+def _fail(cause: object, status: int = FAILED) -> int:
+    print("ntdeap:", *str(cause).splitlines(), file=sys.stderr)
+    return status

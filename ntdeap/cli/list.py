@@ -1,0 +1,62 @@
+"""`ntdeap list`: each plugin with its package and its options, and the presets."""
+
+import argparse
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from ntdeap.cli.output import print_table
+from ntdeap.cli.settings import format_value, parameters_of
+from ntdeap.errors import NtdeapError
+
+KINDS = {"problems": "problem", "fitness": "fitness", "activations": "activation"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "what", nargs="?", choices=[*KINDS, "presets"], help="only these; `presets` shows every field"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.what == "presets":
+        _print_presets()
+        return
+    for position, heading in enumerate([args.what] if args.what else KINDS):
+        print("\n" * bool(position) + heading.capitalize())
+        print_table(_plugin_rows(KINDS[heading]), "<<<")
+
+
+def _plugin_rows(kind: str) -> Iterator[tuple[str, str, str]]:
+    from ntdeap.registry import installed, load_plugin, package_of
+
+    for name, entries in sorted(installed(kind).items()):
+        try:
+            plugin = load_plugin(kind, name)
+            summary, *more = [plugin.symbolic] if kind == "activation" else _describe(plugin)
+        except NtdeapError as error:
+            summary, more = "UNUSABLE: " + " ".join(str(error).split()), []
+        yield name, ", ".join(sorted(map(package_of, entries))), summary
+        yield from (("", "", line) for line in more)
+
+
+def _describe(factory: Any) -> list[str]:
+    """The first line of its docstring, and its options with their defaults."""
+    options = [
+        name if option.default is option.empty else f"{name}={format_value(option.default)}"
+        for name, option in parameters_of(factory).items()
+    ]
+    summary = (inspect.getdoc(factory) or "").partition("\n")[0]
+    return [summary, "options: " + " ".join(options)] if options else [summary]
+
+
+def _print_presets() -> None:
+    from dataclasses import fields
+
+    from ntdeap.presets import PRESETS, Preset
+
+    rows = [["field", *PRESETS]]
+    for field in fields(Preset):
+        rows.append([field.name, *(format_value(getattr(preset, field.name)) for preset in PRESETS.values())])
+    print("Presets")
+    print_table(rows, "<" * len(rows[0]))

@@ -1,0 +1,73 @@
+"""What several commands print and write."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ntdeap.errors import NtdeapError
+
+if TYPE_CHECKING:
+    from ntdeap.model import FrontMember, Model
+
+LOSS_NAMES = {"squared": "MSE", "absolute": "MAE", "log": "log loss"}
+_FORMULA_WIDTH = 80
+
+
+def check_output(path: str | None, *inputs: str | None) -> None:
+    """Refuse, before any work, an output that cannot be written or that would replace one of `inputs`."""
+    if path is None:
+        return
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise NtdeapError(f"{path} is a folder; name a file to write")
+    if not target.parent.is_dir():
+        raise NtdeapError(f"cannot write {path}: there is no folder {target.parent}")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise NtdeapError(f"cannot write {path}: permission denied")
+    if any(source is not None and Path(source).resolve() == target for source in inputs):
+        raise NtdeapError(f"writing {path} would replace a file that this command reads")
+
+
+def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
+    """Print rows in columns; `align` has one `<` or `>` for each."""
+    cells = [[format_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
+        print("  " + "  ".join(padded).rstrip())
+
+
+def format_cell(value: object) -> str:
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def print_front(front: Sequence["FrontMember"]) -> None:
+    """The best model of each size, with a star at the chosen one."""
+    from ntdeap.export import formula
+
+    rows: list[Sequence[object]] = [("", "weights", f"training {LOSS_NAMES[front[0].model.loss]}", "formula")]
+    for member in front:
+        text = "; ".join(formula(member.model, digits=3).splitlines())
+        text = text if len(text) <= _FORMULA_WIDTH else text[: _FORMULA_WIDTH - 4] + " ..."
+        rows.append(("*" if member.chosen else "", member.n_weights, float(member.error), text))
+    print("Front (* chosen)")
+    print_table(rows, "<>><")
+
+
+def add_member_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights", type=int, metavar="N", help="use the front's model of N weights, not the chosen one"
+    )
+
+
+def member_of(model: "Model", n_weights: int | None) -> "Model":
+    """The model that `--weights` names."""
+    if n_weights in (None, model.n_weights):
+        return model
+    for member in model.front:
+        if member.n_weights == n_weights:
+            return member.model
+    sizes = ", ".join(str(member.n_weights) for member in model.front) or model.n_weights
+    raise NtdeapError(f"the front has no model of {n_weights} weights; choose from: {sizes}")

@@ -1,0 +1,123 @@
+"""The options and the progress bar of every command that searches."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ntdeap.cli.settings import add_settings_option, parse_settings
+from ntdeap.errors import NtdeapError
+
+if TYPE_CHECKING:
+    from ntdeap.problem import Problem
+    from ntdeap.result import Result
+
+
+def add_budget_options(parser: argparse.ArgumentParser) -> Any:
+    """How long a search runs, and on what. Returns the group, for a command to add its own."""
+    group = parser.add_argument_group("budget")
+    add = group.add_argument
+    add("--max-time", type=float, metavar="SECONDS", help="stop after this long")
+    add("--generations", type=int, metavar="N", help="stop after this many; alone, it gives a repeatable run")
+    add("--max-weights", type=int, metavar="N", help="the most weights that a model may have")
+    add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
+    add("--jobs", type=int, default=-1, metavar="N", help="threads to use (default: all cores)")
+    add("--quiet", "-q", action="store_true", help="show no progress bar")
+    return group
+
+
+def add_search_options(parser: argparse.ArgumentParser) -> None:
+    """The budget, and all else that `search` reads."""
+    add = add_budget_options(parser).add_argument
+    add("--population", type=int, metavar="N", help="the population's size")
+    add("--checkpoint", metavar="FILE", help="save the run here as it goes, and resume it if the file exists")
+    group = parser.add_argument_group("method")
+    add = group.add_argument
+    add("--preset", default="default", metavar="NAME", help="default, paper or paper-1994")
+    add("--fitness", metavar="NAME", help="a fitness variant (see `ntdeap list`)")
+    add("--activations", type=_names, metavar="A,B", help="the activations that units may use")
+    add_settings_option(group, "--fitness-option", what="an option of the fitness variant")
+    add_settings_option(group, "--set", what="a field of the preset (see `ntdeap list presets`)")
+
+
+def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `make_toolbox` that the search options stand for."""
+    from ntdeap.presets import Preset
+    from ntdeap.registry import load_fitness, load_plugin
+
+    options = parse_settings(args.set, Preset, "preset field")
+    named = {"fitness": args.fitness, "activations": args.activations, "max_weights": args.max_weights}
+    options |= {name: value for name, value in named.items() if value is not None}
+    if args.fitness_option:
+        name = options.get("fitness")
+        if name is None:
+            raise NtdeapError("--fitness-option needs --fitness, to name the variant that takes it")
+        settings = parse_settings(args.fitness_option, load_plugin("fitness", name), f"{name} option")
+        options["fitness"] = load_fitness(name, **settings)
+    return options | {"preset": args.preset, "seed": args.seed, "n_jobs": args.jobs}
+
+
+def search(problem: "Problem", args: argparse.Namespace) -> "Result":
+    """Evolve trees on `problem` as the search options say, under a progress bar."""
+    from ntdeap.loop import evolve
+    from ntdeap.toolbox import make_toolbox
+
+    toolbox = make_toolbox(problem, **toolbox_options(args))
+    with progress_bar(args.quiet) as callback:
+        return evolve(
+            toolbox,
+            args.population,
+            args.generations,
+            max_time=args.max_time,
+            checkpoint=args.checkpoint,
+            callback=callback,
+        )
+
+
+@contextmanager
+def progress_bar(quiet: bool = False) -> Iterator[Callable[[Any], None]]:
+    """A callback for `evolve` that draws on standard error.
+
+    The bar appears with the first generation, so that an error before then stands alone.
+    """
+    from tqdm import tqdm
+
+    bar = None
+
+    def show(progress: Any) -> None:
+        nonlocal bar
+        record = progress.record
+        status = (
+            f"generation {progress.generation}, error {record['error']:.4g}, {record['n_weights']} weights"
+        )
+        if bar is None:
+            bar = tqdm(
+                desc=status,
+                total=100,
+                initial=_percent_done(progress),
+                bar_format="{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  {desc}",
+                mininterval=0.1 if sys.stderr.isatty() else 10,  # a log file keeps every redraw
+                miniters=0,
+                smoothing=0,
+                disable=quiet,
+            )
+        if not quiet:
+            bar.set_description_str(status, refresh=False)
+            bar.update(_percent_done(progress) - bar.n)
+
+    try:
+        yield show
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _percent_done(progress: Any) -> float:
+    """The share of whichever budget runs out first."""
+    budgets = (progress.generation, progress.generations), (progress.elapsed, progress.max_time)
+    return min(100.0, max((100 * spent / budget for spent, budget in budgets if budget), default=0.0))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
