@@ -8,6 +8,8 @@ _HOMES = {
     "Input": "trees",
     "Model": "model",
     "NeuralTree": "trees",
+    "NeuralTreeClassifier": "estimators",
+    "NeuralTreeRegressor": "estimators",
     "NtdeapError": "errors",
     "Output": "trees",
     "PRESETS": "presets",
@@ -17,8 +19,10 @@ _HOMES = {
     "Score": "score",
     "Unit": "trees",
     "evolve": "loop",
+    "formula": "export",
     "lag_windows": "lags",
     "load_fitness": "registry",
+    "load_model": "model_file",
     "load_problem": "registry",
     "make_toolbox": "toolbox",
     "pi": "trees",
@@ -26,6 +30,7 @@ _HOMES = {
     "require_count": "errors",
     "require_number": "errors",
     "sigma": "trees",
+    "to_sympy": "export.sympy_form",
 }
 __all__ = sorted(_HOMES)
 

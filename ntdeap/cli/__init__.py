@@ -14,8 +14,12 @@ from typing import NoReturn
 from ntdeap.errors import NtdeapError, unknown_name
 
 COMMANDS = {
+    "fit": "fit a formula to a table, and score it on held-out rows",
+    "predict": "apply a saved model to a table",
+    "show": "print a saved model",
     "list": "list the installed problems, fitness variants and activations",
     "run": "evolve a neural tree on a problem plugin",
+    "export": "write a saved model as Python, C, LaTeX, Graphviz or text",
 }
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 

@@ -1,0 +1,86 @@
+"""Reading an activation's `symbolic` text. It is parsed, never run, and needs no sympy."""
+
+import ast
+import math
+from functools import cache, reduce
+from typing import Any
+
+from ntdeap.errors import NtdeapError
+from ntdeap.registry import load_activation
+
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_CONSTANTS = {"pi": math.pi, "E": math.e}
+# Each has one argument, and the same meaning in sympy, in Python's math module and in C.
+FUNCTIONS = (
+    *("exp", "log", "sqrt", "erf", "erfc", "floor", "Abs", "sign"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+
+
+@cache
+def _parse(text: str) -> ast.expr:
+    return ast.parse(text.strip(), mode="eval").body
+
+
+def spell_out(name: str, x: Any, notation: Any) -> Any:
+    """The activation `name` of `x`, in the operations of a `Notation`."""
+    return spell_text(load_activation(name).symbolic, x, notation, f"activation {name!r}")
+
+
+def spell_text(text: str, x: Any, notation: Any, owner: str) -> Any:
+    try:
+        return _spell(_parse(text), x, notation)
+    except SyntaxError as error:
+        raise NtdeapError(f"the symbolic form {text!r} of {owner} cannot be exported: {error.msg}") from None
+
+
+def parts_of(name: str) -> list[ast.AST]:
+    """Every part of an activation's symbolic form; none if it is not an expression."""
+    try:
+        return list(ast.walk(_parse(load_activation(name).symbolic)))
+    except SyntaxError:
+        return []
+
+
+def mentions_of_x(name: str) -> int:
+    return sum(isinstance(part, ast.Name) and part.id == "x" for part in parts_of(name))
+
+
+def reads_well_inline(name: str) -> bool:
+    """Whether it is as short as `exp(-x**2)`. Forms with sums, cases or a repeated `x` read best by name."""
+    return mentions_of_x(name) == 1 and not any(
+        isinstance(part, ast.Add | ast.Sub | ast.Compare) for part in parts_of(name)
+    )
+
+
+def _spell(root: ast.expr, x: Any, notation: Any) -> Any:
+    def spell(part: ast.expr) -> Any:
+        match part:
+            case ast.Name("x"):
+                return x
+            case ast.Name(name) if name in _CONSTANTS:
+                return notation.number(_CONSTANTS[name])
+            case ast.Constant(int() | float() as value) if math.isfinite(value):
+                return notation.number(float(value))
+            case ast.UnaryOp(ast.USub(), operand):
+                return notation.sum([(-1.0, spell(operand))], 0.0)
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return notation.operate(_OPERATORS[type(operator)], spell(left), spell(right))
+            case ast.Call(ast.Name("Piecewise"), [*cases, ast.Tuple([last, ast.Constant(True)])], []):
+                return reduce(branch, reversed(cases), spell(last))
+            case ast.Call(ast.Name("Max" | "Min" as name), [_, _, *_] as arguments, []):
+                return reduce(lambda a, b: notation.call(name, a, b), map(spell, arguments))
+            case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
+                return notation.call(name, spell(argument))
+        raise SyntaxError(f"exports have no form for `{ast.unparse(part)}`")
+
+    def branch(otherwise: Any, case: ast.expr) -> Any:
+        match case:
+            case ast.Tuple([value, ast.Compare(left, [test], [right])]) if type(test) in _COMPARISONS:
+                return notation.choose(
+                    spell(left), _COMPARISONS[type(test)], spell(right), spell(value), otherwise
+                )
+        raise SyntaxError(f"a case must look like `(value, x > 0)`, not `{ast.unparse(case)}`")
+
+    return spell(root)
