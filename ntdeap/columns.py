@@ -18,7 +18,8 @@ class InputRule:
     """Where one input comes from.
 
     With a `level`, it is 1 where `level_of` the cell equals it and 0 elsewhere, so an unseen level is 0 in
-    all of its column's inputs. Without, it is the cell's number, or `fill` for a blank; no `fill` refuses blanks.
+    all of its column's inputs. Without, it is the cell's number, or `fill` for a blank; with no `fill`,
+    a blank is refused.
     """
 
     column: str

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from ntdeap.columns import InputRule
 from ntdeap.errors import NtdeapError
 from ntdeap.problem import Floats
+from ntdeap.tables.inputs import as_rows, as_table, encode, has_names, is_tame
+from ntdeap.tables.table import Table
 from ntdeap.trees import Input, NeuralTree
 
 Label = str | int | float | bool
@@ -82,11 +84,21 @@ class Model:
         """The only columns that a DataFrame, dict or file must have."""
         return tuple(dict.fromkeys(self.rules[k].column for k in self.used_inputs))
 
+    def inputs(self, X: Any) -> Floats:
+        """What the rules make of `X`, with shape (rows, inputs). Only the used inputs are checked."""
+        if has_names(X):
+            return encode(as_table(X), self.rules, self.used_inputs)
+        plain = len(self.columns) == len(self.rules) and all(rule.level is None for rule in self.rules)
+        array = as_rows(X, len(self.columns), numeric=plain)
+        if plain and array.dtype == np.float64 and is_tame(array, self.used_inputs):
+            return array
+        return encode(Table(self.columns, list(array.T)), self.rules, self.used_inputs)
+
     def outputs(self, X: Any) -> Floats:
-        """The guarded outputs for numeric inputs, with shape (rows, outputs). Under log loss they are logits."""
+        """The guarded outputs, with shape (rows, outputs). Under log loss they are logits."""
         from ntdeap.prediction import predict
 
-        outputs = predict(self.tree, np.asarray(X, dtype=np.float64), self.input_bounds)
+        outputs = predict(self.tree, self.inputs(X), self.input_bounds)
         return outputs if self.output_bounds is None else outputs.clip(*self.output_bounds, out=outputs)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -106,6 +118,16 @@ class Model:
             logits = np.column_stack([np.zeros(len(logits)), logits])
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
+
+    def member(self, n_weights: int | None) -> "Model":
+        """The front's model of that size; None is this one."""
+        if n_weights in (None, self.n_weights):
+            return self
+        for member in self.front:
+            if member.n_weights == n_weights:
+                return member.model
+        sizes = ", ".join(str(member.n_weights) for member in self.front) or self.n_weights
+        raise NtdeapError(f"the front has no model of {n_weights} weights; choose from: {sizes}")
 
     def with_run(self, front: Iterable[FrontMember], logbook: Iterable[Mapping[str, Any]]) -> "Model":
         """A copy that carries its run. The front's members take this model's rules, classes and sections."""

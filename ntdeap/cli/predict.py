@@ -1,0 +1,90 @@
+"""`ntdeap predict`: one row of CSV for each row of a table."""
+
+import argparse
+import csv
+import io
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ntdeap.cli.output import add_member_option, check_output
+from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
+
+if TYPE_CHECKING:
+    from ntdeap.model import Label, Model
+    from ntdeap.tables import Table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a model file")
+    add("data", help="a CSV file with the columns that the formula uses, in any order")
+    add("--out", metavar="FILE", help="write here, not to standard output")
+    add("--probabilities", action="store_true", help="add a column for each class")
+    add_member_option(parser)
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ntdeap.atomic import write_atomically
+    from ntdeap.model_file import load_model
+
+    check_output(args.out, args.model, args.data)
+    model = load_model(args.model).member(args.weights)
+    table = open_table(args.data, args)
+    columns = _predict(model, table, args.probabilities)
+    _note_substitutes(model, table)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    if args.out:
+        write_atomically(args.out, text.getvalue())
+    else:
+        sys.stdout.write(text.getvalue())
+
+
+def _predict(model: "Model", table: "Table", probabilities: bool) -> dict[str, list[Any]]:
+    predictions = model.predict(table)
+    if model.classes:
+        cells = {label: _as_cell(label) for label in model.classes}
+        columns = {"prediction": [cells[label] for label in predictions.tolist()]}
+    elif predictions.ndim == 1:
+        columns = {"prediction": predictions.tolist()}
+    else:
+        columns = dict(
+            zip((f"prediction_{name}" for name in model.output_names), predictions.T.tolist(), strict=True)
+        )
+    if probabilities:
+        shares = model.predict_proba(table).T.tolist()
+        columns |= dict(zip((f"probability_{label}" for label in model.classes), shares, strict=True))
+    return columns
+
+
+def _as_cell(label: "Label") -> "Label":
+    """A spreadsheet would run a label such as `=A1`; behind an apostrophe it stays text."""
+    from ntdeap.tables.spelling import is_number
+
+    if isinstance(label, str) and label.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + label if label.strip("+- ") and not is_number(label) else label
+    return label
+
+
+def _note_substitutes(model: "Model", table: "Table") -> None:
+    """Say where the column rule stood in for a cell."""
+    import numpy as np
+
+    for name in model.used_columns:
+        rules = [rule for rule in model.rules if rule.column == name]
+        if rules[0].level is None:
+            odd, what = np.isnan(table.numbers(name)), f"blank, taken as {rules[0].fill or 0:.6g}"
+        else:
+            codes, levels = table.levels(name)
+            known = {rule.level for rule in rules}
+            odd = np.array([level not in known for level in levels])[codes]
+            what = "with an unseen level, taken as none of the known ones"
+        if odd.any():
+            first = table.row_numbers[odd.argmax()]
+            note(f"column {name!r} has {count_of(odd.sum(), 'cell')} {what} (the first is in row {first})")
+    skipped = table.row_numbers[-1] - table.row_numbers[0] + 1 - table.n_rows
+    if skipped:
+        note(f"skipped {count_of(skipped, 'empty row')}")

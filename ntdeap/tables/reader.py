@@ -1,0 +1,134 @@
+"""The one place where a file becomes a `Table`."""
+
+import csv
+import io
+import unicodedata
+import warnings
+from functools import partial
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ntdeap.columns import BLANKS
+from ntdeap.errors import NtdeapError
+from ntdeap.json_checks import within
+from ntdeap.tables.layout import Layout, find_layout, is_empty, split_rows
+from ntdeap.tables.spelling import decimal_mark
+from ntdeap.tables.table import UNNAMED, Table
+
+_BLANK_SPELLINGS = sorted({*BLANKS, *map(str.upper, BLANKS), "NaN"})
+
+
+def read_table(path: str | PathLike[str], decimal: str | None = None, encoding: str | None = None) -> Table:
+    """Read delimited text as spreadsheets and programs save it. docs/tables.md lists what is understood."""
+    raw = Path(path).read_bytes()
+    with within(str(path)):
+        data = _as_utf8(raw, encoding)
+        del raw
+        try:
+            layout = find_layout(data)
+            decimal = decimal or decimal_mark(layout.body, layout.separator)
+            table = _parse(data, layout, decimal, str(path))
+        except csv.Error as error:
+            raise NtdeapError(f"it is not a table, or a quote is never closed ({error})") from None
+        _refuse_totals(table)
+    return table
+
+
+def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
+    from bs4 import UnicodeDammit
+
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise NtdeapError("it is a workbook or an archive; save the sheet as CSV")
+    try:
+        if encoding or not raw:
+            text = raw.decode(encoding or "utf-8").removeprefix("\ufeff")
+        else:
+            text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    except (LookupError, UnicodeError) as error:
+        raise NtdeapError(f"cannot read it as {encoding}: {error}") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise NtdeapError(f"line {line} holds a NUL byte, so this is not a text table")
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n ").encode()
+
+
+def _parse(data: bytes, layout: Layout, decimal: str, source: str) -> Table:
+    import pandas as pd
+
+    if all(is_empty(cells) for _, cells in layout.body):
+        raise NtdeapError("it has a header but no rows of data")
+    names = layout.names
+    for row, cells in layout.body:
+        _check_cells(row, cells, names)
+    width = max(len(names), *(len(cells) for _, cells in layout.body))
+    above = split_rows(data, layout.separator)
+    list(islice(above, layout.header + 1))
+    body = data.split(b"\n", above.line_num)[-1]
+
+    def read(**options: Any) -> Any:
+        options |= {"sep": layout.separator, "header": None, "names": range(width), "index_col": False}
+        options |= {"skip_blank_lines": False, "skipinitialspace": True, "keep_default_na": False}
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(io.BytesIO(body), **options)
+
+    first_row = layout.header + 2
+    try:
+        frame = read(decimal=decimal, na_values=_BLANK_SPELLINGS)
+    except pd.errors.ParserError as error:
+        _filled_rows(body, layout, first_row)
+        cause = "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
+        raise NtdeapError(cause) from None
+    kept: Any = slice(None)
+    # pandas pads short and empty rows with blanks, so only a second look can tell them from full ones.
+    if width > 1 and (width > len(names) or frame[width - 1].isna().any()):
+        kept = _filled_rows(body, layout, first_row)
+    columns = {k: frame[k].to_numpy()[kept] for k in range(len(names))}
+    used = [k for k in columns if names[k] or not pd.isna(columns[k]).all()]
+
+    def spelt(k: int) -> NDArray[Any]:
+        return read(usecols=[k], dtype=object)[k].to_numpy()[kept]
+
+    return Table(
+        [names[k] or f"{UNNAMED}{k}" for k in used],
+        [columns[k] for k in used],
+        source=source,
+        row_numbers=np.arange(first_row, first_row + len(frame))[kept],
+        decimal=decimal,
+        spellings=[partial(spelt, k) for k in used],
+    )
+
+
+def _filled_rows(body: bytes, layout: Layout, first_row: int) -> NDArray[np.bool_]:
+    names = layout.names
+    rows = enumerate(split_rows(body, layout.separator), first_row)
+    return np.fromiter((_check_cells(row, cells, names) for row, cells in rows), dtype=bool)
+
+
+def _check_cells(row: int, cells: list[str], names: list[str]) -> bool:
+    """Whether the row holds anything. With a cell too many or too few, the others may have moved."""
+    if is_empty(cells):
+        return False
+    if any(names[len(cells) :]) or not is_empty(cells[len(names) :]):
+        count = f"{len(cells)} cell" + "s" * (len(cells) > 1)
+        raise NtdeapError(f"row {row} has {count} but the header has {len(names)}")
+    return True
+
+
+def _refuse_totals(table: Table) -> None:
+    """A sum beneath the data would be learnt as one enormous row."""
+    columns = [column for column in table.columns if column.dtype.kind in "if" and np.isfinite(column[-1])]
+    with np.errstate(all="ignore"):
+        sums = [
+            np.count_nonzero(column[:-1]) > 3
+            and column[-1] != 0
+            and np.isclose(np.nansum(column[:-1], dtype=float), column[-1], rtol=1e-6, atol=0)
+            for column in columns
+        ]
+    if sum(sums) > 1 and 2 * sum(sums) >= len(sums):
+        raise NtdeapError(f"row {table.row_numbers[-1]} holds the totals of the rows above it; delete it")
