@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         write_atomically(args.out, text.getvalue())
     else:
-        sys.stdout.write(text.getvalue())
+        sys.stdout.buffer.write(text.getvalue().encode())  # UTF-8 in any locale, as --out is
 
 
 def _predict(model: "Model", table: "Table", probabilities: bool) -> dict[str, list[Any]]:

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from ntdeap.cli.output import add_member_option, print_front, print_table
+from ntdeap.cli.output import add_member_option, print_front, print_table, summarise_front
 from ntdeap.cli.table_options import count_of
 
 if TYPE_CHECKING:
@@ -46,11 +46,7 @@ def summarise(model: "Model") -> dict[str, Any]:
     }
     for part in "train", "test", "baseline":
         summary |= {f"{part}_{key}": value for key, value in _scores(model, part).items()}
-    front = [
-        {"n_weights": m.n_weights, "train_error": m.error, "chosen": m.chosen, "formula": formula(m.model)}
-        for m in model.front
-    ]
-    return summary | {"front": front}
+    return summary | {"front": summarise_front(model.front)}
 
 
 def print_model(model: "Model") -> None:

@@ -26,4 +26,4 @@ def note(text: str) -> None:
 
 
 def count_of(count: int, thing: str) -> str:
-    return f"{count:,} {thing}" + "s" * (count != 1)
+    return f"{count:,} {thing}" + ("" if count == 1 else "s")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 import warnings
 from functools import partial
@@ -70,6 +71,8 @@ def _parse(data: bytes, layout: Layout, decimal: str, source: str) -> Table:
     above = split_rows(data, layout.separator)
     list(islice(above, layout.header + 1))
     body = data.split(b"\n", above.line_num)[-1]
+    if width == 1:  # a lone blank cell is written in quotes, to tell it from an empty row
+        body = re.sub(rb'(?m)^""$', b"NA", body)
 
     def read(**options: Any) -> Any:
         options |= {"sep": layout.separator, "header": None, "names": range(width), "index_col": False}
@@ -86,7 +89,7 @@ def _parse(data: bytes, layout: Layout, decimal: str, source: str) -> Table:
         raise NtdeapError(cause) from None
     kept: Any = slice(None)
     # pandas pads short and empty rows with blanks, so only a second look can tell them from full ones.
-    if width > 1 and (width > len(names) or frame[width - 1].isna().any()):
+    if width > len(names) or frame[width - 1].isna().any():
         kept = _filled_rows(body, layout, first_row)
     columns = {k: frame[k].to_numpy()[kept] for k in range(len(names))}
     used = [k for k in columns if names[k] or not pd.isna(columns[k]).all()]
@@ -122,13 +125,9 @@ def _check_cells(row: int, cells: list[str], names: list[str]) -> bool:
 
 def _refuse_totals(table: Table) -> None:
     """A sum beneath the data would be learnt as one enormous row."""
-    columns = [column for column in table.columns if column.dtype.kind in "if" and np.isfinite(column[-1])]
+    numeric = [column for column in table.columns if column.dtype.kind in "if" and np.isfinite(column[-1])]
     with np.errstate(all="ignore"):
-        sums = [
-            np.count_nonzero(column[:-1]) > 3
-            and column[-1] != 0
-            and np.isclose(np.nansum(column[:-1], dtype=float), column[-1], rtol=1e-6, atol=0)
-            for column in columns
-        ]
-    if sum(sums) > 1 and 2 * sum(sums) >= len(sums):
+        summed = [c for c in numeric if np.isclose(np.nansum(c[:-1], dtype=float), c[-1], rtol=1e-6, atol=0)]
+        stands_out = any(abs(c[-1]) / 2 > np.abs(np.nan_to_num(c[:-1])).max(initial=0) for c in summed)
+    if stands_out and 2 * len(summed) >= len(numeric):
         raise NtdeapError(f"row {table.row_numbers[-1]} holds the totals of the rows above it; delete it")

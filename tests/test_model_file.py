@@ -1,0 +1,169 @@
+"""The model file keeps everything, and its reader survives anything."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit, load_model, model_file, pi, sigma
+from ntdeap.export import formula
+from ntdeap.model_file import from_json, to_json
+
+FIXTURE = Path(__file__).parent / "data" / "model-v1.json"
+ROWS = {"size": [2, None, 100, 8], "colour": ["red", "blue", "blue", "red"]}
+
+
+def edited(path, value):
+    document = json.loads(FIXTURE.read_text())
+    reduce(getitem, path[:-1], document)[path[-1]] = value
+    return json.dumps(document).encode()
+
+
+def chain(depth):
+    return Model(NeuralTree([Output(), *[Unit("sigma", 1, bias=1.0)] * (depth - 1), Input(0)]), ("x",))
+
+
+def test_version_1_means_what_the_manual_says():
+    model = load_model(FIXTURE)
+    size, red = np.array([2, 4, 8, 8]), np.array([1, 0, 0, 1])
+    expected = 10 + 2 * (0.25 + 1.5 * (size - 4) / 2 + 3 * np.tanh(0.5 * size * red))
+    np.testing.assert_allclose(model.predict(ROWS), np.minimum(expected, 18), rtol=1e-12)
+    assert [(m.n_weights, m.error, m.chosen) for m in model.front] == [(2, 2.5, False), (4, 0.5, True)]
+    np.testing.assert_allclose(model.member(2).predict(ROWS), [7.5, 10.5, 16.5, 16.5])
+    assert model.logbook[1] == {"gen": 1, "error": 0.5}
+    assert to_json(model) == FIXTURE.read_text()
+
+
+numbers = st.floats(allow_nan=False, allow_infinity=False)
+leaves = st.builds(
+    Input, st.integers(0, 2), numbers, st.none(), numbers, st.floats(1e-300, 1e300), st.booleans()
+)
+subtrees = st.recursive(
+    leaves,
+    lambda children: st.builds(
+        lambda kind, below, activation, bias: kind(*below, activation=activation, bias=bias),
+        st.sampled_from([sigma, pi]),
+        st.lists(children, max_size=3),
+        st.sampled_from(["identity", "tanh"]),
+        numbers,
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(subtrees, min_size=1, max_size=3))
+def test_any_tree_comes_back_bit_for_bit(outputs):
+    tree = NeuralTree.of(*outputs)
+    assert list(from_json(to_json(Model(tree, ("x0", "x1", "x2"))).encode()).tree) == list(tree)
+
+
+@pytest.mark.parametrize("classes", [("no", 'y"es\n'), (False, True), (-1, 1)])
+def test_labels_keep_their_type(classes, tmp_path):
+    Model(NeuralTree.of(Input(0)), ("x",), "log", classes=classes).save(tmp_path / "m.json")
+    labels = load_model(tmp_path / "m.json").predict([[-1], [1]]).tolist()
+    assert list(map(repr, labels)) == list(map(repr, classes))
+
+
+def test_sections_a_members_own_bounds_and_the_ends_of_a_long_logbook_are_kept():
+    model = load_model(FIXTURE)
+    free = model.front[0]._replace(model=replace(model.front[0].model, input_bounds=None))
+    logbook = [{"gen": np.int64(k), "error": np.inf} for k in range(2 * model_file.MAX_LOGBOOK_ROWS)]
+    model = replace(model, sections={"forecast": {"lags": np.arange(2)}}).with_run([free], logbook)
+    loaded = from_json(to_json(model).encode())
+    assert loaded.sections == {"forecast": {"lags": [0, 1]}}
+    assert loaded.front[0].model.input_bounds is None and loaded.input_bounds is not None
+    assert len(loaded.logbook) == model_file.MAX_LOGBOOK_ROWS
+    assert (loaded.logbook[0]["gen"], loaded.logbook[-1]["gen"]) == (0, len(logbook) - 1)
+
+
+def test_a_deep_chain_works_and_a_deeper_one_leaves_the_old_file_whole(tmp_path):
+    path = tmp_path / "m.json"
+    chain(1000).save(path)
+    with pytest.raises(NtdeapError, match=r"cannot save.*depth"):
+        chain(model_file.MAX_DEPTH + 1).save(path)
+    assert load_model(path).predict([[1.0]]) == [1000]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"x,y\n1,2\n", "not a model file: it is not JSON"),
+        (b"[1]", "not a model file"),
+        (b"[" * 100_000, "nests more than"),
+        (b" " * (model_file.MAX_BYTES + 1), "at most 16,000,000 bytes"),
+        (edited(["sections", "deep"], json.loads("[" * 40 + "]" * 40)), "nests more than"),
+        (edited(["version"], 2), "has version 2"),
+        (edited(["nodes", 1, "index"], 2), r"nodes\[1\]: index must be a whole number from 0 to 1"),
+        (edited(["nodes", 1, "weight"], float("nan")), "not a finite number"),
+        (edited(["nodes", 1, "weight"], 10**400), "not a finite number"),
+        (edited(["nodes", 1, "scale"], 0), "scale must be positive"),
+        (edited(["nodes", 0, "arity"], 3), "lacks children"),
+        (edited(["nodes", 0, "arity"], 1), "2 trees"),
+        (edited(["nodes", 2, "activation"], "wavelet"), "needs the activation plugin 'wavelet'"),
+        (edited(["front", 0, "nodes", 1, "index"], -1), r"front\[0\]: nodes\[1\]: index"),
+        (edited(["input_bounds"], [[0], [1]]), "input_bounds: .* of length 2"),
+        (edited(["output_bounds"], [[1], [0]]), "low bound is above"),
+        (edited(["loss"], "log"), "needs 2 distinct classes"),
+        (edited(["inputs", 0, "name"], "\ud800"), "not valid Unicode"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_faults_are_named(data, cause, tmp_path):
+    (tmp_path / "m.json").write_bytes(data)
+    with pytest.raises(NtdeapError, match=f"m.json: .*{cause}"):
+        load_model(tmp_path / "m.json")
+
+
+def places(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return [place for key, inner in items for place in [(*path, key), *places(inner, (*path, key))]]
+
+
+scalars = st.none() | st.booleans() | st.integers(-2, 3) | st.integers() | st.floats() | st.text(max_size=3)
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=4
+)
+changed_value = st.builds(edited, st.sampled_from(places(json.loads(FIXTURE.read_text()))), scalars | values)
+changed_bytes = st.builds(
+    lambda data, at, cut, new: data[:at] + new + data[at + cut :],
+    st.just(FIXTURE.read_bytes()),
+    st.integers(0, FIXTURE.stat().st_size),
+    st.integers(0, 200),
+    st.binary(max_size=3),
+)
+
+
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(changed_value | changed_bytes)
+def test_a_damaged_file_works_or_gets_a_one_line_error(data):
+    try:
+        model = from_json(data)
+    except NtdeapError as error:
+        assert "\n" not in str(error) and len(str(error)) < 500
+        return
+    for each in model, *(member.model for member in model.front):
+        assert len(each.predict(np.ones((3, len(each.columns))))) == 3
+        assert formula(each)
+    assert list(from_json(to_json(model).encode()).tree) == list(model.tree)
+
+
+def test_a_new_process_in_another_folder_predicts_without_heavy_libraries(tmp_path):
+    script = f"""
+import sys, ntdeap
+model = ntdeap.load_model({str(FIXTURE)!r})
+assert not {{"numba", "pandas"}} & set(sys.modules)
+print(model.predict({ROWS!r}).tolist())
+assert not {{"sklearn", "sympy", "matplotlib"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == load_model(FIXTURE).predict(ROWS).tolist()

@@ -1,0 +1,176 @@
+"""Files as people save them read as the clean file does, or are refused with the cause."""
+
+import csv
+import io
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ntdeap import NtdeapError
+from ntdeap.tables import encode, learn_rules, read_table
+
+CLEAN = "area,city,price\n1234.5,Zürich,10\n-2.25,New York,20\n,Zürich,35\n7,Paris,41\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+SAME = {
+    "clean": CLEAN,
+    "decimal commas": SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("1234", "1.234"),
+    "thousands spaces": SEMICOLONS.replace("1234", "1\u202f234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": SEMICOLONS.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    "title": "Homes, by size\n\n" + CLEAN,
+    "padded title": "Homes;;\n;;\n" + SEMICOLONS,
+    "details": "# Source: survey\nRows:,4,\n" + CLEAN,
+    "group names": "Inputs,,Output\n" + CLEAN,
+    "empty rows": CLEAN.replace("20\n", "20\n\n,,\n  \n") + ",,\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "capitals": CLEAN.upper(),
+    "blank word": CLEAN.replace("\n,Z", "\nn/a,Z"),
+    "minus sign": CLEAN.replace("-", "−"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_gives_the_same_table(read, form):
+    table = read(SAME[form])
+    assert [name.lower() for name in table.names] == ["area", "city", "price"]
+    np.testing.assert_array_equal(table.numbers("area"), [1234.5, -2.25, np.nan, 7])
+    np.testing.assert_array_equal(table.numbers("price"), [10, 20, 35, 41])
+    codes, levels = table.levels("city")
+    assert [levels[code] for code in codes] == ["zürich", "new york", "zürich", "paris"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "it is empty"),
+        ("x,y\n\n", "no rows of data"),
+        ("1.5,2\n3,4\n", "row 1 holds numbers; add a header"),
+        ("x,y\n1,2\n3,4,5\n6,7\n", "row 3 has 3 cells but the header has 2"),
+        ("x,y\n1,2,3\n4,5,6\n", "row 2 has 3 cells but the header has 2"),
+        ("x,y,z\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 cells but the header has 3"),
+        ("x,y\n" + "1,2\n" * 2000 + "3\n", "row 2002 has 1 cell"),
+        ("x,y\n" + "1,2\n" * 2000 + "3,4,5\n", "row 2002 has 3 cells"),
+        ('x,y\n1,2\n3,"4\n5,6\n', "a quote is never closed"),
+        ("x;y\n1.234;5\n", "row 2: '1.234' may have a decimal mark or a thousands mark"),
+        ("Title\n\nx,y\n1,2\n\nabout 3,4\n5,6\n", "row 6, column 'x': 'about 3' is not a number"),
+        ("x,y\n1,2\ninf,3\n", "row 3, column 'x': inf is not a finite number"),
+        ("x,y\ntrue,2\nfalse,3\n", "row 2, column 'x': 'true' is not a number"),
+        ("x,x\n1,2\n", "2 columns are named 'x'"),
+        ("xs,y\n1,2\n", "unknown column 'x'; did you mean 'xs'"),
+        ("x,y\n1,2\n3,4\n2,3\n2,2\n8,11\n", "row 6 holds the totals"),
+        ("x,y\n1,\0\n", "line 2 holds a NUL"),
+        (b"PK\x03\x04", "save the sheet as CSV"),
+        ("x," * 30_000, "the limit is 20,000"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_refusals_name_the_file_and_the_cause(read, content, cause):
+    with pytest.raises(NtdeapError, match=f"data.csv.*{cause}"):
+        read(content).numbers("x")
+
+
+def test_options_settle_what_a_file_leaves_open(read):
+    assert read("x;y\n1.234;5\n", decimal=",").numbers("x") == [1234]
+    assert read("x;y\n1.234;5\n", decimal=".").numbers("x") == [1.234]
+    assert read("вес,y\n1,2\n".encode("cp1251"), encoding="cp1251").names == ["вес", "y"]
+
+
+@pytest.mark.parametrize("above", ["", "Flow\n\n", "# gauge 4\n"])
+def test_one_column_keeps_its_decimal_commas_and_blank_cells(read, above):
+    table = read(above + 'x\n1,5\n""\n\n2,25\n')
+    np.testing.assert_array_equal(table.numbers("x"), [1.5, np.nan, 2.25])
+
+
+def test_a_row_of_blank_words_is_not_an_empty_row(read):
+    assert list(read("x,y\n1,2\nNA,NA\n,\n3,4\n").row_numbers) == [2, 3, 5]
+
+
+def test_codes_keep_their_spelling_where_they_look_like_numbers(read):
+    assert read("code,y\n007,1\n1.50,2\n").levels("code")[1] == ["", "007", "1.50"]
+
+
+def test_dates_with_points_are_not_numbers_with_thousands_points(read):
+    table = read("day;x\n31.01.2024;1,5\n01.02.2024;2,5\n")
+    assert learn_rules(table, table.names)[1] == {"day": "dates"}
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y/%m/%d %H:%M"]
+)
+def test_dates_in_any_one_spelling(read, form):
+    days = pd.date_range("2024-01-02", periods=9, freq="20D")
+    table = read("day,x\n" + "".join(f"{day},1\n" for day in days.strftime(form)))
+    np.testing.assert_array_equal(table.dates("day"), days)
+
+
+def test_dates_that_read_two_ways_are_refused(read):
+    with pytest.raises(NtdeapError, match=r"row 3.*day or its month first"):
+        read("day,x\n01/01/2024,1\n01/02/2024,2\n").dates("day")
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.floats(-1e9, 1e9), st.text('ab,;"\n\t é', min_size=1)), min_size=1, max_size=3),
+    st.sampled_from(",;\t"),
+)
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("x", "note"), *rows])
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(text.getvalue().encode())
+    table = read_table(path, decimal=".")
+    np.testing.assert_allclose(table.numbers("x"), [x for x, _ in rows], rtol=1e-12)
+    codes, levels = table.levels("note")
+    assert [levels[code] for code in codes] == [note.strip() for _, note in rows]
+
+
+PIECES = [
+    *',,,;\t"\n\n\n\r .-#',
+    "x",
+    "y",
+    "1",
+    "2.5",
+    "1,234",
+    "NA",
+    "1e999",
+    "9" * 400,
+    "True",
+    "é",
+    "\ufeff",
+]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.sampled_from(["", "x,y\n", "x;y\n1;2\n", "x\n"]), st.lists(st.sampled_from(PIECES), max_size=25))
+def test_any_text_gives_finite_inputs_or_a_one_line_error(tmp_path_factory, start, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
+    path.write_bytes((start + "".join(pieces)).encode())
+    try:
+        table = read_table(path)
+        inputs = encode(table, learn_rules(table, table.names)[0])
+    except NtdeapError as error:
+        assert "fuzzed.csv" in str(error) and "\n" not in str(error)
+    else:
+        assert np.isfinite(inputs).all() and len(inputs) == len(table.row_numbers) > 0
