@@ -25,14 +25,12 @@ def _parse(text: str) -> ast.expr:
 
 def spell_out(name: str, x: Any, notation: Any) -> Any:
     """The activation `name` of `x`, in the operations of a `Notation`."""
-    return spell_text(load_activation(name).symbolic, x, notation, f"activation {name!r}")
-
-
-def spell_text(text: str, x: Any, notation: Any, owner: str) -> Any:
     try:
-        return _spell(_parse(text), x, notation)
+        return spell(load_activation(name).symbolic, x, notation)
     except SyntaxError as error:
-        raise NtdeapError(f"the symbolic form {text!r} of {owner} cannot be exported: {error.msg}") from None
+        raise NtdeapError(
+            f"the symbolic form of activation {name!r} cannot be exported: {error.msg}"
+        ) from None
 
 
 def parts_of(name: str) -> list[ast.AST]:
@@ -54,8 +52,10 @@ def reads_well_inline(name: str) -> bool:
     )
 
 
-def _spell(root: ast.expr, x: Any, notation: Any) -> Any:
-    def spell(part: ast.expr) -> Any:
+def spell(text: str, x: Any, notation: Any) -> Any:
+    """A symbolic form of `x`, or a SyntaxError that names the part which exports do not know."""
+
+    def write(part: ast.expr) -> Any:
         match part:
             case ast.Name("x"):
                 return x
@@ -64,23 +64,23 @@ def _spell(root: ast.expr, x: Any, notation: Any) -> Any:
             case ast.Constant(int() | float() as value) if math.isfinite(value):
                 return notation.number(float(value))
             case ast.UnaryOp(ast.USub(), operand):
-                return notation.sum([(-1.0, spell(operand))], 0.0)
+                return notation.sum([(-1.0, write(operand))], 0.0)
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-                return notation.operate(_OPERATORS[type(operator)], spell(left), spell(right))
+                return notation.operate(_OPERATORS[type(operator)], write(left), write(right))
             case ast.Call(ast.Name("Piecewise"), [*cases, ast.Tuple([last, ast.Constant(True)])], []):
-                return reduce(branch, reversed(cases), spell(last))
+                return reduce(branch, reversed(cases), write(last))
             case ast.Call(ast.Name("Max" | "Min" as name), [_, _, *_] as arguments, []):
-                return reduce(lambda a, b: notation.call(name, a, b), map(spell, arguments))
+                return reduce(lambda a, b: notation.call(name, a, b), map(write, arguments))
             case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
-                return notation.call(name, spell(argument))
+                return notation.call(name, write(argument))
         raise SyntaxError(f"exports have no form for `{ast.unparse(part)}`")
 
     def branch(otherwise: Any, case: ast.expr) -> Any:
         match case:
             case ast.Tuple([value, ast.Compare(left, [test], [right])]) if type(test) in _COMPARISONS:
                 return notation.choose(
-                    spell(left), _COMPARISONS[type(test)], spell(right), spell(value), otherwise
+                    write(left), _COMPARISONS[type(test)], write(right), write(value), otherwise
                 )
         raise SyntaxError(f"a case must look like `(value, x > 0)`, not `{ast.unparse(case)}`")
 
-    return spell(root)
+    return write(_parse(text))

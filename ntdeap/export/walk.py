@@ -34,8 +34,10 @@ class Notation(Protocol):
 
 def as_model(source: Exportable) -> Model:
     """A model, a front member's model, or a bare tree as a model without guards."""
-    if isinstance(source, Model | FrontMember):
-        return source if isinstance(source, Model) else source.model
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, FrontMember):
+        return source.model
     if not (isinstance(source, Sequence) and source and isinstance(source[0], Output)):
         raise NtdeapError(f"expected a neural tree, a front member or a Model, not a {type(source).__name__}")
     names = {node.index: node.name for node in source if isinstance(node, Input)}
