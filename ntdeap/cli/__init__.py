@@ -5,6 +5,9 @@ Only the module of the command in hand is imported, and it imports what is heavy
 """
 
 import argparse
+import atexit
+import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -20,12 +23,16 @@ COMMANDS = {
     "list": "list the installed problems, fitness variants and activations",
     "run": "evolve a neural tree on a problem plugin",
     "export": "write a saved model as Python, C, LaTeX, Graphviz or text",
+    "plot": "draw a saved model, its front, its run or its predictions",
 }
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    atexit.register(gc.freeze)  # skips a last, slow collection over all that numba and pandas imported
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         status = args.run_command(args)

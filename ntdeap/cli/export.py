@@ -1,8 +1,9 @@
 """`ntdeap export`: a saved model as code, mathematics or a graph."""
 
 import argparse
+import sys
 
-from ntdeap.cli.output import add_member_option, check_output, member_of
+from ntdeap.cli.output import add_member_option, check_output
 from ntdeap.errors import NtdeapError
 
 # Each format's function in `ntdeap.export`, and the option that it takes.
@@ -36,9 +37,9 @@ def run(args: argparse.Namespace) -> None:
     for name in options.keys() - {option}:
         raise NtdeapError(f"--{name} does not apply to --to {args.to}")
     check_output(args.out, args.model)
-    model = member_of(load_model(args.model), args.weights)
+    model = load_model(args.model).member(args.weights)
     text = getattr(export, function)(model, **options).rstrip("\n") + "\n"
     if args.out:
         write_atomically(args.out, text)
     else:
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # Graphviz reads UTF-8, whatever the terminal does

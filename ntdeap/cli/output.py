@@ -4,12 +4,12 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ntdeap.errors import NtdeapError
 
 if TYPE_CHECKING:
-    from ntdeap.model import FrontMember, Model
+    from ntdeap.model import FrontMember
 
 LOSS_NAMES = {"squared": "MSE", "absolute": "MAE", "log": "log loss"}
 _FORMULA_WIDTH = 80
@@ -56,18 +56,17 @@ def print_front(front: Sequence["FrontMember"]) -> None:
     print_table(rows, "<>><")
 
 
+def summarise_front(front: Sequence["FrontMember"]) -> list[dict[str, Any]]:
+    """The front for `--json`."""
+    from ntdeap.export import formula
+
+    return [
+        {"n_weights": m.n_weights, "train_error": m.error, "chosen": m.chosen, "formula": formula(m.model)}
+        for m in front
+    ]
+
+
 def add_member_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", type=int, metavar="N", help="use the front's model of N weights, not the chosen one"
     )
-
-
-def member_of(model: "Model", n_weights: int | None) -> "Model":
-    """The model that `--weights` names."""
-    if n_weights in (None, model.n_weights):
-        return model
-    for member in model.front:
-        if member.n_weights == n_weights:
-            return member.model
-    sizes = ", ".join(str(member.n_weights) for member in model.front) or model.n_weights
-    raise NtdeapError(f"the front has no model of {n_weights} weights; choose from: {sizes}")

@@ -37,9 +37,10 @@ def parse_settings(pairs: Iterable[tuple[str, str]], taker: Callable[..., Any], 
 
 
 def parameters_of(taker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    with suppress(NameError):  # an annotation may name a type that is imported only for type checkers
-        return dict(inspect.signature(taker, eval_str=True).parameters)
-    return dict(inspect.signature(taker).parameters)
+    for eval_str in True, False:  # an annotation may name a type that only type checkers import
+        with suppress(NameError, AttributeError, ValueError):  # and a compiled callable has no signature
+            return dict(inspect.signature(taker, eval_str=eval_str).parameters)
+    return {}
 
 
 def format_value(value: object) -> str:

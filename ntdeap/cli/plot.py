@@ -1,0 +1,93 @@
+"""`ntdeap plot`: a picture of a saved model, its run or its predictions."""
+
+import argparse
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ntdeap.cli.output import add_member_option, check_output
+from ntdeap.cli.run import add_problem_options, open_problem
+from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
+from ntdeap.errors import NtdeapError
+
+if TYPE_CHECKING:
+    from ntdeap.model import Model
+
+KINDS = ("tree", "front", "run", "predictions")
+FORMATS = ("png", "svg", "pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a model file")
+    add("--out", required=True, metavar="FILE", help="the picture: .png, .svg or .pdf")
+    add("--kind", choices=KINDS, help="default: predictions if rows are given, else tree")
+    add_member_option(parser)
+    group = parser.add_argument_group("rows for predictions")
+    source = group.add_mutually_exclusive_group()
+    source.add_argument("--data", metavar="FILE", help="a CSV file with the inputs and the target")
+    source.add_argument("--problem", metavar="NAME", help="a problem's test rows, or else its training rows")
+    add_problem_options(group)
+    group.add_argument("--target", metavar="NAME", help="which of several outputs (default: the first)")
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    image_format = Path(args.out).suffix.lower().removeprefix(".")
+    if image_format not in FORMATS:
+        raise NtdeapError(f"--out must end in .png, .svg or .pdf, not {args.out!r}")
+    has_rows = bool(args.data or args.problem)
+    kind = args.kind or ("predictions" if has_rows else "tree")
+    if has_rows != (kind == "predictions"):
+        raise NtdeapError("--kind predictions needs --data or --problem, and no other kind takes them")
+    check_output(args.out, args.model, args.data)
+
+    import matplotlib
+
+    matplotlib.use("agg")
+    import matplotlib.pyplot as plt
+
+    from ntdeap import plots
+    from ntdeap.atomic import write_atomically
+    from ntdeap.model_file import load_model
+
+    saved = load_model(args.model)
+    model = saved.member(args.weights)
+    if kind == "predictions":
+        X, y = _table_rows(args, saved) if args.data else _problem_rows(args, saved)
+        figure = plots.plot_predictions(model, X, y, args.target)
+    elif kind == "tree":
+        figure = plots.plot_tree(model)
+    else:
+        figure = plots.plot_front(saved) if kind == "front" else plots.plot_run(saved)
+    image = io.BytesIO()
+    figure.savefig(image, format=image_format, dpi=130)
+    plt.close(figure)
+    write_atomically(args.out, image.getvalue())
+
+
+def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
+    import pandas as pd
+
+    from ntdeap.tables import actual_values
+
+    table = open_table(args.data, args)
+    actual = actual_values(table, model)
+    if blanks := int(pd.isna(actual).sum()):
+        note(f"left out {count_of(blanks, 'blank target')}")
+    return table, actual
+
+
+def _problem_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
+    import numpy as np
+
+    problem = open_problem(args)
+    if (problem.input_names, problem.loss) != (model.input_names, model.loss):
+        raise NtdeapError(
+            f"the model was not fitted to the inputs of {args.problem}; give the options of its run"
+        )
+    X, y = (problem.X, problem.y) if problem.y_test is None else (problem.X_test, problem.y_test)
+    if model.classes:
+        y = y.reshape(len(y), -1)
+        y = np.array(model.classes)[y.argmax(axis=1) if y.shape[1] > 1 else (y[:, 0] > 0.5).astype(int)]
+    return X, y

@@ -1,0 +1,108 @@
+"""`ntdeap run`: evolve a tree on a problem plugin, and report it beside a linear model."""
+
+import argparse
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+from ntdeap.cli import INTERRUPTED
+from ntdeap.cli.output import LOSS_NAMES, check_output, print_front, print_table, summarise_front
+from ntdeap.cli.search import add_search_options, search
+from ntdeap.cli.settings import add_settings_option, parse_settings
+
+if TYPE_CHECKING:
+    from ntdeap.model import Model
+    from ntdeap.problem import Problem
+    from ntdeap.result import Result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("problem", help="a problem's name (see `ntdeap list`)")
+    add_problem_options(parser)
+    parser.add_argument("--out", metavar="FILE", help="save the model, with its front and its log")
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of the report")
+    add_search_options(parser)
+
+
+def add_problem_options(parser: Any) -> None:
+    add_settings_option(parser, "--option", "-o", what="an option of the problem")
+
+
+def open_problem(args: argparse.Namespace) -> "Problem":
+    from ntdeap.registry import load_plugin, load_problem
+
+    options = parse_settings(args.option, load_plugin("problem", args.problem), f"{args.problem} option")
+    return load_problem(args.problem, **options)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_output(args.out, args.checkpoint)
+    check_output(args.checkpoint)
+    problem = open_problem(args)
+    result = search(problem, args)
+    if args.out:
+        result.model.save(args.out)
+    summary = _summarise(problem, result, args)
+    if args.json:
+        # JSON has no infinity, which is the error of a model that overflows on a test row.
+        finite = {key: None if value == math.inf else value for key, value in summary.items()}
+        print(json.dumps(finite | {"front": summarise_front(result.front)}))
+    else:
+        _print_report(problem, result, summary)
+    return INTERRUPTED if result.interrupted else 0
+
+
+def _summarise(problem: "Problem", result: "Result", args: argparse.Namespace) -> dict[str, Any]:
+    from ntdeap.baseline import linear_baseline
+    from ntdeap.export import formula
+
+    linear = {} if problem.loss == "log" else _measure(linear_baseline(problem), problem)
+    return {
+        "problem": args.problem,
+        "preset": args.preset,
+        "seed": args.seed,
+        "formula": formula(result.model),
+        "loss": problem.loss,
+        **_measure(result.model, problem),
+        **{f"baseline_{key}": value for key, value in linear.items()},
+        "generations": result.logbook[-1]["gen"],
+        "stop_reason": result.stop_reason,
+        "interrupted": result.interrupted,
+    }
+
+
+def _measure(model: "Model", problem: "Problem") -> dict[str, Any]:
+    """Its size, and its errors under the problem's loss and as mean squares."""
+    from ntdeap.prediction import loss_of
+
+    measures: dict[str, Any] = {"n_weights": model.n_weights}
+    parts = {
+        "train": (problem.X, problem.y, problem.row_weights),
+        "test": (problem.X_test, problem.y_test, None),
+    }
+    for part, (X, y, weights) in parts.items():
+        measures[f"{part}_error"] = measures[f"{part}_mse"] = None
+        if X is not None and y is not None:
+            outputs = model.outputs(X)
+            measures[f"{part}_error"] = loss_of(outputs, y, problem.loss, weights)
+            if problem.loss != "log":
+                measures[f"{part}_mse"] = loss_of(outputs, y, "squared", weights)
+    return measures
+
+
+def _print_report(problem: "Problem", result: "Result", summary: dict[str, Any]) -> None:
+    test_rows = 0 if problem.X_test is None else len(problem.X_test)
+    print(f"{problem.name}: {problem.n_rows:,} training rows, {test_rows:,} test rows")
+    print(
+        "Preset {preset}, seed {seed}; ended at generation {generations}: {stop_reason}\n".format(**summary)
+    )
+    print_front(result.front)
+    print("\nFormula", *summary["formula"].splitlines(), sep="\n  ", end="\n\n")
+    loss = LOSS_NAMES[problem.loss]
+    rows = [["", "weights", f"training {loss}", f"test {loss}"]]
+    for label, prefix in ("neural tree", ""), ("linear baseline", "baseline_"):
+        if prefix + "n_weights" in summary:
+            rows.append(
+                [label, *(summary[prefix + key] for key in ("n_weights", "train_error", "test_error"))]
+            )
+    print_table(rows, "<>>>")
