@@ -1,0 +1,42 @@
+"""One plugin of each kind. `pyproject.toml` gives them their names."""
+
+import math
+
+import numpy as np
+
+import ntdeap
+
+softsign = ntdeap.Activation(
+    value=lambda x: x / (1 + np.abs(x)),
+    slope=lambda x, y: (1 - np.abs(y)) ** 2,
+    symbolic="x/(1 + Abs(x))",
+)
+
+
+class Akaike:
+    """Akaike's information criterion."""
+
+    def __init__(self, cost: float = 2.0) -> None:
+        ntdeap.require_number("cost", cost)
+        self.cost = cost
+
+    def __call__(self, score: ntdeap.Score) -> float:
+        error = max(score.error / score.error_unit, 1e-14)
+        return score.n_rows * math.log(error) + self.cost * score.n_weights
+
+
+def henon(a: float = 1.4, b: float = 0.3, n_train: int = 200) -> ntdeap.Problem:
+    """The next value of the Hénon map."""
+    ntdeap.require_count("n_train", n_train)
+    series = [0.1, 0.1]
+    for _ in range(2 * n_train):
+        series.append(1 - a * series[-1] * series[-1] + b * series[-2])
+    X, y, input_names, output_name = ntdeap.lag_windows(series, lags=2)
+    return ntdeap.Problem(
+        X[:n_train],
+        y[:n_train],
+        X[n_train:],
+        y[n_train:],
+        input_names=input_names,
+        output_names=[output_name],
+    )

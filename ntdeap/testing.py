@@ -1,0 +1,170 @@
+"""Conformance checks for plugin authors. Each raises an AssertionError that says what is wrong."""
+
+import ctypes
+import json
+import math
+import random
+from collections.abc import Callable
+from importlib.metadata import distribution
+from typing import Any
+
+import numpy as np
+
+from ntdeap.activation import Activation
+from ntdeap.export.symbolic import spell
+from ntdeap.problem import Floats, Problem
+from ntdeap.registry import GROUPS, load_activation, load_plugin
+from ntdeap.score import Score, choose
+
+_SIZES = np.concatenate([np.geomspace(1e-4, 30, 60), np.arange(1, 65) / 16])
+POINTS = np.concatenate([-_SIZES, [0], _SIZES]).astype(np.float32).astype(np.float64)
+KERNEL_TOLERANCES = {np.float64: 1e-10, np.float32: 2e-5}
+_SCORES = [
+    Score(error, size, size + 1, 1 + size // 10, size / 2, n_rows=100, error_unit=4.0)
+    for size in (1, 5, 60)
+    for error in (0.0, 1e-12, 0.01, 4.0, 1e6)
+]
+
+
+def check_package(name: str) -> None:
+    """Check every plugin of an installed package, with its default options."""
+    checks: dict[str, Callable[[str], None]]
+    checks = {"activation": check_activation, "fitness": check_fitness, "problem": check_problem}
+    entries = distribution(name).entry_points
+    plugins = [(kind, entry.name) for kind, group in GROUPS.items() for entry in entries.select(group=group)]
+    _require(plugins, f"{name} has no entry point in {', '.join(GROUPS.values())}")
+    for kind, plugin in plugins:
+        try:
+            checks[kind](plugin)
+        except AssertionError as error:
+            raise AssertionError(f"{kind} plugin {plugin!r}: {error}") from None
+
+
+def check_activation(activation: Activation | str) -> None:
+    """Its value, slope and symbolic form agree from -30 to 30, in Python and in the kernels."""
+    if isinstance(activation, str):
+        activation = load_activation(activation)
+    with np.errstate(all="ignore"):
+        values = _on_points(activation.value, POINTS)
+        _require_everywhere(np.isfinite(values), "its value is not finite")
+        slopes = None if activation.slope is None else _on_points(activation.slope, POINTS, values)
+        if slopes is not None:
+            _check_slopes(activation, values, slopes)
+        _require_close(
+            _symbolic_values(activation.symbolic), values, 1e-10, "its symbolic form and its value"
+        )
+    for dtype, tolerance in KERNEL_TOLERANCES.items():
+        compiled_values, compiled_slopes = _in_kernels(activation, dtype)
+        where = f"in the {dtype.__name__} kernels and in Python"
+        _require_close(compiled_values, values, tolerance, f"its values {where}")
+        if slopes is not None:
+            _require_close(compiled_slopes, slopes, tolerance, f"its slopes {where}")
+
+
+def check_fitness(factory: Callable[..., Any] | str, **options: Any) -> None:
+    """It is finite and pure, never prefers a larger error, and keeps a state that checkpoints can save."""
+    variant = (load_plugin("fitness", factory) if isinstance(factory, str) else factory)(**options)
+    _require(callable(variant), f"it must build a callable, not a {type(variant).__name__}")
+    for best in [None, *reversed(_SCORES)]:
+        if best is not None and hasattr(variant, "update"):
+            variant.update(best)
+        values = {score: float(variant(score)) for score in _SCORES}
+        for score, value in values.items():
+            _require(math.isfinite(value), f"it gives {value} for {score}")
+            _require(variant(score) == value, f"it gives two different values for {score}")
+            rivals = (other for other in _SCORES if other.n_weights == score.n_weights)
+            worse = [values[other] for other in rivals if other.error > score.error]
+            _require(value <= min(worse, default=value), "it prefers a larger error; lower must be fitter")
+        for name, state in getattr(variant, "__dict__", {}).items():
+            _require(_survives_json(state), f"its attribute {name!r} is not a JSON value: {state!r}")
+    for scores in _SCORES, _SCORES[-1:]:
+        _require(0 <= choose(variant, scores) < len(scores), "`choose` must return a position in its list")
+
+
+def check_problem(factory: Callable[..., Any] | str, **options: Any) -> None:
+    """It builds the same `Problem` each time, and leaves the global random generators alone."""
+    build = load_plugin("problem", factory) if isinstance(factory, str) else factory
+    before = _random_states()
+    first, second = build(**options), build(**options)
+    _require(isinstance(first, Problem), f"it must return a Problem, not a {type(first).__name__}")
+    _require(_random_states() == before, "it uses a global random generator; make one from a `seed` option")
+    for part in "X", "y", "X_test", "y_test", "row_weights":
+        same = np.array_equal(getattr(first, part), getattr(second, part))
+        _require(same, f"its {part} differs from one call to the next, so a run could not be resumed")
+
+
+def _check_slopes(activation: Activation, values: Floats, slopes: Floats) -> None:
+    """At a kink, any slope between the one on the left and the one on the right will do."""
+    step = 1e-6 * np.maximum(np.abs(POINTS), 0.01)
+    left = (values - _on_points(activation.value, POINTS - step)) / step
+    right = (_on_points(activation.value, POINTS + step) - values) / step
+    slack = 1e-5 * (1 + np.abs(slopes)) + 1e-15 * np.abs(values) / step
+    between = (np.minimum(left, right) - slack <= slopes) & (slopes <= np.maximum(left, right) + slack)
+    _require_everywhere(between & np.isfinite(slopes), "its slope is not the derivative of its value")
+
+
+def _symbolic_values(text: str) -> Floats:
+    import sympy
+
+    class Silent:
+        def __getattr__(self, operation: str) -> Callable[..., None]:
+            return lambda *operands: None
+
+    try:
+        spell(text, None, Silent())
+    except SyntaxError as error:
+        raise AssertionError(f"its symbolic form cannot be exported: {error.msg}") from None
+    return _on_points(sympy.lambdify(sympy.Symbol("x"), sympy.sympify(text), ["scipy", "numpy"]), POINTS)
+
+
+def _in_kernels(activation: Activation, dtype: type) -> tuple[Floats, Floats]:
+    from numba.core.errors import NumbaError
+
+    from ntdeap.kernels.activations import compile_activation
+    from ntdeap.kernels.arrays import aligned_zeros
+    from ntdeap.kernels.lanes import BLOCK
+
+    try:
+        address = compile_activation(activation.value, activation.slope, dtype)
+    except (NumbaError, TypeError) as error:
+        raise AssertionError("numba cannot compile it; write it as a function of numpy calls on x") from error
+    compiled = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+    values, slopes = (aligned_zeros((math.ceil(len(POINTS) / BLOCK), BLOCK), dtype) for _ in range(2))
+    values.flat[: len(POINTS)] = POINTS
+    for block_values, block_slopes in zip(values, slopes, strict=True):
+        compiled(block_values.ctypes.data, block_slopes.ctypes.data)
+    return values.ravel()[: len(POINTS)], slopes.ravel()[: len(POINTS)]
+
+
+def _on_points(function: Callable[..., Any], *columns: Floats) -> Floats:
+    try:
+        return np.broadcast_to(np.asarray(function(*columns), dtype=np.float64), POINTS.shape)
+    except (TypeError, ValueError) as error:
+        raise AssertionError(
+            f"it must take an array; use numpy calls, and np.where for cases: {error}"
+        ) from error
+
+
+def _survives_json(state: object) -> bool:
+    try:
+        return bool(json.loads(json.dumps(state, allow_nan=False)) == state)
+    except (TypeError, ValueError):
+        return False
+
+
+def _random_states() -> tuple[Any, str]:
+    return random.getstate(), repr([np.asarray(part).tolist() for part in np.random.get_state()])
+
+
+def _require_close(found: Floats, expected: Floats, tolerance: float, what: str) -> None:
+    _require_everywhere(np.isclose(found, expected, rtol=tolerance, atol=tolerance), f"{what} differ")
+
+
+def _require_everywhere(holds: Any, fault: str) -> None:
+    nearest_one = np.argmin(np.where(holds, np.inf, np.abs(np.abs(POINTS) - 1)))
+    _require(holds.all(), f"{fault} at x = {POINTS[nearest_one]:.6g}")
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:  # `assert` would vanish under `python -O`
+        raise AssertionError(fault)
