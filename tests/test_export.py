@@ -202,8 +202,17 @@ def test_odd_names_stay_text_and_match_in_any_order(odd_model, tmp_path):
 def test_odd_names_in_latex_are_escaped_and_distinct(odd_model):
     latex = to_latex(odd_model)
     assert latex.count(r"\cdot") == len(ODD_NAMES) and latex.isascii()
-    bare = re.sub(r"\\.", "", latex)
-    assert not set(bare) & set("$%#&~\n") and bare.count("{") == bare.count("}")
+    for line in latex.splitlines()[1:-1]:
+        bare = re.sub(r"\\.", "", line)
+        assert not set(bare) & set("$%#~") and bare.count("&") == 1 and bare.count("{") == bare.count("}")
+
+
+def test_long_latex_breaks_only_between_outer_terms():
+    terms = [sigma(leaf(2), leaf(3, k), activation="tanh", bias=0.1) for k in range(1, 7)]
+    opening, *lines, closing = to_latex(model_of(sigma(*terms))).splitlines()
+    assert (opening, closing) == (r"\begin{aligned}", r"\end{aligned}") and len(lines) >= 3
+    assert all(line.count(r"\left") == line.count(r"\right") for line in lines)
+    assert "".join(lines).count(r"\tanh") == 6
 
 
 def test_dot_has_every_node_and_weight(odd_model):

@@ -54,7 +54,7 @@ def to_dot(source: Exportable) -> str:
         "edge [fontname=Helvetica, fontsize=11]",
     ]
     drawn = boxes(model)
-    for position, box in enumerate(drawn):
+    for position, box in reversed(list(enumerate(drawn))):  # Graphviz draws the first named on top
         lines.append(f'n{position} [label={_quoted(*box.lines)}, fillcolor="{COLOURS[box.kind]}"]')
         for child in box.children:
             label, colour = _quoted(drawn[child].link_label), LINK_COLOURS[drawn[child].weight >= 0]

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
 from ntdeap.export.text import PLAIN_NAME, Readable, printable
 from ntdeap.export.walk import Exportable, as_model, expressions
 
+LINE_WIDTH = 70  # in printed characters, roughly
 _OWN_COMMAND = {"exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "Max", "Min"}
 _ESCAPES = {c: "\\" + c for c in " _%$#&{}"} | {c: rf"\text{{{c}}}" for c in "-'`\""}
 _ESCAPES |= {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", "°": r"{{}^{\circ}}"}
@@ -18,15 +20,35 @@ _GREEK |= {c: _GREEK[c.lower()].title() for c in "ΓΔΘΛΞΠΣΦΨΩ"}
 
 
 def to_latex(source: Exportable, digits: int | None = None) -> str:
-    """The formula for LaTeX's math mode, without dollar signs. Several outputs are `aligned`."""
+    """The formula for math mode, without dollar signs. Several outputs, or a long sum, are `aligned`."""
     model = as_model(source)
     sides = expressions(model, _Latex(model, digits))
-    pairs = [
-        (_symbol(name, bare=True), side.text) for name, side in zip(model.output_names, sides, strict=True)
-    ]
-    if len(pairs) == 1:
-        return " = ".join(pairs[0])
-    return "\\begin{aligned}\n" + " \\\\\n".join(map(" &= ".join, pairs)) + "\n\\end{aligned}"
+    names = [_symbol(name, bare=True) for name in model.output_names]
+    wrapped = [_wrap(side.text) for side in sides]
+    if len(wrapped) == len(wrapped[0]) == 1:
+        return f"{names[0]} = {sides[0].text}"
+    rows = []
+    for name, (first, *rest) in zip(names, wrapped, strict=True):
+        rows += [f"{name} &= {first}", *(rf"&\quad{line}" for line in rest)]
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+
+def _wrap(side: str) -> list[str]:
+    """Lines that break between the terms of the outermost sum."""
+    depth, starts = 0, [0]
+    for token in re.finditer(r"\\left|\\right|\\.|[{}]| [-+] ", side):
+        depth += (token[0] in (r"\left", "{")) - (token[0] in (r"\right", "}"))
+        if depth == 0 and token[0] in (" + ", " - "):
+            starts.append(token.start())
+    lines, room = [], 0
+    for start, end in pairwise([*starts, len(side)]):
+        width = len(re.sub(r"\\[a-z]+|[{}_^]", "", side[start:end]))
+        if width > room:
+            lines.append("")
+            room = LINE_WIDTH
+        lines[-1] += side[start:end]
+        room -= width
+    return lines
 
 
 def _symbol(name: str, bare: bool = False) -> str:
