@@ -40,7 +40,7 @@ def learn_rules(
     rules: list[InputRule] = []
     for name, kind in kinds.items():
         if kind == NUMBER:
-            rules.append(number_rule(name, table.numbers(name)[rows]))
+            rules.append(_number_rule(name, table.numbers(name)[rows]))
         elif kind == TEXT:
             codes, levels = table.levels(name)
             counts = np.bincount(codes[rows], minlength=len(levels))
@@ -53,7 +53,7 @@ def learn_rules(
     return tuple(rules), left_out
 
 
-def number_rule(name: str, values: Floats) -> InputRule:
+def _number_rule(name: str, values: Floats) -> InputRule:
     known = values[~np.isnan(values)]
     return InputRule(name, fill=float(np.median(known)) if len(known) else 0.0)
 
@@ -69,8 +69,10 @@ def kind_of(table: Table, name: str) -> str:
         return DATES
     if cells.dtype.kind not in "fiu":
         kind = kind_of_text(table, name)
-        if kind != NUMBER or _names_identifier(name):
-            return kind if kind != NUMBER else _codes_or_identifiers(table, name)
+        if kind != NUMBER:
+            return kind
+        if _names_identifier(name):
+            return _codes_or_identifiers(table, name)
     words = set(words_of(name))
     values = cells if cells.dtype.kind in "iu" else table.numbers(name)
     known = values[~np.isnan(values)]
@@ -108,6 +110,8 @@ def _names_identifier(name: str) -> bool:
 
 
 def _codes_or_identifiers(table: Table, name: str) -> str:
+    if len(table.distinct(name)[1]) > max(10_000, table.n_rows / 2):
+        return IDENTIFIERS  # plainly so, and sorting them all would be slow
     codes, levels = table.levels(name)
     counts = np.bincount(codes, minlength=len(levels))[1:]  # the blank level sorts first
     different, filled = np.count_nonzero(counts), counts.sum()

@@ -23,7 +23,7 @@ class Table:
     """Columns are found by name: exactly, or else regardless of letter case and spacing.
 
     `row_numbers` are those that a spreadsheet shows for a file, and positions from 0 otherwise.
-    `spellings[k]()` gives a file's column as it was written, for codes like `007` that parsing alters.
+    `spelling(k)` gives a file's numeric column as it was written, for codes like `007` that parsing alters.
     """
 
     def __init__(
@@ -34,12 +34,12 @@ class Table:
         source: str = "X",
         row_numbers: NDArray[np.intp] | None = None,
         decimal: str = ".",
-        spellings: Sequence[Callable[[], Cells]] = (),
+        spelling: Callable[[int], Cells] | None = None,
     ) -> None:
         self.names, self.columns, self.source, self.decimal = list(names), list(columns), source, decimal
         self.n_rows = len(columns[0]) if len(columns) else 0
         self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
-        self._spellings = spellings
+        self._spelling = spelling
         self._distinct: dict[int, tuple[NDArray[np.intp], list[Any]]] = {}
         self._exact: dict[str, list[int]] = {}
         self._loose: dict[str, list[int]] = {}
@@ -69,8 +69,8 @@ class Table:
         position = self.position(name)
         if position not in self._distinct:
             cells = self.columns[position]
-            if self._spellings and pd.api.types.infer_dtype(cells) != "string":
-                cells = self._spellings[position]()
+            if self._spelling and cells.dtype.kind in "fiu":
+                cells = self._spelling(position)
             try:
                 codes, found = pd.factorize(cells)
             except TypeError as error:
@@ -89,7 +89,7 @@ class Table:
     def numbers(self, name: str) -> Floats:
         """The column as floats, with NaN for a blank. Any other cell that is no finite number is refused."""
         cells = self.cells(name)
-        if cells.dtype.kind in ("fiu" if self._spellings else "fiub"):
+        if cells.dtype.kind in "fiub":
             values = cells.astype(np.float64, copy=False)
         elif cells.dtype.kind in "mM":
             raise NtdeapError(f"{self.source}, column {name!r} holds dates or times, not numbers")
