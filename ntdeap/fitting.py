@@ -13,7 +13,7 @@ from ntdeap.model import Label, Model
 from ntdeap.problem import Floats, Problem
 
 if TYPE_CHECKING:
-    from ntdeap.result import Result
+    from ntdeap.answer import Result
 
 
 def class_targets(codes: NDArray[np.intp], classes: Sequence[Label], what: str) -> tuple[Floats, list[str]]:
@@ -63,4 +63,4 @@ def finished_model(
 ) -> Model:
     """The run's answer and its front, each able to read the user's own table."""
     model = replace(result.model, rules=tuple(rules), classes=tuple(classes), sections=sections)
-    return model.with_run(result.front, result.logbook)
+    return model.with_run(model.front, model.logbook)

@@ -24,7 +24,6 @@ MAX_BYTES = 16_000_000
 MAX_NODES = 100_000  # in one tree
 MAX_DEPTH = 10_000
 MAX_FRONT = 1_000
-MAX_LOGBOOK_ROWS = 5_000  # a longer logbook is thinned on saving
 
 _FILE = {"loss": TEXT, "inputs": LIST, "classes": LIST, "front": LIST, "logbook": LIST, "sections": OBJECT}
 _BOUNDS = {"input_bounds": LIST + NULL, "output_bounds": LIST + NULL}
@@ -56,7 +55,6 @@ def to_json(model: Model) -> str:
     for member in model.front:
         own = {k: v for k, v in _write_body(member.model).items() if k not in _BOUNDS or v != body[k]}
         front.append({"error": float(member.error), "chosen": bool(member.chosen), **own})
-    kept = np.linspace(0, len(model.logbook) - 1, min(len(model.logbook), MAX_LOGBOOK_ROWS)).round()
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -68,7 +66,7 @@ def to_json(model: Model) -> str:
         **body,
         "sections": dict(model.sections),
         "front": front,
-        "logbook": [{k: _or_null(v) for k, v in model.logbook[int(row)].items()} for row in kept],
+        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in model.logbook],
     }
     try:
         return "{\n" + ",\n".join(f' "{k}": {_one_item_a_line(v)}' for k, v in document.items()) + "\n}\n"

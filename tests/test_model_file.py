@@ -73,16 +73,15 @@ def test_labels_keep_their_type(classes, tmp_path):
     assert list(map(repr, labels)) == list(map(repr, classes))
 
 
-def test_sections_a_members_own_bounds_and_the_ends_of_a_long_logbook_are_kept():
+def test_sections_a_members_own_bounds_and_a_logbook_of_numpy_values_are_kept():
     model = load_model(FIXTURE)
     free = model.front[0]._replace(model=replace(model.front[0].model, input_bounds=None))
-    logbook = [{"gen": np.int64(k), "error": np.inf} for k in range(2 * model_file.MAX_LOGBOOK_ROWS)]
+    logbook = [{"gen": np.int64(k), "error": np.inf} for k in range(3)]
     model = replace(model, sections={"forecast": {"lags": np.arange(2)}}).with_run([free], logbook)
     loaded = from_json(to_json(model).encode())
     assert loaded.sections == {"forecast": {"lags": [0, 1]}}
     assert loaded.front[0].model.input_bounds is None and loaded.input_bounds is not None
-    assert len(loaded.logbook) == model_file.MAX_LOGBOOK_ROWS
-    assert (loaded.logbook[0]["gen"], loaded.logbook[-1]["gen"]) == (0, len(logbook) - 1)
+    assert [row["gen"] for row in loaded.logbook] == [0, 1, 2] and np.isnan(loaded.logbook[0]["error"])
 
 
 def test_a_deep_chain_works_and_a_deeper_one_leaves_the_old_file_whole(tmp_path):

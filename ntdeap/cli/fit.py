@@ -45,13 +45,16 @@ def run(args: argparse.Namespace) -> int:
     check_output(args.checkpoint, args.data)
     table = open_table(args.data, args)
     roles = _roles(table, args)
-    rows, y, output_names, classes, groups = _read_targets(table, roles["target"], args.task)
+    notes: list[str] = []  # held back until the table has passed, so that an error stands alone
+    rows, y, output_names, classes, groups = _read_targets(table, roles["target"], args.task, notes)
     held = held_out(groups, args.holdout, args.seed)
-    rules = _learn_rules(table, roles, rows[~held])
+    rules = _learn_rules(table, roles, rows[~held], notes)
     X = encode(table, rules)
     problem = make_problem(X[rows[~held]], y[~held], rules, output_names, classes)
     X_test, y_test = X[rows[held]], y[held]
     del X, table
+    for text in notes:
+        note(text)
 
     result = search(problem, args)
     record = {"targets": roles["target"], "train_rows": problem.n_rows, "test_rows": len(X_test)}
@@ -84,7 +87,9 @@ def _roles(table: "Table", args: argparse.Namespace) -> dict[str, list[str]]:
     return roles
 
 
-def _read_targets(table: "Table", names: list[str], task: str | None) -> tuple[Any, Any, list[str], Any, Any]:
+def _read_targets(
+    table: "Table", names: list[str], task: str | None, notes: list[str]
+) -> tuple[Any, Any, list[str], Any, Any]:
     """The rows that have a target; their targets; the outputs' names; the classes; each row's class."""
     import numpy as np
 
@@ -110,17 +115,23 @@ def _read_targets(table: "Table", names: list[str], task: str | None) -> tuple[A
     y, outputs = class_targets(groups[rows], classes, what) if classify else (values[rows], names)
     if blank.any():
         first = table.row_numbers[blank.argmax()]
-        note(f"left out {count_of(blank.sum(), 'row')} with a blank target, from row {first}")
+        notes.append(f"left out {count_of(blank.sum(), 'row')} with a blank target, from row {first}")
     if classify and not task and not isinstance(classes[0], str):
-        note(f"took {names[0]!r} as {len(classes)} classes; if it is a quantity, give --task regression")
+        notes.append(
+            f"took {names[0]!r} as {len(classes)} classes; if it is a quantity, give --task regression"
+        )
     return rows, y, outputs, classes, groups[rows]
 
 
-def _learn_rules(table: "Table", roles: dict[str, list[str]], rows: Any) -> "tuple[InputRule, ...]":
+def _learn_rules(
+    table: "Table", roles: dict[str, list[str]], rows: Any, notes: list[str]
+) -> "tuple[InputRule, ...]":
     from ntdeap.tables.rules import describe_left_out, learn_rules
 
     names = [name for name in table.names if name not in roles["target"] + roles["ignore"]]
     rules, left_out = learn_rules(table, names, rows, as_text=roles["text"], as_number=roles["number"])
     if left_out:
-        note(f"not used as inputs: {describe_left_out(left_out)}; --number or --text brings a column in")
+        notes.append(
+            f"not used as inputs: {describe_left_out(left_out)}; --number or --text brings a column in"
+        )
     return rules

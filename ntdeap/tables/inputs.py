@@ -15,7 +15,7 @@ from ntdeap.tables.table import Cells, Table
 def has_names(X: Any) -> bool:
     """Whether `X` is matched by name. A DataFrame whose columns are only numbered counts as an array."""
     if isinstance(X, Table | Mapping):
-        return True
+        return not hasattr(X, "toarray")  # one of scipy's sparse formats is a dict
     return any(isinstance(name, str) for name in getattr(X, "columns", ()))
 
 
