@@ -133,4 +133,6 @@ def _checked_names(names: Sequence[str] | None, count: int, prefix: str, what: s
 def _check_classes(targets: Floats) -> None:
     one_class_a_row = targets.shape[1] == 1 or np.allclose(targets.sum(axis=1), 1)
     if targets.min() < 0 or targets.max() > 1 or not one_class_a_row:
-        raise NtdeapError("log loss needs y to be one column of 0 and 1, or columns that sum to 1 in each row")
+        raise NtdeapError(
+            "log loss needs y to be one column of 0 and 1, or columns that sum to 1 in each row"
+        )

@@ -4,8 +4,11 @@ import struct
 from collections.abc import Sequence
 from operator import attrgetter
 
-from ntdeap.kernels.layout import NODE
-from ntdeap.trees.nodes import Input, Node, Output, Unit
+import numpy as np
+
+from ntdeap.errors import NtdeapError
+from ntdeap.kernels.layout import INPUT, NODE
+from ntdeap.trees.nodes import Input, Node, Output, Unit, activation_name
 from ntdeap.trees.tree import fold
 
 _record = attrgetter("record")
@@ -36,10 +39,22 @@ def unflatten(flat: bytes, root: Output, input_names: Sequence[str]) -> list[Nod
     return nodes
 
 
+def activations_in(nodes: np.ndarray) -> tuple[str, ...]:
+    """The names of the activations that an array of records uses."""
+    return tuple(map(activation_name, np.unique(nodes["label"][nodes["kind"] != INPUT]).tolist()))
+
+
+def root_of(nodes: Sequence[Node]) -> Output:
+    if not nodes or not isinstance(nodes[0], Output):
+        raise NtdeapError("a neural tree starts with its Output node; NeuralTree.of(subtree) adds one")
+    return nodes[0]
+
+
 def under_root(nodes: Sequence[Node], root: Output) -> list[Node]:
     """The same function beneath another root, whose target scaling may differ."""
-    old, *body = nodes
-    assert isinstance(old, Output)
+    old, body = root_of(nodes), list(nodes)[1:]
+    if len(old.names) != root.arity:
+        raise NtdeapError(f"the tree has {len(old.names)} outputs, but the problem has {root.arity}")
     sizes = fold(nodes, lambda node, children: children if node is old else 1 + sum(children))  # type: ignore[arg-type]
     result: list[Node] = [root]
     for k, size in enumerate(sizes or [0] * root.arity):

@@ -1,0 +1,158 @@
+"""From a finished run to its answer: a last fit in float64, the choice of model, its guards and the front."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from deap import tools
+
+from ntdeap import tasks
+from ntdeap.archive import Archive, Entry
+from ntdeap.batching import batch_form
+from ntdeap.errors import NtdeapError
+from ntdeap.kernels.marquardt import FitRule
+from ntdeap.model import FrontMember, Model
+from ntdeap.operators.local_search import trial_rule
+from ntdeap.prediction import loss_of, predict
+from ntdeap.problem import Problem
+from ntdeap.run import Run
+from ntdeap.toolbox import Toolbox, make_toolbox
+from ntdeap.trees import NeuralTree
+
+POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
+LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Errors are mean losses in the target's units, recomputed in float64 on all the rows."""
+
+    model: Model
+    logbook: tools.Logbook
+    population: list[Any]
+    stop_reason: str
+    train_error: float
+    test_error: float | None
+
+    @property
+    def best(self) -> NeuralTree:
+        return self.model.tree
+
+    @property
+    def front(self) -> list[FrontMember]:
+        """The lowest error found at each size that beats all smaller sizes, with the chosen model marked."""
+        return list(self.model.front)
+
+    @property
+    def interrupted(self) -> bool:
+        return self.stop_reason == "interrupted"
+
+
+def conclude(run: Run, reason: str) -> Result:
+    toolbox, problem = run.toolbox, run.toolbox.problem
+    candidates, chosen = _candidates(run, hurried=reason == "interrupted")
+    members = [_member(toolbox, NeuralTree(entry.tree), entry is chosen) for entry in candidates]
+    answer = next(member for member in members if member.chosen)
+    front: list[FrontMember] = []
+    for member in members:
+        beaten = member.error >= front[-1].error if front else False
+        if member.chosen or not (
+            beaten or (member.n_weights < answer.n_weights and member.error <= answer.error)
+        ):
+            front.append(member)
+    run.assign_fitness([answer.tree])
+    model = answer.model.with_run(front, _thinned(run.logbook))
+    test_error = None
+    if problem.X_test is not None and problem.y_test is not None:
+        test_error = loss_of(model.outputs(problem.X_test), problem.y_test, problem.loss)
+    return Result(model, run.logbook, run.population, reason, answer.error, test_error)
+
+
+def seconds_to_conclude(run: Run) -> float:
+    """A rough forecast of what `conclude` will take, for a time budget to set aside."""
+    sizes, toolbox = run.toolbox.hall.shelves, run.toolbox
+    polish = 3 * _polish_work(list(sizes), toolbox.evaluator.dataset.most_search_rows)
+    errors = toolbox.problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + toolbox.problem.n_inputs / 2))
+    return polish * (toolbox.preset.strategy == "archive") / 2e10 + errors * 1e-9 + len(sizes) * 3e-4
+
+
+def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
+    """A copy of a tree with its free weights fitted to a problem. `settings` are those of `make_toolbox`."""
+    toolbox, twin = make_toolbox(problem, **{"weight_decay": 0.0, "seed": 0} | settings), NeuralTree(tree)
+    toolbox.evaluator.adopt(twin)
+    toolbox.evaluate(twin)  # compiles its activations
+    toolbox.evaluator.use_rows(toolbox.evaluator.dataset.most_search_rows)
+    return _polished(toolbox, [twin], 200)[0]
+
+
+def _candidates(run: Run, hurried: bool) -> tuple[list[Entry], Entry]:
+    """The best tree of each size, and the one to give as the answer."""
+    toolbox, evaluator = run.toolbox, run.toolbox.evaluator
+    final = Archive(1, toolbox.hall.limits, toolbox.hall.risks)
+    trees = [entry.tree for entry in toolbox.hall.front()]
+    evaluator.use_rows(evaluator.dataset.most_search_rows)
+    if toolbox.preset.strategy != "archive":
+        trees.append(run.best)
+    elif toolbox.preset.local_search == "levenberg-marquardt" and trees and not hurried:
+        work = _polish_work([entry.score.n_weights for entry in toolbox.hall.front()], evaluator.sample_size)
+        trees = _polished(toolbox, trees, int(min(max(POLISH_WORK / work, 2), 30)))
+    final.update(trees, evaluator.score_all(trees))
+    chosen = final.preferred(evaluator.fitness)
+    if chosen is None:
+        raise NtdeapError(f"the run found no tree with a finite error within the {final.limits}")
+    leaders = final.leaders()
+    if not batch_form(toolbox.evaluate):  # the user's own measure decides
+        if final.limits.allow(run.best):
+            score = evaluator.score_all([run.best])[0]
+            leaders = [entry for entry in leaders if entry.score.n_weights != score.n_weights]
+            leaders = sorted([*leaders, Entry(score.error, score, run.best)], key=lambda e: e.score.n_weights)
+        values = toolbox.evaluate_all([entry.tree for entry in leaders])
+        chosen = leaders[values.index(min(values))]
+    evaluator.use_rows(math.inf)
+    return leaders, chosen
+
+
+def _polish_work(sizes: Sequence[int], n_rows: int) -> float:
+    return n_rows * sum(size * size / 2 + 10 * size + 10 for size in sizes)
+
+
+def _polished(toolbox: Toolbox, trees: Sequence[Any], steps: int) -> list[NeuralTree]:
+    """float32 cannot resolve nearly collinear inputs, so the last steps are taken in float64."""
+    evaluator = toolbox.evaluator
+    rows = evaluator.dataset.exact_rows(evaluator.n_blocks, evaluator.activations)
+    rule, flats = FitRule(steps, toolbox.preset.weight_decay, 1e-6, 1e-6), list(map(evaluator.flatten, trees))
+    fitted = tasks.fit(rows, flats, range(len(flats)), rule, [], trial_rule(10 * steps))
+    return [NeuralTree(evaluator.unflatten(flat)) for flat in fitted]
+
+
+def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
+    """A tree with its error and its guards, which never bind on a training row.
+
+    They lie further out the better the fit is: a law that holds exactly can be trusted far beyond the data.
+    """
+    problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
+    outputs = predict(tree, problem.X)
+    error = loss_of(outputs, problem.y, problem.loss, problem.row_weights)
+    input_bounds = output_bounds = None
+    if margin is not None:
+        unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
+        margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
+        input_bounds = _widened(dataset.input_bounds, margin)
+        if problem.loss != "log":
+            seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
+            low, high = _widened(dataset.target_bounds, margin)
+            output_bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
+    return FrontMember(
+        Model(tree, problem.input_names, problem.loss, input_bounds, output_bounds), error, chosen
+    )
+
+
+def _widened(bounds: np.ndarray, margin: float) -> np.ndarray:
+    return bounds + np.array([[-margin], [margin]]) * (bounds[1] - bounds[0])
+
+
+def _thinned(logbook: tools.Logbook) -> list[dict[str, Any]]:
+    places = np.unique(np.linspace(0, len(logbook) - 1, LOGGED_GENERATIONS).round().astype(int))
+    return [logbook[place] for place in places]

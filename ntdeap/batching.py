@@ -1,0 +1,35 @@
+"""Operators that DEAP calls with one individual, and that run faster and in parallel on many."""
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+
+class Batched:
+    """Decorates a function of a list of individuals. A call with one individual gives its one result."""
+
+    __slots__ = ("on_all",)
+
+    def __init__(self, on_all: Callable[..., list[Any]]) -> None:
+        self.on_all = on_all
+
+    def __call__(self, individual: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.on_all([individual], *args, **kwargs)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{self.on_all.__module__}:{self.on_all.__name__}",)
+
+
+def batch_form(operator: Any) -> Callable[..., list[Any]] | None:
+    """The batch form of a toolbox alias; None once a user has replaced or decorated it."""
+    if isinstance(operator, partial) and isinstance(operator.func, Batched) and not operator.args:
+        return partial(operator.func.on_all, **operator.keywords)
+    return None
+
+
+def apply_all(operator: Callable[..., Any], individuals: Iterable[Any], **kwargs: Any) -> list[Any]:
+    """An operator's result for each individual. Ours give the same in a batch as one by one."""
+    if on_all := batch_form(operator):
+        return on_all(list(individuals), **kwargs)
+    return [operator(individual, **kwargs) for individual in individuals]

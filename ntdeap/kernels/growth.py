@@ -1,0 +1,211 @@
+"""Growth guided by the residual: of many random edits, make the one that Gauss-Newton expects most of.
+
+An edit changes the outputs along some column c. With the other weights free to follow, a step t along it
+lowers the loss by 2·t·(c·r) − t²·(c·c), where both products leave out what the Jacobian already spans.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ntdeap.kernels.algebra import dot, factorise_damped, solve_lower, solve_upper
+from ntdeap.kernels.chance import below, uniform
+from ntdeap.kernels.grafts import LARGEST_TERM, Draft, put_substitute, put_term, put_unit
+from ntdeap.kernels.jacobian import (
+    Derivatives,
+    accumulate,
+    add_dots,
+    differentiate,
+    finish_sums,
+    load_pull,
+    new_sums,
+    new_workspace,
+    read_weights,
+    ridge_for,
+    write_weights,
+)
+from ntdeap.kernels.jit import hot, kernel
+from ntdeap.kernels.lanes import BLOCK, add_dot, finish_dot, load, store
+from ntdeap.kernels.layout import PI, SIGMA
+from ntdeap.kernels.losses import block_loss
+from ntdeap.kernels.program import (
+    Program,
+    Shape,
+    forward,
+    longest,
+    new_program,
+    prepare,
+    prepare_tree,
+    weighted_value,
+)
+from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.simplify import copy_nodes, simplify
+
+ADD, MULTIPLY, SUBSTITUTE = 0, 1, 2  # v + t·term, v·(1 + t·term), and another subtree for v
+ROOM = LARGEST_TERM + 4  # the most nodes that one edit adds
+DAMPING = 1e-3  # keeps the other weights' moves within reach of the linear model
+EDIT = np.dtype([(name, "i8") for name in ("kind", "site", "output", "first", "last", "cost")])
+
+
+class GrowthRule(NamedTuple):
+    n_candidates: int
+    substitution_rate: float
+    max_weights: int
+    max_nodes: int
+    decay: float
+    products: bool  # whether pi units may be added
+
+
+@kernel
+def grow_trees(
+    rows: Rows, nodes: Any, starts: Any, seeds: Any, activations: Any, rule: GrowthRule
+) -> tuple[Any, Any]:
+    """A new batch in which each tree has had one edit."""
+    program, work = new_workspace(rows, nodes, starts)
+    most, size = longest(starts) + ROOM, len(work.gradient)
+    grafts = np.empty(rule.n_candidates * ROOM + 5 * most, nodes.dtype)
+    scratch, edits = new_program(rows, len(grafts)), np.empty(rule.n_candidates, EDIT)
+    samples, sums = aligned(2, BLOCK, rows.blocks), new_sums(rule.n_candidates * (size + 2), rows.blocks)
+    vectors = np.empty((3, size))
+    grown, new_starts = np.empty(len(nodes) + len(seeds) * ROOM, nodes.dtype), np.zeros_like(starts)
+    for k in range(len(seeds)):
+        tree, state, child = nodes[starts[k] : starts[k + 1]], seeds[k : k + 1], grown[new_starts[k] :]
+        shape, block = prepare_tree(program, rows, tree), below(state, len(rows.blocks))
+        differentiate(program, work, rows, shape, block)
+        draft = Draft(
+            rows, tree, program.steps, grafts, scratch, samples, work.residuals[0], block, activations, state
+        )
+        # A tree's edits must not depend on the batch it came in, so they fill only its own share.
+        space = rule.n_candidates * ROOM + 4 * (len(tree) + ROOM)
+        drawn = edits[: _draw_edits(draft, program, shape, edits, space, rule)]
+        loss = _measure_edits(draft, program, work, shape, drawn, sums)
+        best, step = _best_edit(draft, work, shape, drawn, sums, vectors, ridge_for(rows, loss, rule.decay))
+        length = copy_nodes(child, 0, tree, 0, len(tree))
+        if best >= 0:
+            read_weights(program, tree, vectors[0])
+            write_weights(program, tree, vectors[0], vectors[2], -step)
+            length = simplify(scratch, rows, child[: _apply(draft, drawn[best], step, child)])
+        new_starts[k + 1] = new_starts[k] + length
+    return grown, new_starts
+
+
+@hot
+def _draw_edits(
+    draft: Draft, program: Program, shape: Shape, edits: Any, space: int, rule: GrowthRule
+) -> int:
+    tree, state, count, at = draft.tree, draft.state, 0, 0
+    # Substitutes are judged at t = 1 and would always lose to new terms, so each tree draws one family.
+    substitutes = uniform(state) < rule.substitution_rate or shape.n_weights >= rule.max_weights
+    for _ in range(rule.n_candidates):
+        if at > space:
+            break
+        edit, site, place = edits[count], below(state, len(tree)), uniform(state)
+        edit.kind = SUBSTITUTE if substitutes else MULTIPLY if place < 0.3 else ADD
+        if edit.kind == ADD and place < 0.55:
+            site = program.tops[below(state, shape.n_tops)]
+        elif edit.kind == ADD and place < 0.85 and shape.n_units:
+            unit = program.units[below(state, shape.n_units)]
+            site = unit + 1 if tree[unit].arity else unit
+        end = put_substitute(draft, at, site) if substitutes else put_term(draft, at)
+        edit.site, edit.first, edit.last, edit.output = site, at, end, 0
+        while program.steps[program.tops[edit.output]].end <= site:
+            edit.output += 1
+        edit.cost, n_nodes = _count_free(draft.grafts[at:end]), len(tree) + end - at
+        if substitutes:
+            edit.cost -= _count_free(tree[site : program.steps[site].end]) + 1
+            n_nodes -= program.steps[site].end - site
+        allowed = rule.products or (edit.kind != MULTIPLY and not _has_product(draft.grafts[at:end]))
+        if allowed and shape.n_weights + edit.cost <= rule.max_weights and n_nodes <= rule.max_nodes:
+            count, at = count + 1, end
+    return count
+
+
+@hot
+def _has_product(nodes: Any) -> bool:
+    found = False
+    for node in nodes:
+        found |= node.kind == PI
+    return found
+
+
+@hot
+def _count_free(nodes: Any) -> int:
+    count = 0
+    for node in nodes:
+        count += node.free_weight + node.free_bias
+    return count
+
+
+@hot
+def _measure_edits(
+    draft: Draft, program: Program, work: Derivatives, shape: Shape, edits: Any, sums: Any
+) -> float:
+    """Sum each edit's column against the Jacobian, itself and the residual; return the tree's loss."""
+    rows, size, loss = draft.rows, shape.n_weights, 0.0
+    n_units = prepare(draft.scratch, rows, draft.grafts[: edits[-1].last if len(edits) else 0]).n_units
+    for block in range(len(rows.blocks)):
+        differentiate(program, work, rows, shape, block)
+        loss += block_loss(program, rows, block)
+        accumulate(work, rows, False)
+        forward(draft.scratch, n_units, block, False)
+        for position in range(len(edits)):
+            edit, place = edits[position], position * (size + 2)
+            column = weighted_value(draft.scratch, edit.first, block)
+            if edit.kind == MULTIPLY:
+                column *= weighted_value(program, edit.site, block)
+            elif edit.kind == SUBSTITUTE:
+                column -= weighted_value(program, edit.site, block)
+            column *= load_pull(program, work, edit.site)
+            store(draft.samples, 0, column)
+            add_dot(sums, place + size, column, column)
+            add_dot(sums, place + size + 1, column, load(work.residuals, edit.output))
+            first, last = work.first_slots[edit.output], work.first_slots[edit.output + 1]
+            add_dots(sums, place, draft.samples[0], work.jacobian, first, last)
+    finish_sums(work, rows)
+    return loss
+
+
+@hot
+def _best_edit(
+    draft: Draft, work: Derivatives, shape: Shape, edits: Any, sums: Any, vectors: Any, ridge: float
+) -> tuple[int, float]:
+    """The best edit, or -1, and its step. `vectors[2]` gets how the other weights follow that step."""
+    size, overlap = shape.n_weights, vectors[1]
+    solvable = factorise_damped(work.hessian, size, DAMPING, ridge, work.factor)
+    solve_lower(work.factor, size, work.gradient)
+    best, best_step, best_merit, thrift = -1, 0.0, -math.inf, uniform(draft.state)
+    for position in range(len(edits)):
+        edit, place = edits[position], position * (size + 2)
+        for slot in range(size):
+            overlap[slot] = finish_dot(sums, place + slot)
+        solve_lower(work.factor, size, overlap)
+        norm = finish_dot(sums, place + size)
+        novelty = max(norm - dot(overlap, overlap, size), DAMPING * norm) + ridge
+        pull = finish_dot(sums, place + size + 1) - dot(overlap, work.gradient, size)
+        step = pull / novelty
+        merit = step * pull / max(edit.cost, 1) ** thrift
+        if edit.kind == SUBSTITUTE:
+            # The substitute's own weights will be tuned too, so a promising direction counts for much.
+            reach = min(max(step, 0.0), 1.0)
+            step, merit = 1.0, reach * (2 * pull - reach * novelty) if norm > 1e-9 * ridge else -math.inf
+        if solvable and math.isfinite(step) and merit > best_merit:
+            best, best_step, best_merit = position, step, merit
+            for slot in range(size):
+                vectors[2, slot] = overlap[slot]
+    solve_upper(work.factor, size, vectors[2])
+    return best, best_step
+
+
+@hot
+def _apply(draft: Draft, edit: Any, step: float, child: Any) -> int:
+    tree, end = draft.tree, draft.steps[edit.site].end
+    at = copy_nodes(child, 0, tree, 0, edit.site)
+    if edit.kind != SUBSTITUTE:
+        at = put_unit(child, at, SIGMA if edit.kind == ADD else PI, 2, 0.0)
+        at = copy_nodes(child, at, tree, edit.site, end)
+        if edit.kind == MULTIPLY:
+            at = put_unit(child, at, SIGMA, 1, 1.0)
+        draft.grafts[edit.first].weight = step
+    at = copy_nodes(child, at, draft.grafts, edit.first, edit.last)
+    return copy_nodes(child, at, tree, end, len(tree))

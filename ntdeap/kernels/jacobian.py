@@ -1,0 +1,204 @@
+"""Reverse-mode derivatives, and the Gauss-Newton model of the loss that they give.
+
+Rows are scaled so that, for a step d in the weights, the loss is about `loss − 2·gradient·d + d·hessian·d`
+under both squared and log loss.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ntdeap.kernels.jit import helper, hot, inline
+from ntdeap.kernels.lanes import BLOCK, WIDTH, add_dot, finish_dot, load, load_at, spread, store
+from ntdeap.kernels.layout import INPUT, LOG, PI
+from ntdeap.kernels.losses import block_loss, log_normaliser, output
+from ntdeap.kernels.program import (
+    Program,
+    Shape,
+    forward,
+    longest,
+    new_program,
+    prepare_tree,
+    raw_value,
+    slope_address,
+    weighted_value,
+)
+from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
+
+LEAST_CURVATURE = 1e-6  # of log loss; keeps a confident mistake from dividing by zero
+
+
+class Derivatives(NamedTuple):
+    pulls: Any  # d output / d net input of each unit; then d output / d weighted value of each node
+    jacobian: Any
+    residuals: Any
+    couplings: Any  # what turns a Jacobian row into its share of the softmax's cross terms
+    first_slots: Any  # output k owns the slots from first_slots[k] to first_slots[k + 1]
+    sums: Any
+    hessian: Any
+    gradient: Any
+    factor: Any
+
+
+@helper
+def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivatives]:
+    """Buffers that are large enough for every tree of a batch."""
+    n_nodes, like = longest(starts), rows.blocks
+    program, size = new_program(rows, n_nodes), 1
+    for k in range(len(starts) - 1):
+        size = max(size, prepare_tree(program, rows, nodes[starts[k] : starts[k + 1]]).n_weights)
+    return program, Derivatives(
+        aligned(2 * n_nodes, BLOCK, like),
+        aligned(size, BLOCK, like),
+        aligned(rows.n_outputs, BLOCK, like),
+        aligned(rows.n_outputs, BLOCK, like),
+        np.empty(rows.n_outputs + 1, np.int64),
+        new_sums(size * (size + 3) // 2, like),
+        np.empty((size, size)),
+        np.empty(size),
+        np.empty((size, size)),
+    )
+
+
+@helper
+def new_sums(count: int, like: Any) -> Any:
+    sums = aligned(count, WIDTH, like)
+    sums.fill(0)
+    return sums
+
+
+@inline
+def load_pull(program: Program, work: Derivatives, node: int) -> Any:
+    """The derivative of the output by what a node passes up. A sigma unit's children share one."""
+    parent = program.steps[node].parent
+    shared = parent >= 0 and program.steps[parent].kind != PI
+    return load(work.pulls, parent if shared else len(program.steps) + node)
+
+
+@hot
+def _seed(program: Program, work: Derivatives, rows: Rows, block: int) -> None:
+    root_weight = load_root_weight(rows, block)
+    normaliser = log_normaliser(program, rows, block) if rows.loss == LOG else root_weight
+    for k in range(rows.n_outputs):
+        value, pull = output(program, k, block), root_weight
+        residual = (load_target(rows, block, k) - value) * root_weight
+        if rows.loss == LOG:
+            chance = np.exp(value - normaliser)
+            curvature = np.maximum(chance * (1 - chance), 0.0) + LEAST_CURVATURE
+            reciprocal = 1 / np.sqrt(2 * curvature)
+            pull = root_weight * curvature * reciprocal
+            residual = (load_target(rows, block, k) - chance) * root_weight * reciprocal
+            store(work.couplings, k, chance * reciprocal)
+        store(work.pulls, len(program.steps) + program.tops[k], pull)
+        store(work.residuals, k, residual)
+
+
+@hot
+def differentiate(program: Program, work: Derivatives, rows: Rows, shape: Shape, block: int) -> None:
+    """Fill the residuals, pulls and Jacobian of one block."""
+    forward(program, shape.n_units, block, True)
+    _seed(program, work, rows, block)
+    steps, links, own = program.steps, program.links, len(program.steps)
+    n_slots = k = 0
+    for index in range(steps[program.tops[shape.n_tops - 1]].end):
+        step, pull = steps[index], load_pull(program, work, index)
+        if step.parent < 0:
+            work.first_slots[k] = n_slots
+            k += 1
+        n_slots += (step.weight_slot >= 0) + (step.bias_slot >= 0)
+        if step.weight_slot >= 0:
+            value = raw_value(program, index, block) * step.stretch + step.shift * step.stretch
+            store(work.jacobian, step.weight_slot, pull * value)
+        if step.kind == INPUT:
+            continue
+        pull *= step.gain
+        if step.function:
+            pull *= load_at(slope_address(program, step.address), program.values)
+        store(work.pulls, index, pull)
+        if step.bias_slot >= 0:
+            store(work.jacobian, step.bias_slot, pull)
+        if step.kind == PI:  # products from both ends, since a factor may be zero
+            for link in range(step.first, step.last):
+                store(work.pulls, own + links[link], pull)
+                pull *= weighted_value(program, links[link], block)
+            later = spread(1.0, pull)
+            for link in range(step.last - 1, step.first, -1):
+                later *= weighted_value(program, links[link], block)
+                store(work.pulls, own + links[link - 1], load(work.pulls, own + links[link - 1]) * later)
+    work.first_slots[k] = n_slots
+
+
+@hot
+def add_dots(sums: Any, place: int, column: Any, jacobian: Any, first: int, last: int) -> None:
+    """Add the products of row `column` of a buffer with Jacobian rows `first` to `last`."""
+    values = load(column, 0)
+    for slot in range(first, last):
+        add_dot(sums, place + slot, values, load(jacobian, slot))
+
+
+@hot
+def accumulate(work: Derivatives, rows: Rows, coupled: bool) -> None:
+    """Add one block to the sums. With `coupled`, add the softmax's cross terms, which spends the Jacobian."""
+    jacobian = work.jacobian
+    for k in range(rows.n_outputs):
+        first, last = work.first_slots[k], work.first_slots[k + 1]
+        for slot in range(first, last):
+            place = slot * (slot + 3) // 2
+            add_dots(work.sums, place, jacobian[slot], jacobian, first, slot + 1)
+            add_dot(work.sums, place + slot + 1, load(jacobian, slot), load(work.residuals, k))
+        if coupled:
+            for slot in range(first, last):
+                store(jacobian, slot, load(jacobian, slot) * load(work.couplings, k))
+                add_dots(work.sums, slot * (slot + 3) // 2, jacobian[slot], jacobian, 0, first)
+
+
+@hot
+def finish_sums(work: Derivatives, rows: Rows) -> None:
+    for k in range(rows.n_outputs):
+        first = work.first_slots[k]
+        for slot in range(first, work.first_slots[k + 1]):
+            place = slot * (slot + 3) // 2
+            for other in range(slot + 1):
+                work.hessian[slot, other] = finish_dot(work.sums, place + other) * (
+                    -2 if other < first else 1
+                )
+            work.gradient[slot] = finish_dot(work.sums, place + slot + 1)
+
+
+@hot
+def linearise(program: Program, work: Derivatives, rows: Rows, shape: Shape, coupled: bool) -> float:
+    """Fill the Hessian and gradient, and return the summed loss. Uncoupled, outputs are independent."""
+    loss = 0.0
+    for block in range(len(rows.blocks)):
+        differentiate(program, work, rows, shape, block)
+        loss += block_loss(program, rows, block)
+        accumulate(work, rows, coupled and rows.loss == LOG and rows.n_outputs > 1)
+    finish_sums(work, rows)
+    return loss
+
+
+@inline
+def ridge_for(rows: Rows, loss: float, decay: float) -> float:
+    """Weight decay as a Gaussian prior of precision `decay`: it fades as the noise does."""
+    return decay * (0.5 if rows.loss == LOG else loss / rows.weight)
+
+
+@hot
+def read_weights(program: Program, tree: Any, weights: Any) -> None:
+    for index in range(len(tree)):
+        step = program.steps[index]
+        if step.weight_slot >= 0:
+            weights[step.weight_slot] = tree[index].weight
+        if step.bias_slot >= 0:
+            weights[step.bias_slot] = tree[index].bias
+
+
+@hot
+def write_weights(program: Program, tree: Any, weights: Any, move: Any, length: float) -> None:
+    """Set the free weights to `weights + length * move`."""
+    for index in range(len(tree)):
+        step = program.steps[index]
+        if step.weight_slot >= 0:
+            tree[index].weight = weights[step.weight_slot] + length * move[step.weight_slot]
+        if step.bias_slot >= 0:
+            tree[index].bias = weights[step.bias_slot] + length * move[step.bias_slot]

@@ -1,0 +1,97 @@
+"""How kernels are compiled and cached, and how long the compiler has run."""
+
+import hashlib
+import logging
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import event
+
+# Full fast-math would let the compiler drop the checks for NaN.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"nsz", "arcp", "contract", "reassoc"}, "nogil": True}
+_INTERNAL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+_CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("ntdeap"))
+
+
+@cache
+def _digest(module: str) -> str:
+    """Of a kernel module and all that it imports, since numba misses a change to a callee in another file."""
+    source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+    imported = re.findall(r"^(?:from|import) ntdeap\.kernels\.(\w+)", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:16]
+
+
+def cached(compiled: Any) -> Any:
+    """Keep a dispatcher's machine code on disk. With nowhere to write, each process compiles afresh."""
+    folder = _CACHE / _digest(compiled.py_func.__module__.rpartition(".")[2])
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = users_folder
+    return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """An entry point from Python. It releases the interpreter lock."""
+    return cached(numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function))
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A function that only kernels call."""
+    compiled = numba.njit(**_INTERNAL, **options)(function)
+    # Otherwise numba compiles it once more for each constant that is passed to it.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
+    return compiled
+
+
+def hot(function: Callable[..., Any]) -> Any:
+    """A helper that allocates nothing, and so needs no reference counting."""
+    return helper(function, _nrt=False)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A hot helper that is small enough to merge into its callers."""
+    return helper(function, _nrt=False, forceinline=True)
+
+
+class _CompileClock(event.Listener):
+    """Tells the user why a first run is slow, and lets time budgets leave that wait out."""
+
+    def __init__(self) -> None:
+        self.seconds, self._started, self._depth = 0.0, 0.0, 0
+
+    def on_start(self, compilation: Any) -> None:
+        if self._is_ours(compilation):
+            if not self._started:
+                logging.getLogger("ntdeap").warning("ntdeap: compiling kernels; later runs reuse them")
+            if not self._depth:
+                self._started = time.monotonic()
+            self._depth += 1
+
+    def on_end(self, compilation: Any) -> None:
+        if self._is_ours(compilation):
+            self._depth -= 1
+            if not self._depth:
+                self.seconds += time.monotonic() - self._started
+
+    @staticmethod
+    def _is_ours(compilation: Any) -> bool:
+        return str(compilation.data["dispatcher"].py_func.__module__).startswith("ntdeap.kernels")
+
+    def read(self) -> float:
+        """Seconds on a clock that stands still while kernels compile."""
+        return (self._started if self._depth else time.monotonic()) - self.seconds
+
+
+_clock = _CompileClock()
+event.register("numba:compile", _clock)
+running_seconds = _clock.read

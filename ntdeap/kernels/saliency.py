@@ -1,0 +1,99 @@
+"""Pruning by saliency: give up the weights that the loss will miss least, and let the others make up."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ntdeap.kernels.algebra import dot, factorise, factorise_damped, solve
+from ntdeap.kernels.chance import uniform
+from ntdeap.kernels.grafts import put_unit
+from ntdeap.kernels.jacobian import linearise, new_workspace, read_weights, ridge_for, write_weights
+from ntdeap.kernels.jit import hot, kernel
+from ntdeap.kernels.layout import SIGMA
+from ntdeap.kernels.program import Program, prepare_tree
+from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.simplify import copy_nodes, cut, simplify
+
+DROP_TERM, PLAIN_LINK, DROP_BIAS = 0, 1, 2
+DAMPING = 1e-4
+LARGEST_GROUP = 12  # weights that go at once
+
+
+@kernel
+def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, spread: float) -> Any:
+    """Make one cut in each tree, in place, and return where the trees now start.
+
+    Each saliency is multiplied by a random factor from 1 to `spread`, so that one tree has many children.
+    """
+    program, work = new_workspace(rows, nodes, starts)
+    most, new_starts = len(work.gradient), np.zeros_like(starts)
+    inverse, vectors = np.empty((most, most)), np.empty((3, most))
+    group = np.empty((2, LARGEST_GROUP, LARGEST_GROUP))
+    for k in range(len(seeds)):
+        tree = nodes[new_starts[k] : copy_nodes(nodes, new_starts[k], nodes, starts[k], starts[k + 1])]
+        shape, length = prepare_tree(program, rows, tree), len(tree)
+        ridge = ridge_for(rows, linearise(program, work, rows, shape, True), decay)
+        if factorise_damped(work.hessian, shape.n_weights, DAMPING, ridge, work.factor):
+            for slot in range(shape.n_weights):
+                for other in range(shape.n_weights):
+                    inverse[slot, other] = slot == other
+                solve(work.factor, shape.n_weights, inverse[slot])
+            length = _cut_once(
+                program, tree, shape.n_weights, inverse, vectors, group, seeds[k : k + 1], spread
+            )
+        new_starts[k + 1] = new_starts[k] + simplify(program, rows, tree[:length])
+    return new_starts
+
+
+@hot
+def _cut_once(
+    program: Program, tree: Any, size: int, inverse: Any, vectors: Any, group: Any, state: Any, spread: float
+) -> int:
+    weights, forces, move = vectors[0], vectors[1], vectors[2]
+    read_weights(program, tree, weights)
+    best, best_kind, least = -1, 0, math.inf
+    for index in range(len(tree)):
+        for kind in (DROP_TERM, PLAIN_LINK, DROP_BIAS):
+            first, count, change = _describe_cut(program, tree, index, kind)
+            if not 0 < count <= LARGEST_GROUP:
+                continue
+            # The cut weight moves by `change` while the rest of its group stays: they go with it.
+            for i in range(count):
+                forces[i] = change if i == 0 else 0.0
+                for j in range(i + 1):
+                    group[0, i, j] = inverse[first + i, first + j]
+            if not factorise(group[0], count, 0.0, 0.0, group[1]):
+                continue
+            solve(group[1], count, forces)
+            saliency = forces[0] * change / count * spread ** uniform(state)
+            if saliency < least:
+                best, best_kind, least = index, kind, saliency
+                for slot in range(size):
+                    move[slot] = dot(inverse[slot, first:], forces, count)
+    if best < 0:
+        return len(tree)
+    write_weights(program, tree, weights, move, 1.0)
+    if best_kind == DROP_TERM:
+        return cut(tree, put_unit(tree, best, SIGMA, 0, 0.0), program.steps[best].end)
+    if best_kind == PLAIN_LINK:
+        tree[best].weight, tree[best].free_weight = 1.0, False
+    else:
+        tree[best].bias, tree[best].free_bias = 0.0, False
+    return len(tree)
+
+
+@hot
+def _describe_cut(program: Program, tree: Any, index: int, kind: int) -> tuple[int, int, float]:
+    """The slot that a cut moves, how many slots from there on it frees (0: no such cut), and the move."""
+    node, step = tree[index], program.steps[index]
+    if kind == DROP_BIAS:
+        return step.bias_slot, int(step.bias_slot >= 0), -node.bias
+    if step.weight_slot < 0 or (step.parent >= 0 and tree[step.parent].kind != SIGMA):
+        return 0, 0, 0.0
+    if kind == PLAIN_LINK:  # the linear model does not reach a weight that is far from 1
+        return step.weight_slot, int(0.3 < node.weight < 3), 1 - node.weight
+    count = 0
+    for inner in program.steps[index : step.end]:
+        count += (inner.weight_slot >= 0) + (inner.bias_slot >= 0)
+    return step.weight_slot, count, -node.weight

@@ -1,0 +1,127 @@
+"""The one evolutionary loop, written against the toolbox's aliases."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any
+
+from ntdeap.answer import Result, conclude, seconds_to_conclude
+from ntdeap.checkpoint import Checkpointer
+from ntdeap.errors import NtdeapError, require_number
+from ntdeap.kernels.jit import running_seconds
+from ntdeap.operators.selection import fittest
+from ntdeap.operators.variation import apply_to
+from ntdeap.run import Progress, Run
+from ntdeap.toolbox import Toolbox
+from ntdeap.trees import NeuralTree
+from ntdeap.workers import OutOfTime
+
+
+def advance(run: Run, size: int, start: list[Any]) -> None:
+    """One generation."""
+    toolbox, logbook = run.toolbox, run.logbook
+    renewal = toolbox.renew(logbook) if logbook else None
+    if renewal:
+        run.epoch += 1
+        run.population = run.population if renewal == "rows" else []
+        run.rescore()
+    phase = toolbox.schedule(logbook)
+    if not logbook or renewal == "restart":
+        offspring = [*map(toolbox.clone, start), *toolbox.founders()]
+        offspring += toolbox.population(n=max(size - len(offspring), 0))
+    elif phase.breeds:
+        offspring = toolbox.vary(toolbox.select(run.population, size))
+    else:
+        offspring = list(map(toolbox.clone, run.population))
+
+    searched = offspring
+    if phase.share < 1:
+        run.assign_fitness(offspring)
+        searched = fittest(offspring, phase.share)
+    effort = {"steps": phase.steps} if phase.steps is not None and _takes_steps(toolbox.local_search) else {}
+    chosen = set(map(id, searched))
+    apply_to(toolbox.local_search, offspring, [id(child) in chosen for child in offspring], **effort)
+
+    run.assign_fitness(offspring)
+    run.shelve(offspring)
+    run.population = toolbox.survive(run.population, offspring)
+    run.rescore()
+    run.record(len(offspring), phase.breeds)
+
+
+def evolve(
+    toolbox: Toolbox,
+    population_size: int | None = None,
+    generations: int | None = None,
+    *,
+    max_time: float | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    callback: Callable[[Progress], Any] | None = None,
+    start: Iterable[Any] = (),
+) -> Result:
+    """Evolve until `generations` or `max_time` seconds are spent; with neither, the preset decides.
+
+    `start` holds trees to begin from. A `callback` that returns true stops the run, as Ctrl-C does. With a
+    `checkpoint` file, the same call resumes where it stopped, and the budget counts the earlier part.
+    """
+    preset, evaluator, patience = toolbox.preset, toolbox.evaluator, None
+    if generations is None and max_time is None:
+        generations, max_time, patience = preset.generations, preset.max_time, preset.patience
+    size = preset.population_size if population_size is None else population_size
+    preset.replace(population_size=size, generations=generations or 0)  # checks them
+    if max_time is not None:
+        require_number("max_time", max_time, 1e-6)
+    started, run, reason = running_seconds(), Run(toolbox), None
+    for archive in (toolbox.archive, toolbox.hall):
+        archive.take()
+    evaluator.use_rows(preset.sample_rows)
+    try:
+        start = _adopted(start, run)
+        with Checkpointer(checkpoint, run, size) as checkpointer:
+            started -= run.elapsed
+            while not (reason := run.logbook and toolbox.stop(run.logbook, generations, patience)):
+                if max_time is not None and run.logbook:
+                    evaluator.workers.deadline = (
+                        started + max_time - min(seconds_to_conclude(run), max_time / 2)
+                    )
+                    evaluator.workers.check_time()
+                advance(run, size, start)
+                run.elapsed = running_seconds() - started
+                checkpointer.note()
+                record = run.logbook[-1]
+                progress = Progress(
+                    record["gen"], generations, run.elapsed, max_time, record, run.population, run.best
+                )
+                if callback and callback(progress):
+                    reason = "callback"
+                    break
+    except OutOfTime:
+        reason = "time"
+    except KeyboardInterrupt:
+        if run.best is None:
+            raise
+        reason = "interrupted"
+    finally:
+        evaluator.workers.deadline = math.inf
+        evaluator.use_rows(math.inf)
+    return conclude(run, reason)
+
+
+def _adopted(trees: Iterable[Any], run: Run) -> list[NeuralTree]:
+    """Copies of the given trees, which also enter the archive as they are."""
+    copies = [NeuralTree(tree) for tree in ([trees] if isinstance(trees, NeuralTree) else trees)]
+    for tree in copies:
+        run.toolbox.evaluator.adopt(tree)
+        if not run.toolbox.limits.allow(tree):
+            raise NtdeapError(f"a starting tree of {tree.n_weights} weights is past the {run.toolbox.limits}")
+    run.assign_fitness(copies)
+    run.shelve(copies)
+    return copies
+
+
+def _takes_steps(operator: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(operator).parameters.values()
+    return any(
+        parameter.name == "steps" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters
+    )

@@ -1,0 +1,53 @@
+"""Making children from parents with whatever operators a toolbox holds."""
+
+import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ntdeap.batching import apply_all
+from ntdeap.limits import Limits
+
+
+class Rates(NamedTuple):
+    crossover: float
+    mutation: float
+    injection: float
+    pruning: float
+    growth: float
+
+
+def vary(parents: Sequence[Any], toolbox: Any, rates: Rates, limits: Limits, rng: Any = random) -> list[Any]:
+    """One child for each parent: `mate`, `mutate`, `inject`, `prune` and `grow` each apply at their rate.
+
+    A child that those first three take past the limits is its parent again. Where there is growth at all,
+    a child that nothing else touched always grows, and one that was edited blindly is simplified first.
+    """
+    children, blind = [], []
+    for parent in parents:
+        child, edited = toolbox.clone(parent), False
+        if rng.random() < rates.crossover:
+            child, edited = toolbox.mate(child, toolbox.clone(rng.choice(parents)))[0], True
+        if rng.random() < rates.mutation:
+            child, edited = toolbox.mutate(child)[0], True
+        if rng.random() < rates.injection:
+            child, edited = toolbox.inject(child)[0], True
+        if edited and not limits.allow(child):
+            child, edited = toolbox.clone(parent), False
+        children.append(child)
+        blind.append(edited)
+    pruned = [rng.random() < rates.pruning for _ in parents]
+    if rates.growth:
+        apply_to(toolbox.simplify, children, blind)
+    apply_to(toolbox.prune, children, pruned)
+    if rates.growth:
+        untouched = [not (a or b) for a, b in zip(blind, pruned, strict=True)]
+        apply_to(toolbox.grow, children, [idle or rng.random() < rates.growth for idle in untouched])
+    return children
+
+
+def apply_to(operator: Any, individuals: list[Any], chosen: Sequence[bool], **kwargs: Any) -> None:
+    """Replace the chosen individuals by what a mutation-like operator makes of them."""
+    places = [place for place, is_chosen in enumerate(chosen) if is_chosen]
+    results = apply_all(operator, [individuals[place] for place in places], **kwargs)
+    for place, (individual,) in zip(places, results, strict=True):
+        individuals[place] = individual

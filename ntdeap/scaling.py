@@ -1,0 +1,41 @@
+"""The fixed scaling that puts a column where the units can work with it."""
+
+import numpy as np
+
+from ntdeap.problem import Floats
+
+Scaling = tuple[Floats, Floats]  # centres and scales
+
+
+def scale_inputs(scaling: str, sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
+    """`sample` is a weighted sample of the rows, and `bounds` are the lows and highs of all of them."""
+    if scaling == "standard":
+        return _standardise(sample, weights, bounds)
+    return _onto_interval(bounds, -1.0, keep=(np.abs(bounds) <= 1).all(axis=0) | (scaling == "none"))
+
+
+def scale_targets(scaling: str, sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
+    if scaling == "standard":
+        return _standardise(sample, weights, bounds)
+    if scaling == "logistic":
+        return _onto_interval(bounds, 0.0, keep=(bounds[0] >= 0) & (bounds[1] <= 1))
+    return _onto_interval(bounds, -1.0, keep=np.full(bounds.shape[1], scaling == "none"))
+
+
+def _standardise(sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
+    constant, span = bounds[0] == bounds[1], bounds[1] - bounds[0]
+    span[constant] = 1
+    shares = (weights / weights.sum())[:, None]
+    relative = (sample - bounds[0]) / span  # squares of very small values would underflow
+    means = (shares * relative).sum(axis=0)
+    deviations = np.sqrt((shares * (relative - means) ** 2).sum(axis=0))
+    centres, scales = bounds[0] + means * span, np.where(deviations > 1e-6, deviations, 1) * span
+    # A column that is nearly centred keeps its own origin, so that x0*x1 needs no offsets.
+    return np.where((np.abs(centres) < 0.3 * scales) & ~constant, 0.0, centres), scales
+
+
+def _onto_interval(bounds: Floats, low: float, keep: np.ndarray) -> Scaling:
+    """Map each column's range onto [low, 1]."""
+    span = bounds[1] - bounds[0]
+    scales = np.where(keep | (span == 0), 1.0, span / (1 - low))
+    return np.where(keep, 0.0, bounds[0] - low * scales), scales

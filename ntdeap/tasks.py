@@ -1,0 +1,63 @@
+"""The units of work that a back end runs: a kernel on a chunk of flat trees, with one result a tree.
+
+A tree's result depends only on the tree, its seed and the settings, never on the chunk it came in.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ntdeap.kernels.arrays import pack, unpack
+from ntdeap.kernels.evaluate import measure_trees
+from ntdeap.kernels.growth import GrowthRule, grow_trees
+from ntdeap.kernels.marquardt import FitRule, fit_weights, leave_one_out
+from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.saliency import prune_trees
+from ntdeap.kernels.simplify import simplify_trees
+from ntdeap.kernels.trials import TrialRule, try_weights
+
+Flats = Sequence[bytes]
+Seeds = Sequence[int]
+
+
+def measure(rows: Rows, flats: Flats, seeds: Seeds) -> list[Any]:
+    reals, counts = measure_trees(rows, *pack(flats))
+    return list(zip(*reals.T.tolist(), *counts.T.tolist(), strict=True))
+
+
+def estimate(rows: Rows, flats: Flats, seeds: Seeds, decay: float) -> list[float]:
+    return leave_one_out(rows, *pack(flats), decay).tolist()
+
+
+def try_blindly(rows: Rows, flats: Flats, seeds: Seeds, rule: TrialRule) -> list[bytes]:
+    nodes, starts = pack(flats)
+    try_weights(rows, nodes, starts, np.array(seeds, np.uint64), rule)
+    return unpack(nodes, starts)
+
+
+def fit(
+    rows: Rows, flats: Flats, seeds: Seeds, rule: FitRule, bars: list[float], blind: TrialRule
+) -> list[bytes]:
+    """Levenberg-Marquardt, or blind trials for the trees that have no slope to follow."""
+    nodes, starts = pack(flats)
+    fitted = fit_weights(rows, nodes, starts, rule, np.array(bars, np.float64))
+    results = unpack(nodes, starts)
+    for k in np.flatnonzero(~fitted):
+        (results[k],) = try_blindly(rows, [flats[k]], [seeds[k]], blind)
+    return results
+
+
+def grow(rows: Rows, flats: Flats, seeds: Seeds, activations: list[int], rule: GrowthRule) -> list[bytes]:
+    keys = np.array(activations, np.int64)
+    return unpack(*grow_trees(rows, *pack(flats), np.array(seeds, np.uint64), keys, rule))
+
+
+def prune(rows: Rows, flats: Flats, seeds: Seeds, decay: float, spread: float) -> list[bytes]:
+    nodes, starts = pack(flats)
+    return unpack(nodes, prune_trees(rows, nodes, starts, np.array(seeds, np.uint64), decay, spread))
+
+
+def simplify(rows: Rows, flats: Flats, seeds: Seeds) -> list[bytes]:
+    nodes, starts = pack(flats)
+    return unpack(nodes, simplify_trees(rows, nodes, starts))
