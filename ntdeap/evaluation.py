@@ -12,12 +12,14 @@ from ntdeap.errors import NtdeapError
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evaluate import measure_subtrees
 from ntdeap.kernels.lanes import BLOCK
+from ntdeap.kernels.layout import NODE
 from ntdeap.score import WORST, FitnessVariant, Score, safe_fitness
 from ntdeap.trees import Node, rewrite
 from ntdeap.trees.flat import activations_in, flatten, root_of, under_root, unflatten
 from ntdeap.workers import Job, Workers
 
 Tree = Sequence[Node]
+_RECORD = np.dtype(f"S{NODE.itemsize}")
 LOCAL_ROWS = 2048  # enough to rank subtrees
 REMEMBERED_BYTES = 8_000_000
 
@@ -87,16 +89,29 @@ class Evaluator:
         )
 
     def edit(
-        self, individuals: Sequence[Any], task: Callable[..., list[bytes]], *settings: Any, **how: Any
+        self, individuals: Sequence[Any], task: Callable[..., list[bytes]], *settings: Any, few_changes: bool = False, **how: Any
     ) -> list[Any]:
         """Replace each individual's nodes by a task's result, and return DEAP's tuple for each."""
         flats = list(map(self.flatten, individuals))
         for individual, old, new in zip(
             individuals, flats, self.run(task, flats, *settings, **how), strict=True
         ):
-            if new != old:
+            if new == old:
+                continue
+            if few_changes and individual[0] is self.dataset.root:
+                self._patch(individual, old, new)
+            else:
                 rewrite(individual, self.unflatten(new))
         return [(individual,) for individual in individuals]
+
+    def _patch(self, individual: Any, old: bytes, new: bytes) -> None:
+        """Building a node costs more than a trial does, so only those whose weights moved are built."""
+        records = np.frombuffer(new, _RECORD)
+        changed = np.flatnonzero(records != np.frombuffer(old, _RECORD))
+        nodes = list(individual)
+        for place, node in zip(changed.tolist(), self.unflatten(records[changed].tobytes())[1:], strict=True):
+            nodes[place + 1] = node
+        rewrite(individual, nodes)
 
     def score_all(self, trees: Sequence[Tree]) -> list[Score]:
         """Each tree's raw error and size."""

@@ -244,7 +244,7 @@ def clone(individual: Any) -> Any:
 
 
 def compile_tree(expr: Any) -> Callable[..., Any]:
-    """What `gp.compile` gives, a function of one number or array for each input, compiled and at any depth."""
+    """What `gp.compile` gives, a function of a number or array for each input, at any depth."""
     nodes = list(expr)
 
     def function(*inputs: Any) -> Any:

@@ -39,7 +39,7 @@ def bga(
     ±step_range·2^(−precision·u) with u uniform in [0, 1].
     """
     rule = trial_rule(steps, step_range, precision, rate)
-    return evaluator.edit(individuals, tasks.try_blindly, rule, rng=rng, effort=steps)
+    return evaluator.edit(individuals, tasks.try_blindly, rule, few_changes=True, rng=rng, effort=steps)
 
 
 @Batched

@@ -1,0 +1,110 @@
+"""Evaluation rates of the same trees in ntdeap, Operon and DEAP's `gp.compile`, and the rate of BGA trials.
+
+    python benchmarks/kernels.py [--activations tanh]
+
+A rate is billions of node-rows a second on one thread, counting the nodes of the neural tree. ntdeap and
+DEAP also sum the squared error; Operon's `EvaluateTrees` only writes the outputs.
+"""
+
+import argparse
+import timeit
+
+import numpy as np
+import pyoperon as op
+from deap import gp
+from peers import markdown
+
+import ntdeap
+from ntdeap import tasks
+from ntdeap.kernels.arrays import pack
+from ntdeap.kernels.evaluate import measure_trees
+from ntdeap.kernels.trials import TrialRule
+from ntdeap.trees import fold
+
+N_INPUTS, N_TREES, N_TRIALS = 10, 200, 200
+
+
+def seconds(job):
+    once = timeit.timeit(job, number=1)
+    number = max(int(0.05 / once), 1)
+    return min(timeit.repeat(job, number=number, repeat=7 if once < 0.2 else 2)) / number
+
+
+def draw_trees(toolbox):
+    """The papers' random trees of 20 to 60 nodes."""
+    trees = []
+    while len(trees) < N_TREES:
+        if 20 <= len(tree := toolbox.individual()) - 1 <= 60:
+            trees.append(tree)
+    return trees
+
+
+def as_operon(tree, hashes):
+    """Node by node, with weights in the nodes and n-ary sums and products, which is Operon's shortest form."""
+
+    def joined(node, parts):
+        node.Arity = len(parts)
+        return parts[0] if len(parts) == 1 else [*(n for part in reversed(parts) for n in part), node]
+
+    def visit(node, children):
+        if isinstance(node, ntdeap.Output):
+            return children[0]
+        if isinstance(node, ntdeap.Input):
+            leaf = op.Node.Variable(node.weight)
+            leaf.HashValue = hashes[node.index]
+            return [leaf]
+        terms = children if node.kind == "sigma" else [joined(op.Node.Mul(), children)]
+        nodes = joined(op.Node.Add(), [*terms, [op.Node.Constant(node.bias)]])
+        if node.activation != "identity":
+            nodes.append({"tanh": op.Node.Tanh, "sine": op.Node.Sin}[node.activation]())
+        nodes[-1].Value = node.weight
+        return nodes
+
+    return op.Tree(fold(tree, visit)).UpdateNodes()
+
+
+def measure(n_rows, activations):
+    generator = np.random.default_rng(0)
+    X, y = generator.uniform(-1, 1, (n_rows, N_INPUTS)), generator.uniform(-1, 1, n_rows)
+    settings = {"scaling": "none", "max_fan_in": 5, "initial_layers": 4, "activations": activations}
+    toolbox = ntdeap.make_toolbox(ntdeap.Problem(X, y), "paper", "error-only", seed=0, **settings)
+    trees, evaluator = draw_trees(toolbox), toolbox.evaluator
+    rows = evaluator.dataset.rows(evaluator.n_blocks, evaluator.activations)
+    flats = list(map(evaluator.flatten, trees))
+    nodes, starts = pack(flats)
+
+    table = np.asfortranarray(X, np.float32)
+    dataset, outputs = op.Dataset(table), np.empty(N_TREES * n_rows, np.float32)
+    hashes = [variable.Hash for variable in sorted(dataset.Variables, key=lambda variable: variable.Index)]
+    theirs, columns = [as_operon(tree, hashes) for tree in trees], X.T.copy()
+
+    def operon():
+        op.EvaluateTrees(theirs, dataset, op.Range(0, n_rows), outputs, 1)
+
+    def unseen():
+        evaluator.forget()
+        return toolbox.evaluate_all(trees)
+
+    def deap():
+        return [np.mean((gp.compile(tree, toolbox.pset)(*columns) - y) ** 2) for tree in trees]
+
+    operon()
+    np.testing.assert_allclose(np.ravel(unseen()), deap(), rtol=1e-5)
+    np.testing.assert_allclose(((outputs.reshape(N_TREES, -1) - y) ** 2).mean(axis=1), deap(), rtol=1e-3)
+    jobs = [lambda: measure_trees(rows, nodes, starts), unseen, operon, deap]
+    kernel, whole, peer, plain = (len(nodes) * n_rows / seconds(job) / 1e9 for job in jobs)
+
+    rule, some = TrialRule(N_TRIALS, N_TRIALS, 2.0, 16.0, 0.0), flats[: N_TREES if n_rows < 10_000 else 20]
+    batch = pack(some)
+    trial = seconds(lambda: tasks.try_blindly(rows, some, range(len(some)), rule)) / N_TRIALS
+    speed_up = seconds(lambda: measure_trees(rows, *batch)) / trial
+    return [f"{n_rows:,}", kernel, whole, peer, plain, kernel / peer, whole / peer, speed_up]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--activations", nargs="+", default=["tanh"], choices=["tanh", "sine", "identity"])
+    chosen = parser.parse_args().activations
+    header = ["Rows", "Kernel", "`evaluate_all`", "Operon", "`gp.compile`", "Kernel ÷ Operon"]
+    header += ["`evaluate_all` ÷ Operon", "BGA trial ÷ whole tree"]
+    print(markdown(header, [measure(n_rows, chosen) for n_rows in (256, 1000, 10_000, 100_000)]))
