@@ -159,6 +159,7 @@ def test_thresholds_at_exact_ties(tmp_path):
     model = model_of(net, names=("a", "b", "c"))
     assert_code_predicts(model, bits, tmp_path)
     assert_same(formula_values(model, bits), model.outputs(bits))
+    assert_same(sympy_values(model, bits), model.outputs(bits))
     expression = ntdeap.to_sympy(model)
     exact = [
         float(expression.subs(dict(zip(sympy.symbols("a b c"), map(int, row), strict=True)))) for row in bits

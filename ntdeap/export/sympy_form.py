@@ -92,8 +92,9 @@ class _Sympy:
         return getattr(sympy, name)(*arguments, evaluate=False)
 
     def choose(self, left: Any, test: str, right: Any, then: Any, otherwise: Any) -> Any:
-        # A Piecewise inside a condition is multiplied out into all its cases, so steps stand in for it.
         if not (then.is_number and otherwise.is_number):
             return sympy.Piecewise((then, sympy.Rel(left, right, test)), (otherwise, True))
-        margin = left - right if ">" in test else right - left
-        return otherwise + (then - otherwise) * sympy.Heaviside(margin, int("=" in test), evaluate=False)
+        # sympy multiplies out a Piecewise or a Heaviside within a condition, and `lambdify` then fails.
+        side = self.call("sign", left - right if ">" in test else right - left)
+        holds = self.call("sign", 2 * side + (1 if "=" in test else -1))
+        return (then + otherwise) / 2 + (then - otherwise) / 2 * holds

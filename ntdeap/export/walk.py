@@ -91,6 +91,7 @@ class _Walk:
     def __init__(self, notation: Notation) -> None:
         self.notation = notation
         self.centred: dict[Any, Input] = {}  # the leaf behind each `x - centre`
+        self.ranks: dict[Any, int] = {}  # a sum reads best with its plain inputs first, in their order
 
     def visit(self, node: Node, children: list[Any]) -> Any:
         if isinstance(node, Input):
@@ -102,10 +103,11 @@ class _Walk:
 
     def leaf(self, leaf: Input) -> _Linear:
         x = self.notation.input(leaf.index)
+        self.ranks[x] = leaf.index
         if abs(leaf.centre) <= (FOLDED_CENTRE * leaf.scale if self.notation.tidy else 0):
             return _Linear({x: 1.0}, -leaf.centre)
         term = self.notation.sum([(1.0, x)], -leaf.centre, leaf.scale)
-        self.centred[term] = leaf
+        self.centred[term], self.ranks[term] = leaf, leaf.index
         return _Linear({term: 1.0})
 
     def unit(self, unit: Unit, children: list[_Linear]) -> _Linear:
@@ -142,4 +144,5 @@ class _Walk:
     def write(self, net: _Linear, scale: float = math.inf) -> Any:
         if not all(map(math.isfinite, (net.constant, *net.terms.values()))):
             raise NtdeapError("the tree's weights multiply to a number too large to write")
-        return self.notation.sum([(weight, term) for term, weight in net.terms.items()], net.constant, scale)
+        terms = sorted(net.terms, key=lambda term: self.ranks.get(term, math.inf))
+        return self.notation.sum([(net.terms[term], term) for term in terms], net.constant, scale)
