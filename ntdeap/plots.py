@@ -39,7 +39,7 @@ def plot_front(run: Any, ax: Axes | None = None) -> Any:
     ax.plot(sizes, errors, "o-", drawstyle="steps-post", color=BLUE, markersize=4, linewidth=1)
     for member in front:
         if member.chosen:
-            label = f"chosen: {member.n_weights} weights, error {member.error:.3g}"
+            label = f"chosen: {member.n_weights} weights"
             ax.plot(member.n_weights, member.error, "*", color=ORANGE, markersize=15, label=label)
             ax.legend(loc="upper right")
     ax.set(title="The best model of each size", xlabel="weights")

@@ -17,7 +17,7 @@ LONGEST_LABEL = 40
 # Lengths are in points, at the figure's own size.
 FONT, SMALL_FONT = 10, 8.5
 ROW, BOX_HEIGHT, PADDING, BEND, MARGIN = 21, 16, 5, 34, 10
-KEY = "Σ sum, Π product, each followed by its bias. Numbers on links are weights."
+KEY = "Σ sum, Π product, each followed by its bias. A link shows its weight, or is 1."
 
 
 class TreeDrawing:

@@ -11,9 +11,9 @@ from ntdeap.cli.search import add_search_options, search
 from ntdeap.cli.settings import add_settings_option, parse_settings
 
 if TYPE_CHECKING:
+    from ntdeap.answer import Result
     from ntdeap.model import Model
     from ntdeap.problem import Problem
-    from ntdeap.result import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,7 +94,9 @@ def _print_report(problem: "Problem", result: "Result", summary: dict[str, Any])
     test_rows = 0 if problem.X_test is None else len(problem.X_test)
     print(f"{problem.name}: {problem.n_rows:,} training rows, {test_rows:,} test rows")
     print(
-        "Preset {preset}, seed {seed}; ended at generation {generations}: {stop_reason}\n".format(**summary)
+        "Preset {preset}, seed {seed}, {generations} generations (stop reason: {stop_reason})\n".format(
+            **summary
+        )
     )
     print_front(result.front)
     print("\nFormula", *summary["formula"].splitlines(), sep="\n  ", end="\n\n")

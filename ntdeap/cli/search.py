@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli.settings import add_settings_option, parse_settings
-from ntdeap.errors import NtdeapError
 
 if TYPE_CHECKING:
+    from ntdeap.answer import Result
     from ntdeap.problem import Problem
-    from ntdeap.result import Result
 
 
 def add_budget_options(parser: argparse.ArgumentParser) -> Any:
@@ -43,16 +42,14 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
 
 def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `make_toolbox` that the search options stand for."""
-    from ntdeap.presets import Preset
+    from ntdeap.presets import Preset, load_preset
     from ntdeap.registry import load_fitness, load_plugin
 
     options = parse_settings(args.set, Preset, "preset field")
     named = {"fitness": args.fitness, "activations": args.activations, "max_weights": args.max_weights}
     options |= {name: value for name, value in named.items() if value is not None}
     if args.fitness_option:
-        name = options.get("fitness")
-        if name is None:
-            raise NtdeapError("--fitness-option needs --fitness, to name the variant that takes it")
+        name = options.get("fitness", load_preset(args.preset).fitness)
         settings = parse_settings(args.fitness_option, load_plugin("fitness", name), f"{name} option")
         options["fitness"] = load_fitness(name, **settings)
     return options | {"preset": args.preset, "seed": args.seed, "n_jobs": args.jobs}
@@ -113,10 +110,10 @@ def progress_bar(quiet: bool = False) -> Iterator[Callable[[Any], None]]:
             bar.close()
 
 
-def _percent_done(progress: Any) -> float:
+def _percent_done(progress: Any) -> int:
     """The share of whichever budget runs out first."""
     budgets = (progress.generation, progress.generations), (progress.elapsed, progress.max_time)
-    return min(100.0, max((100 * spent / budget for spent, budget in budgets if budget), default=0.0))
+    return min(100, max((round(100 * spent / budget) for spent, budget in budgets if budget), default=0))
 
 
 def _names(text: str) -> list[str]:
