@@ -13,6 +13,7 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import pandas as pd
+from peers import geometric_mean
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -54,7 +55,7 @@ def measure(path, seed, args):
     train, test = rows[~held], rows[held]
     rules, _ = learn_rules(table, [name for name in table.names if name != target], train)
     X = encode(table, rules)
-    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    folds = list(StratifiedKFold(5, shuffle=True, random_state=seed).split(train, y[train]))
     ours = NeuralTreeClassifier(max_time=args.max_time, max_weights=args.max_weights, random_state=seed)
     clone(ours).set_params(max_time=None, generations=1).fit(X[train], y[train])  # compiles the kernels
     started = time.perf_counter()
@@ -96,7 +97,7 @@ def main():
     print(results.to_string(float_format="{:.4g}".format))
     for peer in PEERS:
         ratios = results["ntdeap"] / results[peer]
-        mean = np.exp(np.log(ratios).mean())
+        mean = geometric_mean(ratios)
         print(f"ntdeap / {peer}: geometric mean {mean:.3f}, worst {ratios.max():.3f} ({ratios.idxmax()})")
 
 

@@ -7,9 +7,8 @@ BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 
 def level_of(cell: object) -> str:
     """What a cell is compared by: its text in lower case without outer spaces, or "" if it is blank."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)  # pandas turns a column of whole numbers into floats once it has a blank
     text = "" if cell is None else str(cell).strip().lower()
+    text = text.removesuffix(".0")  # pandas turns whole numbers into floats once their column has a blank
     return "" if text in BLANKS else text
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import html
+import time
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
@@ -15,15 +16,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ntdeap.columns import InputRule
-from ntdeap.errors import NtdeapError
+from ntdeap.errors import NtdeapError, require_number
 from ntdeap.fitting import class_targets, finished_model, make_problem
+from ntdeap.loop import evolve
 from ntdeap.model import Label
 from ntdeap.problem import Floats, checked_numbers
 from ntdeap.score import FitnessVariant
 from ntdeap.tables import Table, as_table, encode, learn_rules
 from ntdeap.tables.inputs import has_names
 from ntdeap.tables.rules import describe_left_out
+from ntdeap.toolbox import make_toolbox
 
+Rows = NDArray[np.intp] | slice
 _MOST_REPEATED_ROWS = 10_000
 
 
@@ -75,7 +79,7 @@ class _NeuralTreeEstimator(BaseEstimator):
 
     def _read_training_rows(
         self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Floats, tuple[InputRule, ...], NDArray[np.intp], Floats | None]:
+    ) -> tuple[Floats, tuple[InputRule, ...], Rows, Floats | None]:
         """The inputs of the rows that count, the rules that made them, those rows, and their weights."""
         self.__dict__.pop("model_", None)  # a failed fit must not leave the old model beside new columns
         if y is None:
@@ -90,14 +94,15 @@ class _NeuralTreeEstimator(BaseEstimator):
             kinds = {"as_text": {name for name, dtype in dtypes if str(dtype) == "category"}}
         else:
             X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
-            table = Table([f"x{k}" for k in range(X.shape[1])], list(X.T))
+            table = Table([f"x{k}" for k in range(X.shape[1])], list(np.asfortranarray(X).T))
             kinds = {"as_number": set(table.names)}
         check_consistent_length(np.empty(table.n_rows), y)
         rows, weights = _weighted_rows(table.n_rows, sample_weight)
         rules, self.left_out_ = learn_rules(table, table.names, rows, **kinds)
         if self.left_out_:
             warnings.warn(f"not used as inputs: {describe_left_out(self.left_out_)}", stacklevel=3)
-        return encode(table, rules)[rows], rules, rows, weights
+        inputs = X if isinstance(X, np.ndarray) and not np.isnan(X).any() else encode(table, rules)
+        return inputs[rows], rules, rows, weights
 
     def _search(
         self,
@@ -107,16 +112,18 @@ class _NeuralTreeEstimator(BaseEstimator):
         output_names: Sequence[str] | None,
         classes: Sequence[Label],
         weights: Floats | None,
+        started: float,
     ) -> Self:
-        from ntdeap.loop import evolve
-        from ntdeap.toolbox import make_toolbox
-
         seed = self.random_state
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
+        problem, max_time = make_problem(X, y, rules, output_names, classes, weights), self.max_time
+        if max_time is not None:  # preparing a large table is part of the budget
+            require_number("max_time", max_time, 1e-6)
+            max_time = max(max_time - (time.monotonic() - started), max_time / 2)
         fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
         toolbox = make_toolbox(
-            make_problem(X, y, rules, output_names, classes, weights),
+            problem,
             preset=self.preset,
             fitness=copy.deepcopy(self.fitness),  # a variant may keep state, and parameters must not change
             seed=None if seed is None else int(seed),
@@ -124,7 +131,7 @@ class _NeuralTreeEstimator(BaseEstimator):
             n_jobs=1 if self.n_jobs is None else self.n_jobs,
             **fields,
         )
-        result = evolve(toolbox, generations=self.generations, max_time=self.max_time)
+        result = evolve(toolbox, generations=self.generations, max_time=max_time)
         self.model_ = finished_model(result, rules, classes)
         self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
         self.interrupted_ = result.interrupted
@@ -143,12 +150,12 @@ class _NeuralTreeEstimator(BaseEstimator):
         return Table(names, list(cells.T))
 
 
-def _weighted_rows(n_rows: int, sample_weight: Any) -> tuple[NDArray[np.intp], Floats | None]:
+def _weighted_rows(n_rows: int, sample_weight: Any) -> tuple[Rows, Floats | None]:
     """Rows of weight 0 go. Whole weights become repeated rows while that is cheap, and so equal them."""
     if n_rows == 0:
         raise NtdeapError("X has no rows")
     if sample_weight is None:
-        return np.arange(n_rows), None
+        return slice(None), None
     weights = checked_numbers(np.asarray(sample_weight), "sample_weight")
     if weights.shape != (n_rows,):
         raise NtdeapError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
@@ -174,12 +181,13 @@ class NeuralTreeRegressor(RegressorMixin, _NeuralTreeEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        started = time.monotonic()
         inputs, rules, rows, weights = self._read_training_rows(X, y, sample_weight)
         labels = list(getattr(y, "columns", [getattr(y, "name", None)]))
         names = labels if all(isinstance(label, str) for label in labels) else None
         targets = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat_target = targets.ndim == 1
-        return self._search(inputs, targets[rows], rules, names, (), weights)
+        return self._search(inputs, targets[rows], rules, names, (), weights, started)
 
     def predict(self, X: Any, n_weights: int | None = None) -> Floats:
         """Values in the shape of `y`, from the chosen model or from the front's model of `n_weights`."""
@@ -195,13 +203,14 @@ class NeuralTreeClassifier(ClassifierMixin, _NeuralTreeEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        started = time.monotonic()
         inputs, rules, rows, weights = self._read_training_rows(X, y, sample_weight)
         labels = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         classes = self.classes_.tolist()
         targets, names = class_targets(codes[rows], classes, "y")
-        return self._search(inputs, targets, rules, names, classes, weights)
+        return self._search(inputs, targets, rules, names, classes, weights, started)
 
     def predict(self, X: Any, n_weights: int | None = None) -> NDArray[Any]:
         """Labels from the chosen model, or from the front's model of `n_weights`."""

@@ -34,6 +34,7 @@ def make_problem(
     row_weights: Floats | None = None,
 ) -> Problem:
     """A problem whose rows are in an order set by their values, so a sorted table gives the same model."""
+    X = np.ascontiguousarray(X)
     key = np.zeros(len(X), dtype=np.uint64)
     for part in (X, y, row_weights):
         if part is not None:
@@ -42,7 +43,7 @@ def make_problem(
                 _stir(key[start : start + 4096], bits[start : start + 4096])
     order = np.argsort(key, kind="stable")
     return Problem(
-        X[order],
+        X.take(order, axis=0),
         y[order],
         row_weights=None if row_weights is None else row_weights[order],
         input_names=[rule.name for rule in rules],

@@ -37,7 +37,7 @@ MODEL = Model(TREE, tuple(rule.name for rule in RULES), rules=RULES)
         ("when", DAYS.strftime("%Y-%m"), "dates"),
         ("month", DAYS.strftime("%b"), "text"),
         ("term", [f"{12 * (k % 3)} months" for k in ROWS], "text"),
-        ("flag", ROWS > 9, "text"),
+        ("flag", ROWS > 9, "number"),
         ("count", pd.array([None, *ROWS[1:]], dtype="Int64"), "number"),
         ("nothing", [None] * 40, "only blanks"),
     ],

@@ -76,7 +76,7 @@ def test_every_form_gives_the_same_table(read, form):
         ("x;y\n1.234;5\n", "row 2: '1.234' may have a decimal mark or a thousands mark"),
         ("Title\n\nx,y\n1,2\n\nabout 3,4\n5,6\n", "row 6, column 'x': 'about 3' is not a number"),
         ("x,y\n1,2\ninf,3\n", "row 3, column 'x': inf is not a finite number"),
-        ("x,y\ntrue,2\nfalse,3\n", "row 2, column 'x': 'true' is not a number"),
+        ("x,y\ntrue,2\n5,3\n", "row 2, column 'x': 'true' is not a number"),
         ("x,x\n1,2\n", "2 columns are named 'x'"),
         ("xs,y\n1,2\n", "unknown column 'x'; did you mean 'xs'"),
         ("x,y\n1,2\n3,4\n2,3\n2,2\n8,11\n", "row 6 holds the totals"),
@@ -109,6 +109,13 @@ def test_a_row_of_blank_words_is_not_an_empty_row(read):
 
 def test_codes_keep_their_spelling_where_they_look_like_numbers(read):
     assert read("code,y\n007,1\n1.50,2\n").levels("code")[1] == ["", "007", "1.50"]
+    assert read("code,y\n3.0,1\n3,2\n").levels("code")[1] == ["", "3"]
+
+
+def test_a_column_of_true_and_false_serves_as_levels_or_as_numbers(read):
+    table = read("flag,y\nTRUE,1\nfalse,2\n,3\n")
+    assert table.levels("flag")[1] == ["", "false", "true"]
+    np.testing.assert_array_equal(table.numbers("flag"), [1, 0, np.nan])
 
 
 def test_dates_with_points_are_not_numbers_with_thousands_points(read):

@@ -59,7 +59,7 @@ def is_tame(array: Floats, columns: Sequence[int]) -> bool:
 
 def encode(table: Table, rules: Sequence[InputRule], wanted: Iterable[int] | None = None) -> Floats:
     """The inputs, with shape (rows, rules). Those that are not `wanted` are 0, and need no column."""
-    inputs = np.zeros((table.n_rows, len(rules)))
+    inputs = np.zeros((table.n_rows, len(rules)), order="F")
     by_column: dict[str, list[int]] = {}
     for k in range(len(rules)) if wanted is None else wanted:
         by_column.setdefault(rules[k].column, []).append(k)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ntdeap.columns import InputRule, level_of
 from ntdeap.errors import NtdeapError
-from ntdeap.problem import Floats
 from ntdeap.tables.spelling import is_date, is_decorated_number, words_of
 from ntdeap.tables.table import UNNAMED, Table
 
@@ -40,7 +39,7 @@ def learn_rules(
     rules: list[InputRule] = []
     for name, kind in kinds.items():
         if kind == NUMBER:
-            rules.append(_number_rule(name, table.numbers(name)[rows]))
+            rules.append(_number_rule(table, name, rows))
         elif kind == TEXT:
             codes, levels = table.levels(name)
             counts = np.bincount(codes[rows], minlength=len(levels))
@@ -53,9 +52,13 @@ def learn_rules(
     return tuple(rules), left_out
 
 
-def _number_rule(name: str, values: Floats) -> InputRule:
+def _number_rule(table: Table, name: str, rows: Any) -> InputRule:
+    try:
+        values = table.numbers(name)[rows]
+    except NtdeapError as error:
+        raise NtdeapError(f"{error}; correct it, or mark the column as text") from None
     known = values[~np.isnan(values)]
-    return InputRule(name, fill=float(np.median(known)) if len(known) else 0.0)
+    return InputRule(name, fill=float(np.median(known, overwrite_input=True)) if len(known) else 0.0)
 
 
 def describe_left_out(left_out: dict[str, str]) -> str:
@@ -67,7 +70,7 @@ def kind_of(table: Table, name: str) -> str:
     cells = table.cells(name)
     if cells.dtype.kind in "mM":
         return DATES
-    if cells.dtype.kind not in "fiu":
+    if cells.dtype.kind not in "fiub":
         kind = kind_of_text(table, name)
         if kind != NUMBER:
             return kind

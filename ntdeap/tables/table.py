@@ -17,6 +17,7 @@ from ntdeap.tables.spelling import folded, parse_number
 
 UNNAMED = "Unnamed: "  # as pandas calls a column without a name
 Cells = NDArray[Any]
+_FLAGS = {"false": 0.0, "true": 1.0, "": math.nan}
 
 
 class Table:
@@ -96,11 +97,13 @@ class Table:
         else:
             codes, found = self.distinct(name)
             parsed = list(map(self.number_in, found))
+            if None in parsed and all(level_of(cell) in _FLAGS for cell in found):
+                parsed = [_FLAGS[level_of(cell)] for cell in found]
             if None in parsed:
                 row = int(np.array([value is None for value in parsed])[codes].argmax())
                 raise self.fault(name, row, f"{reprlib.repr(found[codes[row]])} is not a number")
             values = np.array(parsed, dtype=np.float64)[codes]
-        wild = np.abs(values) > LARGEST_VALUE
+        wild = (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)
         if wild.any():
             row = int(wild.argmax())
             raise self.fault(name, row, f"{values[row]:g} is not a finite number within ±1e40")
@@ -110,8 +113,8 @@ class Table:
         """A cell's number, NaN if it is blank, and None if it is anything else."""
         if isinstance(cell, Real):
             return float(cell)
-        level = level_of(cell)
-        return parse_number(level, self.decimal) if level else math.nan
+        number = parse_number(str(cell), self.decimal)
+        return math.nan if number is None and not level_of(cell) else number
 
     def dates(self, name: str) -> Cells:
         """The column as datetime64 in UTC, NaT for a blank. Dates that can be read two ways are refused."""
