@@ -56,7 +56,9 @@ class CModel:
         for position, column in enumerate(self.model.columns):
             cell = row.get(column)
             if column in text_columns:
-                cell = self.function("_level", ctypes.c_double)(position, cell and cell.encode())
+                cell = self.function("_level", ctypes.c_double)(
+                    position, None if cell is None else cell.encode()
+                )
             values.append(math.nan if cell is None else cell)
         return (ctypes.c_double * len(values))(*values)
 

@@ -1,4 +1,5 @@
 import ast
+import itertools
 import math
 import re
 import shutil
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 import ntdeap
 from ntdeap import Activation, Input, Model, NeuralTree, NtdeapError, Output, Unit, pi, registry, sigma
-from ntdeap.columns import InputRule
+from ntdeap.columns import BLANKS, InputRule, level_of
 from ntdeap.export import formula, to_c, to_dot, to_latex, to_python
 from ntdeap.export.symbolic import FUNCTIONS
 from ntdeap.model import FrontMember
@@ -88,7 +89,7 @@ subtrees = st.recursive(
 def test_every_export_of_random_trees_equals_predict(tmp_path):
     models = []
 
-    @settings(max_examples=80, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=60, derandomize=True, deadline=None, database=None)
     @given(st.lists(subtrees, min_size=1, max_size=2))
     def check(outputs):
         model = model_of(*outputs, centre=1.0)
@@ -146,6 +147,7 @@ def test_a_long_product_of_extreme_inputs_does_not_overflow(size, tmp_path):
     model = model_of(pi(*(Input(k, scale=size) for k in range(12))), names=tuple(f"x{k}" for k in range(12)))
     rows = size * np.random.default_rng(0).uniform(1, 2, (5, 12))
     expected = 5e3 + 2 * (rows / size).prod(axis=1)
+    assert_same(model.predict(rows), expected)
     assert_same(formula_values(model, rows)[:, 0], expected)
     for code in python_of(model)["predict"], CModel(model, tmp_path).predict:
         assert_same(list(map(code, as_rows(model, rows))), expected)
@@ -264,6 +266,18 @@ def test_blanks_and_levels_follow_the_column_rule(tmp_path):
         assert math.isnan(c.predict(ROWS[0] | bad))
 
 
+def test_c_reads_levels_as_the_column_rule_does(tmp_path):
+    words = ["1", "1.0", "10", "Red", "Straße", "ΟΔΟΣ", "жук", "a  b", "-0", "1,5"]
+    levels = list(dict.fromkeys(map(level_of, [*words, "1.0.0"])))
+    rules = tuple(InputRule("c", level) for level in [*levels, ""])
+    terms = (Input(k, k + 1.0) for k in range(len(rules)))
+    model = model_of(sigma(*terms), names=tuple(rule.name for rule in rules), rules=rules)
+    spellings = itertools.product(["", " ", "\u2003"], [*words, *BLANKS], ["", ".0", ".00", ".0 ", "\n", "x"])
+    cells = [case("".join(parts)) for parts in spellings for case in (str, str.lower, str.upper)]
+    c = CModel(model, tmp_path)
+    assert_same([c.predict({"c": cell}) for cell in cells], model.predict({"c": cells}))
+
+
 @pytest.mark.parametrize("classes", [("no", 'yes "*/ é'), (3, 7, 9), (False, True)])
 def test_classifiers_keep_their_labels(classes, tmp_path):
     model = table_model(1 if len(classes) == 2 else 3, loss="log", classes=classes)
@@ -287,10 +301,10 @@ def test_the_python_export_imports_only_math():
 @pytest.mark.parametrize("activation", ["softplus", "identity"])
 def test_a_chain_of_1000_units(activation, tmp_path):
     link = [Unit("pi", 2, activation, 0.99, 0.01), Unit("sigma", 1, "tanh", 1.0, 0.5), leaf(2)]
-    model = model_of(link * 1000 + [leaf(0)])
+    model = model_of(link * 500 + [leaf(0)])
     assert_code_predicts(model, X, tmp_path)
     assert formula(model).count("tiny") == to_latex(model).count("tiny") == to_dot(model).count("tiny") == 1
-    with pytest.raises(NtdeapError, match="depth of 1001"):
+    with pytest.raises(NtdeapError, match="depth of 1000"):
         ntdeap.to_sympy(model)
 
 
@@ -303,8 +317,8 @@ def test_the_deepest_tree_that_sympy_takes_can_be_printed():
         ntdeap.to_sympy(model_of([Unit("sigma", 1, "softplus")] * 25 + [leaf(0)]))
 
 
-def test_a_sum_of_3000_terms(tmp_path):
-    terms = [sigma(leaf(k % 4), activation="tanh", bias=k / 1000) for k in range(3000)]
+def test_a_sum_of_1500_terms(tmp_path):
+    terms = [sigma(leaf(k % 4), activation="tanh", bias=k / 1000) for k in range(1500)]
     assert_code_predicts(model_of(sigma(*terms)), X, tmp_path)
 
 

@@ -42,9 +42,10 @@ static const char *${name}_skip_spaces(const char *text)
     return text;
 }
 
-/* Whether text spells level, whatever its letter case and outer spaces. */
+/* Whether text spells level, whatever its letter case and outer spaces, less one final ".0". */
 static int ${name}_spells(const char *text, const char *level)
 {
+    const int had_suffix = strlen(level) > 1 && strcmp(level + strlen(level) - 2, ".0") == 0;
     text = ${name}_skip_spaces(text);
     while (*level) {
         const char *const *pair = ${name}_capitals;
@@ -58,7 +59,8 @@ static int ${name}_spells(const char *text, const char *level)
             return 0;
         }
     }
-    return !*${name}_skip_spaces(text);
+    if (${name}_starts(text, ".0")) return !*${name}_skip_spaces(text + 2);
+    return !had_suffix && !*${name}_skip_spaces(text);
 }
 
 /* The value to put in row[column] for a cell of a text column, given in UTF-8. NULL is a blank. */

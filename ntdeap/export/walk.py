@@ -4,7 +4,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from ntdeap.errors import NtdeapError
 from ntdeap.model import FrontMember, Model
@@ -44,7 +44,10 @@ def as_model(source: Exportable) -> Model:
     if len(set(names.values())) < len(names):
         raise NtdeapError("two different inputs of the tree have the same name")
     count = max(names, default=-1) + 1
-    return Model(NeuralTree(source), tuple(names.get(index, f"x{index}") for index in range(count)))
+    return Model(
+        NeuralTree(cast(Sequence[Node], source)),
+        tuple(names.get(index, f"x{index}") for index in range(count)),
+    )
 
 
 def expressions(model: Model, notation: Notation) -> list[Any]:
