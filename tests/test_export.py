@@ -298,10 +298,10 @@ def test_the_python_export_imports_only_math():
     assert list(map(ast.unparse, imports)) == ["import math"]
 
 
-@pytest.mark.parametrize("activation", ["softplus", "identity"])
-def test_a_chain_of_1000_units(activation, tmp_path):
-    link = [Unit("pi", 2, activation, 0.99, 0.01), Unit("sigma", 1, "tanh", 1.0, 0.5), leaf(2)]
-    model = model_of(link * 500 + [leaf(0)])
+@pytest.mark.parametrize(("kind", "activation"), [("sigma", "softplus"), ("pi", "identity")])
+def test_a_chain_of_1000_units(kind, activation, tmp_path):
+    link = [Unit(kind, 2, activation, 0.99, 0.01), leaf(2, 0.3)]
+    model = model_of(link * 1000 + [leaf(0)])
     assert_code_predicts(model, X, tmp_path)
     assert formula(model).count("tiny") == to_latex(model).count("tiny") == to_dot(model).count("tiny") == 1
     with pytest.raises(NtdeapError, match="depth of 1000"):
