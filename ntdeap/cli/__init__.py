@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from ntdeap import scoop_link
 from ntdeap.errors import NtdeapError, unknown_name
 
 COMMANDS = {
@@ -24,12 +25,22 @@ COMMANDS = {
     "run": "evolve a neural tree on a problem plugin",
     "export": "write a saved model as Python, C, LaTeX, Graphviz or text",
     "plot": "draw a saved model, its front, its run or its predictions",
+    "study": "rerun the experiments of the papers, or your own",
 }
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+    """Run one command, and return its exit status. As the script of `python -m scoop`, it exits instead."""
+    if argv is not None or not scoop_link.is_running():
+        return _run(argv)
+    try:
+        scoop_link.leave(_run(argv))
+    except SystemExit as request:  # after --help, or a misused option
+        scoop_link.leave(int(request.code or 0))
+
+
+def _run(argv: Sequence[str] | None) -> int:
     atexit.register(gc.freeze)  # skips a last, slow collection over all that numba and pandas imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

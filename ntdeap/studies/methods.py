@@ -1,0 +1,143 @@
+"""A method is a function of a problem and a seed. Here are what it returns, and the toolkit's own."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+from ntdeap.answer import Result
+from ntdeap.baseline import linear_baseline
+from ntdeap.errors import NtdeapError
+from ntdeap.loop import evolve
+from ntdeap.model import Model
+from ntdeap.prediction import predict
+from ntdeap.presets import Preset, load_preset
+from ntdeap.problem import Problem
+from ntdeap.registry import installed, load_activation, load_fitness, register_activation
+from ntdeap.run import Progress
+from ntdeap.score import FitnessVariant
+from ntdeap.studies.measures import Predict, measure_predictions
+from ntdeap.toolbox import Toolbox, make_toolbox
+from ntdeap.trees import NeuralTree, Unit, fold
+
+Point = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`curves` maps the name of an axis, such as "generation", to points that hold it and any measures."""
+
+    predict: Predict
+    measures: Mapping[str, float] = field(default_factory=dict)
+    curves: Mapping[str, Sequence[Point]] = field(default_factory=dict)
+
+
+Method = Callable[[Problem, int], Outcome | Result | Model]
+
+
+class Evolution:
+    """A run of `evolve` for the preset's number of generations. `settings` are fields of the `Preset`.
+
+    `prepare(toolbox)` may replace or decorate operators before the run.
+    """
+
+    def __init__(
+        self,
+        preset: str | Preset = "default",
+        *,
+        fitness: str | FitnessVariant | None = None,
+        prepare: Callable[[Toolbox], Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if settings.get("max_time") is not None:
+            raise NtdeapError("a study's runs must be repeatable, so give generations and not max_time")
+        self.preset = load_preset(preset).replace(**settings | {"max_time": None})
+        self.fitness = fitness if callable(fitness) else load_fitness(fitness or self.preset.fitness)
+        self.prepare = prepare
+        # A worker has not run the script that registered these, so they travel with the method.
+        self.own_activations = {
+            name: load_activation(name)
+            for name in self.preset.activations
+            if name not in installed("activation")
+        }
+
+    def __call__(self, problem: Problem, seed: int) -> Outcome:
+        toolbox, tested = self.toolbox(problem, seed), []
+
+        def watch(progress: Progress) -> None:
+            tested.append(measure_predictions(partial(predict, progress.best), problem))
+
+        result = evolve(toolbox, callback=watch)
+        outcome = as_outcome(result)
+        course = [{**row, **more} for row, more in zip(outcome.curves["generation"], tested, strict=True)]
+        return Outcome(outcome.predict, outcome.measures, {"generation": course})
+
+    def toolbox(self, problem: Problem, seed: int) -> Toolbox:
+        for name, activation in self.own_activations.items():
+            register_activation(name, activation)
+        # Workers get whole runs. The built-in map keeps a run from handing its work back to scoop.
+        toolbox = make_toolbox(problem, self.preset, copy.deepcopy(self.fitness), seed, map=map)
+        if self.prepare:
+            self.prepare(toolbox)
+        return toolbox
+
+    def capped(self, generations: int) -> Self:
+        """A copy that stops after at most so many generations, with its phases shortened alike."""
+        preset, twin = self.preset, copy.copy(self)
+        if generations < preset.generations:
+            switch = (
+                preset.intense_generation and preset.intense_generation * generations // preset.generations
+            )
+            twin.preset = preset.replace(generations=generations, intense_generation=switch)
+        return twin
+
+
+def linear(problem: Problem, seed: int) -> Model | Outcome:
+    """Least squares, or logistic regression under log loss."""
+    if problem.loss != "log":
+        return linear_baseline(problem)
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    labels = problem.targets[:, 0] > 0.5 if problem.n_outputs == 1 else problem.targets.argmax(axis=1)
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    model.fit(problem.X, labels, logisticregression__sample_weight=problem.row_weights)
+    return Outcome(model.decision_function, {"n_weights": model[-1].coef_.size + model[-1].intercept_.size})
+
+
+def as_outcome(found: object) -> Outcome:
+    if isinstance(found, Outcome):
+        return found
+    if isinstance(found, Model):
+        return Outcome(found.outputs, sizes_of(found.tree))
+    if not isinstance(found, Result):
+        raise NtdeapError(f"a method must return an Outcome, a Result or a Model, not {type(found).__name__}")
+    if found.interrupted:  # `evolve` takes Ctrl-C as a wish for its best so far, which is no whole run
+        raise KeyboardInterrupt
+    course = [
+        {
+            "generation": row["gen"],
+            "best_fitness": row["min"],
+            "mean_fitness": row["mean"],
+            "train_error": row["error"],
+            **{size: row[size] for size in ("n_weights", "n_units", "n_layers", "mean_weights")},
+        }
+        for row in found.logbook
+    ]
+    last = {name: course[-1][name] for name in ("best_fitness", "mean_fitness")}
+    return Outcome(found.model.outputs, sizes_of(found.best) | last, {"generation": course})
+
+
+def sizes_of(tree: NeuralTree) -> dict[str, float]:
+    """As in the papers, units include the leaves, and hidden units are those below an output's."""
+
+    def hidden_and_layers(node: Any, children: list[tuple[int, int]]) -> tuple[int, int]:
+        hidden, layers = sum(n for n, _ in children), max((n for _, n in children), default=0)
+        if isinstance(node, Unit):
+            return hidden + 1, layers + 1
+        return hidden - sum(n > 0 for n, _ in children), layers
+
+    n_hidden, n_layers = fold(tree, hidden_and_layers)
+    return {"n_weights": tree.n_weights, "n_units": len(tree) - 1, "n_hidden": n_hidden, "n_layers": n_layers}

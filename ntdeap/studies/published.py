@@ -1,0 +1,161 @@
+"""The papers' experiments. `docs/reproduction.md` sets their results beside the published ones."""
+
+from typing import Any
+
+from ntdeap.problem import Problem
+from ntdeap.registry import load_fitness
+from ntdeap.studies.backpropagation import Backpropagation
+from ntdeap.studies.landscape import Landscape
+from ntdeap.studies.methods import Evolution, Method
+from ntdeap.studies.stroganoff import Stroganoff
+from ntdeap.studies.study import Data, Study
+
+SIZES = ("n_weights", "n_hidden", "n_layers")
+PARITY_MEASURES = ("test_hit_rate", "train_hit_rate", "n_units", "n_weights")
+PARITY_COURSE = {"generation": ("train_hit_rate", "test_hit_rate", "n_units")}
+# The paper gives no acceptable error. These are reached about halfway, so that both phases take place.
+EPSILONS = {"laser": 0.005, "mackey-glass-85": 0.02}
+# Population and generations. The paper gives none for the polynomial.
+BUDGETS = {
+    "laser": (250, 150),
+    "mackey-glass": (200, 80),
+    "mackey-glass-85": (100, 80),
+    "polynomial": (100, 60),
+}
+
+
+def paper(problem: Problem, **settings: Any) -> Evolution:
+    """The 1997 algorithm. As on the laser, the last third of a run is intense local search."""
+    size, generations = BUDGETS[problem.name]
+    schedule = {"generations": generations, "intense_generation": 2 * generations // 3}
+    return Evolution("paper", population_size=size, **schedule, **settings)
+
+
+def paper_1994(problem: Problem, **settings: Any) -> Evolution:
+    n_bits = problem.n_inputs
+    return Evolution("paper-1994", population_size=50 * n_bits, generations=10 * n_bits, **settings)
+
+
+def with_razor(problem: Problem) -> dict[str, Method]:
+    epsilon = EPSILONS[problem.name]
+    return {
+        f"adaptive Occam, ε = {epsilon}": paper(
+            problem, fitness=load_fitness("adaptive-occam", epsilon=epsilon)
+        )
+    }
+
+
+_STUDIES = [
+    Study(
+        "mackey-glass",
+        {"Mackey-Glass, one step ahead": "mackey-glass"},
+        lambda problem: {"neural tree": paper(problem), "STROGANOFF": Stroganoff()},
+        summary="The Mackey-Glass series one step ahead, against STROGANOFF (1997, Table 1).",
+        measures=("test_error", "train_error", *SIZES),
+    ),
+    Study(
+        "mackey-glass-85",
+        {"Mackey-Glass, 85 steps ahead": "mackey-glass-85"},
+        lambda problem: {
+            "neural tree": paper(problem),
+            "backpropagation, 601 weights": Backpropagation(100),
+            "backpropagation, 1,801 weights": Backpropagation(300),
+            "STROGANOFF": Stroganoff(),
+        },
+        summary="The Mackey-Glass series 85 steps ahead, against backpropagation (1997, Table 2).",
+        measures=("test_nrmse", "train_nrmse", "n_weights"),
+    ),
+    Study(
+        "laser",
+        {"Laser": "laser"},
+        lambda problem: {"neural tree": paper(problem), **with_razor(problem), "STROGANOFF": Stroganoff()},
+        summary="The course of fitness, error, size and hit rate on the laser (1997, Figures 9, 10 and 12).",
+        measures=("test_error", "train_error", "test_hit_rate", *SIZES),
+        curves={
+            "generation": (
+                "best_fitness",
+                "train_error",
+                "train_hit_rate",
+                "n_weights",
+                "mean_weights",
+                "n_layers",
+            )
+        },
+    ),
+    Study(
+        "occam",
+        {
+            "Laser": "laser",
+            "Mackey-Glass, 85 steps ahead from 3 lags": Data("mackey-glass-85", lags=(0, 6, 12)),
+        },
+        lambda problem: {**with_razor(problem), "error only": paper(problem, fitness="error-only")},
+        summary="Size and generalisation with and without the penalty (1997, Figure 11).",
+        measures=("test_error", "train_error", "n_units", "n_hidden"),
+        curves={"generation": ("train_error", "test_error", "n_units")},
+    ),
+    Study(
+        "library",
+        {"Laser": "laser", "Noisy cubic": "polynomial"},
+        lambda problem: {
+            "with the library": paper(problem),
+            "without": paper(problem, library_size=0, injection_rate=0),
+        },
+        summary="Fitness with and without the library of building blocks (1997, Figures 13 and 14).",
+        runs=40,
+        measures=("train_error", "best_fitness", "mean_fitness", "test_error", "n_weights"),
+        curves={"generation": ("best_fitness", "mean_fitness", "n_weights")},
+    ),
+    Study(
+        "fitness",
+        {"Laser": "laser"},
+        lambda problem: {
+            "adaptive Occam, ε = 0": paper(problem),
+            **with_razor(problem),
+            "pure MDL": paper(problem, fitness="mdl"),
+            "error only": paper(problem, fitness="error-only"),
+        },
+        summary="Adaptive Occam, pure MDL and error only, under the laser's protocol.",
+    ),
+    Study(
+        "noisy-parity",
+        {"8 bits, half the rows, 5% noise": Data("parity", n_bits=8, noise=0.05, share=0.5)},
+        lambda problem: {"neural tree": paper_1994(problem)},
+        summary="Learning and generalisation on noisy parity (1994, Figure 2).",
+        measures=PARITY_MEASURES,
+        curves=PARITY_COURSE,
+    ),
+    Study(
+        "parity-scaling",
+        {f"{n} bits": Data("parity", n_bits=n) for n in (2, 4, 6, 8)},
+        lambda problem: {
+            "sigma and pi": paper_1994(problem),
+            "sigma only": paper_1994(problem, kinds="sigma"),
+        },
+        summary="Sigma-pi trees against sigma units alone, on clean parity (1994, Figure 3).",
+        measures=PARITY_MEASURES[1:],
+        curves={"generation": ("train_hit_rate", "n_units")},
+    ),
+    Study(
+        "landscape",
+        {"7 bits, 5% noise": Data("parity", n_bits=7, noise=0.05)},
+        {"random trees": Landscape(), "hill-climbed trees": Landscape(climb=True)},
+        summary="The gap between test and training error of 20,000 trees, by their size (1994, Figure 4).",
+        measures=("test_hit_rate", "train_hit_rate", "gap_trend_by_weights", "gap_trend_by_units"),
+        curves=dict.fromkeys(("weights", "units"), ("train_miss_rate", "test_miss_rate", "gap")),
+    ),
+    Study(
+        "parity-occam",
+        {
+            f"{n} bits, half the rows, 5% noise": Data("parity", n_bits=n, noise=0.05, share=0.5)
+            for n in (6, 7, 9)
+        },
+        lambda problem: {
+            "fixed Occam": paper_1994(problem),
+            "error only": paper_1994(problem, fitness="error-only"),
+        },
+        summary="Noisy parity with and without the penalty (1994, Figure 5).",
+        measures=PARITY_MEASURES,
+        curves=PARITY_COURSE,
+    ),
+]
+STUDIES = {study.name: study for study in _STUDIES}

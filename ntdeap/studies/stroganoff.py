@@ -1,0 +1,125 @@
+"""STROGANOFF (Iba, Kurita, de Garis and Sato, 1993), the 1997 paper's second rival, on the toolkit's loop.
+
+A neural tree of two-input units serves as the genome, and only its shape counts. Each unit stands for
+a quadratic of its two children, fitted to the target by least squares from the leaves up.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ntdeap.loop import evolve
+from ntdeap.operators.mutation import mutate_input_label
+from ntdeap.problem import Floats, Problem
+from ntdeap.registry import load_fitness
+from ntdeap.score import Score
+from ntdeap.studies.backpropagation import require_plain_regression
+from ntdeap.studies.methods import Outcome, as_outcome, sizes_of
+from ntdeap.toolbox import Toolbox, make_toolbox
+from ntdeap.trees import Input, NeuralTree, Node, fold, sigma
+
+Shape = int | tuple["Shape", "Shape"]  # an input's position, or a unit's children
+COEFFICIENTS = 6
+REMEMBERED_VALUES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Stroganoff:
+    """Binary trees of six-coefficient quadratics, under the pure MDL fitness."""
+
+    population_size: int = 60
+    generations: int = 100
+
+    def __call__(self, problem: Problem, seed: int) -> Outcome:
+        require_plain_regression(problem, "STROGANOFF")
+        polynomials = Polynomials(problem.X, problem.targets[:, 0])
+        toolbox = make_toolbox(
+            problem,
+            "paper",
+            "mdl",
+            seed,
+            map=map,
+            max_nodes=127,
+            crossover_choice="uniform",
+            crossover_rate=0.6,
+            mutation_rate=0.3,
+            injection_rate=0,
+            pruning_rate=0,
+            library_size=0,
+            search_share=0,
+            intense_generation=None,
+        )
+        toolbox.register("individual", binary_tree, toolbox)
+        toolbox.register("mutate", mutate_input_label, pset=toolbox.pset, rng=toolbox.rng)
+        toolbox.register("evaluate", description_length, polynomials=polynomials, mdl=load_fitness("mdl"))
+        result = evolve(toolbox, self.population_size, self.generations)
+        as_outcome(result)  # refuses an interrupted run
+        sizes = sizes_of(result.best) | {"n_weights": COEFFICIENTS * _count_units(result.best)}
+        return Outcome(partial(polynomials.predict, shape_of(result.best)), sizes)
+
+    def capped(self, generations: int) -> Self:
+        return replace(self, generations=min(self.generations, generations))
+
+
+class Fit(NamedTuple):
+    coefficients: Floats
+    values: Floats  # on the training rows
+    error: float
+
+
+class Polynomials:
+    """The fit of any shape, on standardised data. Children share most subtrees, so fits are remembered."""
+
+    def __init__(self, X: Floats, y: Floats) -> None:
+        self.centres, self.scales = X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+        self.mean, self.deviation = y.mean(), y.std() or 1.0
+        self.inputs, self.target = (X - self.centres) / self.scales, (y - self.mean) / self.deviation
+        self.fit = lru_cache(max(REMEMBERED_VALUES // len(y), 256))(self._fit)
+
+    def _fit(self, shape: Shape) -> Fit:
+        if isinstance(shape, int):
+            coefficients, values = np.empty(0), self.inputs[:, shape]
+        else:
+            terms = _quadratic_terms(*(self.fit(child).values for child in shape))
+            coefficients = np.linalg.lstsq(terms, self.target, rcond=None)[0]
+            values = terms @ coefficients
+        return Fit(coefficients, values, float(np.mean((values - self.target) ** 2)))
+
+    def predict(self, shape: Shape, X: Floats) -> Floats:
+        inputs = (X - self.centres) / self.scales
+
+        def values(part: Shape) -> Floats:
+            if isinstance(part, int):
+                return inputs[:, part]
+            return _quadratic_terms(*map(values, part)) @ self.fit(part).coefficients
+
+        with np.errstate(over="ignore", invalid="ignore"):  # nested squares can overflow on a new row
+            return self.mean + self.deviation * values(shape)
+
+
+def binary_tree(toolbox: Toolbox) -> NeuralTree:
+    def subtree(layers: int) -> list[Node]:
+        if layers == 0:
+            return [toolbox.rng.choice(toolbox.pset.inputs)]
+        return sigma(subtree(layers - 1), subtree(toolbox.rng.randrange(layers)))
+
+    return NeuralTree([toolbox.pset.output, *subtree(toolbox.rng.randint(1, 4))])
+
+
+def description_length(tree: NeuralTree, polynomials: Polynomials, mdl: Any) -> tuple[float]:
+    error, n_weights = polynomials.fit(shape_of(tree)).error, COEFFICIENTS * _count_units(tree)
+    return (mdl(Score(error, n_weights, len(tree) - 1, 0, 0.0, len(polynomials.target), 1.0)),)
+
+
+def shape_of(tree: NeuralTree) -> Shape:
+    return fold(tree[1:], lambda node, children: node.index if isinstance(node, Input) else tuple(children))
+
+
+def _count_units(tree: NeuralTree) -> int:
+    return len(tree) // 2 - 1  # beside the root, a binary tree has one leaf more than it has units
+
+
+def _quadratic_terms(a: Floats, b: Floats) -> Floats:
+    return np.array([np.ones_like(a), a, b, a * b, a * a, b * b]).T
