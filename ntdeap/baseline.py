@@ -12,12 +12,14 @@ def linear_baseline(problem: Problem) -> Model:
     """Least squares on all the inputs."""
     if problem.loss == "log":
         raise NtdeapError("the linear baseline is a least-squares fit, so it does not serve log loss")
-    weights = np.ones(problem.n_rows) if problem.row_weights is None else problem.row_weights
-    centres, means = (np.average(table, axis=0, weights=weights) for table in (problem.X, problem.targets))
-    spans = np.ptp(problem.X, axis=0)
+    X, y, weights = problem.X, problem.targets, np.ones(problem.n_rows)
+    if problem.row_weights is not None:
+        X, y, weights = (table[problem.row_weights > 0] for table in (X, y, problem.row_weights))
+    centres, means = (np.average(table, axis=0, weights=weights) for table in (X, y))
+    spans = np.ptp(X, axis=0)
     scales, roots = np.where(spans > 0, spans, np.maximum(np.abs(centres), 1)), np.sqrt(weights)[:, None]
-    inputs = (problem.X - centres) * (spans > 0) / scales * roots
-    slopes = np.linalg.lstsq(inputs, (problem.targets - means) * roots, rcond=None)[0]
+    inputs = (X - centres) * (spans > 0) / scales * roots
+    slopes = np.linalg.lstsq(inputs, (y - means) * roots, rcond=None)[0]
     nodes: list[Node] = [Output(problem.output_names)]
     for column, mean in zip(slopes.T, means, strict=True):
         leaves = zip(range(problem.n_inputs), column, problem.input_names, centres, scales, strict=True)

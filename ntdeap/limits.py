@@ -16,7 +16,7 @@ class Limits(NamedTuple):
         n_nodes = len(tree) - 1  # it bounds the other two, which saves most of the walks
         return (
             n_nodes <= self.max_nodes
-            and (n_nodes <= self.max_layers + 1 or tree.height <= self.max_layers + 1)
+            and (n_nodes <= self.max_layers + 1 or not _is_deeper(tree, self.max_layers + 1))
             and (2 * n_nodes <= self.max_weights or count_weights(tree) <= self.max_weights)
         )
 
@@ -26,3 +26,19 @@ class Limits(NamedTuple):
             and score.n_units <= self.max_nodes
             and score.n_layers <= self.max_layers
         )
+
+
+def _is_deeper(tree: Any, height: float) -> bool:
+    """`tree.height > height`, several times faster."""
+    unvisited: list[int] = []  # for each ancestor, how many children are still to come
+    left = 1
+    for node in tree:
+        while not left:
+            left = unvisited.pop()
+        left -= 1
+        if arity := node.arity:
+            unvisited.append(left)
+            left = arity
+            if len(unvisited) > height:
+                return True
+    return False

@@ -44,18 +44,21 @@ class Problem:
             raise NtdeapError("give both X_test and y_test, or neither")
         if X_test is not None:
             self.X_test, self.y_test = _checked_rows(X_test, y_test, "X_test", "y_test")
-            if (self.X_test.shape[1:], self.y_test.shape[1:]) != (self.X.shape[1:], self.y.shape[1:]):
+            if self.X_test.shape[1] != self.n_inputs or self.y_test[0].size != self.n_outputs:
                 raise NtdeapError("the test rows have other columns than the training rows")
+            self.X_test = _in_training_order(self.X_test, X_test, X, "X_test")
+            self.y_test = _in_training_order(self.y_test, y_test, y, "y_test").reshape(-1, *self.y.shape[1:])
         self.row_weights = None if row_weights is None else _checked_weights(row_weights, self.n_rows)
-        columns = getattr(X, "columns", ())
-        if input_names is None and len(columns) and all(isinstance(column, str) for column in columns):
-            input_names = list(columns)
+        if input_names is None:
+            input_names = _column_names(X)
         if output_names is None and self.n_outputs == 1:
             output_names = ["y"]
         self.input_names = _checked_names(input_names, self.n_inputs, "x", "input")
         self.output_names = _checked_names(output_names, self.n_outputs, "y", "output")
         if loss == "log":
-            _check_classes(self.targets)
+            _check_classes(self.y, "y")
+            if self.y_test is not None:
+                _check_classes(self.y_test, "y_test")
 
     @property
     def n_rows(self) -> int:
@@ -83,8 +86,10 @@ def checked_numbers(values: Any, name: str) -> Floats:
     try:
         if np.iscomplexobj(values):
             raise TypeError("it holds complex numbers")
+        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+            raise TypeError("it has masked cells")
         array = np.ascontiguousarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         ragged = "inhomogeneous" in str(error)
         cause = "it is ragged: its rows differ in length" if ragged else error
         raise NtdeapError(f"{name} is not an array of numbers: {cause}") from None
@@ -110,6 +115,23 @@ def _checked_rows(X: Any, y: Any, x_name: str, y_name: str) -> tuple[Floats, Flo
     return inputs, targets
 
 
+def _column_names(table: Any) -> list[str] | None:
+    columns = list(getattr(table, "columns", ()))
+    return columns if columns and all(isinstance(column, str) for column in columns) else None
+
+
+def _in_training_order(values: Floats, test_table: Any, training_table: Any, name: str) -> Floats:
+    """Where both tables name their columns, they match by name."""
+    found, wanted = _column_names(test_table), _column_names(training_table)
+    if found is None or wanted is None or found == wanted:
+        return values
+    places = {column: place for place, column in enumerate(found)}
+    for column in wanted:
+        if column not in places:
+            raise NtdeapError(f"{name} lacks the column {column!r}")
+    return np.ascontiguousarray(values[:, [places[column] for column in wanted]])
+
+
 def _checked_weights(values: ArrayLike, n_rows: int) -> Floats:
     weights = checked_numbers(values, "row_weights")
     if weights.shape != (n_rows,):
@@ -122,6 +144,8 @@ def _checked_weights(values: ArrayLike, n_rows: int) -> Floats:
 def _checked_names(names: Sequence[str] | None, count: int, prefix: str, what: str) -> tuple[str, ...]:
     if names is None:
         return tuple(f"{prefix}{k}" for k in range(count))
+    if isinstance(names, str):
+        names = [names]
     if len(names) != count:
         raise NtdeapError(f"there are {count} {what}s but {len(names)} {what} names")
     name, uses = Counter(map(str, names)).most_common(1)[0]
@@ -130,9 +154,10 @@ def _checked_names(names: Sequence[str] | None, count: int, prefix: str, what: s
     return tuple(map(str, names))
 
 
-def _check_classes(targets: Floats) -> None:
+def _check_classes(y: Floats, name: str) -> None:
+    targets = y.reshape(len(y), -1)
     one_class_a_row = targets.shape[1] == 1 or np.allclose(targets.sum(axis=1), 1)
     if targets.min() < 0 or targets.max() > 1 or not one_class_a_row:
         raise NtdeapError(
-            "log loss needs y to be one column of 0 and 1, or columns that sum to 1 in each row"
+            f"log loss needs {name} to be one column of 0 and 1, or columns that sum to 1 in each row"
         )

@@ -35,16 +35,16 @@ def load_plugin(kind: str, name: str) -> Any:
     entries = installed(kind).get(name)
     if not entries:
         raise unknown_name(f"{kind} plugin", name, installed(kind))
-    packages = " and ".join(sorted(map(package_of, entries)))
     if len(entries) > 1:
+        packages = " and ".join(sorted(map(package_of, entries)))
         raise NtdeapError(f"{kind} plugin {name!r} is a duplicate: {packages} provide it; uninstall one")
     try:
         plugin = entries[0].load()
         if not (isinstance(plugin, Activation) if kind == "activation" else callable(plugin)):
             raise TypeError(f"its entry point is a {type(plugin).__name__}")
     except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise NtdeapError(f"{kind} plugin {name!r} from {packages} is broken: {cause}") from error
+        package, cause = package_of(entries[0]), f"{type(error).__name__}: {error}"
+        raise NtdeapError(f"{kind} plugin {name!r} from {package} is broken: {cause}") from error
     return plugin
 
 
@@ -75,6 +75,8 @@ def register_activation(name: str, activation: Activation) -> None:
     """Name an activation without packaging it. Call this at the top of a script, so workers do too."""
     if not name.isidentifier():
         raise NtdeapError(f"an activation's name must be an identifier, not {name!r}")
+    if not isinstance(activation, Activation):
+        raise NtdeapError(f"activation {name!r} must be an Activation, not a {type(activation).__name__}")
     if name in installed("activation"):
         raise NtdeapError(f"an installed activation plugin is already named {name!r}")
     _registered_activations[name] = activation

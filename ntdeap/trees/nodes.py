@@ -190,6 +190,8 @@ class Output(_Value, gp.Primitive):
         _require_finite(*self.centres, *self.scales)
         if not 0 < len(names) == len(self.centres) == len(self.scales) or self.arity not in (0, len(names)):
             raise NtdeapError("an output node needs one name, centre, scale and child for each output")
+        if 0 in self.scales:
+            raise NtdeapError("an output's scale must not be 0")
 
     @property
     def args(self) -> list[type]:

@@ -8,6 +8,10 @@ from deap import gp
 
 from ntdeap.trees.nodes import Input, Output, Unit, remember_activation
 
+ALWAYS_REPLACEABLE = (
+    32  # an arity; merging sums, or writing a tree by hand, passes `max_fan_in` in any preset
+)
+
 
 class NeuralPrimitiveSet(gp.PrimitiveSetTyped):
     """The nodes that a run may use. Stock operators draw their weights from the `random` module."""
@@ -32,7 +36,7 @@ class NeuralPrimitiveSet(gp.PrimitiveSetTyped):
         for name in (*activations, "identity"):
             remember_activation(name)
         self.terminals[float] = _FreshInputs(self)
-        self.primitives[float] = _FreshUnits(self, max(max_fan_in, widest))
+        self.primitives[float] = _FreshUnits(self, max(max_fan_in, widest, ALWAYS_REPLACEABLE))
         self.primitives[Output.ret] = [output]
         self.terminals[Output.ret] = [output.replace(arity=0)]
         self.terms_count, self.prims_count = len(inputs), len(self.primitives[float])
@@ -77,4 +81,23 @@ class _FreshUnits(Sequence[Unit]):
         # `mutNodeReplacement` scans for a unit of equal arity, and growth makes units wider than new ones.
         for arity in range(1, self.widest + 1):
             for kind in self.pset.kinds:
-                yield self.pset.draw_unit(kind, arity)
+                unit = self.pset.draw_unit(kind, arity)
+                yield unit if arity <= self.pset.max_fan_in else _WideUnit(**unit.arguments())
+
+
+class _WideUnit(Unit):
+    """Can replace a unit of its arity. `mutInsert`, which looks for a type among `args`, passes it over."""
+
+    __slots__ = ()
+
+    @property
+    def args(self) -> list[type]:
+        return _Unsearchable(super().args)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Unit, super().__reduce__()[1]
+
+
+class _Unsearchable(list[type]):
+    def __contains__(self, item: object) -> bool:
+        return False

@@ -23,7 +23,8 @@ class NeuralTree(gp.PrimitiveTree):
 
     def __init__(self, content: Iterable[Node] = ()) -> None:
         list.__init__(self, content)
-        self.fitness = Fitness()
+        if not hasattr(self, "fitness"):  # a `creator` subclass has set its own by now
+            self.fitness = Fitness()
 
     @classmethod
     def of(cls, *outputs: Input | Sequence[Node]) -> Self:
@@ -47,7 +48,18 @@ class NeuralTree(gp.PrimitiveTree):
 
 
 def join_subtrees(subtrees: Iterable[Input | Sequence[Node]]) -> list[Node]:
-    return [node for subtree in subtrees for node in ([subtree] if isinstance(subtree, Input) else subtree)]
+    nodes: list[Node] = []
+    for subtree in subtrees:
+        if isinstance(subtree, Input):
+            nodes.append(subtree)
+        elif isinstance(subtree, Sequence) and subtree and isinstance(subtree[0], Input | Unit):
+            nodes += subtree
+        else:  # beneath a unit, a whole tree would silently lose its root's scaling
+            kind = type(subtree).__name__
+            raise NtdeapError(
+                f"a child must be an Input or a subtree without an Output node, not this {kind}"
+            )
+    return nodes
 
 
 def fold(nodes: Sequence[Node], visit: Callable[[Any, list[T]], T]) -> T:
