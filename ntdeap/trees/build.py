@@ -19,5 +19,5 @@ def pi(*children: Input | Sequence[Node], **settings: Any) -> list[Node]:
 
 def unit(kind: str, children: Sequence[Input | Sequence[Node]], **settings: Any) -> list[Node]:
     """A subtree whose top has a free weight or bias only where one is given."""
-    free = {"free_weight": "weight" in settings, "free_bias": "bias" in settings}
+    free: dict[str, Any] = {"free_weight": "weight" in settings, "free_bias": "bias" in settings}
     return [Unit(kind, len(children), **free | settings), *join_subtrees(children)]

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def unflatten(flat: bytes, root: Output, input_names: Sequence[str]) -> list[Nod
     """Nodes for records that a kernel wrote. It skips the constructors, being on the hot path."""
     nodes: list[Node] = [root]
     new = object.__new__
-    node: Input | Unit
+    node: Any  # mypy does not see the slots of DEAP's classes
     for (record,), (is_unit, label, arity) in zip(
         _RECORDS.iter_unpack(flat), _HEADS.iter_unpack(flat), strict=True
     ):
@@ -55,7 +56,7 @@ def under_root(nodes: Sequence[Node], root: Output) -> list[Node]:
     old, body = root_of(nodes), list(nodes)[1:]
     if len(old.names) != root.arity:
         raise NtdeapError(f"the tree has {len(old.names)} outputs, but the problem has {root.arity}")
-    sizes = fold(nodes, lambda node, children: children if node is old else 1 + sum(children))  # type: ignore[arg-type]
+    sizes: Any = fold(nodes, lambda node, children: children if node is old else 1 + sum(children))
     result: list[Node] = [root]
     for k, size in enumerate(sizes or [0] * root.arity):
         subtree, body = body[:size], body[size:]

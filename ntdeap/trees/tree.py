@@ -43,7 +43,7 @@ class NeuralTree(gp.PrimitiveTree):
             twin.fitness = Fitness()
             twin.fitness.wvalues = self.fitness.wvalues
         else:
-            vars(twin).update(copy.deepcopy(vars(self), memo))
+            twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
 
