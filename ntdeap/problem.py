@@ -12,6 +12,7 @@ from ntdeap.kernels.layout import LOSSES
 
 Floats = NDArray[np.float64]
 LARGEST_VALUE = 1e40  # keeps every squared error below `score.WORST`
+SMALLEST_RANGE = 1e-100  # of a target; keeps its squared errors from underflowing
 
 
 class Problem:
@@ -39,6 +40,8 @@ class Problem:
             raise unknown_name("loss", loss, LOSSES)
         self.name, self.loss = name, loss
         self.X, self.y = _checked_rows(X, y, "X", "y")
+        if any(0 < span < SMALLEST_RANGE for span in np.ptp(self.targets, axis=0)):
+            raise NtdeapError(f"y varies by less than {SMALLEST_RANGE}; give it in smaller units")
         self.X_test = self.y_test = None
         if (X_test is None) != (y_test is None):
             raise NtdeapError("give both X_test and y_test, or neither")

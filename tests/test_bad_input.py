@@ -21,6 +21,7 @@ def spoiled(array, cell, value):
         ({"X": spoiled(X, (3, 2), np.nan)}, "X holds NaN at row 3, column 2"),
         ({"y": spoiled(y, 7, -np.inf)}, "y holds infinity at row 7"),
         ({"y": spoiled(y, 7, 1e200)}, "within ±1e40"),
+        ({"y": y * 1e-170}, "varies by less than 1e-100"),
         ({"y": [10**400] * 150}, "not an array of numbers"),
         ({"X": [[1, 2], [3]]}, "ragged"),
         ({"X": [["a", "b"]]}, "not an array of numbers"),

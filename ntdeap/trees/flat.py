@@ -56,7 +56,11 @@ def under_root(nodes: Sequence[Node], root: Output) -> list[Node]:
     old, body = root_of(nodes), list(nodes)[1:]
     if len(old.names) != root.arity:
         raise NtdeapError(f"the tree has {len(old.names)} outputs, but the problem has {root.arity}")
-    sizes: Any = fold(nodes, lambda node, children: children if node is old else 1 + sum(children))
+
+    def count(node: Node, children: list[Any]) -> Any:
+        return children if node is old else 1 + sum(children)
+
+    sizes = fold(nodes, count)
     result: list[Node] = [root]
     for k, size in enumerate(sizes or [0] * root.arity):
         subtree, body = body[:size], body[size:]

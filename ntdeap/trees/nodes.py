@@ -4,6 +4,9 @@ Inputs and units keep their numbers in `record`, the bytes that the kernels read
 tree is one join. Each holds the weight of the link to its parent, so a subtree carries its parameters.
 """
 
+# mypy does not see the slots that these classes inherit from DEAP's.
+# mypy: disable-error-code="misc"
+
 import math
 from collections.abc import Sequence
 from typing import Any, Self
