@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,7 +13,7 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
     if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be replaced
         Path(path).write_bytes(data)
         return
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -24,4 +25,5 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it is gone, or was never made
+            draft.unlink()

@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
@@ -16,6 +17,8 @@ from ntdeap.run import Progress, Run
 from ntdeap.toolbox import Toolbox
 from ntdeap.trees import NeuralTree
 from ntdeap.workers import OutOfTime
+
+SMALL_GENERATION = 16
 
 
 def advance(run: Run, size: int, start: list[Any]) -> None:
@@ -72,40 +75,56 @@ def evolve(
     preset.replace(population_size=size, generations=generations or 0)  # checks them
     if max_time is not None:
         require_number("max_time", max_time, 1e-6)
-    started, run, reason = running_seconds(), Run(toolbox), None
+    started, run, workers = running_seconds(), Run(toolbox), evaluator.workers
     for archive in (toolbox.archive, toolbox.hall):
         archive.take()
     evaluator.use_rows(preset.sample_rows)
     try:
         start = _adopted(start, run)
-        with Checkpointer(checkpoint, run, size) as checkpointer:
+        with Checkpointer(checkpoint, run, size, start) as checkpointer:
             started -= run.elapsed
-            while not (reason := run.logbook and toolbox.stop(run.logbook, generations, patience)):
-                if max_time is not None and run.logbook:
-                    evaluator.workers.deadline = (
-                        started + max_time - min(seconds_to_conclude(run), max_time / 2)
-                    )
-                    evaluator.workers.check_time()
-                advance(run, size, start)
-                run.elapsed = running_seconds() - started
-                checkpointer.note()
-                record = run.logbook[-1]
-                progress = Progress(
-                    record["gen"], generations, run.elapsed, max_time, record, run.population, run.best
-                )
-                if callback and callback(progress):
-                    reason = "callback"
-                    break
-    except OutOfTime:
-        reason = "time"
-    except KeyboardInterrupt:
-        if run.best is None:
-            raise
-        reason = "interrupted"
+            try:
+                while not (reason := run.logbook and toolbox.stop(run.logbook, generations, patience)):
+                    if max_time is not None:
+                        workers.deadline = started + max_time - min(seconds_to_conclude(run), max_time / 2)
+                        workers.check_time()
+                    with _undone_if_cut_short(run):
+                        advance(run, size, start)
+                    run.elapsed, record = running_seconds() - started, run.logbook[-1]
+                    progress = record["gen"], generations, run.elapsed, max_time, record, run.population
+                    try:
+                        if callback and callback(Progress(*progress, run.best)):
+                            reason = "callback"
+                            break
+                    finally:
+                        checkpointer.note()  # after the callback, which may change the population
+            except OutOfTime:
+                reason = "time"
+            except KeyboardInterrupt:
+                if not run.logbook:
+                    raise
+                reason, workers.alone = "interrupted", True  # Ctrl-C ends a pool's processes too
+            workers.deadline = math.inf
+            if not run.logbook:  # there was no time for generation 0, so a small one gives the answer
+                advance(run, min(size, SMALL_GENERATION), start)
+            result = conclude(run, reason)
+            checkpointer.finished = not result.interrupted
+            return result
     finally:
-        evaluator.workers.deadline = math.inf
+        workers.deadline, workers.alone = math.inf, False
         evaluator.use_rows(math.inf)
-    return conclude(run, reason)
+
+
+@contextmanager
+def _undone_if_cut_short(run: Run) -> Iterator[None]:
+    """Renewal empties the population and the hall for a moment, and the answer must not come from that."""
+    hall = run.toolbox.hall
+    population, shelves = run.population, dict(hall.shelves)
+    try:
+        yield
+    except (OutOfTime, KeyboardInterrupt):
+        run.population, hall.shelves = population, shelves
+        raise
 
 
 def _adopted(trees: Iterable[Any], run: Run) -> list[NeuralTree]:

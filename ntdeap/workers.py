@@ -1,15 +1,16 @@
-"""Running tasks in chunks: here, on threads, on scoop's workers, or through any DEAP-style map."""
+"""Running work in chunks: here, on threads, on scoop's workers, or through any DEAP-style map."""
 
+import logging
 import math
 import os
-import sys
-import traceback
-from collections.abc import Callable, Iterable, Sequence
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any
 
+from ntdeap import scoop_link
+from ntdeap.chunks import Answer, Chunk, DataMissing, Job, Parcel, run_remotely
 from ntdeap.dataset import Dataset
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.kernels.jit import running_seconds
@@ -18,32 +19,11 @@ Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 
 WAVE_SECONDS = 0.25  # work goes out in waves this long, between which time limits and Ctrl-C are seen
 THREAD_CHUNK_SECONDS, PROCESS_CHUNK_SECONDS = 0.0005, 0.008  # shorter chunks cost more than they gain
-CHUNKS_A_WORKER = 6
-DATASETS_KEPT = 4
-
-_own_datasets: WeakValueDictionary[str, Dataset] = WeakValueDictionary()
-_received_datasets: dict[str, Dataset] = {}
+CHUNKS_A_WORKER = 4
 
 
 class OutOfTime(Exception):
     """The deadline passed inside a generation."""
-
-
-class Job(NamedTuple):
-    """What every chunk of one batch shares."""
-
-    task: Callable[..., list[Any]]
-    n_blocks: int
-    activations: tuple[str, ...]
-    settings: tuple[Any, ...]
-
-
-class Chunk(NamedTuple):
-    job: Job
-    flats: Sequence[bytes]
-    seeds: Sequence[int]
-    digest: str
-    dataset: Dataset | None  # sent only after a worker has answered that it lacks it
 
 
 class Workers:
@@ -56,22 +36,16 @@ class Workers:
         if map is not None and not callable(map):
             raise NtdeapError(f"map must be a function like the built-in map, not {map!r}")
         self.dataset, self.deadline = dataset, math.inf
-        self.count = _cores() if n_jobs == -1 or (map is not None and n_jobs == 1) else int(n_jobs)
-        scoop = sys.modules.get("scoop")
-        if map is None and scoop is not None and scoop.IS_RUNNING:
-            from scoop import futures
-
-            map, self.count = futures.map, scoop.SIZE
-        self.process_map, self._remote = map, map is not None
-        if map is None and self.count > 1:
-            map = ThreadPoolExecutor(self.count, thread_name_prefix="ntdeap").map
-        self._map: Map | None = map
-        self._costs: dict[Any, float] = {}  # seconds for one byte of tree on one block
-        if self._remote:
-            _own_datasets[dataset.digest] = dataset
+        self.alone = False  # while this is set, all work is done in the calling thread
+        self._count = _cores() if n_jobs == -1 or (map is not None and n_jobs == 1) else int(n_jobs)
+        self._given_map, self._parcel = map, Parcel(dataset)
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork keeps no threads
+        self._costs: dict[Hashable, float] = {}  # seconds for one unit of size
+        self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self.dataset, 1, map)  # a copy in a worker does its own work
+        """A copy does its own work. Under scoop it finds the data on the worker."""
+        return _copy, (Parcel(self.dataset, full=not scoop_link.publish(self.dataset.digest, self.dataset)),)
 
     def check_time(self) -> float:
         """The seconds that are left, if any are."""
@@ -82,65 +56,105 @@ class Workers:
 
     def run(self, job: Job, flats: Sequence[bytes], seeds: Sequence[int], effort: int = 0) -> list[Any]:
         """One result for each tree, in order. `effort` tells apart jobs of one task that differ in cost."""
+        sizes = [len(flat) * job.n_blocks + 1 for flat in flats]
+        return self._in_waves(job, [flats, seeds], sizes, (job.task, effort), *self._back_end())
+
+    def process_map(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+        """`map` for a user's own function. Only processes share that, since threads would take turns."""
+        rows = list(zip(*iterables, strict=False))
+        remote_map, count = self._back_end()
+        if remote_map is None or not (self._given_map or self._can_travel(function)):
+            remote_map, count = None, 1
+        self._costs.pop(None, None)  # it may be another function than the last
+        return self._in_waves(function, [*zip(*rows, strict=True)], [1] * len(rows), None, remote_map, count)
+
+    def _back_end(self) -> tuple[Map | None, int]:
+        """The map that reaches other processes, or None for threads, and the number of workers."""
+        if self.alone:
+            return None, 1
+        if self._given_map or not scoop_link.is_running():
+            return self._given_map, scoop_link.root_workers() or self._count
+        count = scoop_link.root_workers()
+        return (scoop_link.share, count) if count > 1 else (None, 1)
+
+    def _in_waves(
+        self,
+        work: Job | Callable[..., Any],
+        columns: list[Sequence[Any]],
+        sizes: list[int],
+        kind: Hashable,
+        remote_map: Map | None,
+        count: int,
+    ) -> list[Any]:
+        """Timings decide only how the items are grouped, and no result depends on that."""
         results: list[Any] = []
-        byte_blocks = sum(map(len, flats)) / max(len(flats), 1) * job.n_blocks
-        while (done := len(results)) < len(flats):
-            time_left = self.check_time()
-            size = n_chunks = self.count
-            if cost := self._costs.get((job.task, effort), 0) * byte_blocks:
-                size = min(max(int(min(WAVE_SECONDS, time_left) / cost), 1) * self.count, len(flats) - done)
-                shortest = PROCESS_CHUNK_SECONDS if self._remote else THREAD_CHUNK_SECONDS
-                n_chunks = min(int(size * cost / shortest), CHUNKS_A_WORKER * self.count)
-            wave = slice(done, done + size)
-            found, seconds = self._run_wave(job, flats[wave], seeds[wave], n_chunks)
-            self._costs[job.task, effort] = seconds / (sum(map(len, flats[wave])) * job.n_blocks)
-            results += found
+        shortest = PROCESS_CHUNK_SECONDS if remote_map else THREAD_CHUNK_SECONDS
+        while (done := len(results)) < len(sizes):
+            time_left, n_left = self.check_time(), len(sizes) - done
+            if kind is None and time_left == math.inf:  # Ctrl-C reaches Python code at any time
+                n_items, n_chunks = n_left, min(n_left, CHUNKS_A_WORKER * count)
+            elif kind in self._costs:
+                seconds = self._costs[kind] * sum(sizes[done:])
+                n_waves = math.ceil(seconds / count / min(WAVE_SECONDS, time_left))
+                n_items = min(max(math.ceil(n_left / n_waves), count), n_left)
+                n_chunks = min(int(seconds * n_items / n_left / shortest), CHUNKS_A_WORKER * count, n_items)
+            else:  # a trial, to learn the cost
+                n_items = n_chunks = 1 if isinstance(work, Job) else min(count, n_left)
+            n_chunks = n_chunks if count > 1 and n_chunks > 1 else 1
+            chunks = [Chunk(work, columns, span, self._parcel) for span in _spans(done, n_items, n_chunks)]
+            answers = self._run_chunks(chunks, remote_map)
+            self._costs[kind] = sum(answer.seconds for answer in answers) / sum(sizes[done : done + n_items])
+            results += [result for answer in answers for result in answer.results]
         return results
 
-    def _run_wave(
-        self, job: Job, flats: Sequence[bytes], seeds: Sequence[int], n_chunks: int
-    ) -> tuple[list[Any], float]:
-        if self._map is None or n_chunks < 2:
-            return _run_timed(job, flats, seeds, self.dataset)
-        digest, dataset = (self.dataset.digest, None) if self._remote else ("", self.dataset)
-        # Long chunks go first and short ones last, so that the workers finish together.
-        cuts = sorted({round(len(flats) * (1 - (1 - k / n_chunks) ** 1.5)) for k in range(n_chunks + 1)})
-        chunks = [Chunk(job, flats[a:b], seeds[a:b], digest, dataset) for a, b in pairwise(cuts)]
-        answers = list(self._map(run_chunk, chunks))
-        if missed := [k for k, answer in enumerate(answers) if answer is None]:
-            again = self._map(run_chunk, [chunks[k]._replace(dataset=self.dataset) for k in missed])
-            for k, answer in zip(missed, again, strict=True):
-                answers[k] = answer
-        for answer in answers:
-            if isinstance(answer, Exception):
-                raise answer
-        return [result for found, _ in answers for result in found], sum(seconds for _, seconds in answers)
+    def _run_chunks(self, chunks: list[Chunk], remote_map: Map | None) -> list[Answer]:
+        if len(chunks) == 1:
+            return [chunks[0].run()]
+        if remote_map is None:
+            if os.getpid() not in self._threads:
+                self._threads[os.getpid()] = ThreadPoolExecutor(self._count, thread_name_prefix="ntdeap")
+            return list(self._threads[os.getpid()].map(Chunk.run, chunks))
+        answers: dict[int, Answer] = {}
+        lacking: set[str] = set()
+        while waiting := [chunk for chunk in chunks if chunk.first not in answers]:
+            # No map can address one worker, so as many chunks carry the data as workers have lacked it.
+            for chunk in waiting[: len(lacking)]:
+                chunk.parcel = Parcel(self.dataset, full=True)
+            lacking, replies = set(), list(remote_map(run_remotely, waiting))
+            if len(replies) != len(waiting) or not all(isinstance(r, Answer | Exception) for r in replies):
+                raise NtdeapError(
+                    "map must give the function's result for each item, as the built-in map does"
+                )
+            for reply in replies:
+                if isinstance(reply, DataMissing):
+                    lacking.add(str(reply))
+                elif isinstance(reply, Exception):
+                    raise reply
+                else:
+                    answers[reply.first] = reply
+        return [answers[chunk.first] for chunk in chunks]
+
+    def _can_travel(self, function: Callable[..., Any]) -> bool:
+        """scoop does not survive a function that it cannot pickle, such as a closure."""
+        try:
+            pickle.dumps(function)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            if not self._warned:
+                logging.getLogger("ntdeap").warning("ntdeap: one worker does all of a map's work: %s", error)
+            self._warned = True
+            return False
+        return True
 
 
-def run_chunk(chunk: Chunk) -> tuple[list[Any], float] | Exception | None:
-    """A worker's answer: results and seconds, an error with its traceback, or None for want of data."""
-    dataset = chunk.dataset or _own_datasets.get(chunk.digest) or _received_datasets.get(chunk.digest)
-    if dataset is None:
-        return None
-    if chunk.digest and chunk.dataset:
-        _received_datasets[chunk.digest] = dataset
-        for digest in list(_received_datasets)[:-DATASETS_KEPT]:
-            _received_datasets.pop(digest, None)
-    try:
-        return _run_timed(chunk.job, chunk.flats, chunk.seeds, dataset)
-    except Exception as error:  # scoop would lose the traceback, and not every error can be pickled
-        kind = NtdeapError if isinstance(error, NtdeapError) else RuntimeError
-        failure = kind(str(error))
-        failure.add_note(f"In a worker:\n{traceback.format_exc()}")
-        return failure
+def _spans(first: int, n_items: int, n_chunks: int) -> list[slice]:
+    """Long chunks go first and short ones last, so that the workers finish together. None is empty."""
+    spare = n_items - n_chunks
+    cuts = [first + k + round(spare * (1 - (1 - k / n_chunks) ** 1.5)) for k in range(n_chunks + 1)]
+    return [slice(a, b) for a, b in pairwise(cuts)]
 
 
-def _run_timed(
-    job: Job, flats: Sequence[bytes], seeds: Sequence[int], dataset: Dataset
-) -> tuple[list[Any], float]:
-    started = running_seconds()
-    results = job.task(dataset.rows(job.n_blocks, job.activations), flats, seeds, *job.settings)
-    return results, max(running_seconds() - started, 1e-6)
+def _copy(parcel: Parcel) -> Workers:
+    return Workers(parcel.open())
 
 
 def _cores() -> int:
