@@ -2,9 +2,9 @@
 
 import builtins
 import random
-import sys
 import time
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -15,6 +15,7 @@ import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ntdeap import scoop_link
 from ntdeap.errors import NtdeapError
 from ntdeap.studies.measures import measure_predictions
 from ntdeap.studies.methods import as_outcome
@@ -30,18 +31,18 @@ def run_cells(cells: Mapping[str, Cell], n_jobs: int, map: Map | None) -> Iterat
     """Each key with its record or its failure, as soon as the back end has it."""
     # Plain pickling, which most maps use, cannot carry a lambda or a function of the study's script.
     parcels = (cloudpickle.dumps(job) for job in cells.items())
-    width, scoop = joblib.effective_n_jobs(n_jobs), sys.modules.get("scoop")
+    width = joblib.effective_n_jobs(n_jobs)
+    if map is None and scoop_link.root_workers():
+        map, width = scoop_link.share, scoop_link.root_workers()
     if map is not None:
         # A map may keep all its results until the last is in, and a stop would lose them.
         while wave := list(islice(parcels, max(SMALLEST_WAVE, 4 * width))):
             yield from map(run_parcel, wave)
-    elif scoop is not None and scoop.IS_RUNNING:
-        from scoop import futures
-
-        yield from futures.map_as_completed(run_parcel, parcels)
     elif min(width, len(cells)) > 1:
         pool = joblib.Parallel(min(width, len(cells)), return_as="generator_unordered", batch_size=1)
-        yield from pool(joblib.delayed(run_parcel)(parcel) for parcel in parcels)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="joblib")  # it frets over the runs that a stop cancels
+            yield from pool(joblib.delayed(run_parcel)(parcel) for parcel in parcels)
     else:
         yield from builtins.map(run_cell, cells, cells.values())
 

@@ -76,8 +76,7 @@ class Evolution:
     def toolbox(self, problem: Problem, seed: int) -> Toolbox:
         for name, activation in self.own_activations.items():
             register_activation(name, activation)
-        # Workers get whole runs. The built-in map keeps a run from handing its work back to scoop.
-        toolbox = make_toolbox(problem, self.preset, copy.deepcopy(self.fitness), seed, map=map)
+        toolbox = make_toolbox(problem, self.preset, copy.deepcopy(self.fitness), seed)
         if self.prepare:
             self.prepare(toolbox)
         return toolbox

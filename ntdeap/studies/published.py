@@ -27,13 +27,14 @@ BUDGETS = {
 def paper(problem: Problem, **settings: Any) -> Evolution:
     """The 1997 algorithm. As on the laser, the last third of a run is intense local search."""
     size, generations = BUDGETS[problem.name]
-    schedule = {"generations": generations, "intense_generation": 2 * generations // 3}
+    schedule: dict[str, Any] = {"generations": generations, "intense_generation": 2 * generations // 3}
     return Evolution("paper", population_size=size, **schedule, **settings)
 
 
 def paper_1994(problem: Problem, **settings: Any) -> Evolution:
-    n_bits = problem.n_inputs
-    return Evolution("paper-1994", population_size=50 * n_bits, generations=10 * n_bits, **settings)
+    """The paper gives no limit of size. Sigma units alone can write 8-bit parity in 73 nodes."""
+    budget: dict[str, Any] = {"population_size": 50 * problem.n_inputs, "generations": 10 * problem.n_inputs}
+    return Evolution("paper-1994", max_nodes=100, **budget, **settings)
 
 
 def with_razor(problem: Problem) -> dict[str, Method]:
@@ -138,8 +139,8 @@ _STUDIES = [
     Study(
         "landscape",
         {"7 bits, 5% noise": Data("parity", n_bits=7, noise=0.05)},
-        {"random trees": Landscape(), "hill-climbed trees": Landscape(climb=True)},
-        summary="The gap between test and training error of 20,000 trees, by their size (1994, Figure 4).",
+        {"20,000 random trees": Landscape(), "5,000 hill-climbed trees": Landscape(5000, climb=True)},
+        summary="The gap between test and training error of random trees, by size (1994, Figure 4).",
         measures=("test_hit_rate", "train_hit_rate", "gap_trend_by_weights", "gap_trend_by_units"),
         curves=dict.fromkeys(("weights", "units"), ("train_miss_rate", "test_miss_rate", "gap")),
     ),

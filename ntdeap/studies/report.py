@@ -74,7 +74,7 @@ def _tests(samples: dict[str, list[Floats]], measures: Sequence[str]) -> str:
 def _summary(values: Floats) -> str:
     if not len(values):
         return "-"
-    median = _number(np.median(values))
+    median = _number(float(np.median(values)))
     if len(values) < FEWEST_FOR_INTERVAL or values.min() == values.max():
         return median
     return f"{median} [{', '.join(map(_number, median_interval(values)))}]"

@@ -40,7 +40,6 @@ class Stroganoff:
             "paper",
             "mdl",
             seed,
-            map=map,
             max_nodes=127,
             crossover_choice="uniform",
             crossover_rate=0.6,
@@ -114,7 +113,10 @@ def description_length(tree: NeuralTree, polynomials: Polynomials, mdl: Any) -> 
 
 
 def shape_of(tree: NeuralTree) -> Shape:
-    return fold(tree[1:], lambda node, children: node.index if isinstance(node, Input) else tuple(children))
+    def visit(node: Node, children: list[Shape]) -> Shape:
+        return node.index if isinstance(node, Input) else (children[0], children[1])
+
+    return fold(tree[1:], visit)
 
 
 def _count_units(tree: NeuralTree) -> int:
