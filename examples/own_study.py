@@ -15,7 +15,7 @@ def use_one_point_crossover(toolbox):
 budget = {"population_size": 40, "generations": 10}
 study = Study(
     "crossover",
-    problems={"Noisy cubic": Data("polynomial", noise=0.1)},
+    problems={"Laser": Data("laser", lags=4)},
     methods={
         "guided": Evolution("paper", **budget),
         "one-point": Evolution("paper", prepare=use_one_point_crossover, **budget),

@@ -22,6 +22,7 @@ from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree, Unit, fold
 
 Point = Mapping[str, float]
+BASELINE_GENERATIONS = 60
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,21 @@ class Evolution:
             )
             twin.preset = preset.replace(generations=generations, intense_generation=switch)
         return twin
+
+
+class DefaultPreset(Evolution):
+    """The baseline. Its fitness is on another scale than a study's methods, so it reports none."""
+
+    def __init__(self) -> None:
+        super().__init__(generations=BASELINE_GENERATIONS)
+
+    def __call__(self, problem: Problem, seed: int) -> Outcome:
+        def without_fitness(point: Point) -> Point:
+            return {name: value for name, value in point.items() if not name.endswith("_fitness")}
+
+        outcome = super().__call__(problem, seed)
+        course = list(map(without_fitness, outcome.curves["generation"]))
+        return Outcome(outcome.predict, without_fitness(outcome.measures), {"generation": course})
 
 
 def linear(problem: Problem, seed: int) -> Model | Outcome:

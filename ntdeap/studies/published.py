@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ntdeap.dataset import Dataset
+from ntdeap.presets import PRESETS
 from ntdeap.problem import Problem
 from ntdeap.registry import load_fitness
 from ntdeap.studies.backpropagation import Backpropagation
@@ -13,22 +15,25 @@ from ntdeap.studies.study import Data, Study
 SIZES = ("n_weights", "n_hidden", "n_layers")
 PARITY_MEASURES = ("test_hit_rate", "train_hit_rate", "n_units", "n_weights")
 PARITY_COURSE = {"generation": ("train_hit_rate", "test_hit_rate", "n_units")}
-# The paper gives no acceptable error. These are reached about halfway, so that both phases take place.
-EPSILONS = {"laser": 0.005, "mackey-glass-85": 0.02}
-# Population and generations. The paper gives none for the polynomial.
-BUDGETS = {
-    "laser": (250, 150),
-    "mackey-glass": (200, 80),
-    "mackey-glass-85": (100, 80),
-    "polynomial": (100, 60),
+# The paper gives no acceptable error. These mean squared errors lie below a line's, and runs can reach them.
+EPSILONS = {"laser": 0.005, "mackey-glass-85": 0.03}
+PROTOCOLS: dict[str, dict[str, Any]] = {
+    "laser": {
+        "population_size": 250,
+        "generations": 150,
+        "max_nodes": 100,
+    },  # the paper's trees have 19 to 37
+    "mackey-glass": {"population_size": 200, "generations": 80},
+    "mackey-glass-85": {"population_size": 100, "generations": 80},
+    # Ours. The paper's fan-in is the number of inputs, which here would allow only chains.
+    "polynomial": {"population_size": 100, "generations": 60, "max_nodes": 100, "max_fan_in": 3},
 }
 
 
 def paper(problem: Problem, **settings: Any) -> Evolution:
     """The 1997 algorithm. As on the laser, the last third of a run is intense local search."""
-    size, generations = BUDGETS[problem.name]
-    schedule: dict[str, Any] = {"generations": generations, "intense_generation": 2 * generations // 3}
-    return Evolution("paper", population_size=size, **schedule, **settings)
+    protocol = PROTOCOLS[problem.name]
+    return Evolution("paper", intense_generation=2 * protocol["generations"] // 3, **protocol, **settings)
 
 
 def paper_1994(problem: Problem, **settings: Any) -> Evolution:
@@ -39,11 +44,9 @@ def paper_1994(problem: Problem, **settings: Any) -> Evolution:
 
 def with_razor(problem: Problem) -> dict[str, Method]:
     epsilon = EPSILONS[problem.name]
-    return {
-        f"adaptive Occam, ε = {epsilon}": paper(
-            problem, fitness=load_fitness("adaptive-occam", epsilon=epsilon)
-        )
-    }
+    scaled = epsilon / Dataset(problem, PRESETS["paper"].scaling).error_unit
+    razor = load_fitness("adaptive-occam", epsilon=scaled)
+    return {f"adaptive Occam, ε = {epsilon}": paper(problem, fitness=razor)}
 
 
 _STUDIES = [

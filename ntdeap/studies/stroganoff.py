@@ -11,14 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ntdeap.loop import evolve
-from ntdeap.operators.mutation import mutate_input_label
 from ntdeap.problem import Floats, Problem
 from ntdeap.registry import load_fitness
 from ntdeap.score import Score
 from ntdeap.studies.backpropagation import require_plain_regression
 from ntdeap.studies.methods import Outcome, as_outcome, sizes_of
 from ntdeap.toolbox import Toolbox, make_toolbox
-from ntdeap.trees import Input, NeuralTree, Node, fold, sigma
+from ntdeap.trees import Input, NeuralTree, Node, fold, rewrite, sigma
 
 Shape = int | tuple["Shape", "Shape"]  # an input's position, or a unit's children
 COEFFICIENTS = 6
@@ -51,7 +50,7 @@ class Stroganoff:
             intense_generation=None,
         )
         toolbox.register("individual", binary_tree, toolbox)
-        toolbox.register("mutate", mutate_input_label, pset=toolbox.pset, rng=toolbox.rng)
+        toolbox.register("mutate", regrow, toolbox=toolbox)
         toolbox.register("evaluate", description_length, polynomials=polynomials, mdl=load_fitness("mdl"))
         result = evolve(toolbox, self.population_size, self.generations)
         as_outcome(result)  # refuses an interrupted run
@@ -99,12 +98,20 @@ class Polynomials:
 
 
 def binary_tree(toolbox: Toolbox) -> NeuralTree:
-    def subtree(layers: int) -> list[Node]:
-        if layers == 0:
-            return [toolbox.rng.choice(toolbox.pset.inputs)]
-        return sigma(subtree(layers - 1), subtree(toolbox.rng.randrange(layers)))
+    return NeuralTree([toolbox.pset.output, *_subtree(toolbox.rng.randint(1, 4), toolbox)])
 
-    return NeuralTree([toolbox.pset.output, *subtree(toolbox.rng.randint(1, 4))])
+
+def regrow(tree: NeuralTree, toolbox: Toolbox) -> tuple[NeuralTree]:
+    """Put a fresh leaf or subtree in place of any node."""
+    span = tree.searchSubtree(toolbox.rng.randrange(1, len(tree)))
+    rewrite(tree, _subtree(toolbox.rng.randrange(3), toolbox), span)
+    return (tree,)
+
+
+def _subtree(layers: int, toolbox: Toolbox) -> list[Node]:
+    if layers == 0:
+        return [toolbox.rng.choice(toolbox.pset.inputs)]
+    return sigma(_subtree(layers - 1, toolbox), _subtree(toolbox.rng.randrange(layers), toolbox))
 
 
 def description_length(tree: NeuralTree, polynomials: Polynomials, mdl: Any) -> tuple[float]:

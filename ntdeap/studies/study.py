@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.problem import Problem
 from ntdeap.registry import load_plugin, load_problem
-from ntdeap.studies.methods import Evolution, Method, linear
+from ntdeap.studies.methods import DefaultPreset, Method, linear
 
 MOST_RUNS = 10_000
-BASELINE_GENERATIONS = 60
 
 
 class Data:
@@ -91,7 +90,7 @@ class Study:
         _check_labels("method", declared)
         methods = dict(declared)
         if self.baselines:
-            methods.setdefault("default preset", Evolution(generations=BASELINE_GENERATIONS))
+            methods.setdefault("default preset", DefaultPreset())
             methods.setdefault("linear", linear)
         return methods
 
