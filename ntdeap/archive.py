@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -78,6 +79,17 @@ class Archive:
             if not front or entry.risk < front[-1].risk:
                 front.append(entry)
         return front
+
+    def records(self, sizes: range) -> list[float]:
+        """For each size, the least risk at that size or below."""
+        return list(
+            accumulate((self.shelves[size][0].risk if size in self.shelves else WORST for size in sizes), min)
+        )
+
+    def entry_risks(self, sizes: range) -> list[float]:
+        """For each size, the risk that a new tree must get below."""
+        shelves = (self.shelves.get(size, ()) for size in sizes)
+        return [shelf[-1].risk if len(shelf) == self.depth else WORST for shelf in shelves]
 
     def bars(self) -> list[float]:
         """For each number of weights, the scaled training error that a new tree should get below."""

@@ -42,6 +42,13 @@ class Evaluator:
         self._names = [leaf.name for leaf in dataset.inputs]
         self.use_rows(math.inf)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The workers bring the data along, by reference where they can.
+        return vars(self) | {"dataset": None, "_scores": {}, "_subtrees": {}, "_remembered": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, dataset=state["workers"].dataset)
+
     def use_rows(self, n_rows: float) -> None:
         """From now on, work on a sample of about this many distinct rows. It is always the same sample."""
         self.n_blocks = math.ceil(min(n_rows / BLOCK, self.dataset.n_blocks))
@@ -89,7 +96,12 @@ class Evaluator:
         )
 
     def edit(
-        self, individuals: Sequence[Any], task: Callable[..., list[bytes]], *settings: Any, few_changes: bool = False, **how: Any
+        self,
+        individuals: Sequence[Any],
+        task: Callable[..., list[bytes]],
+        *settings: Any,
+        few_changes: bool = False,
+        **how: Any,
     ) -> list[Any]:
         """Replace each individual's nodes by a task's result, and return DEAP's tuple for each."""
         flats = list(map(self.flatten, individuals))
@@ -130,6 +142,7 @@ class Evaluator:
         """The local error of every subtree. The tree must be beneath this data set's root."""
         flat = flatten(tree)
         if (flat, rescaled) not in self._subtrees:
+            self.workers.check_time()
             self._make_room([flat])
             n_blocks = min(self.n_blocks, LOCAL_ROWS // BLOCK)
             self._subtrees[flat, rescaled] = self._with_activations(

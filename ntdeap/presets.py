@@ -46,7 +46,9 @@ class Preset:
     crossover_choice: str = "ranked"
     library_size: int = 30
     library_threshold: float = 0.8
-    growth_candidates: int = 32
+    growth_candidates: int = 48
+    substitution_rate: float = 0.15
+    climb_rounds: int = 0
     # Local search
     local_search: str = "bga"
     search_share: float = 0.5
@@ -55,7 +57,7 @@ class Preset:
     intense_steps: int = 1000
     intense_generation: int | None = 100
     intense_fitness: float | None = None
-    step_range: float = 2.0
+    step_range: float = 8.0
     step_precision: float = 16.0
     gene_rate: float | None = None
     weight_decay: float = 0.0
@@ -114,6 +116,7 @@ _RANGES: dict[str, Any] = {
     "population_size": (2, MOST_INDIVIDUALS),
     "growth_candidates": (1, 1000),
     "generations": (0, math.inf),
+    "climb_rounds": (0, 1000),
     "library_size": (0, math.inf),
     "search_steps": (0, 10**9),
     "intense_steps": (0, 10**9),
@@ -132,17 +135,18 @@ PRESETS = {
         max_nodes=MOST_NODES,
         strategy="archive",
         fitness="mdl",
-        population_size=48,
+        population_size=16,
         generations=400,
         max_time=30.0,
         patience=100,
         restart_patience=30,
-        sample_rows=2048,
+        sample_rows=1024,
         crossover_rate=0.05,
         mutation_rate=0.05,
         injection_rate=0.02,
-        pruning_rate=0.35,
-        growth_rate=0.3,
+        pruning_rate=0.05,
+        growth_rate=0.05,
+        climb_rounds=6,
         local_search="levenberg-marquardt",
         search_share=1.0,
         search_steps=8,

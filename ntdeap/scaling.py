@@ -11,15 +11,20 @@ def scale_inputs(scaling: str, sample: Floats, weights: Floats, bounds: Floats) 
     """`sample` is a weighted sample of the rows, and `bounds` are the lows and highs of all of them."""
     if scaling == "standard":
         return _standardise(sample, weights, bounds)
-    return _onto_interval(bounds, -1.0, keep=(np.abs(bounds) <= 1).all(axis=0) | (scaling == "none"))
+    return _onto_interval(bounds, -1.0, 1.0, keep=_suits(bounds, -1) | (scaling == "none"))
 
 
 def scale_targets(scaling: str, sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
     if scaling == "standard":
         return _standardise(sample, weights, bounds)
-    if scaling == "logistic":
-        return _onto_interval(bounds, 0.0, keep=(bounds[0] >= 0) & (bounds[1] <= 1))
-    return _onto_interval(bounds, -1.0, keep=np.full(bounds.shape[1], scaling == "none"))
+    if scaling == "logistic":  # a logistic unit never reaches 0 or 1
+        return _onto_interval(bounds, 0.1, 0.9, keep=_suits(bounds, 0))
+    return _onto_interval(bounds, -1.0, 1.0, keep=np.full(bounds.shape[1], scaling == "none"))
+
+
+def _suits(bounds: Floats, low: float) -> np.ndarray:
+    """Whether a column lies in [low, 1] already, and fills enough of it for weights near 1 to serve."""
+    return (bounds[0] >= low) & (bounds[1] <= 1) & (bounds[1] - bounds[0] >= 0.5)
 
 
 def _standardise(sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
@@ -34,8 +39,8 @@ def _standardise(sample: Floats, weights: Floats, bounds: Floats) -> Scaling:
     return np.where((np.abs(centres) < 0.3 * scales) & ~constant, 0.0, centres), scales
 
 
-def _onto_interval(bounds: Floats, low: float, keep: np.ndarray) -> Scaling:
-    """Map each column's range onto [low, 1]."""
+def _onto_interval(bounds: Floats, low: float, high: float, keep: np.ndarray) -> Scaling:
+    """Map each column's range onto [low, high]."""
     span = bounds[1] - bounds[0]
-    scales = np.where(keep | (span == 0), 1.0, span / (1 - low))
+    scales = np.where(keep | (span == 0), 1.0, span / (high - low))
     return np.where(keep, 0.0, bounds[0] - low * scales), scales

@@ -18,6 +18,7 @@ from ntdeap.evaluation import Evaluator
 from ntdeap.library import Library
 from ntdeap.limits import Limits
 from ntdeap.operators import control, initialisation, local_search, mutation, selection, structure, subtrees
+from ntdeap.operators.climb import climb
 from ntdeap.operators.renewal import renew
 from ntdeap.operators.variation import Rates, vary
 from ntdeap.prediction import predict
@@ -29,7 +30,8 @@ from ntdeap.score import WORST, FitnessVariant
 from ntdeap.trees import NeuralPrimitiveSet, NeuralTree
 from ntdeap.workers import Map, Workers
 
-ARCHIVE_DEPTH = 3
+ARCHIVE_DEPTH = 2
+NODES_A_WEIGHT = 2  # plain links cost no weight, so without this a formula could grow unreadable
 SPARE_WEIGHTS = 3  # an archive search may pass `max_weights` by this much, to prune back to a better tree
 
 
@@ -59,7 +61,10 @@ class Toolbox(base.Toolbox):
         self.archive, self.hall = Archive(1, limits), Archive(1, limits)  # since the last restart, and ever
         widest = 0
         if preset.strategy == "archive":
-            widest = min(preset.max_nodes, 4 * (preset.max_weights or 100) + 2 * problem.n_outputs)
+            widest = min(
+                preset.max_nodes,
+                int(NODES_A_WEIGHT * (preset.max_weights or 100)) + 6 + 2 * problem.n_outputs,
+            )
             self.limits = Limits(limits.max_weights + SPARE_WEIGHTS, widest, preset.max_layers)
             risks = partial(
                 expected_errors,
@@ -139,17 +144,19 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
     toolbox.register("mutate", mutation.mutate, pset=toolbox.pset, rng=rng)
     toolbox.register("inject", subtrees.inject, library=library, rng=rng)
     toolbox.register("simplify", structure.simplify, evaluator=evaluator)
-    toolbox.register(
-        "grow",
-        structure.grow,
-        evaluator=evaluator,
-        activations=preset.activations,
+    growth = structure.Growth(
+        preset.activations,
         products="pi" in preset.kinds,
         candidates=preset.growth_candidates,
-        max_weights=min(limits.max_weights, limits.max_nodes * 2),
-        max_nodes=limits.max_nodes,
+        substitution_rate=preset.substitution_rate,
+        max_weights=int(min(limits.max_weights, 2 * limits.max_nodes)),
+        max_nodes=int(limits.max_nodes),
         decay=preset.weight_decay,
-        rng=rng,
+    )
+    toolbox.register("grow", structure.grow, evaluator=evaluator, growth=growth, rng=rng)
+    walk = {"rounds": preset.climb_rounds, "steps": preset.search_steps, "unit_cost": preset.unit_cost}
+    toolbox.register(
+        "climb", climb, evaluator=evaluator, archive=toolbox.archive, growth=growth, rng=rng, **walk
     )
     if preset.strategy == "archive":
         toolbox.register(
@@ -158,7 +165,8 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
     else:
         toolbox.register("prune", subtrees.prune_to_descendant, local_fitness=local_fitness, rng=rng)
     rates = Rates(*(getattr(preset, f"{name}_rate") for name in Rates._fields))
-    toolbox.register("vary", vary, toolbox=toolbox, rates=rates, limits=limits, rng=rng)
+    climbs = preset.strategy == "archive" and preset.climb_rounds > 0
+    toolbox.register("vary", vary, toolbox=toolbox, rates=rates, limits=limits, climbs=climbs, rng=rng)
 
 
 def _register_local_search(toolbox: Toolbox, preset: Preset) -> None:
@@ -231,7 +239,7 @@ def map_operator(operator: Callable[..., Any], *iterables: Iterable[Any], worker
     """Our operators run as one batch, in chunks; any other function goes to the back end item by item."""
     if batch_form(operator) and len(iterables) == 1:
         return apply_all(operator, iterables[0])
-    return list((workers.process_map or map)(operator, *iterables))
+    return workers.process_map(operator, *iterables)
 
 
 def population(n: int, toolbox: Toolbox) -> list[Any]:

@@ -6,9 +6,11 @@ The kernels therefore stay cached whichever plugins are installed.
 import hashlib
 import inspect
 import marshal
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +46,18 @@ def _make_callable(function: Function) -> None:
 
 
 def _version(*functions: Function) -> str:
-    """Changes whenever a plugin is edited: numba hashes it into the key of the cached code."""
+    """Changes whenever a plugin is edited."""
     digest = hashlib.sha256()
     for function in functions:
         source = Path(inspect.getfile(function))
         digest.update(source.read_bytes() if source.is_file() else marshal.dumps(function.__code__))
         reachable = inspect.getclosurevars(function)
-        constants = {**reachable.nonlocals, **reachable.globals}
-        digest.update(repr((function.__code__.co_firstlineno, function.__code__.co_code, constants)).encode())
+        constants = {
+            name: value
+            for name, value in {**reachable.nonlocals, **reachable.globals}.items()
+            if isinstance(value, Number | np.ndarray) or (isinstance(value, tuple) and np.ndim(value) == 1)
+        }
+        digest.update(pickle.dumps((function.__code__.co_firstlineno, function.__code__.co_code, constants)))
     return digest.hexdigest()
 
 
@@ -64,10 +70,10 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
     slope = slope or _no_slope
     _make_callable(value)
     _make_callable(slope)
-    version, size = _version(value, slope), np.dtype(dtype).itemsize
+    size = np.dtype(dtype).itemsize
+    version = f"{_version(value, slope)[:20]}_{size}"
 
     def on_vectors(values: int, slopes: int) -> None:
-        version  # noqa: B018
         for offset in range(0, BLOCK * size, PART * size):
             x = load_part(values + offset, dtype)
             y = spread(value(x), x)
@@ -76,7 +82,6 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
                 store_at(slopes + offset, spread(slope(x, y), x))
 
     def on_scalars(values: int, slopes: int) -> None:
-        version  # noqa: B018
         outputs = _pointer(values, dtype)
         for row in range(BLOCK):
             x = outputs[row]
@@ -85,14 +90,15 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
                 _pointer(slopes, dtype)[row] = slope(x, outputs[row])
 
     with suppress(NumbaError):  # a branch, or a function that has no vector form
-        return _address(on_vectors)
-    return _address(on_scalars)
+        return _address(on_vectors, version)
+    return _address(on_scalars, version)
 
 
 _compiled = []  # the machine code lives only as long as its dispatcher
 
 
-def _address(function: Function) -> int:
+def _address(function: Function, version: str) -> int:
+    function.__qualname__ += f"_{version}"  # names its cache file, and its symbol among the others loaded
     compiled = cached(numba.njit(error_model="numpy", no_cpython_wrapper=True)(function))
     _compiled.append(compiled)
     compiled.compile(_SIGNATURE)

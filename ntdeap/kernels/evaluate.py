@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.kernels.jit import kernel
-from ntdeap.kernels.lanes import BLOCK, store, total
+from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.losses import output, summed_loss
 from ntdeap.kernels.program import forward, longest, new_program, prepare_tree, raw_value
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
@@ -92,12 +92,10 @@ def predict_rows(rows: Rows, tree: Any, X: Any, columns: Any, bounds: Any, scali
     for first in range(0, len(X), BLOCK):
         part, results = X[first : first + BLOCK], out[first : first + BLOCK]
         for column in columns:
-            low, high, centre = bounds[0, column], bounds[1, column], rows.centres[column]
-            shrink = 1 / rows.scales[column]
             for lane in range(len(part)):
-                value = part[lane, column]
-                value = low if value < low else high if value > high else value
-                block[column, lane] = (value - centre) * shrink
+                block[column, lane] = part[lane, column]
+            clipped = np.minimum(np.maximum(load(block, column), bounds[0, column]), bounds[1, column])
+            store(block, column, (clipped - rows.centres[column]) / rows.scales[column])
         forward(program, shape.n_units, 0, False)
         for k in range(rows.n_outputs):
             store(program.values, spare, output(program, k, 0) * scaling[1, k] + scaling[0, k])

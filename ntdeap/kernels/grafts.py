@@ -42,11 +42,17 @@ def put_unit(nodes: Any, at: int, kind: int, arity: int, bias: float) -> int:
 
 @hot
 def _put_input(draft: Draft, at: int, uncentred_rate: float) -> int:
-    """Any input, or one that the tree already reads. Products and logarithms often want its own origin."""
-    rows, known = draft.rows, draft.tree[below(draft.state, len(draft.tree))]
+    """Any input, or one that the tree already reads."""
+    known = draft.tree[below(draft.state, len(draft.tree))]
     reuse = known.kind == INPUT and uniform(draft.state) < 0.6
-    column = int(known.label) if reuse else below(draft.state, len(rows.centres))
-    centre, scale = rows.centres[column], rows.scales[column]
+    column = int(known.label) if reuse else below(draft.state, len(draft.rows.centres))
+    return _put_column(draft, at, column, uncentred_rate)
+
+
+@hot
+def _put_column(draft: Draft, at: int, column: int, uncentred_rate: float) -> int:
+    """Products and logarithms often want an input with its own origin."""
+    centre, scale = draft.rows.centres[column], draft.rows.scales[column]
     if uniform(draft.state) < uncentred_rate and abs(centre) < 10 * scale:
         centre, scale = 0.0, math.hypot(centre, scale)
     put_unit(draft.grafts, at, INPUT, 0, centre)
@@ -120,6 +126,18 @@ def _put_curve(draft: Draft, at: int) -> int:
 
 
 @hot
+def _put_wide_product(draft: Draft, at: int) -> int:
+    """Several distinct inputs at once, for interactions such as parity that no smaller product hints at."""
+    n_inputs, end = len(draft.rows.centres), at + 1
+    wanted = min(3 + below(draft.state, LARGEST_COPY - 2), n_inputs)
+    for column in range(n_inputs):
+        if below(draft.state, n_inputs - column) < wanted - (end - at - 1):
+            end = _put_column(draft, end, column, 0.0)
+    put_unit(draft.grafts, at, PI, end - at - 1, 0.0)
+    return end
+
+
+@hot
 def put_term(draft: Draft, at: int) -> int:
     """A new term with a free weight of 1: a constant, an input, a product, a curve or a gated input."""
     grafts, form = draft.grafts, uniform(draft.state) * (1.0 if len(draft.activations) else 0.55)
@@ -127,6 +145,8 @@ def put_term(draft: Draft, at: int) -> int:
         end = put_unit(grafts, at, SIGMA, 0, 1.0)
     elif form < 0.35:
         end = _put_input(draft, at, 0.1)
+    elif form < 0.365:
+        end = _put_wide_product(draft, at)
     elif form < 0.55:
         end = _put_input(draft, _put_atom(draft, put_unit(grafts, at, PI, 2, 0.0), 0.3), 0.3)
     elif form < 0.9:

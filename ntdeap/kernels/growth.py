@@ -86,6 +86,10 @@ def grow_trees(
             read_weights(program, tree, vectors[0])
             write_weights(program, tree, vectors[0], vectors[2], -step)
             length = simplify(scratch, rows, child[: _apply(draft, drawn[best], step, child)])
+            # An edit's cost in weights is only known for sure once it is simplified.
+            if prepare_tree(scratch, rows, child[:length]).n_weights > max(rule.max_weights, shape.n_weights):
+                write_weights(program, tree, vectors[0], vectors[0], 0.0)
+                length = copy_nodes(child, 0, tree, 0, len(tree))
         new_starts[k + 1] = new_starts[k] + length
     return grown, new_starts
 

@@ -15,7 +15,7 @@ import platformdirs
 from numba.core import event
 
 # Full fast-math would let the compiler drop the checks for NaN.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"nsz", "arcp", "contract", "reassoc"}, "nogil": True}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"nsz", "contract", "reassoc"}, "nogil": True}
 _INTERNAL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 _CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("ntdeap"))

@@ -22,7 +22,7 @@ from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import Program, Shape, prepare_tree, set_weights
 from ntdeap.kernels.rows import Rows, load_left_out_share
 
-RETRIES = 6
+MOST_DAMPING = 1e4
 
 
 class FitRule(NamedTuple):
@@ -71,7 +71,7 @@ def _fit(
         read_weights(program, tree, weights)
         ridge = ridge_for(rows, loss, rule.decay)
         gain = trial = 0.0
-        for _ in range(RETRIES):
+        while damping < MOST_DAMPING:
             # The ridge is damped too, or a weight with no pull on the output would fall to 0 at once.
             if factorise(work.hessian, size, damping, ridge * (1 + damping), work.factor):
                 for slot in range(size):
@@ -80,11 +80,13 @@ def _fit(
                 write_weights(program, tree, weights, move, 1.0)
                 set_weights(program, tree, shape.n_units)
                 allowed = loss - ridge * (2 * dot(weights, move, size) + dot(move, move, size))
-                trial = whole_loss(program, rows, shape.n_units, allowed)
+                trial = whole_loss(program, rows, shape.n_units, allowed + rule.tolerance * loss)
                 gain = allowed - trial
                 if gain > 0:
                     break
-            damping = max(damping * 8, 1e-9)
+            damping = max(damping * 10, 1e-9)
+            if abs(gain) < rule.tolerance * loss and trial:  # too small a step to matter, either way
+                break
         if not gain > 0:
             move[:size] = 0
             write_weights(program, tree, weights, move, 0.0)

@@ -59,8 +59,9 @@ def _rewrite(program: Program, tree: Any, index: int) -> int:
     unit, parent = tree[index], program.steps[index].parent
     if unit.arity == 0:
         return _fold_constant(program, tree, index)
-    if unit.arity == 1:
+    if unit.arity == 1 and unit.kind == PI:
         unit.kind = SIGMA
+        return len(tree)
     size = _merge_terms(program, tree, index) if unit.kind == SIGMA else UNCHANGED
     if size != UNCHANGED or unit.label != IDENTITY:
         return size

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.kernels.chance import below, uniform
-from ntdeap.kernels.jit import hot, kernel
+from ntdeap.kernels.jit import hot, inline, kernel
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import (
@@ -41,12 +41,12 @@ def try_weights(rows: Rows, nodes: Any, starts: Any, seeds: Any, rule: TrialRule
     """Improve each tree's weights in place."""
     most = longest(starts)
     program = new_program(rows, most)
-    stored = aligned(min(most * len(rows.blocks), STORED_VALUES // BLOCK), BLOCK, rows.blocks)
+    stored = aligned(min(2 * most * len(rows.blocks), STORED_VALUES // BLOCK), BLOCK, rows.blocks)
     for k in range(len(starts) - 1):
         tree = nodes[starts[k] : starts[k + 1]]
         genes = np.empty(2 * len(tree), np.int64)
-        changes, stale = np.empty((2 * len(tree), 2)), np.zeros(len(tree), np.bool_)
-        _search(program, rows, tree, stored, genes, changes, stale, seeds[k : k + 1], rule)
+        changes, spares = np.empty((2 * len(tree), 2)), np.empty(len(tree), np.int64)
+        _search(program, rows, tree, stored, genes, changes, spares, seeds[k : k + 1], rule)
 
 
 @hot
@@ -57,39 +57,38 @@ def _search(
     stored: Any,
     genes: Any,
     changes: Any,
-    stale: Any,
+    spares: Any,
     state: Any,
     rule: TrialRule,
 ) -> None:
     n_units = prepare_tree(program, rows, tree).n_units
-    stores = n_units * len(rows.blocks) <= len(stored)
+    n_blocks = len(rows.blocks)
+    stores = 2 * n_units * n_blocks <= len(stored)
     n_genes = 0
     for gene in range(2 * len(tree)):  # a node's weight is gene 2i and its bias is gene 2i + 1
         genes[n_genes] = gene
         n_genes += tree[gene // 2].free_bias if gene % 2 else tree[gene // 2].free_weight
-    for position in range(n_units):
-        program.steps[program.units[position]].weight_slot = position  # here: its place in the store
-    if stores:
-        _aim(program, n_units, stored, len(rows.blocks))
-    best, stalled = whole_loss(program, rows, n_units, math.inf), 0
-    if stores and best == math.inf:
-        _compute(program, rows, n_units)
+    for position in range(n_units if stores else 0):
+        unit = program.units[position]
+        step = program.steps[unit]
+        step.address, step.stride = row_address(stored, 2 * position * n_blocks), stored.strides[0]
+        spares[unit] = row_address(stored, (2 * position + 1) * n_blocks)
+    for block in range(n_blocks if stores else 0):  # even where the loss is not finite
+        forward(program, n_units, block, False)
+    best, stalled = whole_loss(program, rows, 0 if stores else n_units, math.inf), 0
     for _ in range(rule.n_trials if n_genes else 0):
         n_changes = _mutate(tree, genes[:n_genes], changes, state, rule)
         if stores:
-            n_units = _list_stale_units(program, changes[:n_changes], stale)
-            _aim(program, n_units, program.values, 0)
+            n_units = _list_stale_units(program, changes[:n_changes])
+            _swap_stores(program, n_units, spares)
         _carry_changes(program, tree, changes[:n_changes])
         loss = whole_loss(program, rows, n_units, best)
-        if stores:
-            _aim(program, n_units, stored, len(rows.blocks))
         stalled = 0 if loss < best else stalled + 1
         # Binary weights have wide plateaus, which the climb crosses by taking ties.
         if loss < best or (loss == best < math.inf and rule.step_range == 0):
             best = loss
-            if stores:
-                _compute(program, rows, n_units)
         else:
+            _swap_stores(program, n_units if stores else 0, spares)
             for gene, old in changes[:n_changes]:
                 _set_gene(tree, int(gene), old)
             _carry_changes(program, tree, changes[:n_changes])
@@ -103,18 +102,18 @@ def _mutate(tree: Any, genes: Any, changes: Any, state: Any, rule: TrialRule) ->
     rate = rule.rate if rule.rate > 0 else 1 / len(genes)
     count = 0
     gap = -1 / math.log1p(-min(rate, 1 - 1e-12))
-    position = int(-math.log1p(-uniform(state)) * gap)
+    position = int(-math.log(1 - uniform(state)) * gap)
     lone = position >= len(genes)
     if lone:
         position = below(state, len(genes))
     while position < len(genes):
         gene = genes[position]
         old = tree[gene // 2].bias if gene % 2 else tree[gene // 2].weight
-        step = rule.step_range * 2.0 ** (-rule.precision * uniform(state))  # equation 14
+        step = rule.step_range * math.exp(-math.log(2) * rule.precision * uniform(state))  # equation 14
         _set_gene(tree, gene, -old if step == 0 else old + step if uniform(state) < 0.5 else old - step)
         changes[count, 0], changes[count, 1] = gene, old
         count += 1
-        position += len(genes) if lone else 1 + int(-math.log1p(-uniform(state)) * gap)
+        position += len(genes) if lone else 1 + int(-math.log(1 - uniform(state)) * gap)
     return count
 
 
@@ -126,13 +125,13 @@ def _set_gene(tree: Any, gene: int, value: float) -> None:
         tree[gene // 2].weight = value
 
 
-@hot
+@inline
 def _unit_of(program: Program, gene: int) -> int:
     """The unit whose net input a gene enters; -1 for the weight of an output."""
     return gene // 2 if gene % 2 else program.steps[gene // 2].parent
 
 
-@hot
+@inline
 def _carry_changes(program: Program, tree: Any, changes: Any) -> None:
     for change in range(len(changes)):
         unit = _unit_of(program, int(changes[change, 0]))
@@ -142,35 +141,27 @@ def _carry_changes(program: Program, tree: Any, changes: Any) -> None:
             set_top_weights(program, tree)
 
 
-@hot
-def _list_stale_units(program: Program, changes: Any, stale: Any) -> int:
+@inline
+def _list_stale_units(program: Program, changes: Any) -> int:
     """Put the units above the changes into `program.units`, children first."""
-    count = 0
+    units, count = program.units, 0
     for change in range(len(changes) - 1, -1, -1):
         unit = _unit_of(program, int(changes[change, 0]))
-        while unit >= 0 and not stale[unit]:
-            stale[unit], place = True, count
-            while place and program.units[place - 1] < unit:
-                program.units[place] = program.units[place - 1]
+        while unit >= 0:
+            place = count
+            while place and units[place - 1] < unit:
                 place -= 1
-            program.units[place] = unit
-            count += 1
-            unit = program.steps[unit].parent
-    for position in range(count):
-        stale[program.units[position]] = False
+            if place and units[place - 1] == unit:
+                break
+            for later in range(count, place, -1):
+                units[later] = units[later - 1]
+            units[place], count, unit = unit, count + 1, program.steps[unit].parent
     return count
 
 
-@hot
-def _aim(program: Program, n_units: int, buffer: Any, n_blocks: int) -> None:
-    """Point the listed units at `n_blocks` rows each of `buffer`, or with 0 at one row that blocks share."""
+@inline
+def _swap_stores(program: Program, n_units: int, spares: Any) -> None:
+    """Each unit has two stores. A trial writes to the spare one, so keeping or dropping it copies nothing."""
     for position in range(n_units):
-        step = program.steps[program.units[position]]
-        step.address = row_address(buffer, step.weight_slot * max(n_blocks, 1))
-        step.stride = buffer.strides[0] if n_blocks else 0
-
-
-@hot
-def _compute(program: Program, rows: Rows, n_units: int) -> None:
-    for block in range(len(rows.blocks)):
-        forward(program, n_units, block, False)
+        unit = program.units[position]
+        program.steps[unit].address, spares[unit] = spares[unit], program.steps[unit].address

@@ -11,6 +11,7 @@ from ntdeap.evaluation import Evaluator
 from ntdeap.kernels.marquardt import FitRule
 from ntdeap.kernels.trials import TrialRule
 
+TOLERANCE, FIRST_DAMPING = 1e-4, 2e-4
 TRIALS_FOR_A_STEP = 10  # blind trials that stand in for one Levenberg-Marquardt step
 
 
@@ -21,6 +22,11 @@ def trial_rule(
     return TrialRule(
         int(steps), max(int(steps) // 4, 20), float(step_range), float(precision), float(rate or 0)
     )
+
+
+def fit_rules(steps: int, decay: float) -> tuple[FitRule, TrialRule]:
+    """For trees that have a slope, and for those that do not."""
+    return FitRule(int(steps), float(decay), TOLERANCE, FIRST_DAMPING), trial_rule(TRIALS_FOR_A_STEP * steps)
 
 
 @Batched
@@ -68,7 +74,6 @@ def levenberg_marquardt(
     `decay` is the precision of a Gaussian prior on the weights. Trees with threshold units, and losses
     without a slope, get BGA trials instead.
     """
-    rule = FitRule(int(steps), float(decay), 1e-4, 1e-3)
+    rule, blind = fit_rules(steps, decay)
     bars = archive.bars() if archive else []
-    blind = trial_rule(TRIALS_FOR_A_STEP * steps)
     return evaluator.edit(individuals, tasks.fit, rule, bars, blind, rng=rng, effort=steps)

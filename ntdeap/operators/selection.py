@@ -35,7 +35,7 @@ def select_by_size(
     k: int,
     archive: Archive,
     evaluator: Evaluator,
-    focus: float = 0.6,
+    focus: float = 0.75,
     rng: Any = random,
 ) -> list[Any]:
     """`k` parents spread over the sizes, with the share `focus` near the size that the fitness prefers.

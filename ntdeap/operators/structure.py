@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ntdeap import tasks
 from ntdeap.batching import Batched
@@ -10,29 +10,35 @@ from ntdeap.evaluation import Evaluator
 from ntdeap.kernels.growth import GrowthRule
 from ntdeap.kernels.layout import activation_key
 
+SALIENCY_SPREAD = 10.0
+
+
+class Growth(NamedTuple):
+    """What growth may add, and how hard it looks."""
+
+    activations: Sequence[str] = ()
+    products: bool = True
+    candidates: int = 32
+    substitution_rate: float = 0.25
+    max_weights: int = 1000
+    max_nodes: int = 1000
+    decay: float = 0.0
+
+    def task_settings(self) -> tuple[list[int], GrowthRule]:
+        keys = [activation_key(name) for name in self.activations if name != "identity"]
+        rate, decay = float(self.substitution_rate), float(self.decay)
+        return keys, GrowthRule(self.candidates, rate, self.max_weights, self.max_nodes, decay, self.products)
+
 
 @Batched
 def grow(
-    individuals: Sequence[Any],
-    evaluator: Evaluator,
-    activations: Sequence[str] = (),
-    products: bool = True,
-    candidates: int = 32,
-    substitution_rate: float = 0.25,
-    max_weights: int = 1000,
-    max_nodes: int = 1000,
-    decay: float = 0.0,
-    rng: Any = random,
+    individuals: Sequence[Any], evaluator: Evaluator, growth: Growth, rng: Any = random
 ) -> list[tuple[Any]]:
-    """Of `candidates` random edits, make the one that promises to remove most of the residual.
+    """Of many random edits, make the one that promises to remove most of the residual.
 
-    An edit adds a term or a factor somewhere or, at `substitution_rate`, swaps a subtree for a like one.
+    An edit adds a term or a factor somewhere or, at the substitution rate, swaps a subtree for a like one.
     """
-    keys = [activation_key(name) for name in activations if name != "identity"]
-    rule = GrowthRule(
-        int(candidates), float(substitution_rate), int(max_weights), int(max_nodes), float(decay), products
-    )
-    return evaluator.edit(individuals, tasks.grow, keys, rule, rng=rng)
+    return evaluator.edit(individuals, tasks.grow, *growth.task_settings(), rng=rng)
 
 
 @Batched
@@ -40,7 +46,7 @@ def prune_by_saliency(
     individuals: Sequence[Any],
     evaluator: Evaluator,
     decay: float = 0.0,
-    spread: float = 10.0,
+    spread: float = SALIENCY_SPREAD,
     rng: Any = random,
 ) -> list[tuple[Any]]:
     """Drop the term, bias or link weight that the error misses least, and correct the other weights.

@@ -16,11 +16,18 @@ class Rates(NamedTuple):
     growth: float
 
 
-def vary(parents: Sequence[Any], toolbox: Any, rates: Rates, limits: Limits, rng: Any = random) -> list[Any]:
+def vary(
+    parents: Sequence[Any],
+    toolbox: Any,
+    rates: Rates,
+    limits: Limits,
+    climbs: bool = False,
+    rng: Any = random,
+) -> list[Any]:
     """One child for each parent: `mate`, `mutate`, `inject`, `prune` and `grow` each apply at their rate.
 
-    A child that those first three take past the limits is its parent again. Where there is growth at all,
-    a child that nothing else touched always grows, and one that was edited blindly is simplified first.
+    A child that those first three take past the limits is its parent again. With `climbs`, it is then
+    simplified, and the children are replaced by what `climb` finds from them.
     """
     children, blind = [], []
     for parent in parents:
@@ -35,14 +42,11 @@ def vary(parents: Sequence[Any], toolbox: Any, rates: Rates, limits: Limits, rng
             child, edited = toolbox.clone(parent), False
         children.append(child)
         blind.append(edited)
-    pruned = [rng.random() < rates.pruning for _ in parents]
-    if rates.growth:
+    if climbs:
         apply_to(toolbox.simplify, children, blind)
-    apply_to(toolbox.prune, children, pruned)
-    if rates.growth:
-        untouched = [not (a or b) for a, b in zip(blind, pruned, strict=True)]
-        apply_to(toolbox.grow, children, [idle or rng.random() < rates.growth for idle in untouched])
-    return children
+    apply_to(toolbox.prune, children, [rng.random() < rates.pruning for _ in parents])
+    apply_to(toolbox.grow, children, [rng.random() < rates.growth for _ in parents])
+    return (toolbox.climb(children) or children[:1]) if climbs else children
 
 
 def apply_to(operator: Any, individuals: list[Any], chosen: Sequence[bool], **kwargs: Any) -> None:
