@@ -9,6 +9,7 @@ _HOMES = {
     "Model": "model",
     "NeuralTree": "trees",
     "NeuralTreeClassifier": "estimators",
+    "NeuralTreeForecaster": "forecasting.estimator",
     "NeuralTreeRegressor": "estimators",
     "NtdeapError": "errors",
     "Output": "trees",

@@ -24,19 +24,20 @@ def lag_windows(series: ArrayLike, lags: int | Iterable[int], name: str = "x") -
     values = checked_numbers(series, "the series")
     if values.ndim != 1:
         raise NtdeapError(f"the series must have shape (steps,), not {values.shape}")
-    steps = _checked_lags(lags, len(values))
+    steps = checked_lags(lags, len(values))
     reach = max(steps)
     X = np.column_stack([values[reach - lag : len(values) - lag] for lag in steps])
     return LagWindows(X, values[reach:].copy(), tuple(f"{name}[t-{lag}]" for lag in steps), f"{name}[t]")
 
 
-def _checked_lags(lags: int | Iterable[int], length: int) -> list[int]:
+def checked_lags(lags: int | Iterable[int], length: int, least: int = 1) -> list[int]:
+    """The lags as a list. A count n stands for lags `least` to n."""
     listed = isinstance(lags, Iterable)
     steps = list(lags) if isinstance(lags, Iterable) else [lags]
     for lag in steps:
-        require_count("a lag" if listed else "lags", lag)
+        require_count("a lag" if listed else "lags", lag, least)
     if not steps or len(set(steps)) < len(steps):
         raise NtdeapError(f"lags must be one or more different numbers, not {steps}")
     if max(steps) >= length:
         raise NtdeapError(f"a lag of {max(steps)} needs a series of more than {length} values")
-    return steps if listed else list(range(1, steps[0] + 1))
+    return list(map(int, steps) if listed else range(least, steps[0] + 1))

@@ -20,6 +20,7 @@ from ntdeap.errors import NtdeapError, unknown_name
 COMMANDS = {
     "fit": "fit a formula to a table, and score it on held-out rows",
     "predict": "apply a saved model to a table",
+    "forecast": "forecast a series in a table, with intervals and a backtest",
     "show": "print a saved model",
     "list": "list the installed problems, fitness variants and activations",
     "run": "evolve a neural tree on a problem plugin",

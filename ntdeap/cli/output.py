@@ -1,15 +1,19 @@
 """What several commands print and write."""
 
 import argparse
+import csv
+import io
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ntdeap.atomic import write_atomically
 from ntdeap.errors import NtdeapError
 
 if TYPE_CHECKING:
-    from ntdeap.model import FrontMember
+    from ntdeap.model import FrontMember, Label
 
 LOSS_NAMES = {"squared": "MSE", "absolute": "MAE", "log": "log loss"}
 _FORMULA_WIDTH = 80
@@ -28,6 +32,43 @@ def check_output(path: str | None, *inputs: str | None) -> None:
         raise NtdeapError(f"cannot write {path}: permission denied")
     if any(source is not None and Path(source).resolve() == target for source in inputs):
         raise NtdeapError(f"writing {path} would replace a file that this command reads")
+
+
+def write_csv(columns: Mapping[str, Sequence[Any]], path: str | None) -> None:
+    """To a file, or else to standard output."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    if path:
+        write_atomically(path, text.getvalue())
+    else:
+        sys.stdout.buffer.write(text.getvalue().encode())  # UTF-8 in any locale, as a file is
+
+
+def as_cell(label: "Label") -> "Label":
+    """A spreadsheet would run a label such as `=A1`; behind an apostrophe it stays text."""
+    from ntdeap.tables.spelling import is_number
+
+    if isinstance(label, str) and label.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + label if label.strip("+- ") and not is_number(label) else label
+    return label
+
+
+def picture_format(path: str) -> str:
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in ("png", "svg", "pdf"):
+        raise NtdeapError(f"a picture's name must end in .png, .svg or .pdf, not {path!r}")
+    return suffix
+
+
+def save_picture(figure: Any, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    image = io.BytesIO()
+    figure.savefig(image, format=picture_format(path), dpi=130)
+    plt.close(figure)
+    write_atomically(path, image.getvalue())
 
 
 def print_table(rows: Iterable[Sequence[object]], align: str) -> None:

@@ -1,11 +1,9 @@
 """`ntdeap plot`: a picture of a saved model, its run or its predictions."""
 
 import argparse
-import io
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ntdeap.cli.output import add_member_option, check_output
+from ntdeap.cli.output import add_member_option, check_output, picture_format, save_picture
 from ntdeap.cli.run import add_problem_options, open_problem
 from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
 from ntdeap.errors import NtdeapError
@@ -14,7 +12,6 @@ if TYPE_CHECKING:
     from ntdeap.model import Model
 
 KINDS = ("tree", "front", "run", "predictions")
-FORMATS = ("png", "svg", "pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    image_format = Path(args.out).suffix.lower().removeprefix(".")
-    if image_format not in FORMATS:
-        raise NtdeapError(f"--out must end in .png, .svg or .pdf, not {args.out!r}")
+    picture_format(args.out)
     has_rows = bool(args.data or args.problem)
     kind = args.kind or ("predictions" if has_rows else "tree")
     if has_rows != (kind == "predictions"):
@@ -45,10 +40,7 @@ def run(args: argparse.Namespace) -> None:
     import matplotlib
 
     matplotlib.use("agg")
-    import matplotlib.pyplot as plt
-
     from ntdeap import plots
-    from ntdeap.atomic import write_atomically
     from ntdeap.model_file import load_model
 
     saved = load_model(args.model)
@@ -60,10 +52,7 @@ def run(args: argparse.Namespace) -> None:
         figure = plots.plot_tree(model)
     else:
         figure = plots.plot_front(saved) if kind == "front" else plots.plot_run(saved)
-    image = io.BytesIO()
-    figure.savefig(image, format=image_format, dpi=130)
-    plt.close(figure)
-    write_atomically(args.out, image.getvalue())
+    save_picture(figure, args.out)
 
 
 def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:

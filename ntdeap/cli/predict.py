@@ -1,16 +1,13 @@
 """`ntdeap predict`: one row of CSV for each row of a table."""
 
 import argparse
-import csv
-import io
-import sys
 from typing import TYPE_CHECKING, Any
 
-from ntdeap.cli.output import add_member_option, check_output
+from ntdeap.cli.output import add_member_option, as_cell, check_output, write_csv
 from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
 
 if TYPE_CHECKING:
-    from ntdeap.model import Label, Model
+    from ntdeap.model import Model
     from ntdeap.tables import Table
 
 
@@ -25,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ntdeap.atomic import write_atomically
     from ntdeap.model_file import load_model
 
     check_output(args.out, args.model, args.data)
@@ -33,20 +29,13 @@ def run(args: argparse.Namespace) -> None:
     table = open_table(args.data, args)
     columns = _predict(model, table, args.probabilities)
     _note_substitutes(model, table)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
-    if args.out:
-        write_atomically(args.out, text.getvalue())
-    else:
-        sys.stdout.buffer.write(text.getvalue().encode())  # UTF-8 in any locale, as --out is
+    write_csv(columns, args.out)
 
 
 def _predict(model: "Model", table: "Table", probabilities: bool) -> dict[str, list[Any]]:
     predictions = model.predict(table)
     if model.classes:
-        cells = {label: _as_cell(label) for label in model.classes}
+        cells = {label: as_cell(label) for label in model.classes}
         columns = {"prediction": [cells[label] for label in predictions.tolist()]}
     elif predictions.ndim == 1:
         columns = {"prediction": predictions.tolist()}
@@ -58,15 +47,6 @@ def _predict(model: "Model", table: "Table", probabilities: bool) -> dict[str, l
         shares = model.predict_proba(table).T.tolist()
         columns |= dict(zip((f"probability_{label}" for label in model.classes), shares, strict=True))
     return columns
-
-
-def _as_cell(label: "Label") -> "Label":
-    """A spreadsheet would run a label such as `=A1`; behind an apostrophe it stays text."""
-    from ntdeap.tables.spelling import is_number
-
-    if isinstance(label, str) and label.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + label if label.strip("+- ") and not is_number(label) else label
-    return label
 
 
 def _note_substitutes(model: "Model", table: "Table") -> None:

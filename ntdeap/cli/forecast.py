@@ -1,0 +1,215 @@
+"""`ntdeap forecast`: from a series in a table to its next values, as CSV."""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from ntdeap.cli import INTERRUPTED
+from ntdeap.cli.output import as_cell, check_output, picture_format, print_table, save_picture, write_csv
+from ntdeap.cli.search import add_budget_options, progress_bar
+from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
+from ntdeap.errors import NtdeapError, require_count
+
+if TYPE_CHECKING:
+    from ntdeap.forecasting.fitted import Fitted
+    from ntdeap.forecasting.recordings import Recording
+    from ntdeap.tables import Table
+
+_FITTING = "lags", "input_lags", "season", "max_time", "generations", "max_weights", "save"
+_HINT = "; --group separates recordings, and --no-time takes the rows in their order"
+_METHODS = {"chosen": "this model", "linear": "linear autoregression"}
+_SHOWN_STEPS = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", help="a CSV file with a header row, and a row for each time")
+    columns: dict[str, Any] = {"action": "append", "metavar": "COLUMN"}
+    add("--column", help="the column to forecast; repeat for several", **columns)
+    add("--horizon", type=int, metavar="N", help="the steps to forecast (default: 10, or a longer season)")
+    add("--level", type=float, default=0.9, metavar="SHARE", help="the intervals' coverage (default: 0.9)")
+    add = parser.add_argument_group("the series").add_argument
+    add("--input", help="an outside input; last rows with no target hold its future values", **columns)
+    add("--lags", type=_lags, metavar="N|A,B", help="lags 1 to N, or a list like 1,2,12 (default: chosen)")
+    add("--input-lags", type=_lags, metavar="N|A,B", help="the inputs' lags: 0 to N, or a list")
+    add("--season", type=int, metavar="N", help="the steps in a season; 1 for none (default: found)")
+    add("--time", metavar="COLUMN", help="the column of times (default: found)")
+    add("--no-time", action="store_true", help="take the rows in their order")
+    add("--group", metavar="COLUMN", help="a column that tells separate recordings apart")
+    add = parser.add_argument_group("files").add_argument
+    add("--out", metavar="FILE", help="write the forecast here, not to standard output")
+    add("--save", metavar="FILE", help="save the model")
+    add("--model", metavar="FILE", help="continue the series with a saved model, without fitting")
+    add("--plot", metavar="FILE", help="draw the forecast: .png, .svg or .pdf")
+    add_table_options(parser)
+    add_budget_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_options(args)
+    from ntdeap.forecasting.fitted import Fitted
+    from ntdeap.forecasting.recordings import time_step
+
+    fitted, interrupted = Fitted.load(args.model) if args.model else None, False
+    table = open_table(args.data, args)
+    targets, inputs, recordings = _read(table, args, fitted)
+    if fitted:
+        time_step(list(recordings.values()), fitted.time_step)
+    else:
+        fitted, interrupted = _fit(list(recordings.values()), targets, inputs, args)
+        if args.save:
+            fitted.as_model().save(args.save)
+    horizon = args.horizon or fitted.horizon
+    forecasts = [fitted.forecast(r.values, r.future, horizon) for r in recordings.values()]
+    if not args.quiet:
+        with redirect_stdout(sys.stderr):
+            _report(fitted)
+    write_csv(_columns(fitted, recordings, forecasts, args), args.out)
+    if args.plot:
+        _plot(fitted, [*recordings.values()][-1], forecasts[-1], args)
+    if interrupted:
+        note("the search was interrupted; the model is the best so far")
+    return INTERRUPTED if interrupted else 0
+
+
+def _lags(text: str) -> int | list[int]:
+    try:
+        return [int(part) for part in text.rstrip(",").split(",")] if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a list like 1,2,12") from None
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    from ntdeap.forecasting.intervals import check_level
+
+    for option in _FITTING if args.model else ():
+        if getattr(args, option) is not None:
+            raise NtdeapError(f"--{option.replace('_', '-')} does not apply with --model, which is fitted")
+    if args.time and args.no_time:
+        raise NtdeapError("give --time or --no-time, not both")
+    if args.horizon is not None:
+        require_count("--horizon", args.horizon)
+    check_level(args.level)
+    if args.plot:
+        picture_format(args.plot)
+    files = [args.data, args.model]
+    for path in args.out, args.save, args.plot:
+        check_output(path, *files)
+        files.append(path)
+
+
+def _read(
+    table: "Table", args: argparse.Namespace, fitted: "Fitted | None"
+) -> tuple[list[str], list[str], dict[str, "Recording"]]:
+    """The targets and the inputs, spelt as the file spells them, and the recordings by their label."""
+    import numpy as np
+
+    from ntdeap.forecasting.recordings import read_recording
+    from ntdeap.forecasting.time_column import find_times, read_times
+
+    def spelt(names: Any) -> list[str]:
+        return [table.names[table.position(name)] for name in names if name is not None]
+
+    targets = spelt(args.column or (fitted.targets if fitted else ()))
+    inputs = spelt(args.input or (fitted.inputs if fitted else ()))
+    taken = [*targets, *inputs, *spelt([args.group, args.time])]
+    for name in {name for name in taken if taken.count(name) > 1}:
+        raise NtdeapError(f"column {name!r} is given twice")
+    if fitted and (len(targets), len(inputs)) != (len(fitted.targets), len(fitted.inputs)):
+        raise NtdeapError(f"the model needs a column for each of {', '.join(fitted.names)}")
+    times, dated = (None, []) if args.no_time or args.time else find_times(table, taken)
+    if args.time:
+        times = read_times(table, *spelt([args.time]))
+    targets = targets or [name for name in table.names if name not in taken + dated]
+    if not (args.column or fitted) and len(targets) != 1:
+        raise NtdeapError(
+            f"say which column to forecast with --column; there are: {', '.join(table.names)}"[:500]
+        )
+    groups = {"": np.arange(table.n_rows)}
+    if args.group:
+        codes, labels = table.levels(args.group)
+        parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+        if len(parts[0]) and not labels[0]:
+            raise table.fault(args.group, parts[0][0], "it is blank")
+        spellings, cells = table.distinct(args.group)
+        groups = {str(cells[spellings[rows[0]]]): rows for rows in sorted(filter(len, parts), key=min)}
+    notes: list[str] = []  # held back until the table has passed, so that an error stands alone
+    names = targets + inputs
+    recordings = {
+        label: read_recording(table, names, len(targets), times, notes, rows, _HINT)
+        for label, rows in groups.items()
+    }
+    for text in dict.fromkeys(notes):
+        note(text)
+    return targets, inputs, recordings
+
+
+def _fit(
+    recordings: list["Recording"], targets: list[str], inputs: list[str], args: argparse.Namespace
+) -> tuple["Fitted", bool]:
+    from ntdeap.forecasting.fitted import check_future
+    from ntdeap.forecasting.search import Budget
+    from ntdeap.forecasting.training import Wishes, train
+    from ntdeap.kernels.jit import running_seconds
+
+    if args.horizon and not args.save:  # a search would be wasted if no forecast could follow it
+        nearest = min(args.input_lags) if isinstance(args.input_lags, list) else 0
+        for recording in recordings:
+            for name, values in zip(inputs, recording.future.T, strict=True):
+                check_future(values, name, args.horizon, nearest)
+    wishes = Wishes(args.lags, args.input_lags, args.season, args.horizon)
+    with progress_bar(args.quiet) as callback:
+        budget = Budget(args.max_time, args.max_weights, args.generations, args.jobs, args.seed, callback)
+        return train(recordings, targets, inputs, wishes, budget, running_seconds())
+
+
+def _report(fitted: "Fitted") -> None:
+    import numpy as np
+
+    from ntdeap.export.text import printable
+
+    kind = "Linear autoregression" if fitted.linear else "Neural tree"
+    season = f", with a season of {fitted.season} steps" * (fitted.season > 1)
+    print(f"{kind} of {count_of(fitted.model.n_weights, 'weight')}{season}")
+    print(*("  " + line for line in fitted.formula().splitlines()), sep="\n")
+    n_steps = len(next(iter(fitted.backtest.values())))
+    shown = np.unique(np.geomspace(1, n_steps, _SHOWN_STEPS).round().astype(int))
+    for k, name in enumerate(fitted.targets):
+        print(f"Held-out RMS error of {printable(name)}, by steps ahead")
+        rows = [
+            [_METHODS.get(method, method), *errors[shown - 1, k].tolist()]
+            for method, errors in fitted.backtest.items()
+            if not (fitted.linear and method == "linear")
+        ]
+        print_table([["", *shown], *rows], "<" + ">" * len(shown))
+
+
+def _columns(
+    fitted: "Fitted", recordings: dict[str, "Recording"], forecasts: list[Any], args: argparse.Namespace
+) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    suffixes = [f"_{name}" * (len(fitted.targets) > 1) for name in fitted.targets]
+    for (label, recording), forecast in zip(recordings.items(), forecasts, strict=True):
+        parts = zip(
+            ("forecast", "lower", "upper"), (forecast, *fitted.interval(forecast, args.level)), strict=True
+        )
+        values = {
+            part + suffix: table[:, k].tolist() for part, table in parts for k, suffix in enumerate(suffixes)
+        }
+        times = recording.next_times(len(forecast))
+        steps = range(1, len(forecast) + 1)
+        keys: list[tuple[Any, Any]] = [(args.group, [as_cell(label)] * len(forecast))] if args.group else []
+        keys.append((times.name, times.astype(str)) if recording.calendar else ("step", steps))
+        for name, cells in [*((as_cell(n + "_" * (n in values)), c) for n, c in keys), *values.items()]:
+            columns.setdefault(str(name), []).extend(cells)
+    return columns
+
+
+def _plot(fitted: "Fitted", recording: "Recording", forecast: Any, args: argparse.Namespace) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    from ntdeap.forecasting.plot import plot_forecast
+
+    save_picture(plot_forecast(fitted, recording, forecast, args.level), args.plot)

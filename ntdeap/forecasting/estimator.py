@@ -1,0 +1,174 @@
+"""`NeuralTreeForecaster`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from ntdeap.errors import NtdeapError
+from ntdeap.forecasting.arguments import Given, read_future, read_series
+from ntdeap.forecasting.fitted import Fitted
+from ntdeap.forecasting.patterns import Lags
+from ntdeap.forecasting.recordings import time_step
+from ntdeap.forecasting.search import Budget
+from ntdeap.forecasting.training import Wishes, train
+from ntdeap.kernels.jit import running_seconds
+from ntdeap.problem import Floats
+
+
+class NeuralTreeForecaster(BaseEstimator):
+    """A small formula of past values, chosen for its error `horizon` steps ahead. See docs/forecasting.md.
+
+    `lags` is a count or a list, as is `input_lags`, which may also be a dict by the input's name. They and
+    the `season` are found from the series if None. The budget is that of `NeuralTreeRegressor`.
+    """
+
+    def __init__(
+        self,
+        lags: Lags | None = None,
+        *,
+        horizon: int | None = None,
+        season: int | None = None,
+        input_lags: Lags | Mapping[str, Lags] | None = None,
+        max_time: float | None = None,
+        max_weights: int | None = None,
+        generations: int | None = None,
+        n_jobs: int | None = 1,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.lags = lags
+        self.horizon = horizon
+        self.season = season
+        self.input_lags = input_lags
+        self.max_time = max_time
+        self.max_weights = max_weights
+        self.generations = generations
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, series: Any, inputs: Any = None) -> Self:
+        """`series` has shape (steps,) or (steps, variables), or is a list of separate such recordings.
+
+        `inputs` are outside inputs, row by row beside it. Any further rows are their future values.
+        """
+        started = running_seconds()
+        seed: Any = self.random_state
+        self.__dict__.pop("_fitted", None)  # a failed fit must not leave the old model in use
+        if not (seed is None or isinstance(seed, Integral)):
+            seed = check_random_state(seed).randint(2**31)
+        given = _read(series, inputs)
+        wishes = Wishes(self.lags, self.input_lags, self.season, self.horizon)
+        n_jobs = 1 if self.n_jobs is None else self.n_jobs
+        budget = Budget(self.max_time, self.max_weights, self.generations, n_jobs, seed)
+        fitted, self.interrupted_ = train(
+            given.recordings, given.targets, given.inputs, wishes, budget, started
+        )
+        if self.interrupted_:
+            warnings.warn("the search was interrupted; the model is the best so far", stacklevel=2)
+        return self._adopt(fitted, given._replace(recordings=given.recordings[-1:]))
+
+    def predict(
+        self, horizon: int | None = None, *, future: Any = None, history: Any = None, inputs: Any = None
+    ) -> Any:
+        """The next `horizon` values, in the form that the series had.
+
+        It continues the last recording of `fit`, or else `history` with its outside `inputs`. `future` has
+        the outside inputs' values over the horizon.
+        """
+        given, forecast = self._forecast(horizon, future, history, inputs)
+        return given.shaped(forecast)
+
+    def predict_interval(
+        self,
+        horizon: int | None = None,
+        level: float = 0.9,
+        *,
+        future: Any = None,
+        history: Any = None,
+        inputs: Any = None,
+    ) -> tuple[Any, Any]:
+        """The lower and upper limits between which a share `level` of the values should fall."""
+        given, forecast = self._forecast(horizon, future, history, inputs)
+        lower, upper = self._fitted.interval(forecast, level)
+        return given.shaped(lower), given.shaped(upper)
+
+    def plot(
+        self,
+        horizon: int | None = None,
+        level: float = 0.9,
+        *,
+        future: Any = None,
+        history: Any = None,
+        inputs: Any = None,
+        axes: Sequence[Any] | None = None,
+    ) -> Any:
+        """A Matplotlib figure of the recent history, the forecast and its interval."""
+        from ntdeap.forecasting.plot import plot_forecast
+
+        given, forecast = self._forecast(horizon, future, history, inputs)
+        return plot_forecast(self._fitted, given.recordings[-1], forecast, level, axes)
+
+    def formula(self, digits: int | None = None) -> str:
+        """One line for each variable, in terms of `x[t-1]` and the like."""
+        check_is_fitted(self)
+        return self._fitted.formula(digits)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file. It holds none of the series' values."""
+        check_is_fitted(self)
+        self.model_.save(path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """A saved forecaster, ready for `predict(horizon, history=...)`."""
+        return cls()._adopt(Fitted.load(path), None)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def _adopt(self, fitted: Fitted, given: Given | None) -> Self:
+        self._fitted, self._given, self.model_ = fitted, given, fitted.as_model()
+        self.n_weights_, self.front_ = self.model_.n_weights, list(self.model_.front)
+        self.season_, self.horizon_, self.linear_ = fitted.season, fitted.horizon, fitted.linear
+        self.lags_ = {
+            name: [term.lag for term in fitted.used_terms if term.column == column]
+            for column, name in enumerate(fitted.names)
+        }
+        tables = {
+            name: pd.DataFrame({method: errors[:, k] for method, errors in fitted.backtest.items()})
+            for k, name in enumerate(fitted.targets)
+        }
+        table = pd.concat(tables, axis=1) if len(tables) > 1 else tables[fitted.targets[0]]
+        self.backtest_ = table.set_axis(pd.RangeIndex(1, len(table) + 1, name="step"))
+        return self
+
+    def _forecast(self, horizon: int | None, future: Any, history: Any, inputs: Any) -> tuple[Given, Floats]:
+        check_is_fitted(self)
+        fitted, given = self._fitted, self._given
+        if history is not None:
+            given = _read(history, inputs, fitted.targets, fitted.inputs)
+            if len(given.recordings) > 1:
+                raise NtdeapError("history must be one recording, not a list of them")
+            time_step(given.recordings, fitted.time_step)
+        elif inputs is not None:
+            raise NtdeapError("inputs go beside a history; give the values over the horizon as future=")
+        if given is None:
+            raise NtdeapError("a loaded forecaster holds no values; give the series so far as history=")
+        recording = given.recordings[-1]
+        ahead = recording.future if future is None else read_future(future, fitted.inputs, recording)
+        return given, fitted.forecast(recording.values, ahead, fitted.horizon if horizon is None else horizon)
+
+
+def _read(series: Any, inputs: Any, targets: Sequence[str] = (), outside: Sequence[str] = ()) -> Given:
+    notes: list[str] = []
+    given = read_series(series, inputs, notes, targets, outside)
+    for text in dict.fromkeys(notes):
+        warnings.warn(text, stacklevel=3 + bool(targets))
+    return given

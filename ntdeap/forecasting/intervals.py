@@ -1,0 +1,66 @@
+"""Prediction intervals from the errors of a backtest."""
+
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from ntdeap.errors import NtdeapError
+from ntdeap.problem import Floats
+
+BORROWED_TRIALS = 4.0  # how much a step's own errors are pulled towards the curve through all steps
+
+
+class Spread(NamedTuple):
+    """How far forecasts missed. The arrays run over the steps that the backtest reached."""
+
+    deviations: Floats  # (steps, targets); of the logarithm, if `logged`
+    trials: Floats  # about how many independent errors each step had
+    growth: Floats  # for each target, the power of the step by which later deviations grow
+    logged: bool
+
+    def around(self, forecast: Floats, level: float) -> tuple[Floats, Floats]:
+        """Limits for forecasts of shape (steps, targets), by Student's t so that few trials widen them."""
+        from scipy.special import stdtrit
+
+        check_level(level)
+        steps = np.arange(len(forecast))
+        known = np.minimum(steps, len(self.trials) - 1)
+        deviations = self.deviations[known] * ((steps + 1) / (known + 1))[:, None] ** self.growth
+        width = deviations * stdtrit(self.trials[known] + 2, (1 + level) / 2)[:, None]
+        if self.logged:
+            factor = np.exp(np.minimum(width, 100))
+            return forecast / factor, forecast * factor
+        return forecast - width, forecast + width
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise NtdeapError(f"level must lie between 0 and 1, like 0.9, not {level!r}")
+
+
+def measure_spread(paths: Floats, outcomes: Floats, logged: bool, trending: bool) -> Spread:
+    """From forecasts and what followed them, with shape (origins, steps, targets)."""
+    counts = np.count_nonzero(~np.isnan(outcomes[..., 0]), axis=0)
+    n_steps = int(np.append(counts, 0).argmin())
+    with np.errstate(all="ignore"):
+        errors = (np.log(paths / outcomes) if logged else paths - outcomes)[:, :n_steps]
+        variances = np.nansum(np.square(errors.clip(-1e100, 1e100)), axis=0) / counts[:n_steps, None]
+    steps = np.arange(1, n_steps + 1)
+    trials = counts[:n_steps] / steps**0.75  # neighbouring origins share most of a long forecast's error
+    least, logs = 0.5 * trending, np.log(np.maximum(variances, 1e-300)) / 2
+    growth, offset = _power_law(steps, logs, trials, least)
+    curve = np.exp(2 * (offset + growth * np.log(steps)[:, None]))
+    own = (trials / (trials + BORROWED_TRIALS))[:, None]
+    deviations = np.maximum.accumulate(np.sqrt(own * variances + (1 - own) * curve))
+    late = slice(n_steps // 4, None)
+    return Spread(deviations, trials, _power_law(steps[late], logs[late], trials[late], least)[0], logged)
+
+
+def _power_law(steps: np.ndarray, logs: Floats, weights: Floats, least: float) -> tuple[Floats, Floats]:
+    """The slope, from `least` to 1, and the offset of a line through the logs against the log of the step."""
+    x, weights = np.log(steps), weights / weights.sum()
+    centred = x - weights @ x
+    slope = (weights * centred) @ logs / (weights @ centred**2) if len(x) > 1 else np.full(logs.shape[1], 0.5)
+    slope = slope.clip(least, 1)
+    return slope, weights @ logs - slope * (weights @ x)

@@ -1,0 +1,44 @@
+"""A picture of a forecast."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from ntdeap.export.text import printable
+from ntdeap.forecasting.fitted import Fitted
+from ntdeap.forecasting.recordings import Recording
+from ntdeap.plots import BLUE, ORANGE
+from ntdeap.problem import Floats
+
+
+def plot_forecast(
+    fitted: Fitted, recording: Recording, forecast: Floats, level: float, axes: Any = None
+) -> Any:
+    """The recent history, the forecast and its interval, on one axes for each target."""
+    n_steps, n_targets = forecast.shape
+    if axes is None:
+        size = 8, 1.2 + 2.4 * n_targets
+        figure = plt.figure(figsize=size, layout="constrained")
+        axes = figure.subplots(n_targets, sharex=True, squeeze=False)[:, 0]
+    shown = min(len(recording.values), max(5 * n_steps, 4 * fitted.season, 100))
+    times = recording.times(len(recording.values) - shown, shown + n_steps)
+    times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+    times = times.total_seconds() if isinstance(times, pd.TimedeltaIndex) else times
+    low, high = fitted.interval(forecast, level)
+    for k, (ax, name) in enumerate(zip(axes, fitted.targets, strict=True)):
+        past = recording.values[-shown:, k]
+        ax.plot(times[:shown], past, color=BLUE, linewidth=1, label="history")
+        ahead, middle, lower, upper = (
+            times[shown - 1 :],
+            *([past[-1], *y[:, k]] for y in (forecast, low, high)),
+        )
+        ax.plot(ahead, middle, color=ORANGE, linewidth=1.5, label="forecast")
+        ax.fill_between(
+            ahead, lower, upper, color=ORANGE, alpha=0.2, lw=0, label=f"{100 * level:g}% interval"
+        )
+        ax.set_ylabel(printable(name), parse_math=False)
+        ax.grid(alpha=0.25)
+    axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    axes[-1].set_xlabel(printable(str(times.name or "time")), parse_math=False)
+    return axes[0].figure

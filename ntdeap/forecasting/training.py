@@ -1,0 +1,163 @@
+"""From a history to a forecaster: fit the candidates, backtest them, choose one and refit it."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ntdeap.errors import NtdeapError, require_count, require_number
+from ntdeap.forecasting.autoregression import Plan, autoregress, with_logs
+from ntdeap.forecasting.candidates import choose, explore
+from ntdeap.forecasting.fitted import MAX_HORIZON, Fitted
+from ntdeap.forecasting.forms import Space
+from ntdeap.forecasting.history import History, Terms, reach_of, spaced
+from ntdeap.forecasting.intervals import measure_spread
+from ntdeap.forecasting.patterns import Lags, choose_terms, find_season, has_trend
+from ntdeap.forecasting.recordings import Recording, join, time_step
+from ntdeap.forecasting.recursion import rms_by_step, run
+from ntdeap.forecasting.search import Budget, Search
+from ntdeap.model import FrontMember, Model
+from ntdeap.prediction import loss_of
+from ntdeap.presets import load_preset
+from ntdeap.problem import Floats
+
+FEWEST_ROWS, FEWEST_SEARCH_ROWS = 4, 24
+HELD_SHARE, HELD_ROWS = 0.2, 1000
+DEFAULT_HORIZON, JUDGED_STEPS, SPREAD_STEPS = 10, 200, 48
+ORIGINS = 512
+
+
+class Wishes(NamedTuple):
+    """What the user may settle; None leaves it to the series."""
+
+    lags: Lags | None = None
+    input_lags: Lags | Mapping[str, Lags] | None = None
+    season: int | None = None
+    horizon: int | None = None
+
+
+class Choice(NamedTuple):
+    final: Model
+    stages: dict[float, Model]  # by the share of the series that each was fitted on
+    logged: bool
+
+
+def train(
+    recordings: Sequence[Recording],
+    targets: Sequence[str],
+    inputs: Sequence[str],
+    wishes: Wishes,
+    budget: Budget,
+    started: float,
+) -> tuple[Fitted, bool]:
+    """The forecaster, and whether Ctrl-C cut the search short. `started` is a `running_seconds` reading."""
+    history, step = join(recordings, [*targets, *inputs], len(targets)), time_step(recordings)
+    likely_seasons = {season for r in recordings if r.calendar for season in r.calendar.seasons}
+    with threadpool_limits(1):  # the matrices are small, and threads would alter their last bits
+        terms, plan = _plan(history, wishes, budget, likely_seasons)
+        trending, space = has_trend(history, plan.cut), Space(history, terms)
+        if trending or plan.season > 1:
+            space = with_logs(space, plan)
+        linear = autoregress(space, plan, _refit_shares(history, terms, plan.cut))
+    line = Choice(linear.stages.pop(1.0), linear.stages, bool(space.log_units))
+    search = Search.choose(space, linear.best_form, plan, trending)
+    choice, result, others = line, None, []
+    if len(search.rows(plan.cut)) >= FEWEST_SEARCH_ROWS:
+        candidates, result = explore(search, budget, started)
+        others = [candidate.model for candidate in candidates]
+        if winner := choose(candidates, line.stages[plan.cut]):
+            choice = Choice(winner[0], {plan.cut: winner[1].model}, bool(search.space.log_units))
+
+    paths, outcomes = _backtest(choice.stages, terms, history, max(plan.steps, SPREAD_STEPS))
+    front = _front(choice.final, [line.final, *others], history, terms)
+    fitted = Fitted(
+        choice.final.with_run(front, result.model.logbook if result else ()),
+        history.names,
+        terms,
+        plan.season,
+        plan.horizon,
+        measure_spread(paths, outcomes, choice.logged, trending),
+        _comparison(choice.stages[plan.cut], line.stages[plan.cut], history, terms, plan),
+        linear=choice is line,
+        time_step=step,
+    )
+    return fitted, bool(result and result.interrupted)
+
+
+def _plan(history: History, wishes: Wishes, budget: Budget, likely: Collection[int]) -> tuple[Terms, Plan]:
+    given = {"max_weights": budget.max_weights, "generations": budget.generations}
+    preset = load_preset("default").replace(**{k: v for k, v in given.items() if v is not None})
+    require_count("max_weights", preset.max_weights, history.n_targets)
+    if budget.max_time is not None:
+        require_number("max_time", budget.max_time, 1e-6)
+    if min(history.lengths) < 2:
+        raise NtdeapError("a series needs more than one value")
+    season = find_season(history, likely) if wishes.season is None else wishes.season
+    require_count("season", season, 1, min(history.lengths) - 1)
+    horizon = max(DEFAULT_HORIZON, min(season, JUDGED_STEPS)) if wishes.horizon is None else wishes.horizon
+    require_count("horizon", horizon, 1, MAX_HORIZON)
+    if budget.seed is not None:
+        require_count("the seed", budget.seed, 0)
+    terms = choose_terms(history, season, wishes.lags, wishes.input_lags)
+    rows = history.rows(reach := reach_of(terms))
+    shares = np.sort(history.share(reach)[rows])
+    held = min(math.ceil(HELD_SHARE * len(rows)), max(HELD_ROWS, 5 * horizon))
+    if len(rows) < FEWEST_ROWS or shares[-held] == shares[0]:
+        raise NtdeapError(
+            f"{len(history.values)} values are too few for a lag of {reach}; give more values or fewer lags"
+        )
+    steps = min(horizon, JUDGED_STEPS, max(history.lengths) - reach)
+    seen = history.targets[history.share(reach) < shares[-held]]
+    spreads = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.abs(seen[0]) + (seen[0] == 0))
+    return terms, Plan(
+        int(season), int(horizon), steps, float(shares[-held]), spreads, preset.max_weights or 0
+    )
+
+
+def _refit_shares(history: History, terms: Terms, cut: float) -> list[float]:
+    """A short series has few held-out rows, so the linear backtest starts well before the cut."""
+    shares = np.unique(history.share(reach_of(terms))[history.rows(reach_of(terms))])
+    first = max(1 - 3 * (1 - cut), shares[min(2, len(shares) - 1)])
+    wanted = np.linspace(first, cut, 5 if len(history.values) * len(terms) < 10_000 else 2)
+    return sorted({*shares[np.searchsorted(shares, wanted[wanted < cut])].tolist(), cut, 1.0})
+
+
+def _backtest(
+    stages: dict[float, Model], terms: Terms, history: History, steps: int
+) -> tuple[Floats, Floats]:
+    """Each stage's forecasts from the origins up to the next stage, and what followed them."""
+    paths, outcomes = [], []
+    for start, end in pairwise([*stages, 1.0]):
+        origins = spaced(history.rows(reach_of(terms), start, end), ORIGINS)
+        paths.append(run(stages[start], terms, history.values, origins, steps))
+        outcomes.append(history.outcomes(origins, steps))
+    return np.concatenate(paths), np.concatenate(outcomes)
+
+
+def _comparison(chosen: Model, line: Model, history: History, terms: Terms, plan: Plan) -> dict[str, Floats]:
+    """RMS errors of shape (steps, targets), all from the same held-out origins."""
+    origins = spaced(history.rows(reach_of(terms), plan.cut), ORIGINS)
+    outcomes = history.outcomes(origins, plan.steps)
+    paths = {
+        name: run(model, terms, history.values, origins, plan.steps)
+        for name, model in (("chosen", chosen), ("linear", line))
+    }
+    for name, period in ("seasonal naive", plan.season), ("naive", 1):
+        if name == "naive" or 1 < period <= history.before[origins].min():
+            paths[name] = history.targets[origins[:, None] - period + np.arange(plan.steps) % period]
+    reached = int(np.append(np.isnan(outcomes[..., 0]).all(axis=0), True).argmax())
+    return {
+        name: rms_by_step(p, outcomes, plan.spreads)[:reached] * plan.spreads for name, p in paths.items()
+    }
+
+
+def _front(chosen: Model, others: list[Model], history: History, terms: Terms) -> list[FrontMember]:
+    """One model of each size, with its one-step error over the whole series."""
+    rows = spaced(history.rows(reach_of(terms)), 20_000)
+    X, y = history.windows(terms, rows), history.targets[rows]
+    by_size = {model.n_weights: model for model in [*reversed(others), chosen]}
+    members = [FrontMember(m, loss_of(m.outputs(X), y, "squared"), m is chosen) for m in by_size.values()]
+    return sorted((m for m in members if math.isfinite(m.error)), key=lambda member: member.n_weights)
