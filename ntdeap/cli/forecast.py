@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", help="a CSV file with a header row, and a row for each time")
     columns: dict[str, Any] = {"action": "append", "metavar": "COLUMN"}
     add("--column", help="the column to forecast; repeat for several", **columns)
-    add("--horizon", type=int, metavar="N", help="the steps to forecast (default: 10, or a longer season)")
+    add("--horizon", type=int, metavar="N", help="the steps to forecast (default: a season, from 10 to 24)")
     add("--level", type=float, default=0.9, metavar="SHARE", help="the intervals' coverage (default: 0.9)")
     add = parser.add_argument_group("the series").add_argument
     add("--input", help="an outside input; last rows with no target hold its future values", **columns)

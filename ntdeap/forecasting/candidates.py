@@ -82,7 +82,8 @@ class _Watch:
             return False
         self.checks.pop(0)
         tree, error = NeuralTree(now.best), math.sqrt(now.record["error"] / (self.variance or math.inf))
-        if not self.search.diverges(*self.search.models([tree], self.search.plan.cut)):
+        cut = self.search.plan.cut
+        if not self.search.diverges(self.search.models([tree], cut)[0], cut):
             self.steady.append(tree)
         elif error < CLOSE_FIT:
             self.jitter = JITTER * error
@@ -93,7 +94,7 @@ def _seconds_to_choose(search: Search, n_earlier: int) -> float:
     """A rough forecast of what the choice, the refit and the backtest will take."""
     plan, n_rows = search.plan, len(search.rows(1.0))
     size = min(plan.max_weights, 60)
-    each = 2e-3 + plan.steps * size * 1.5e-6 + min(n_rows, 20_000) * 1e-7
+    each = 2e-3 + plan.steps * size * 1e-6 + min(n_rows, 20_000) * 1e-7
     return 0.03 + (size + n_earlier) * each + (plan.cut < LATEST_REFIT) * n_rows * size**2 * 2e-8
 
 

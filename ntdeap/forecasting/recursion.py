@@ -9,7 +9,7 @@ from ntdeap.model import Model
 from ntdeap.prediction import CompiledTree, bounds_array
 from ntdeap.problem import Floats
 
-FREE_STEPS, FREE_RUNS = 500, 64
+FREE_STEPS, LONGEST_RUN, FREE_RUNS = 500, 5000, 64
 ESCAPES = 0.05  # the share of free runs that a guard may have to stop
 EXACT = 1e-7  # errors below this share of the series' spread are all equally good
 WILD = 1e3  # an error counts as at most this many spreads
@@ -45,21 +45,25 @@ def log_error(paths: Floats, outcomes: Floats, spreads: Floats) -> float:
     return float(np.sum(counts * np.log(errors)) / max(counts.sum(), 1))
 
 
-def diverges(model: Model, terms: Terms, history: History, horizon: int, logged: bool) -> bool:
-    """Whether free runs hit the model's guards or, if it has none, far outpace the series itself.
+def diverges(
+    model: Model, terms: Terms, history: History, horizon: int, logged: bool, end: float = 1.0
+) -> bool:
+    """Whether free runs hit the model's guards or, if it has none, far outpace the series before `end`.
 
-    The run from the end of the series is long. Those from all over it last for a few horizons.
+    The run from the last value is long. Those from all over the series last for a few horizons.
     """
-    most = min(FREE_STEPS, 10 * max(history.lengths))
-    end, others = np.array([len(history.values)]), spaced(history.rows(reach_of(terms)), FREE_RUNS)
-    return any(
-        _escapes(model, history, run(model, terms, history.values, origins, steps), logged) > ESCAPES
-        for origins, steps in ((end, max(horizon, most)), (others, min(max(3 * horizon, 50), most)))
+    rows, length = history.rows(reach_of(terms), end=end), max(history.lengths)
+    most, last = min(FREE_STEPS, 10 * length), [len(history.values) if end == 1 else rows[-1] + 1]
+    trials = (
+        (np.array(last), np.clip(horizon, most, LONGEST_RUN)),
+        (spaced(rows, FREE_RUNS), min(max(3 * horizon, 50), most)),
     )
+    runs = (run(model, terms, history.values, origins, steps) for origins, steps in trials)
+    return any(_escapes(model, history.targets[rows], length, paths, logged) > ESCAPES for paths in runs)
 
 
-def _escapes(model: Model, history: History, paths: Floats, logged: bool) -> float:
-    seen, pace = history.targets, 1 + 3 * paths.shape[1] / max(history.lengths)
+def _escapes(model: Model, seen: Floats, length: int, paths: Floats, logged: bool) -> float:
+    pace = 1 + 3 * paths.shape[1] / length
     if model.output_bounds is not None:
         low, high = model.output_bounds
     else:

@@ -67,9 +67,9 @@ class Search:
         settings = (BOUNDED_UNITS if self.form else {}) | {"max_weights": self.plan.max_weights}
         return make_toolbox(self.problem(self.plan.cut), seed=budget.seed, n_jobs=budget.n_jobs, **settings)
 
-    def diverges(self, model: Model) -> bool:
+    def diverges(self, model: Model, end: float = 1.0) -> bool:
         space = self.space
-        return diverges(model, space.terms, space.history, self.plan.horizon, bool(space.log_units))
+        return diverges(model, space.terms, space.history, self.plan.horizon, bool(space.log_units), end)
 
     def refitted(self, tree: NeuralTree) -> NeuralTree:
         """The same structure, with weights that have also learnt from the held-out rows."""

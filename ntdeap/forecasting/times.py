@@ -72,7 +72,7 @@ def find_calendar(times: pd.Index, fault: Fault) -> tuple[Indices, Calendar]:
             ticks, count = _ticks(months, fault)
             step = anchor(round(count)) if anchor else pd.DateOffset(months=round(count))
             return ticks, Calendar(first, step, round(count), "month", times.name)
-    if gaps.min() == 1 < gaps.max() and not (days % 1).any() and wall.dayofweek.max() < 5:
+    if gaps.min() == 1 < gaps.max() and not (days % 1).any() and wall.day_of_week.max() < 5:
         dates = wall.to_numpy().astype("datetime64[D]")
         return np.busday_count(dates[0], dates), Calendar(
             first, pd.offsets.BDay(), 1, "business day", times.name

@@ -26,7 +26,8 @@ from ntdeap.problem import Floats
 
 FEWEST_ROWS, FEWEST_SEARCH_ROWS = 4, 24
 HELD_SHARE, HELD_ROWS = 0.2, 1000
-DEFAULT_HORIZON, JUDGED_STEPS, SPREAD_STEPS = 10, 200, 48
+DEFAULT_HORIZONS = 10, 24  # the season, kept within these
+JUDGED_STEPS, SPREAD_STEPS = 200, 48
 ORIGINS = 512
 
 
@@ -97,7 +98,7 @@ def _plan(history: History, wishes: Wishes, budget: Budget, likely: Collection[i
         raise NtdeapError("a series needs more than one value")
     season = find_season(history, likely) if wishes.season is None else wishes.season
     require_count("season", season, 1, min(history.lengths) - 1)
-    horizon = max(DEFAULT_HORIZON, min(season, JUDGED_STEPS)) if wishes.horizon is None else wishes.horizon
+    horizon = int(np.clip(season, *DEFAULT_HORIZONS)) if wishes.horizon is None else wishes.horizon
     require_count("horizon", horizon, 1, MAX_HORIZON)
     if budget.seed is not None:
         require_count("the seed", budget.seed, 0)
@@ -121,7 +122,8 @@ def _refit_shares(history: History, terms: Terms, cut: float) -> list[float]:
     """A short series has few held-out rows, so the linear backtest starts well before the cut."""
     shares = np.unique(history.share(reach_of(terms))[history.rows(reach_of(terms))])
     first = max(1 - 3 * (1 - cut), shares[min(2, len(shares) - 1)])
-    wanted = np.linspace(first, cut, 5 if len(history.values) * len(terms) < 10_000 else 2)
+    n_refits = 0 if len(terms) > 150 else 5 if len(history.values) * len(terms) < 10_000 else 2
+    wanted = np.linspace(first, cut, n_refits)
     return sorted({*shares[np.searchsorted(shares, wanted[wanted < cut])].tolist(), cut, 1.0})
 
 
@@ -148,7 +150,8 @@ def _comparison(chosen: Model, line: Model, history: History, terms: Terms, plan
     for name, period in ("seasonal naive", plan.season), ("naive", 1):
         if name == "naive" or 1 < period <= history.before[origins].min():
             paths[name] = history.targets[origins[:, None] - period + np.arange(plan.steps) % period]
-    reached = int(np.append(np.isnan(outcomes[..., 0]).all(axis=0), True).argmax())
+    scarce = np.isnan(outcomes[..., 0]).mean(axis=0) > 0.75  # an error from so few origins would mislead
+    reached = int(np.append(scarce, True).argmax())
     return {
         name: rms_by_step(p, outcomes, plan.spreads)[:reached] * plan.spreads for name, p in paths.items()
     }

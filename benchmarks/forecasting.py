@@ -1,0 +1,165 @@
+"""Forecasts beside a linear autoregression, Operon, SysIdentPy's polynomial NARX and an echo state network.
+
+python benchmarks/forecasting.py FOLDER [--jobs N] [--seeds N] [--seconds S] [--only NAME ...]
+
+FOLDER holds gas_furnace.csv, Box and Jenkins's series J, with columns gas_rate and co2. The other real series
+come with ntdeap and statsmodels. Each method learns from the start of a series, and then forecasts from every
+later origin without refitting. The peers' settings are picked on the last fifth of the training part.
+"""
+
+import argparse
+from collections import defaultdict
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from forecasting_peers import autoregression, echo_state, narx, operon_on_lags, outcomes
+from peers import geometric_mean, in_processes, markdown
+
+from ntdeap import NeuralTreeForecaster, load_problem
+from ntdeap_problems.systems import narma10_record
+
+MOST_ORIGINS = 200
+SHORT_SHARE = 0.3  # of the seconds, for the real series of a few hundred values
+METHODS = "ntdeap", "linear AR", "Operon", "SysIdentPy", "ESN"
+
+
+class Task(NamedTuple):
+    """`u` is an outside input, read at lags 1 to `lags`. ntdeap chooses its own lags for a real series."""
+
+    x: np.ndarray
+    n_train: int
+    lags: int
+    horizon: int
+    u: np.ndarray | None = None
+    real: bool = True
+
+    @property
+    def origins(self):
+        origins = np.arange(self.n_train, len(self.x) - self.horizon + 1)
+        return origins if self.horizon == 1 else origins[:: -(-len(origins) // MOST_ORIGINS)]
+
+
+def series_of(name, **options):
+    problem = load_problem(name, lags=1, **options)
+    return np.concatenate([problem.X[0], problem.y, problem.y_test])
+
+
+def load_tasks(folder):
+    def table(name):
+        return import_module(f"statsmodels.datasets.{name}").load_pandas().data
+
+    def short(values, lags, horizon):
+        return Task(np.asarray(values, float), int(0.75 * len(values)), lags, horizon)
+
+    laser = 255 * series_of("laser", step=1, n_train=999, n_test=1000)
+    furnace, (y, u) = pd.read_csv(Path(folder) / "gas_furnace.csv"), narma10_record(2000)
+    sea = table("elnino").drop(columns="YEAR").to_numpy().ravel()
+    return {
+        "laser, one step": Task(laser, 1000, 8, 1, real=False),
+        "laser, continuation": Task(laser[:1100], 1000, 8, 100, real=False),
+        "Mackey-Glass": Task(series_of("mackey-glass", n_train=999, n_test=1000), 1000, 20, 85, real=False),
+        "Lorenz": Task(series_of("lorenz", n_train=999, n_test=1000), 1000, 8, 20, real=False),
+        "NARMA-10": Task(y, 1000, 10, 50, u, real=False),
+        "sunspots": Task(series_of("sunspots"), 221, 12, 10),
+        "gas furnace": Task(furnace["co2"].to_numpy(), 200, 6, 10, furnace["gas_rate"].to_numpy()),
+        "CO2": short(table("co2")["co2"].resample("MS").mean().interpolate()[-240:], 25, 12),
+        "electrical equipment": short(table("elec_equip").iloc[:, 0], 25, 12),
+        "sea temperature": short(sea[-240:], 25, 12),
+        "Nile": short(table("nile")["volume"], 8, 5),
+        "US GDP": short(table("macrodata")["realgdp"], 8, 8),
+        "US prices": short(table("macrodata")["cpi"], 8, 8),
+    }
+
+
+def neural_tree(task, seconds, seed):
+    """The forecasts, the model's size, and whether each outcome fell within its 90% interval."""
+    given = {} if task.real else {"lags": task.lags}
+    if task.u is not None:
+        given["input_lags"] = range(1, task.lags + 1)
+    forecaster = NeuralTreeForecaster(horizon=task.horizon, max_time=seconds, random_state=seed, **given)
+    forecaster.fit(task.x[: task.n_train], None if task.u is None else task.u[: task.n_train])
+    paths, covered = [], []
+    for origin, actual in zip(task.origins, outcomes(task, task.origins), strict=True):
+        known = {"history": task.x[:origin], "inputs": None if task.u is None else task.u}
+        paths.append(forecaster.predict(**known))
+        if task.real:
+            lower, upper = forecaster.predict_interval(**known)
+            covered += list((lower <= actual) & (actual <= upper))
+    return np.array(paths), forecaster.n_weights_, covered
+
+
+def measure(job):
+    task, method, seconds, seed = job
+    size = covered = None
+    with np.errstate(all="ignore"):
+        if method == "ntdeap":
+            paths, size, covered = neural_tree(task, seconds, seed)
+        elif method == "Operon":
+            paths = operon_on_lags(task, seconds, seed)
+        elif method == "ESN":
+            paths = echo_state(task, seed)
+        else:
+            paths = (autoregression if method == "linear AR" else narx)(task)
+        error = np.mean((paths - outcomes(task, task.origins)) ** 2) / task.x[task.n_train :].var()
+    return error if np.isfinite(error) else np.inf, size, covered
+
+
+def seeds_for(method, n_seeds):
+    return range(n_seeds if method in ("ntdeap", "Operon") else min(n_seeds, 3) if method == "ESN" else 1)
+
+
+def report(tasks, found, seconds):
+    errors = {key: float(np.median([error for error, _, _ in runs])) for key, runs in found.items()}
+    rows, ratios, covered = [], [], []
+    for name, task in tasks.items():
+        _, sizes, hits = zip(*found[name, "ntdeap"], strict=True)
+        rivals = ["linear AR"] if task.real else ["Operon", "SysIdentPy"]
+        ratio = errors[name, "ntdeap"] / min(errors[name, rival] for rival in rivals)
+        cells = [errors[name, method] for method in METHODS]
+        share = f"{np.mean(hits):.0%}" if task.real else ""
+        rows.append([name, task.n_train, task.horizon, *cells, ratio, int(np.median(sizes)), share])
+        if task.real:
+            ratios.append(ratio)
+            covered += [hit for run in hits for hit in run]
+    print("MSE ÷ the variance of the held-out part, over all steps and origins; the median of the seeds.")
+    print(f"Searches had {seconds:g} s, or {SHORT_SHARE * seconds:g} s on the short real series.")
+    print("The ratio is to the linear AR on real series, and else to the better of Operon and SysIdentPy.\n")
+    print(markdown(["Series", "Trained on", "Steps", *METHODS, "Ratio", "Weights", "In 90% interval"], rows))
+    if ratios:
+        print(f"\nReal series: geometric mean ratio {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}.")
+        print(f"The 90% intervals cover {np.mean(covered):.1%} of their held-out values.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument(
+        "--seconds", type=float, default=10, help="for each search; a short real series gets 0.3 of it"
+    )
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="series whose names start with these")
+    args = parser.parse_args()
+    tasks = load_tasks(args.folder)
+    tasks = {name: task for name, task in tasks.items() if name.startswith(tuple(args.only or [""]))}
+    keys = [
+        (name, method, seed)
+        for name, task in tasks.items()
+        for method in METHODS
+        for seed in seeds_for(method, args.seeds)
+    ]
+    jobs = [
+        (tasks[n], method, args.seconds * (SHORT_SHARE if tasks[n].real else 1), seed)
+        for n, method, seed in keys
+    ]
+    found = defaultdict(list)
+    for (name, method, _), result in zip(keys, in_processes(measure, jobs, args.jobs), strict=True):
+        found[name, method].append(result)
+    report(tasks, found, args.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""`ntdeap forecast`, from a file to a forecast."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ntdeap.cli import main
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    random, days = np.random.default_rng(0), np.arange(90)
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2024", periods=90), "price": random.uniform(1, 2, 90).round(2)}
+    )
+    frame["sold"] = 100.5 + days + 20 * (days % 7 == 5) - 10 * frame["price"]
+    monkeypatch.chdir(tmp_path)
+    frame[:80].to_csv("shop.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def forecast(capsys):
+    def run(line, status=0):
+        budget = [] if "--model" in line else ["--generations", "3", "--jobs", "1"]
+        assert main(["forecast", *line.split(), *budget]) == status
+        output, report = capsys.readouterr()
+        return pd.read_csv(io.StringIO(output)) if output else None, report
+
+    return run
+
+
+def test_forecast_save_and_continue(shop, forecast):
+    table, report = forecast("shop.csv --column sold --horizon 10 --save m.json --plot p.svg")
+    assert list(table) == ["day", "forecast", "lower", "upper"]
+    assert list(table["day"]) == list(shop["day"][80:].astype(str))
+    np.testing.assert_allclose(table["forecast"], shop["sold"][80:], atol=12)
+    assert (table["lower"] < table["forecast"]).all() and (table["forecast"] < table["upper"]).all()
+    assert "sold[t-7]" in report and "seasonal naive" in report and "<svg" in Path("p.svg").read_text()
+    assert forecast("shop.csv --model m.json")[0].equals(table)
+    shop.to_csv("later.csv", index=False)
+    forecast("later.csv --model m.json --horizon 2 --out next.csv")
+    assert list(pd.read_csv("next.csv")["day"]) == ["2024-03-31", "2024-04-01"]
+    assert main(["export", "m.json", "--to", "c"]) == main(["show", "m.json"]) == 0
+
+
+def test_a_spreadsheets_file_newest_first_gives_the_same_forecast(shop, forecast):
+    text = shop[79::-1].to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+    Path("sheet.csv").write_text(f"Sales;;\n;;\n{text}")
+    table, report = forecast("sheet.csv --column SOLD")
+    assert table.equals(forecast("shop.csv --column sold")[0]) and "sorted the rows" in report
+
+
+def test_rows_without_a_target_hold_the_inputs_future(shop, forecast):
+    shop.assign(sold=shop["sold"][:80]).to_csv("plan.csv", index=False)
+    table, _ = forecast("plan.csv --column sold --input price --horizon 10")
+    np.testing.assert_allclose(table["forecast"], shop["sold"][80:], atol=0.5)
+
+
+def test_groups_and_several_columns(shop, forecast):
+    pd.concat([shop.assign(shop="=A1"), shop[:60].assign(shop="North", sold=shop["sold"] / 2)]).to_csv(
+        "all.csv", index=False
+    )
+    table, _ = forecast("all.csv --column sold --column price --group shop --horizon 2 --lags 1,7,8")
+    assert list(table)[:4] == ["shop", "day", "forecast_sold", "forecast_price"]
+    assert table.iloc[::2, :2].to_numpy().tolist() == [["'=A1", "2024-03-31"], ["North", "2024-03-01"]]
+    assert "--group" in forecast("all.csv --column sold", 1)[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "--column"),
+        ("--column sols", "did you mean 'sold'"),
+        ("--column day", "is not a number"),
+        ("--column sold --input sold", "given twice"),
+        ("--column sold --input price --horizon 4", "needs 4 future values of the outside input 'price'"),
+        ("--column sold --horizon 0", "--horizon"),
+        ("--column sold --level 95", "level"),
+        ("--column sold --lags 80", "a lag of 80"),
+        ("--column sold --time price", "same time"),
+        ("--column sold --plot a.doc", "must end in"),
+        ("--column sold --out shop.csv", "would replace"),
+        ("--model m.json --lags 3", "--lags does not apply"),
+        ("--model shop.csv", "not a model file"),
+    ],
+)
+def test_a_fault_gets_one_line(shop, forecast, options, cause):
+    table, report = forecast(f"shop.csv {options}", 1)
+    assert table is None and cause in report and report.count("\n") == 1
