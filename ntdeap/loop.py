@@ -122,8 +122,13 @@ def _undone_if_cut_short(run: Run) -> Iterator[None]:
     population, shelves = run.population, dict(hall.shelves)
     try:
         yield
-    except (OutOfTime, KeyboardInterrupt):
+    except BaseException as error:
         run.population, hall.shelves = population, shelves
+        cause = error.__context__
+        while cause and not isinstance(cause, KeyboardInterrupt):
+            cause = cause.__context__
+        if cause:  # numba reports a Ctrl-C on the way out of a kernel as a SystemError
+            raise KeyboardInterrupt from None
         raise
 
 

@@ -4,8 +4,10 @@ import logging
 import math
 import os
 import pickle
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -39,7 +41,6 @@ class Workers:
         self.alone = False  # while this is set, all work is done in the calling thread
         self._count = _cores() if n_jobs == -1 or (map is not None and n_jobs == 1) else int(n_jobs)
         self._given_map, self._parcel = map, Parcel(dataset)
-        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork keeps no threads
         self._costs: dict[Hashable, float] = {}  # seconds for one unit of size
         self._warned = False
 
@@ -111,9 +112,7 @@ class Workers:
         if len(chunks) == 1:
             return [chunks[0].run()]
         if remote_map is None:
-            if os.getpid() not in self._threads:
-                self._threads[os.getpid()] = ThreadPoolExecutor(self._count, thread_name_prefix="ntdeap")
-            return list(self._threads[os.getpid()].map(Chunk.run, chunks))
+            return list(_threads(self._count, os.getpid(), threading.get_ident()).map(Chunk.run, chunks))
         answers: dict[int, Answer] = {}
         lacking: set[str] = set()
         while waiting := [chunk for chunk in chunks if chunk.first not in answers]:
@@ -144,6 +143,12 @@ class Workers:
             self._warned = True
             return False
         return True
+
+
+@lru_cache(maxsize=16)
+def _threads(count: int, process: int, caller: int) -> ThreadPoolExecutor:
+    """One pool for each calling thread, and a new one after a fork, which keeps no threads."""
+    return ThreadPoolExecutor(count, thread_name_prefix="ntdeap")
 
 
 def _spans(first: int, n_items: int, n_chunks: int) -> list[slice]:

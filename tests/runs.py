@@ -50,7 +50,7 @@ def _in_own_group(command, cwd):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=cwd, start_new_session=True, **pipes) as process:
         try:
-            return subprocess.CompletedProcess(command, 0, *process.communicate(timeout=240))
+            return subprocess.CompletedProcess(command, 0, *process.communicate(timeout=180))
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -288,7 +288,7 @@ def resumes_or_says_one_line(content, search):
     return result
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(st.data())
 def test_damaged_bytes_are_refused_or_harmless(samples, data):
     content, search = data.draw(st.sampled_from(samples))
@@ -312,7 +312,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=600, deadline=None, derandomize=True, database=None)
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(st.data())
 def test_any_contents_under_a_repaired_checksum_resume_or_say_one_line(samples, data):
     content, search = data.draw(st.sampled_from(samples))

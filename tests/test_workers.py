@@ -40,7 +40,7 @@ def spawned():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A clock on which each call of a kernel takes a millisecond for each tree, and nothing else takes any."""
+    """A clock on which a kernel takes a millisecond for each tree, and nothing else takes any time."""
     now, call = [0.0], chunks.Job.__call__
 
     def timed(job, dataset, flats, seeds):
@@ -209,6 +209,18 @@ def test_the_ctrl_c_signal_ends_a_threaded_run_that_has_no_other_end(eager):
     result = run(10**9, n_jobs=2, callback=lambda progress: progress.generation == 1 and timer.start())
     assert result.interrupted
     assert result.train_error < table().y.var()
+
+
+def test_a_ctrl_c_that_numba_disguises_is_still_an_interrupt():
+    def renew(logbook):
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt as error:
+            raise SystemError("returned a result with an exception set") from error
+
+    toolbox = ntdeap.make_toolbox(table(), seed=0)
+    toolbox.register("renew", renew)
+    assert ntdeap.evolve(toolbox, 20, 5).interrupted
 
 
 def test_a_deadline_inside_a_renewal_loses_no_tree():
