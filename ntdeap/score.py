@@ -16,6 +16,7 @@ class Score(NamedTuple):
     squared_weights: float
     n_rows: int
     error_unit: float  # error / error_unit is the error on the scaled target
+    n_linear: int = 0  # inputs that are plain terms of an output
 
     @property
     def complexity(self) -> int:

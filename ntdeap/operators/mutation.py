@@ -32,6 +32,6 @@ def mutate_input_label(individual: Any, pset: NeuralPrimitiveSet, rng: Any = ran
         old = individual[place]
         new = pset.inputs[(old.index + rng.randrange(1, len(pset.inputs))) % len(pset.inputs)]
         rewrite(
-            individual, [new.replace(weight=old.weight, free_weight=old.free_weight)], slice(place, place + 1)
+            individual, [new.with_link_of(old)], slice(place, place + 1)
         )
     return (individual,)

@@ -73,6 +73,9 @@ def _pick(
     tree: Any, output: int, sign: int, local_fitness: LocalFitness, choice: str, rng: Any
 ) -> tuple[int, int]:
     """A subtree of one output, as its entry and end. A `sign` of 1 favours the best and -1 the worst."""
+    if choice == "uniform" and tree[0] is local_fitness.evaluator.dataset.root and tree[0].arity == 1:
+        span = tree.searchSubtree(rng.randrange(1, len(tree)))  # no need for the local fitness
+        return span.start - 1, span.stop - 1
     fitness, ends = local_fitness(tree)
     top = 0
     for _ in range(output):
@@ -85,6 +88,5 @@ def _pick(
 
 def _graft(individual: Any, start: int, stop: int, subtree: list[Node]) -> None:
     """The link to the parent stays the receiver's."""
-    old = individual[start]
-    subtree[0] = subtree[0].replace(weight=old.weight, free_weight=old.free_weight)
+    subtree[0] = subtree[0].with_link_of(individual[start])
     rewrite(individual, subtree, slice(start, stop))

@@ -45,6 +45,7 @@ class _Value:
 
     __slots__ = ()
     fields: tuple[str, ...]
+    record: bytes
 
     def arguments(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in self.fields}
@@ -57,7 +58,9 @@ class _Value:
         return type(self), tuple(self.arguments().values())
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, _Value) and self.__reduce__() == other.__reduce__())
+        if not isinstance(other, _Value) or self.record != other.record:
+            return False
+        return self.__reduce__() == other.__reduce__()
 
     def __hash__(self) -> int:
         return hash(self.__reduce__())
@@ -69,7 +72,21 @@ class _Value:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
 
 
-class Input(_Value, gp.Terminal):
+class _Linked(_Value):
+    """A node that has a link to a parent."""
+
+    __slots__ = ()
+
+    def with_link_of(self, other: "_Linked") -> Self:
+        """A copy with another node's link weight. It skips the constructor, being on the hot path."""
+        twin, mine, theirs = object.__new__(type(self)), self.record, other.record
+        twin.record = b"".join((mine[:1], theirs[1:2], mine[2:16], theirs[16:24], mine[24:]))  # type: ignore[misc]
+        slot = "arity" if mine[0] != INPUT else "name"
+        setattr(twin, slot, getattr(self, slot))
+        return twin
+
+
+class Input(_Linked, gp.Terminal):
     """A leaf worth `weight * (x[index] - centre) / scale`. Centre and scale are never tuned."""
 
     __slots__ = ("record",)
@@ -110,7 +127,7 @@ class Input(_Value, gp.Terminal):
         return f"{self.weight!r}*((x{self.index} - {self.centre!r})/{self.scale!r})"
 
 
-class Unit(_Value, gp.Primitive):
+class Unit(_Linked, gp.Primitive):
     """`weight * activation(bias + net)`: net is the sum (sigma) or product (pi) of `arity` children.
 
     A weight or bias that is not free is left alone by local search and not counted.
