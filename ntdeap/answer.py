@@ -22,6 +22,7 @@ from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
+CERTAINTY = 4
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -98,6 +99,8 @@ def _candidates(run: Run, hurried: bool) -> tuple[list[Entry], Entry]:
     elif toolbox.preset.local_search == "levenberg-marquardt" and trees and not hurried:
         work = _polish_work([entry.score.n_weights for entry in toolbox.hall.front()], evaluator.sample_size)
         trees = _polished(toolbox, trees, int(min(max(POLISH_WORK / work, 2), 30)))
+        if work < POLISH_WORK / 10:  # the search may have dropped a linear model that it could not resolve
+            trees += _polished(toolbox, toolbox.founders(), 10)
     final.update(trees, evaluator.score_all(trees))
     chosen = final.preferred(evaluator.fitness)
     if chosen is None:
@@ -140,7 +143,9 @@ def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
         unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
         margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
         input_bounds = _widened(dataset.input_bounds, margin)
-        if problem.loss != "log":
+        if problem.loss == "log" and problem.n_outputs == 1:  # n rows cannot show odds far beyond n to 1
+            output_bounds = np.array([[-1.0], [1.0]]) * math.log(CERTAINTY * dataset.n_rows)
+        elif problem.loss != "log":
             seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
             low, high = _widened(dataset.target_bounds, margin)
             output_bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])

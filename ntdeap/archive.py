@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -73,18 +72,14 @@ class Archive:
         return leaders[choose(fitness, [entry.expected for entry in leaders])] if leaders else None
 
     def front(self) -> list[Entry]:
-        """The leaders that are less risky than every smaller tree."""
+        """The leaders whose error or risk is below that of every smaller one."""
         front: list[Entry] = []
+        error = risk = math.inf
         for entry in self.leaders():
-            if not front or entry.risk < front[-1].risk:
+            if entry.score.error < error or entry.risk < risk:
                 front.append(entry)
+                error, risk = min(error, entry.score.error), min(risk, entry.risk)
         return front
-
-    def records(self, sizes: range) -> list[float]:
-        """For each size, the least risk at that size or below."""
-        return list(
-            accumulate((self.shelves[size][0].risk if size in self.shelves else WORST for size in sizes), min)
-        )
 
     def entry_risks(self, sizes: range) -> list[float]:
         """For each size, the risk that a new tree must get below."""

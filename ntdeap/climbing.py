@@ -25,7 +25,7 @@ class ClimbRule(NamedTuple):
     risk: RiskRule
     spread: float
     # For each number of weights, on the scaled target:
-    records: list[float]  # the least risk at that size or below
+    records: list[float]  # the risk of the best tree, or of a smaller one padded to that size
     entries: list[float]  # the risk that enters the archive
     bars: list[float]  # the training error that has a chance of doing so
 
@@ -66,17 +66,17 @@ def _try_steps(
 ) -> None:
     steps = tasks.fit(rows, steps, [walker.seed for walker in walkers], rule.fit, bars, rule.blind)
     hopeful = []
-    for walker, step, (error, _, size, n_units, _) in zip(
-        walkers, steps, tasks.measure(rows, steps, ()), strict=True
-    ):
+    for walker, step, measures in zip(walkers, steps, tasks.measure(rows, steps, ()), strict=True):
+        error, _, size, n_units, _, n_linear = measures
         if size < len(rule.records):
             allowed = math.log(rule.records[size]) + max(walker.lag, 0) + rule.slack * walker.draw()
-            least = rule.risk.risk(error, size, n_units)
+            least = rule.risk.risk(error, size, n_units, n_linear)
             if least < rule.entries[size] or math.log(least) < allowed:
-                hopeful.append((walker, step, error, size, n_units, allowed))
-    estimates = tasks.estimate(rows, [step for _, step, *_ in hopeful], (), rule.fit.decay)
-    for (walker, step, error, size, n_units, allowed), estimate in zip(hopeful, estimates, strict=True):
-        risk = rule.risk.risk(max(estimate, error), size, n_units)
+                hopeful.append((walker, step, measures, allowed))
+    estimates = tasks.estimate(rows, [step for _, step, _, _ in hopeful], (), rule.fit.decay)
+    for (walker, step, measures, allowed), estimate in zip(hopeful, estimates, strict=True):
+        error, _, size, n_units, _, n_linear = measures
+        risk = rule.risk.risk(max(estimate, error), size, n_units, n_linear)
         if risk < min(rule.entries[size], walker.finds.get(size, (math.inf,))[0]):
             walker.finds[size] = risk, step
         if math.log(risk) < allowed:

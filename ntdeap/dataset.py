@@ -26,13 +26,13 @@ class Dataset:
     Any leading part of the rows is a random sample. Only the float32 blocks travel to workers.
     """
 
-    def __init__(self, problem: Problem, scaling: str) -> None:
+    def __init__(self, problem: Problem, scaling: str, smoothing: float = 0.0) -> None:
         self._problem = problem
         self._order, self._weights, self._repeats, hashes = _distinct_rows(problem)
         summary = hashes.sum(), np.sum(hashes * self._weights.view(np.uint64)), self._repeats.sum()
         labels = problem.loss, problem.input_names, problem.output_names
         self.fingerprint = hashlib.sha256(repr((list(map(str, summary)), labels)).encode()).hexdigest()
-        self.digest = f"{self.fingerprint} {scaling}"  # equal for equal blocks
+        self.digest = f"{self.fingerprint} {scaling} {smoothing}"  # equal for equal blocks
         self.loss, self.n_rows = problem.loss, int(self._repeats.sum())
         X, y = problem.X, problem.targets
         used = slice(None) if problem.row_weights is None else problem.row_weights > 0
@@ -43,6 +43,10 @@ class Dataset:
         scaling = "none" if problem.loss == "log" else scaling
         self.target_scaling = scale_targets(scaling, y[sample], weights, self.target_bounds)
         self.root = Output(problem.output_names, *self.target_scaling)  # type: ignore[arg-type]
+        # Under log loss, as if `smoothing` of the labels were drawn at random.
+        self._blur = (
+            smoothing / (self.n_rows + smoothing) / max(problem.n_outputs, 2) * (problem.loss == "log")
+        )
         self.inputs = [
             Input(index, 1.0, name, centre, scale)
             for index, (name, centre, scale) in enumerate(
@@ -86,6 +90,9 @@ class Dataset:
         blocks = aligned_zeros((n_blocks, problem.n_inputs + problem.n_outputs + EXTRA_COLUMNS, BLOCK), dtype)
         fill_columns(blocks, 0, read_only(problem.X), order, *self.input_scaling)
         fill_columns(blocks, problem.n_inputs, read_only(problem.targets), order, *self.target_scaling)
+        if self._blur:
+            targets = blocks[:, problem.n_inputs : -EXTRA_COLUMNS]
+            targets += self._blur * (1 - max(problem.n_outputs, 2) * targets)
         extras = np.zeros((2, n_blocks * BLOCK))
         extras[0, : len(order)] = np.sqrt(self._weights[: len(order)])
         extras[1, : len(order)] = np.minimum(COPIES_LEFT_OUT / self._repeats[: len(order)], 1)

@@ -21,7 +21,7 @@ from ntdeap.workers import Job, Workers
 Tree = Sequence[Node]
 _RECORD = np.dtype(f"S{NODE.itemsize}")
 LOCAL_ROWS = 2048  # enough to rank subtrees
-REMEMBERED_BYTES = 8_000_000
+REMEMBERED_BYTES = 16_000_000
 
 
 class Subtrees(NamedTuple):
@@ -44,7 +44,7 @@ class Evaluator:
 
     def __getstate__(self) -> dict[str, Any]:
         # The workers bring the data along, by reference where they can.
-        return vars(self) | {"dataset": None, "_scores": {}, "_subtrees": {}, "_remembered": 0}
+        return vars(self) | {"dataset": None, "_scores": {}, "_subtrees": {}, "_flats": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, dataset=state["workers"].dataset)
@@ -67,13 +67,19 @@ class Evaluator:
         """Drop the remembered results, which only save time."""
         self._scores: dict[bytes, Score] = {}
         self._subtrees: dict[tuple[bytes, bool], Subtrees] = {}
+        self._flats: dict[int, tuple[list[Node], bytes]] = {}
         self._remembered = 0
 
     def flatten(self, tree: Tree) -> bytes:
-        root = self.dataset.root
-        if not (tree and tree[0] is root) and root_of(tree) != root:
-            tree = under_root(tree, root)
-        return flatten(tree)
+        # Comparing nodes is much quicker than joining and hashing their records again.
+        nodes, flat = self._flats.get(id(tree), (None, b""))
+        if nodes != tree:
+            root = self.dataset.root
+            is_ours = (tree and tree[0] is root) or root_of(tree) == root
+            flat = flatten(tree if is_ours else under_root(tree, root))
+            self._flats[id(tree)] = list(tree), flat
+            self._remembered += len(flat)
+        return flat
 
     def unflatten(self, flat: bytes) -> list[Node]:
         return unflatten(flat, self.dataset.root, self._names)
@@ -104,6 +110,7 @@ class Evaluator:
         **how: Any,
     ) -> list[Any]:
         """Replace each individual's nodes by a task's result, and return DEAP's tuple for each."""
+        self._make_room()
         flats = list(map(self.flatten, individuals))
         for individual, old, new in zip(
             individuals, flats, self.run(task, flats, *settings, **how), strict=True
@@ -127,12 +134,14 @@ class Evaluator:
 
     def score_all(self, trees: Sequence[Tree]) -> list[Score]:
         """Each tree's raw error and size."""
+        self._make_room()
         flats = list(map(self.flatten, trees))
-        self._make_room(flats)
         scores, unit, n_rows = self._scores, self.dataset.error_unit, self.n_rows
         unseen = [flat for flat in flats if flat not in scores]
-        for flat, (error, squares, *counts) in zip(unseen, self.run(tasks.measure, unseen), strict=True):
-            scores[flat] = Score(min(max(error, 0.0) * unit, WORST), *counts, squares, n_rows, unit)  # type: ignore[call-arg]
+        for flat, found in zip(unseen, self.run(tasks.measure, unseen), strict=True):
+            error, squares, weights, units, layers, linear = found
+            error = min(max(error, 0.0) * unit, WORST)
+            scores[flat] = Score(error, weights, units, layers, squares, n_rows, unit, linear)
         return [scores[flat] for flat in flats]
 
     def evaluate_all(self, trees: Sequence[Tree]) -> list[tuple[float]]:
@@ -140,10 +149,10 @@ class Evaluator:
 
     def subtrees(self, tree: Tree, rescaled: bool) -> Subtrees:
         """The local error of every subtree. The tree must be beneath this data set's root."""
-        flat = flatten(tree)
+        self._make_room()
+        flat = self.flatten(tree)
         if (flat, rescaled) not in self._subtrees:
             self.workers.check_time()
-            self._make_room([flat])
             n_blocks = min(self.n_blocks, LOCAL_ROWS // BLOCK)
             self._subtrees[flat, rescaled] = self._with_activations(
                 [flat],
@@ -160,10 +169,9 @@ class Evaluator:
         if not (individual and individual[0] is self.dataset.root):
             rewrite(individual, under_root(individual, self.dataset.root))
 
-    def _make_room(self, flats: Sequence[bytes]) -> None:
+    def _make_room(self) -> None:
         if self._remembered > REMEMBERED_BYTES:
             self.forget()
-        self._remembered += sum(map(len, flats))
 
     def _with_activations(self, flats: Sequence[bytes], work: Callable[[], Any]) -> Any:
         """Do the work, compiling on demand an activation that a given tree brings along."""

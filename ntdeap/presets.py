@@ -62,7 +62,8 @@ class Preset:
     gene_rate: float | None = None
     weight_decay: float = 0.0
     # The answer
-    unit_cost: float = 0.0
+    choice_cost: float = 0.0
+    smoothing: float = 0.0
     guard_margin: float | None = None
 
     def replace(self, **changes: Any) -> "Preset":
@@ -134,7 +135,7 @@ PRESETS = {
         max_weights=40,
         max_nodes=MOST_NODES,
         strategy="archive",
-        fitness="mdl",
+        fitness="error-only",
         population_size=16,
         generations=400,
         max_time=30.0,
@@ -151,8 +152,9 @@ PRESETS = {
         search_share=1.0,
         search_steps=8,
         intense_generation=None,
-        weight_decay=0.3,
-        unit_cost=0.5,
+        weight_decay=0.7,
+        choice_cost=2.3,
+        smoothing=3.0,
         guard_margin=0.05,
     ),
     "paper": Preset(),

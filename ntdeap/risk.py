@@ -1,4 +1,8 @@
-"""The error that a tree should be expected to make on new rows."""
+"""The error that a tree should be expected to make on new rows.
+
+Leaving one row out exposes a term that rests on a few rows, the kind that goes wild on new ones. It does not
+see that the search picked this tree from very many, so each choice in the tree is charged as well.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,37 +14,47 @@ from ntdeap.score import WORST, Score
 
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
-NATS_A_WEIGHT = 1.0
+WEIGHT, LINEAR = 2.0, -3.0
 
 
 class RiskRule(NamedTuple):
-    """Choosing a structure overfits as tuning a weight does, so each unit raises the estimate a little."""
+    """Costs are in units of the noise variance, which is what one more free weight gains by chance."""
 
-    unit_cost: float
+    choice_cost: float  # for each unit, and for each weight
+    term_cost: float  # for a linear term, which is picked only from the inputs
     n_rows: int
+    n_outputs: int
     log_loss: bool
 
-    def risk(self, error: float, n_weights: int, n_units: int) -> float:
+    def risk(self, error: float, n_weights: int, n_units: int, n_linear: int) -> float:
         """From a leave-one-out error on the scaled target."""
-        if self.log_loss:  # a share of the loss would vanish once the classes are separated
-            error += (NATS_A_WEIGHT * n_weights + self.unit_cost * n_units / 2) / self.n_rows
-            return min(max(error, ROUNDING) * math.exp(CLUTTER * n_units), WORST)
-        growth = n_units * (self.unit_cost / self.n_rows + CLUTTER)
-        return min(max(error, ROUNDING) * math.exp(min(growth, 50)), WORST)
+        choices = max(n_units - n_linear - self.n_outputs, 0) + WEIGHT * max(
+            n_weights - n_linear - self.n_outputs, 0
+        )
+        cost = (choices * self.choice_cost + n_linear * self.term_cost) / self.n_rows
+        if self.log_loss:  # a share of this loss would vanish once the classes are separated
+            error, cost = error + cost / 2, 0
+        return min(max(error, ROUNDING) * math.exp(min(cost + CLUTTER * n_units, 50)), WORST)
+
+    def after_growth(self, risk: float) -> float:
+        """The risk with one more weight and unit that gain nothing."""
+        cost = (1 + WEIGHT) * self.choice_cost / self.n_rows
+        return min(risk + cost / 2 if self.log_loss else risk * math.exp(cost), WORST)
 
 
-def risk_rule(evaluator: Evaluator, unit_cost: float) -> RiskRule:
-    return RiskRule(unit_cost, evaluator.n_rows, evaluator.dataset.loss == "log")
+def risk_rule(evaluator: Evaluator, choice_cost: float) -> RiskRule:
+    dataset = evaluator.dataset
+    term_cost = max(2 * math.log(len(dataset.inputs)) + LINEAR, 1)
+    return RiskRule(choice_cost, term_cost, evaluator.n_rows, dataset.root.arity, dataset.loss == "log")
 
 
 def expected_errors(
-    trees: Sequence[Any], scores: Sequence[Score], evaluator: Evaluator, decay: float, unit_cost: float
+    trees: Sequence[Any], scores: Sequence[Score], evaluator: Evaluator, decay: float, choice_cost: float
 ) -> list[float]:
-    """Leaving one row out exposes a term that rests on a few rows: the kind that goes wild on new ones."""
-    rule, unit = risk_rule(evaluator, unit_cost), evaluator.dataset.error_unit
+    rule, unit = risk_rule(evaluator, choice_cost), evaluator.dataset.error_unit
     errors = evaluator.run(tasks.estimate, list(map(evaluator.flatten, trees)), decay)
     risks = (
-        rule.risk(max(error, score.error / unit), score.n_weights, score.n_units)
+        rule.risk(max(error, score.error / unit), score.n_weights, score.n_units, score.n_linear)
         for error, score in zip(errors, scores, strict=True)
     )
     return [risk * unit if risk < WORST else WORST for risk in risks]

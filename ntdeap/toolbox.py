@@ -49,7 +49,7 @@ class Toolbox(base.Toolbox):
     ) -> None:
         super().__init__()
         values = {name: load_activation(name).value for name in preset.activations}
-        dataset = Dataset(problem, preset.scaling)
+        dataset = Dataset(problem, preset.scaling, preset.smoothing)
         self.problem, self.preset, self.seed, self.rng = problem, preset, seed, random.Random(seed)
         self.evaluator = Evaluator(dataset, preset.activations, fitness, Workers(dataset, n_jobs, map))
         kind = fitness if hasattr(fitness, "__qualname__") else type(fitness)
@@ -70,7 +70,7 @@ class Toolbox(base.Toolbox):
                 expected_errors,
                 evaluator=self.evaluator,
                 decay=preset.weight_decay,
-                unit_cost=preset.unit_cost,
+                choice_cost=preset.choice_cost,
             )
             self.archive, self.hall = Archive(ARCHIVE_DEPTH, self.limits, risks), Archive(1, limits, risks)
             values = {"identity": load_activation("identity").value} | values
@@ -154,7 +154,7 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
         decay=preset.weight_decay,
     )
     toolbox.register("grow", structure.grow, evaluator=evaluator, growth=growth, rng=rng)
-    walk = {"rounds": preset.climb_rounds, "steps": preset.search_steps, "unit_cost": preset.unit_cost}
+    walk = {"rounds": preset.climb_rounds, "steps": preset.search_steps, "choice_cost": preset.choice_cost}
     toolbox.register(
         "climb", climb, evaluator=evaluator, archive=toolbox.archive, growth=growth, rng=rng, **walk
     )

@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import marshal
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -61,6 +62,11 @@ def _version(*functions: Function) -> str:
     return digest.hexdigest()
 
 
+def _is_importable(function: Function) -> bool:
+    module = sys.modules.get(function.__module__)
+    return function.__module__ != "__main__" and getattr(module, "__dict__", None) is function.__globals__
+
+
 @cache
 def compile_activation(value: Function, slope: Function | None, dtype: type) -> int:
     """The address of `f(values, slopes)`, which turns a block of net inputs into outputs in place.
@@ -72,6 +78,7 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
     _make_callable(slope)
     size = np.dtype(dtype).itemsize
     version = f"{_version(value, slope)[:20]}_{size}"
+    importable = all(_is_importable(function) for function in (value, slope))
 
     def on_vectors(values: int, slopes: int) -> None:
         for offset in range(0, BLOCK * size, PART * size):
@@ -90,16 +97,18 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
                 _pointer(slopes, dtype)[row] = slope(x, outputs[row])
 
     with suppress(NumbaError):  # a branch, or a function that has no vector form
-        return _address(on_vectors, version)
-    return _address(on_scalars, version)
+        return _address(on_vectors, version, importable)
+    return _address(on_scalars, version, importable)
 
 
 _compiled = []  # the machine code lives only as long as its dispatcher
 
 
-def _address(function: Function, version: str) -> int:
+def _address(function: Function, version: str, importable: bool) -> int:
     function.__qualname__ += f"_{version}"  # names its cache file, and its symbol among the others loaded
-    compiled = cached(numba.njit(error_model="numpy", no_cpython_wrapper=True)(function))
+    compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True)(function)
+    if importable:  # numba loads cached code only by importing the modules that it came from
+        cached(compiled)
     _compiled.append(compiled)
     compiled.compile(_SIGNATURE)
     return int(types.CompileResultWAP(compiled.overloads[_SIGNATURE.args]).__wrapper_address__())

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.kernels.jit import kernel
+from ntdeap.kernels.jit import inline, kernel
 from ntdeap.kernels.lanes import BLOCK, load, store, total
+from ntdeap.kernels.layout import IDENTITY, INPUT, SIGMA
 from ntdeap.kernels.losses import output, summed_loss
-from ntdeap.kernels.program import forward, longest, new_program, prepare_tree, raw_value
+from ntdeap.kernels.program import Program, forward, longest, new_program, prepare_tree, raw_value
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 
 PANEL_BYTES = 400_000  # every tree visits this much data before the next part leaves main memory
@@ -16,9 +17,9 @@ PANEL_BYTES = 400_000  # every tree visits this much data before the next part l
 
 @kernel
 def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
-    """For each tree, (error, sum of squared weights) and (free weights, units, layers)."""
+    """For each tree, (error, sum of squared weights) and (weights, units, layers, linear terms)."""
     program = new_program(rows, longest(starts))
-    reals, counts = np.zeros((len(starts) - 1, 2)), np.zeros((len(starts) - 1, 3), np.int64)
+    reals, counts = np.zeros((len(starts) - 1, 2)), np.zeros((len(starts) - 1, 4), np.int64)
     panel = max(PANEL_BYTES // rows.blocks.strides[0], 32)
     for first in range(0, len(rows.blocks), panel):
         last = min(first + panel, len(rows.blocks))
@@ -31,8 +32,17 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
                 for index in range(len(tree)):
                     node = tree[index]
                     counts[k, 2] = max(counts[k, 2], program.steps[index].layer)
+                    counts[k, 3] += _is_linear_term(program, tree, index)
                     reals[k, 1] += node.free_weight * node.weight**2 + node.free_bias * node.bias**2
     return reals, counts
+
+
+@inline
+def _is_linear_term(program: Program, tree: Any, index: int) -> bool:
+    parent = program.steps[index].parent
+    if tree[index].kind != INPUT or parent < 0:
+        return tree[index].kind == INPUT
+    return program.steps[parent].parent < 0 and tree[parent].kind == SIGMA and tree[parent].label == IDENTITY
 
 
 @kernel

@@ -89,18 +89,16 @@ def _sample(draft: Draft, nodes: Any, row: int) -> tuple[float, float]:
 def _bend(draft: Draft, at: int, end: int, sharpest: float) -> None:
     """Give the sum at `at` an activation, with its bend where the residual is large or at the data's edge."""
     grafts, state, values = draft.grafts, draft.state, draft.samples[NEW]
-    unit, form = grafts[at], uniform(state)
+    unit = grafts[at]
     _, deviation = _sample(draft, grafts[at:end], NEW)
     unit.label = draft.activations[below(state, len(draft.activations))]
-    sharpness = 1.0
-    if form > 0.2:
-        sharpness = signed_size(state, 0.1 * sharpest, sharpest) / (deviation if deviation > 1e-6 else 1.0)
-        child = at + 1
-        while child < end:
-            grafts[child].weight *= sharpness
-            grafts[child].free_weight = True
-            child = at + draft.scratch.steps[child - at].end
-    if 0.1 < form < 0.3:
+    sharpness = signed_size(state, 0.1 * sharpest, sharpest) / (deviation if deviation > 1e-6 else 1.0)
+    child = at + 1
+    while child < end:
+        grafts[child].weight *= sharpness
+        grafts[child].free_weight = True
+        child = at + draft.scratch.steps[child - at].end
+    if uniform(state) < 0.25:
         return
     one, other = below(state, BLOCK), below(state, BLOCK)
     anchor = values[one if abs(draft.residuals[one]) > abs(draft.residuals[other]) else other]

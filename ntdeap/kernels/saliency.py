@@ -15,7 +15,7 @@ from ntdeap.kernels.program import Program, prepare_tree
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.simplify import copy_nodes, cut, simplify
 
-DROP_TERM, PLAIN_LINK, DROP_BIAS = 0, 1, 2
+DROP_TERM, DROP_BIAS = 0, 1
 DAMPING = 1e-4
 LARGEST_GROUP = 12  # weights that go at once
 
@@ -54,7 +54,7 @@ def _cut_once(
     read_weights(program, tree, weights)
     best, best_kind, least = -1, 0, math.inf
     for index in range(len(tree)):
-        for kind in (DROP_TERM, PLAIN_LINK, DROP_BIAS):
+        for kind in (DROP_TERM, DROP_BIAS):
             first, count, change = _describe_cut(program, tree, index, kind)
             if not 0 < count <= LARGEST_GROUP:
                 continue
@@ -76,10 +76,7 @@ def _cut_once(
     write_weights(program, tree, weights, move, 1.0)
     if best_kind == DROP_TERM:
         return cut(tree, put_unit(tree, best, SIGMA, 0, 0.0), program.steps[best].end)
-    if best_kind == PLAIN_LINK:
-        tree[best].weight, tree[best].free_weight = 1.0, False
-    else:
-        tree[best].bias, tree[best].free_bias = 0.0, False
+    tree[best].bias, tree[best].free_bias = 0.0, False
     return len(tree)
 
 
@@ -91,8 +88,6 @@ def _describe_cut(program: Program, tree: Any, index: int, kind: int) -> tuple[i
         return step.bias_slot, int(step.bias_slot >= 0), -node.bias
     if step.weight_slot < 0 or (step.parent >= 0 and tree[step.parent].kind != SIGMA):
         return 0, 0, 0.0
-    if kind == PLAIN_LINK:  # the linear model does not reach a weight that is far from 1
-        return step.weight_slot, int(0.3 < node.weight < 3), 1 - node.weight
     count = 0
     for inner in program.steps[index : step.end]:
         count += (inner.weight_slot >= 0) + (inner.bias_slot >= 0)

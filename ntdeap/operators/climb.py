@@ -12,6 +12,7 @@ from ntdeap.evaluation import Evaluator
 from ntdeap.operators.local_search import fit_rules
 from ntdeap.operators.structure import SALIENCY_SPREAD, Growth
 from ntdeap.risk import risk_rule
+from ntdeap.score import WORST
 from ntdeap.trees import rewrite
 
 
@@ -24,7 +25,7 @@ def climb(
     steps: int = 8,
     pruning_share: float = 0.25,
     slack: float = 0.01,
-    unit_cost: float = 0.0,
+    choice_cost: float = 0.0,
     spread: float = SALIENCY_SPREAD,
     rng: Any = random,
 ) -> list[Any]:
@@ -34,17 +35,20 @@ def climb(
     archive's best of its size as the last one did.
     """
     sizes, unit = range(growth.max_weights + 1), evaluator.dataset.error_unit
-    records, entries = archive.records(sizes), archive.entry_risks(sizes)
+    risks, records = risk_rule(evaluator, choice_cost), [WORST]
+    for size in sizes:
+        leader = archive.shelves[size][0].risk / unit if size in archive.shelves else WORST
+        records.append(min(leader, risks.after_growth(records[-1])))
     rule = climbing.ClimbRule(
         rounds,
         pruning_share,
         slack,
         *growth.task_settings(),
         *fit_rules(steps, growth.decay),
-        risk_rule(evaluator, unit_cost),
+        risks,
         spread,
-        [risk / unit for risk in records],
-        [risk / unit for risk in entries],
+        records[1:],
+        [risk / unit for risk in archive.entry_risks(sizes)],
         archive.bars(),
     )
     walks = evaluator.run(climbing.climb, list(map(evaluator.flatten, individuals)), rule, rng=rng)

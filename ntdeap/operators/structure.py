@@ -49,7 +49,7 @@ def prune_by_saliency(
     spread: float = SALIENCY_SPREAD,
     rng: Any = random,
 ) -> list[tuple[Any]]:
-    """Drop the term, bias or link weight that the error misses least, and correct the other weights.
+    """Drop the term or bias that the error misses least, and correct the other weights.
 
     Saliencies are blurred by a random factor of up to `spread`; 1 always makes the least harmful cut.
     """
