@@ -22,6 +22,7 @@ from ntdeap import NeuralTreeForecaster, load_problem
 from ntdeap_problems.systems import narma10_record
 
 MOST_ORIGINS = 200
+EXACT = 1e-20  # smaller errors are only rounding
 SHORT_SHARE = 0.3  # of the seconds, for the real series of a few hundred values
 METHODS = "ntdeap", "linear AR", "Operon", "SysIdentPy", "ESN"
 
@@ -104,7 +105,7 @@ def measure(job):
         else:
             paths = (autoregression if method == "linear AR" else narx)(task)
         error = np.mean((paths - outcomes(task, task.origins)) ** 2) / task.x[task.n_train :].var()
-    return error if np.isfinite(error) else np.inf, size, covered
+    return max(error, EXACT) if np.isfinite(error) else np.inf, size, covered
 
 
 def seeds_for(method, n_seeds):
@@ -126,6 +127,7 @@ def report(tasks, found, seconds):
             covered += [hit for run in hits for hit in run]
     print("MSE ÷ the variance of the held-out part, over all steps and origins; the median of the seeds.")
     print(f"Searches had {seconds:g} s, or {SHORT_SHARE * seconds:g} s on the short real series.")
+    print(f"{EXACT:g} stands for an exact fit.")
     print("The ratio is to the linear AR on real series, and else to the better of Operon and SysIdentPy.\n")
     print(markdown(["Series", "Trained on", "Steps", *METHODS, "Ratio", "Weights", "In 90% interval"], rows))
     if ratios:

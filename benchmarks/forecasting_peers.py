@@ -17,14 +17,19 @@ def windows(task, rows):
     return np.hstack([column[past] for column in (task.x, task.u) if column is not None])
 
 
-def recursively(predict, task, origins):
-    """Forecasts are kept within a range of the training values, so one runaway cannot swamp the rest."""
+def tamed(forecasts, task):
+    """Kept within one range of the training values, so that a peer's one runaway does not swamp the rest."""
     seen = task.x[: task.n_train]
-    low, high = seen.min() - np.ptp(seen), seen.max() + np.ptp(seen)
+    return np.nan_to_num(forecasts, nan=seen.mean()).clip(
+        seen.min() - np.ptp(seen), seen.max() + np.ptp(seen)
+    )
+
+
+def recursively(predict, task, origins):
     own, paths = windows(task, origins)[:, : task.lags], []
     for step in range(task.horizon):
         rows = np.hstack([own, windows(task, origins + step)[:, task.lags :]])
-        paths.append(np.nan_to_num(predict(rows), nan=seen.mean()).clip(low, high))
+        paths.append(tamed(predict(rows), task))
         own = np.column_stack([paths[-1], own[:, :-1]])
     return np.column_stack(paths)
 
@@ -138,4 +143,4 @@ def _read_out(task, reservoir, inputs, states, centre, scale, ridge):
         fed = np.column_stack([paths[-1], inputs[origins + step, 1:]])
         net = (reservoir.W @ state.T + reservoir.Win @ fed.T).T + reservoir.bias
         state = (1 - reservoir.lr) * state + reservoir.lr * np.tanh(net)
-    return np.column_stack(paths) * scale + centre
+    return tamed(np.column_stack(paths) * scale + centre, task)

@@ -52,6 +52,14 @@ def test_times_are_continued_even_when_shuffled_repeated_and_missing(index):
             },
             "2021-09",
         ),
+        ({"Date": 45292 + np.arange(20)}, "2024-01-21"),
+        *(
+            ({"when": pd.date_range("2020", periods=20, freq="MS").strftime(form)}, "2021-09-01")
+            for form in ("%b-%y", "%B %Y", "%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%d-%b-%y")
+        ),
+        ({"when": pd.date_range("1968", periods=20, freq="MS").strftime("%b-%y")}, "1969-09-01"),
+        ({"when": pd.period_range("2020", periods=20, freq="Q").strftime("Q%q %Y")}, "2025Q1"),
+        ({"when": pd.date_range("2024", periods=20, freq="W-MON").strftime("%G-W%V")}, "2024-05-20"),
         ({"Time (s)": np.arange(20) / 4}, "5.0"),
     ],
 )
@@ -72,6 +80,11 @@ def test_a_column_of_times_is_found(columns, expected):
 def test_faulty_times_are_named(times, cause):
     with pytest.raises(NtdeapError, match=cause):
         forecast(pd.Series(VALUES[:20], pd.Index(times, name="t")))
+
+
+def test_dates_that_read_as_well_both_ways_are_refused():
+    with pytest.raises(NtdeapError, match="day or its month first"):
+        forecast(pd.DataFrame({"when": [f"{k}/1/2020" for k in range(1, 13)], "sales": VALUES[:12]}))
 
 
 def test_old_row_numbers_are_not_taken_for_times():

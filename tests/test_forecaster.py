@@ -209,9 +209,10 @@ def test_plain_series_are_continued(series, expected):
 
 
 @pytest.mark.parametrize("max_weights", [1, 2, 5])
-def test_max_weights_binds_the_linear_model_too(max_weights):
+def test_max_weights_binds_every_candidate(max_weights):
     fitted = forecaster(max_weights=max_weights).fit(sales())
-    assert max(member.n_weights for member in fitted.front_) <= max_weights
+    trees = forecaster(3, max_weights=max_weights, generations=12).fit(logistic_map(200, noise=0.01))
+    assert max(member.n_weights for member in fitted.front_ + trees.front_) <= max_weights
 
 
 def test_intervals_cover_about_their_level_and_widen():

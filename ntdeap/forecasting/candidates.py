@@ -83,10 +83,10 @@ class _Watch:
         self.checks.pop(0)
         tree, error = NeuralTree(now.best), math.sqrt(now.record["error"] / (self.variance or math.inf))
         cut = self.search.plan.cut
-        if not self.search.diverges(self.search.models([tree], cut)[0], cut):
+        if self.search.diverges(self.search.models([tree], cut)[0], cut):
+            self.jitter = JITTER * error if error < CLOSE_FIT else 0.0
+        elif tree.n_weights <= self.search.plan.max_weights:  # a search may pass the limit on its way
             self.steady.append(tree)
-        elif error < CLOSE_FIT:
-            self.jitter = JITTER * error
         return self.jitter > 0
 
 

@@ -9,6 +9,7 @@ from ntdeap.errors import NtdeapError
 from ntdeap.problem import Floats
 
 BORROWED_TRIALS = 4.0  # how much a step's own errors are pulled towards the curve through all steps
+MOST_FREEDOM = 30  # the size of the errors drifts, so no backtest is long enough to fix it
 
 
 class Spread(NamedTuple):
@@ -27,7 +28,8 @@ class Spread(NamedTuple):
         steps = np.arange(len(forecast))
         known = np.minimum(steps, len(self.trials) - 1)
         deviations = self.deviations[known] * ((steps + 1) / (known + 1))[:, None] ** self.growth
-        width = deviations * stdtrit(self.trials[known] + 2, (1 + level) / 2)[:, None]
+        freedom = 1 / (1 / (self.trials[known] + 2) + 1 / MOST_FREEDOM)
+        width = deviations * stdtrit(freedom, (1 + level) / 2)[:, None]
         if self.logged:
             factor = np.exp(np.minimum(width, 100))
             return forecast / factor, forecast * factor

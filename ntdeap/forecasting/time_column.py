@@ -23,7 +23,7 @@ _CYCLE_WORDS = {
     "hour",
 }  # times only if they never repeat
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
-_PERIOD = re.compile(r"(\d{4})[- ]?([qm])(\d\d?)")
+_PERIOD = re.compile(r"(\d{4})[- ]?([qmw])(\d\d?)")
 
 
 def find_times(table: Table, taken: Collection[str] = ()) -> tuple[pd.Index | None, list[str]]:
@@ -58,10 +58,13 @@ def read_times(table: Table, name: str) -> pd.Index:
     if cells.dtype.kind in "mM" or isinstance(cells[0], pd.Period | pd.Timestamp):
         return pd.Index(cells.tolist() if cells.dtype == object else cells, name=name)
     if cells.dtype.kind not in "fiu" and kind_of_text(table, name) == DATES:
-        periods = [_PERIOD.fullmatch(str(cell).strip().lower()) for cell in cells]
+        periods = [_PERIOD.fullmatch(_year_first(str(cell).strip().lower())) for cell in cells]
         if not all(periods):
             return pd.DatetimeIndex(table.dates(name), name=name)
         years, kinds, parts = zip(*(period.groups() for period in periods if period), strict=True)
+        if kinds[0] == "w":  # ISO weeks, as their Mondays
+            weeks = [f"{year} {week} 1" for year, week in zip(years, parts, strict=True)]
+            return pd.to_datetime(weeks, format="%G %V %u", errors="coerce").rename(name)
         part = "quarter" if kinds[0] == "q" else "month"
         columns = [np.array(years, float), np.array(parts, float)]
         spelt = Table(["year", name], columns, source=table.source, row_numbers=np.array(table.row_numbers))
@@ -75,7 +78,13 @@ def read_times(table: Table, name: str) -> pd.Index:
             dates = pd.to_datetime(whole.astype(str), format=form, errors="coerce")
             if not dates.hasnans:
                 return dates
+    if folded(name) == "date" and 10_000 < whole.min() <= whole.max() < 80_000:  # a spreadsheet's day numbers
+        return pd.to_datetime(whole, unit="D", origin="1899-12-30")
     return whole
+
+
+def _year_first(text: str) -> str:
+    return re.sub(r"^(q\d)[- ](\d{4})$", r"\2\1", text)
 
 
 def _assembled(table: Table, columns: dict[str, str]) -> pd.Index:

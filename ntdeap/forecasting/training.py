@@ -107,9 +107,8 @@ def _plan(history: History, wishes: Wishes, budget: Budget, likely: Collection[i
     shares = np.sort(history.share(reach)[rows])
     held = min(math.ceil(HELD_SHARE * len(rows)), max(HELD_ROWS, 5 * horizon))
     if len(rows) < FEWEST_ROWS or shares[-held] == shares[0]:
-        raise NtdeapError(
-            f"{len(history.values)} values are too few for a lag of {reach}; give more values or fewer lags"
-        )
+        parts = f" in {len(history.lengths)} recordings" * (len(history.lengths) > 1)
+        raise NtdeapError(f"{len(history.values)} values{parts} are too few for a lag of {reach}")
     steps = min(horizon, JUDGED_STEPS, max(history.lengths) - reach)
     seen = history.targets[history.share(reach) < shares[-held]]
     spreads = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.abs(seen[0]) + (seen[0] == 0))

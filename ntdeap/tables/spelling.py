@@ -17,7 +17,7 @@ _TO_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".",
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d)|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$"
-    rf"|\d{{4}}[- ]?[qwm]\d\d?$|\d\d?:\d\d|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d)"
+    rf"|\d{{4}}[- ]?[qwm]\d\d?$|q\d[- ]\d{{4}}$|\d\d?:\d\d|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d)"
 )
 _DECORATED = re.compile(r"[^\w\s]{0,2} ?\d[\d.,' ]{0,30}(?:[^\d\s]{1,8}\d?)?|[A-Za-z]{3} \d[\d.,]{0,30}")
 

@@ -17,6 +17,11 @@ from ntdeap.tables.spelling import folded, parse_number
 
 UNNAMED = "Unnamed: "  # as pandas calls a column without a name
 Cells = NDArray[Any]
+# Spellings that pandas does not guess.
+_UNGUESSED = (
+    *("%b-%y", "%b-%d", "%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b", "%m/%Y", "%m-%Y"),
+    *("%d-%b-%y", "%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%H:%M", "%H:%M:%S"),
+)
 _FLAGS = {"false": 0.0, "true": 1.0, "": math.nan}
 
 
@@ -128,13 +133,18 @@ class Table:
         first = next(iter(texts.dropna()), "")
         with warnings.catch_warnings(action="ignore"):  # pandas warns when a hint does not fit
             hints = (False,) if first[:4].isdigit() else (False, True)
-            forms = [
-                "ISO8601",
-                *filter(None, (guess_datetime_format(first, dayfirst=hint) for hint in hints)),
-            ]
-        readings = [pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms]
-        best = max(readings, key=pd.Series.count)
-        rivals = [reading != best for reading in readings if reading.count() == best.count()]
+            guesses = [guess_datetime_format(first, dayfirst=hint) for hint in hints]
+        forms = [form for form in ("ISO8601", *guesses) if form]
+        forms += [
+            form for form in _UNGUESSED if pd.notna(pd.to_datetime(first, format=form, errors="coerce"))
+        ]
+        readings = [_read_dates(texts, form) for form in forms]
+        most = max(map(pd.Series.count, readings))
+        readings = [reading for reading in readings if reading.count() == most]
+        # Monthly dates read the wrong way round are twelve days and then a year's jump.
+        readings = [reading for reading in readings if _is_steady(reading)] or readings
+        best = readings[0]
+        rivals = [reading != best for reading in readings]
         for bad, cause in (
             (best.isna(), "is not a date like the others"),
             (np.any(rivals, axis=0), "may have its day or its month first; write dates as 2024-01-31"),
@@ -143,3 +153,19 @@ class Table:
             if len(rows):
                 raise self.fault(name, rows[0], f"{reprlib.repr(cells[codes[rows[0]]])} {cause}")
         return best.dt.tz_localize(None).to_numpy()[codes]
+
+
+def _read_dates(texts: Any, form: str) -> Any:
+    """A year of two digits is taken to lie no more than ten years ahead."""
+    import pandas as pd
+
+    dates = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    if "%y" not in form:
+        return dates
+    return dates.mask(dates.dt.year > pd.Timestamp.now().year + 10, dates - pd.DateOffset(years=100))
+
+
+def _is_steady(dates: Any) -> bool:
+    """Whether more than a dozen dates follow one another without a great jump."""
+    gaps = dates.dropna().diff().abs()
+    return len(gaps) > 12 and bool(gaps.max() <= 4 * gaps.median())
