@@ -64,7 +64,7 @@ class Search:
         return Problem(X, y, input_names=self.space.input_names, output_names=self.space.output_names)
 
     def toolbox(self, budget: Budget) -> Toolbox:
-        settings = dict(BOUNDED_UNITS if self.form else {}, max_weights=self.plan.max_weights)
+        settings: dict[str, Any] = dict(BOUNDED_UNITS if self.form else {}, max_weights=self.plan.max_weights)
         return make_toolbox(self.problem(self.plan.cut), seed=budget.seed, n_jobs=budget.n_jobs, **settings)
 
     def diverges(self, model: Model, end: float = 1.0) -> bool:
