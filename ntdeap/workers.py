@@ -20,8 +20,8 @@ from ntdeap.kernels.jit import running_seconds
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 
 WAVE_SECONDS = 0.25  # work goes out in waves this long, between which time limits and Ctrl-C are seen
-THREAD_CHUNK_SECONDS, PROCESS_CHUNK_SECONDS = 0.0005, 0.008  # shorter chunks cost more than they gain
-CHUNKS_A_WORKER = 4
+THREAD_CHUNK_SECONDS, PROCESS_CHUNK_SECONDS = 0.0005, 0.003  # shorter chunks cost more than they gain
+CHUNKS_A_WORKER, EXTRA_CHUNK_SECONDS = 4, 0.004  # more than one each evens out the load
 
 
 class OutOfTime(Exception):
@@ -98,11 +98,14 @@ class Workers:
                 seconds = self._costs[kind] * sum(sizes[done:])
                 n_waves = math.ceil(seconds / count / min(WAVE_SECONDS, time_left))
                 n_items = min(max(math.ceil(n_left / n_waves), count), n_left)
-                n_chunks = min(int(seconds * n_items / n_left / shortest), CHUNKS_A_WORKER * count, n_items)
+                seconds *= n_items / n_left
+                each = min(max(int(seconds / count / EXTRA_CHUNK_SECONDS), 1), CHUNKS_A_WORKER)
+                n_chunks = min(int(seconds / shortest), each * count, n_items)
             else:  # a trial, to learn the cost
                 n_items = n_chunks = 1 if isinstance(work, Job) else min(count, n_left)
             n_chunks = n_chunks if count > 1 and n_chunks > 1 else 1
-            chunks = [Chunk(work, columns, span, self._parcel) for span in _spans(done, n_items, n_chunks)]
+            spans = _spans(done, n_items, n_chunks, taper=1.5 if n_chunks > 2 * count else 1)
+            chunks = [Chunk(work, columns, span, self._parcel) for span in spans]
             answers = self._run_chunks(chunks, remote_map)
             self._costs[kind] = sum(answer.seconds for answer in answers) / sum(sizes[done : done + n_items])
             results += [result for answer in answers for result in answer.results]
@@ -151,10 +154,10 @@ def _threads(count: int, process: int, caller: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="ntdeap")
 
 
-def _spans(first: int, n_items: int, n_chunks: int) -> list[slice]:
-    """Long chunks go first and short ones last, so that the workers finish together. None is empty."""
+def _spans(first: int, n_items: int, n_chunks: int, taper: float) -> list[slice]:
+    """A taper above 1 puts long chunks first and short ones last, so that the workers finish together."""
     spare = n_items - n_chunks
-    cuts = [first + k + round(spare * (1 - (1 - k / n_chunks) ** 1.5)) for k in range(n_chunks + 1)]
+    cuts = [first + k + round(spare * (1 - (1 - k / n_chunks) ** taper)) for k in range(n_chunks + 1)]
     return [slice(a, b) for a, b in pairwise(cuts)]
 
 

@@ -47,10 +47,11 @@ def under_scoop(*arguments, workers=2, cwd=None):
 
 
 def _in_own_group(command, cwd):
+    """scoop can leave workers behind when it fails, so its whole process group is ended."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=cwd, start_new_session=True, **pipes) as process:
         try:
-            return subprocess.CompletedProcess(command, 0, *process.communicate(timeout=180))
+            return subprocess.CompletedProcess(command, None, *process.communicate(timeout=180))
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -28,8 +28,8 @@ PRESETS = list(ntdeap.PRESETS)
 @pytest.fixture
 def eager(monkeypatch):
     """Even the smallest batch is shared out."""
-    monkeypatch.setattr(workers, "THREAD_CHUNK_SECONDS", 1e-9)
-    monkeypatch.setattr(workers, "PROCESS_CHUNK_SECONDS", 1e-9)
+    for kind in "THREAD", "PROCESS", "EXTRA":
+        monkeypatch.setattr(workers, f"{kind}_CHUNK_SECONDS", 1e-9)
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +53,10 @@ def clock(monkeypatch):
     return now
 
 
-@given(st.integers(0, 99), st.integers(1, 500), st.integers(1, 500))
-def test_chunks_cover_their_items_in_order(first, n_chunks, spare):
+@given(st.integers(0, 99), st.integers(1, 500), st.integers(0, 500), st.sampled_from([1, 1.5]))
+def test_chunks_cover_their_items_in_order(first, n_chunks, spare, taper):
     items = range(first + n_chunks + spare)
-    parts = [items[span] for span in workers._spans(first, n_chunks + spare, n_chunks)]
+    parts = [items[span] for span in workers._spans(first, n_chunks + spare, n_chunks, taper)]
     assert len(parts) == n_chunks and all(parts)
     assert list(itertools.chain(*parts)) == list(items[first:])
 
