@@ -62,6 +62,7 @@ def _share(function: Callable[[Any], Any], items: Sequence[Any], others: int) ->
 
     while len(results) < len(items):
         queue.updateQueue()
+        queue.flush()  # after a `futures.map`, the broker hands the root some of its own tasks back
         _unanswered[:] = [future for future in _unanswered if not future.isDone]
         for place in [place for place, future in sent.items() if future.isDone]:
             results[place], last_news = sent.pop(place).result(), time.monotonic()

@@ -17,9 +17,10 @@ from runs import outcome, run, table
 from scoop import futures
 
 import ntdeap
-from ntdeap import chunks, dataset, workers
+from ntdeap import chunks, dataset, scoop_link, workers
 
 workers.PROCESS_CHUNK_SECONDS = 1e-9  # even these small runs are to be shared out
+scoop_link.PATIENCE_SECONDS = 600  # until a worker dies, the root must not need to take a task back
 ntdeap.register_activation("cube", ntdeap.Activation(lambda x: x * x * x, lambda x, y: 3 * x * x, "x**3"))
 
 
@@ -110,6 +111,7 @@ def main():
         if progress.generation == 2 and size > 1:
             Path(f"doom-{max(pids - {os.getpid()})}").touch()
 
+    scoop_link.PATIENCE_SECONDS = 0.5
     same["after a death"] = outcome(run(checkpoint="run.json", callback=doom_a_worker))
     seen["survivors"] = [pid for pid in pids if not Path(f"died-{pid}").exists()]
     Path(sys.argv[1]).write_text(json.dumps(seen))
