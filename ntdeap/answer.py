@@ -18,11 +18,12 @@ from ntdeap.operators.local_search import trial_rule
 from ntdeap.prediction import loss_of, predict
 from ntdeap.problem import Problem
 from ntdeap.run import Run
+from ntdeap.score import WORST, safe_fitness
 from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
-CERTAINTY = 4
+CERTAINTY = 4  # the longest odds that a binary model gives, over its number of rows
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -73,8 +74,9 @@ def conclude(run: Run, reason: str) -> Result:
 
 def seconds_to_conclude(run: Run) -> float:
     """A rough forecast of what `conclude` will take, for a time budget to set aside."""
-    sizes, toolbox = run.toolbox.hall.shelves, run.toolbox
-    polish = 3 * _polish_work(list(sizes), toolbox.evaluator.dataset.most_search_rows)
+    toolbox = run.toolbox
+    sizes = [entry.score.n_weights for entry in toolbox.hall.front()]
+    polish = 3 * _polish_work(sizes, toolbox.evaluator.dataset.most_search_rows)
     errors = toolbox.problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + toolbox.problem.n_inputs / 2))
     return polish * (toolbox.preset.strategy == "archive") / 2e10 + errors * 1e-9 + len(sizes) * 3e-4
 
@@ -105,6 +107,8 @@ def _candidates(run: Run, hurried: bool) -> tuple[list[Entry], Entry]:
     chosen = final.preferred(evaluator.fitness)
     if chosen is None:
         raise NtdeapError(f"the run found no tree with a finite error within the {final.limits}")
+    if safe_fitness(evaluator.fitness, chosen.score) >= WORST:
+        raise NtdeapError("the fitness variant gave no finite value for any tree")
     leaders = final.leaders()
     if not batch_form(toolbox.evaluate):  # the user's own measure decides
         if final.limits.allow(run.best):
@@ -143,7 +147,7 @@ def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
         unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
         margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
         input_bounds = _widened(dataset.input_bounds, margin)
-        if problem.loss == "log" and problem.n_outputs == 1:  # n rows cannot show odds far beyond n to 1
+        if problem.loss == "log" and problem.n_outputs == 1:
             output_bounds = np.array([[-1.0], [1.0]]) * math.log(CERTAINTY * dataset.n_rows)
         elif problem.loss != "log":
             seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +77,8 @@ class Preset:
     def __post_init__(self) -> None:
         for name in ("activations", "kinds"):
             value = getattr(self, name)
+            if not isinstance(value, Iterable) or not all(isinstance(item, str) for item in value):
+                raise NtdeapError(f"{name} must be a list of names, not {value!r}")
             object.__setattr__(
                 self, name, (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
             )
@@ -94,6 +97,8 @@ class Preset:
         value = getattr(self, name)
         if value is None and isinstance(None, kind):
             return
+        if kind is bool and not isinstance(value, bool):
+            raise NtdeapError(f"{name} must be True or False, not {value!r}")
         if kind in (int, int | None):
             require_count(name, value, *_RANGES.get(name, (1, math.inf)))
             object.__setattr__(self, name, int(value))
@@ -137,9 +142,9 @@ PRESETS = {
         strategy="archive",
         fitness="error-only",
         population_size=16,
-        generations=400,
+        generations=300,
         max_time=30.0,
-        patience=100,
+        patience=70,
         restart_patience=30,
         sample_rows=1024,
         crossover_rate=0.05,
@@ -152,7 +157,7 @@ PRESETS = {
         search_share=1.0,
         search_steps=8,
         intense_generation=None,
-        weight_decay=0.7,
+        weight_decay=0.8,
         choice_cost=2.3,
         smoothing=3.0,
         guard_margin=0.05,

@@ -14,13 +14,15 @@ from ntdeap.score import WORST, Score
 
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
-WEIGHT, LINEAR = 2.0, -3.0
+CHOICES_A_WEIGHT = (
+    2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
+)
 
 
 class RiskRule(NamedTuple):
     """Costs are in units of the noise variance, which is what one more free weight gains by chance."""
 
-    choice_cost: float  # for each unit, and for each weight
+    choice_cost: float  # for a unit or a weight that the search chose
     term_cost: float  # for a linear term, which is picked only from the inputs
     n_rows: int
     n_outputs: int
@@ -28,9 +30,8 @@ class RiskRule(NamedTuple):
 
     def risk(self, error: float, n_weights: int, n_units: int, n_linear: int) -> float:
         """From a leave-one-out error on the scaled target."""
-        choices = max(n_units - n_linear - self.n_outputs, 0) + WEIGHT * max(
-            n_weights - n_linear - self.n_outputs, 0
-        )
+        given = n_linear + self.n_outputs
+        choices = max(n_units - given, 0) + CHOICES_A_WEIGHT * max(n_weights - given, 0)
         cost = (choices * self.choice_cost + n_linear * self.term_cost) / self.n_rows
         if self.log_loss:  # a share of this loss would vanish once the classes are separated
             error, cost = error + cost / 2, 0
@@ -38,13 +39,13 @@ class RiskRule(NamedTuple):
 
     def after_growth(self, risk: float) -> float:
         """The risk with one more weight and unit that gain nothing."""
-        cost = (1 + WEIGHT) * self.choice_cost / self.n_rows
+        cost = (1 + CHOICES_A_WEIGHT) * self.choice_cost / self.n_rows
         return min(risk + cost / 2 if self.log_loss else risk * math.exp(cost), WORST)
 
 
 def risk_rule(evaluator: Evaluator, choice_cost: float) -> RiskRule:
     dataset = evaluator.dataset
-    term_cost = max(2 * math.log(len(dataset.inputs)) + LINEAR, 1)
+    term_cost = max(2 * math.log(len(dataset.inputs)) - 3, 1)  # about the best of that many useless inputs
     return RiskRule(choice_cost, term_cost, evaluator.n_rows, dataset.root.arity, dataset.loss == "log")
 
 

@@ -29,7 +29,7 @@ class Run:
 
     toolbox: Toolbox
     population: list[Any] = field(default_factory=list)
-    best: Any = None  # the fittest tree so far, which outlives restarts
+    best: Any = None  # the answer so far, which outlives restarts
     logbook: tools.Logbook = field(default_factory=tools.Logbook)
     epoch: int = 0  # counts the restarts and the changes of sample
     elapsed: float = 0.0
@@ -57,17 +57,19 @@ class Run:
         """Log the generation, and let the fitness variant adapt to its best tree."""
         evaluator = self.toolbox.evaluator
         self.best = max(self._with_best(), key=fitness_of)
+        lowest = self.best.fitness.values[0]
+        archives = self.toolbox.archive, self.toolbox.hall
+        local, overall = (archive.preferred(evaluator.fitness) for archive in archives)
+        if overall and self.toolbox.preset.strategy == "archive":  # there, fitness alone would overfit
+            self.best = overall.tree
+            self.assign_fitness([self.best])
         *scores, best = evaluator.score_all([*self.population, self.best])
         values = [value for tree in self.population if (value := tree.fitness.values[0]) < WORST] or [WORST]
         mean = math.fsum(values) / len(values)
-        risk, least_risk = (
-            entry.risk if (entry := archive.preferred(evaluator.fitness)) else WORST
-            for archive in (self.toolbox.archive, self.toolbox.hall)
-        )
         self.logbook.record(
             gen=len(self.logbook),
             evals=n_evaluated,
-            min=self.best.fitness.values[0],
+            min=lowest,
             mean=mean,
             max=max(values),
             variance=math.fsum((value - mean) ** 2 for value in values) / len(values),
@@ -76,8 +78,8 @@ class Run:
             n_units=best.n_units,
             n_layers=best.n_layers,
             mean_weights=sum(score.n_weights for score in scores) / len(scores),
-            risk=risk,
-            least_risk=least_risk,
+            risk=local.risk if local else WORST,
+            least_risk=overall.risk if overall else WORST,
             rows=evaluator.n_rows,
             epoch=self.epoch,
             breeds=breeds,

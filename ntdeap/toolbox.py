@@ -113,6 +113,8 @@ def make_toolbox(
     elif fitness is not None and (not callable(fitness) or isinstance(fitness, type)):
         raise NtdeapError(f"fitness must be a plugin's name or a function of a Score, not {fitness!r}")
     preset = load_preset(preset).replace(**settings)
+    if preset.max_nodes < problem.n_outputs:
+        raise NtdeapError(f"max_nodes is {preset.max_nodes}, but there are {problem.n_outputs} outputs")
     variant = fitness if callable(fitness) else load_fitness(preset.fitness)
     toolbox = Toolbox(problem, preset, variant, None if seed is None else int(seed), n_jobs, map)
     _register_evaluation(toolbox)

@@ -16,13 +16,12 @@ from ntdeap.kernels.jacobian import (
     Derivatives,
     accumulate,
     add_dots,
+    add_prior,
     differentiate,
     finish_sums,
     load_pull,
     new_sums,
     new_workspace,
-    read_weights,
-    ridge_for,
     write_weights,
 )
 from ntdeap.kernels.jit import hot, kernel
@@ -67,7 +66,7 @@ def grow_trees(
     grafts = np.empty(rule.n_candidates * ROOM + 5 * most, nodes.dtype)
     scratch, edits = new_program(rows, len(grafts)), np.empty(rule.n_candidates, EDIT)
     samples, sums = aligned(2, BLOCK, rows.blocks), new_sums(rule.n_candidates * (size + 2), rows.blocks)
-    vectors = np.empty((3, size))
+    vectors = np.empty((2, size))
     grown, new_starts = np.empty(len(nodes) + len(seeds) * ROOM, nodes.dtype), np.zeros_like(starts)
     for k in range(len(seeds)):
         tree, state, child = nodes[starts[k] : starts[k + 1]], seeds[k : k + 1], grown[new_starts[k] :]
@@ -80,15 +79,15 @@ def grow_trees(
         space = rule.n_candidates * ROOM + 4 * (len(tree) + ROOM)
         drawn = edits[: _draw_edits(draft, program, shape, edits, space, rule)]
         loss = _measure_edits(draft, program, work, shape, drawn, sums)
-        best, step = _best_edit(draft, work, shape, drawn, sums, vectors, ridge_for(rows, loss, rule.decay))
+        ridge = add_prior(program, work, rows, tree, loss, rule.decay)
+        best, step = _best_edit(draft, work, shape, drawn, sums, vectors, ridge)
         length = copy_nodes(child, 0, tree, 0, len(tree))
         if best >= 0:
-            read_weights(program, tree, vectors[0])
-            write_weights(program, tree, vectors[0], vectors[2], -step)
+            write_weights(program, tree, work.weights, vectors[1], -step)
             length = simplify(scratch, rows, child[: _apply(draft, drawn[best], step, child)])
             # An edit's cost in weights is only known for sure once it is simplified.
             if prepare_tree(scratch, rows, child[:length]).n_weights > max(rule.max_weights, shape.n_weights):
-                write_weights(program, tree, vectors[0], vectors[0], 0.0)
+                write_weights(program, tree, work.weights, work.weights, 0.0)
                 length = copy_nodes(child, 0, tree, 0, len(tree))
         new_starts[k + 1] = new_starts[k] + length
     return grown, new_starts
@@ -174,9 +173,9 @@ def _measure_edits(
 def _best_edit(
     draft: Draft, work: Derivatives, shape: Shape, edits: Any, sums: Any, vectors: Any, ridge: float
 ) -> tuple[int, float]:
-    """The best edit, or -1, and its step. `vectors[2]` gets how the other weights follow that step."""
-    size, overlap = shape.n_weights, vectors[1]
-    solvable = factorise_damped(work.hessian, size, DAMPING, ridge, work.factor)
+    """The best edit, or -1, and its step. `vectors[1]` gets how the other weights follow that step."""
+    size, overlap = shape.n_weights, vectors[0]
+    solvable = factorise_damped(work.hessian, size, DAMPING, work.factor)
     solve_lower(work.factor, size, work.gradient)
     best, best_step, best_merit, thrift = -1, 0.0, -math.inf, uniform(draft.state)
     for position in range(len(edits)):
@@ -196,8 +195,8 @@ def _best_edit(
         if solvable and math.isfinite(step) and merit > best_merit:
             best, best_step, best_merit = position, step, merit
             for slot in range(size):
-                vectors[2, slot] = overlap[slot]
-    solve_upper(work.factor, size, vectors[2])
+                vectors[1, slot] = overlap[slot]
+    solve_upper(work.factor, size, vectors[1])
     return best, best_step
 
 

@@ -25,6 +25,8 @@ from ntdeap.kernels.program import (
 )
 from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
 
+LOGIT_NOISE = 0.2  # stands for the noise variance under log loss, where weights of a few units are usual
+LARGE_WEIGHT = 3.0  # on standardised data
 LEAST_CURVATURE = 1e-6  # of log loss; keeps a confident mistake from dividing by zero
 
 
@@ -38,6 +40,8 @@ class Derivatives(NamedTuple):
     hessian: Any
     gradient: Any
     factor: Any
+    weights: Any  # as they were when the prior was added
+    ridges: Any
 
 
 @helper
@@ -57,6 +61,8 @@ def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivat
         np.empty((size, size)),
         np.empty(size),
         np.empty((size, size)),
+        np.empty(size),
+        np.empty(size),
     )
 
 
@@ -177,14 +183,24 @@ def linearise(program: Program, work: Derivatives, rows: Rows, shape: Shape, cou
     return loss
 
 
-@inline
-def ridge_for(rows: Rows, loss: float, decay: float) -> float:
-    """Weight decay as a Gaussian prior of precision `decay`: it fades as the noise does."""
-    return decay * (0.5 if rows.loss == LOG else loss / rows.weight)
+@hot
+def add_prior(program: Program, work: Derivatives, rows: Rows, tree: Any, loss: float, decay: float) -> float:
+    """Add weight decay to the Hessian and gradient, and return its strength on a small weight.
+
+    The prior has precision `decay` near 0, so its pull fades as the noise does. Its tails are heavy: a
+    weight that the data wants large, as among collinear inputs or at a sharp edge, is let go.
+    """
+    ridge = decay * (LOGIT_NOISE if rows.loss == LOG else loss / rows.weight)
+    _read_weights(program, tree, work.weights)
+    for slot in range(work.first_slots[rows.n_outputs]):
+        work.ridges[slot] = ridge / (1 + (work.weights[slot] / LARGE_WEIGHT) ** 2)
+        work.hessian[slot, slot] += work.ridges[slot]
+        work.gradient[slot] -= work.ridges[slot] * work.weights[slot]
+    return ridge
 
 
 @hot
-def read_weights(program: Program, tree: Any, weights: Any) -> None:
+def _read_weights(program: Program, tree: Any, weights: Any) -> None:
     for index in range(len(tree)):
         step = program.steps[index]
         if step.weight_slot >= 0:

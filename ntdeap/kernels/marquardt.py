@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.kernels.algebra import dot, factorise, factorise_damped, solve
+from ntdeap.kernels.algebra import factorise, factorise_damped, solve
 from ntdeap.kernels.jacobian import (
     Derivatives,
+    add_prior,
     differentiate,
     linearise,
     new_workspace,
-    read_weights,
-    ridge_for,
     write_weights,
 )
 from ntdeap.kernels.jit import hot, kernel
@@ -39,7 +38,7 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, bars: Any) -
     A tree of n weights is given up once it is not on course for an error below `bars[n]`.
     """
     program, work = new_workspace(rows, nodes, starts)
-    weights, move = np.empty(len(work.gradient)), np.empty(len(work.gradient))
+    move = np.empty(len(work.gradient))
     fitted = np.zeros(len(starts) - 1, np.bool_)
     for k in range(len(starts) - 1):
         tree = nodes[starts[k] : starts[k + 1]]
@@ -47,7 +46,7 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, bars: Any) -
         fitted[k] = shape.smooth and rows.loss != ABSOLUTE
         if fitted[k] and shape.n_weights:
             bar = bars[shape.n_weights] * rows.weight if shape.n_weights < len(bars) else math.inf
-            _fit(program, work, rows, shape, tree, weights, move, rule, bar)
+            _fit(program, work, rows, shape, tree, move, rule, bar)
     return fitted
 
 
@@ -58,38 +57,34 @@ def _fit(
     rows: Rows,
     shape: Shape,
     tree: Any,
-    weights: Any,
     move: Any,
     rule: FitRule,
     bar: float,
 ) -> None:
-    size, damping = shape.n_weights, rule.damping
+    size, damping, weights = shape.n_weights, rule.damping, work.weights
     for steps_left in range(rule.n_steps - 1, -1, -1):
         loss = linearise(program, work, rows, shape, True)
         if not 0 < loss < math.inf:
             return
-        read_weights(program, tree, weights)
-        ridge = ridge_for(rows, loss, rule.decay)
-        gain = trial = 0.0
-        while damping < MOST_DAMPING:
-            # The ridge is damped too, or a weight with no pull on the output would fall to 0 at once.
-            if factorise(work.hessian, size, damping, ridge * (1 + damping), work.factor):
+        add_prior(program, work, rows, tree, loss, rule.decay)
+        gain = trial = -math.inf
+        # A step that changes the loss by next to nothing, either way, is not tried again shorter.
+        while gain <= -rule.tolerance * loss and damping < MOST_DAMPING:
+            if factorise(work.hessian, size, damping, work.factor):
                 for slot in range(size):
-                    move[slot] = work.gradient[slot] - ridge * weights[slot]
+                    move[slot] = work.gradient[slot]
                 solve(work.factor, size, move)
                 write_weights(program, tree, weights, move, 1.0)
                 set_weights(program, tree, shape.n_units)
-                allowed = loss - ridge * (2 * dot(weights, move, size) + dot(move, move, size))
+                allowed = loss
+                for slot in range(size):
+                    allowed -= work.ridges[slot] * move[slot] * (2 * weights[slot] + move[slot])
                 trial = whole_loss(program, rows, shape.n_units, allowed + rule.tolerance * loss)
-                gain = allowed - trial
-                if gain > 0:
-                    break
-            damping = max(damping * 10, 1e-9)
-            if abs(gain) < rule.tolerance * loss and trial:  # too small a step to matter, either way
-                break
-        if not gain > 0:
-            move[:size] = 0
-            write_weights(program, tree, weights, move, 0.0)
+                gain = allowed - trial if trial < math.inf else -math.inf
+            if gain <= 0:
+                damping = max(damping * 10, 1e-9)
+        if gain <= 0:
+            write_weights(program, tree, weights, weights, 0.0)
             return
         damping *= 0.2
         if gain < rule.tolerance * loss or trial - gain * steps_left > bar:
@@ -102,11 +97,13 @@ def leave_one_out(rows: Rows, nodes: Any, starts: Any, decay: float) -> Any:
     program, work = new_workspace(rows, nodes, starts)
     errors = np.empty(len(starts) - 1)
     for k in range(len(errors)):
-        shape = prepare_tree(program, rows, nodes[starts[k] : starts[k + 1]])
+        tree = nodes[starts[k] : starts[k + 1]]
+        shape = prepare_tree(program, rows, tree)
         loss = linearise(program, work, rows, shape, False)
+        add_prior(program, work, rows, tree, loss, decay)
         if rows.loss == ABSOLUTE or not shape.smooth:
             loss *= 1 + 2 * shape.n_weights / rows.weight
-        elif factorise_damped(work.hessian, shape.n_weights, 1e-6, ridge_for(rows, loss, decay), work.factor):
+        elif factorise_damped(work.hessian, shape.n_weights, 1e-6, work.factor):
             for block in range(len(rows.blocks)):
                 differentiate(program, work, rows, shape, block)
                 loss += _left_out_excess(work, rows, block)

@@ -8,7 +8,7 @@ import numpy as np
 from ntdeap.kernels.algebra import dot, factorise, factorise_damped, solve
 from ntdeap.kernels.chance import uniform
 from ntdeap.kernels.grafts import put_unit
-from ntdeap.kernels.jacobian import linearise, new_workspace, read_weights, ridge_for, write_weights
+from ntdeap.kernels.jacobian import add_prior, linearise, new_workspace, write_weights
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import SIGMA
 from ntdeap.kernels.program import Program, prepare_tree
@@ -28,19 +28,26 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
     """
     program, work = new_workspace(rows, nodes, starts)
     most, new_starts = len(work.gradient), np.zeros_like(starts)
-    inverse, vectors = np.empty((most, most)), np.empty((3, most))
+    inverse, vectors = np.empty((most, most)), np.empty((2, most))
     group = np.empty((2, LARGEST_GROUP, LARGEST_GROUP))
     for k in range(len(seeds)):
         tree = nodes[new_starts[k] : copy_nodes(nodes, new_starts[k], nodes, starts[k], starts[k + 1])]
         shape, length = prepare_tree(program, rows, tree), len(tree)
-        ridge = ridge_for(rows, linearise(program, work, rows, shape, True), decay)
-        if factorise_damped(work.hessian, shape.n_weights, DAMPING, ridge, work.factor):
+        add_prior(program, work, rows, tree, linearise(program, work, rows, shape, True), decay)
+        if factorise_damped(work.hessian, shape.n_weights, DAMPING, work.factor):
             for slot in range(shape.n_weights):
                 for other in range(shape.n_weights):
                     inverse[slot, other] = slot == other
                 solve(work.factor, shape.n_weights, inverse[slot])
             length = _cut_once(
-                program, tree, shape.n_weights, inverse, vectors, group, seeds[k : k + 1], spread
+                program,
+                tree,
+                work.weights[: shape.n_weights],
+                inverse,
+                vectors,
+                group,
+                seeds[k : k + 1],
+                spread,
             )
         new_starts[k + 1] = new_starts[k] + simplify(program, rows, tree[:length])
     return new_starts
@@ -48,10 +55,16 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
 
 @hot
 def _cut_once(
-    program: Program, tree: Any, size: int, inverse: Any, vectors: Any, group: Any, state: Any, spread: float
+    program: Program,
+    tree: Any,
+    weights: Any,
+    inverse: Any,
+    vectors: Any,
+    group: Any,
+    state: Any,
+    spread: float,
 ) -> int:
-    weights, forces, move = vectors[0], vectors[1], vectors[2]
-    read_weights(program, tree, weights)
+    forces, move, size = vectors[0], vectors[1], len(weights)
     best, best_kind, least = -1, 0, math.inf
     for index in range(len(tree)):
         for kind in (DROP_TERM, DROP_BIAS):
@@ -63,7 +76,7 @@ def _cut_once(
                 forces[i] = change if i == 0 else 0.0
                 for j in range(i + 1):
                     group[0, i, j] = inverse[first + i, first + j]
-            if not factorise(group[0], count, 0.0, 0.0, group[1]):
+            if not factorise(group[0], count, 0.0, group[1]):
                 continue
             solve(group[1], count, forces)
             saliency = forces[0] * change / count * spread ** uniform(state)

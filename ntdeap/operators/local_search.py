@@ -71,7 +71,7 @@ def levenberg_marquardt(
 ) -> list[tuple[Any]]:
     """Up to `steps` damped Gauss-Newton steps, fewer for a tree that is not on course for the `archive`.
 
-    `decay` is the precision of a Gaussian prior on the weights. Trees with threshold units, and losses
+    `decay` is the precision of a prior on the weights. Trees with threshold units, and losses
     without a slope, get BGA trials instead.
     """
     rule, blind = fit_rules(steps, decay)
