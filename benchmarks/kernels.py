@@ -8,6 +8,7 @@ DEAP also sum the squared error; Operon's `EvaluateTrees` only writes the output
 
 import argparse
 import timeit
+from functools import partial
 
 import numpy as np
 import pyoperon as op
@@ -95,10 +96,11 @@ def measure(n_rows, activations):
     kernel, whole, peer, plain = (len(nodes) * n_rows / seconds(job) / 1e9 for job in jobs)
 
     rule, some = TrialRule(N_TRIALS, N_TRIALS, 2.0, 16.0, 0.0), flats[: N_TREES if n_rows < 10_000 else 20]
-    batch = pack(some)
-    trial = seconds(lambda: tasks.try_blindly(rows, some, range(len(some)), rule)) / N_TRIALS
-    speed_up = seconds(lambda: measure_trees(rows, *batch)) / trial
-    return [f"{n_rows:,}", kernel, whole, peer, plain, kernel / peer, whole / peer, speed_up]
+    whole_trees, paths = (
+        seconds(partial(tasks.try_blindly, rows, some, range(len(some)), variant))
+        for variant in (rule._replace(most_stored=0), rule)
+    )
+    return [f"{n_rows:,}", kernel, whole, peer, plain, kernel / peer, whole / peer, whole_trees / paths]
 
 
 if __name__ == "__main__":
@@ -106,5 +108,5 @@ if __name__ == "__main__":
     parser.add_argument("--activations", nargs="+", default=["tanh"], choices=["tanh", "sine", "identity"])
     chosen = parser.parse_args().activations
     header = ["Rows", "Kernel", "`evaluate_all`", "Operon", "`gp.compile`", "Kernel ÷ Operon"]
-    header += ["`evaluate_all` ÷ Operon", "BGA trial ÷ whole tree"]
+    header += ["`evaluate_all` ÷ Operon", "BGA: changed paths ÷ whole tree"]
     print(markdown(header, [measure(n_rows, chosen) for n_rows in (256, 1000, 10_000, 100_000)]))

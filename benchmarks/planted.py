@@ -1,6 +1,6 @@
 """How often the default search recovers a noise-free random tree of up to 15 weights among 20 inputs.
 
-    python benchmarks/planted.py [--runs 30]
+python benchmarks/planted.py [--runs 30]
 """
 
 import argparse

@@ -83,7 +83,8 @@ def seconds_to_conclude(run: Run) -> float:
 
 def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
     """A copy of a tree with its free weights fitted to a problem. `settings` are those of `make_toolbox`."""
-    toolbox, twin = make_toolbox(problem, **{"weight_decay": 0.0, "seed": 0} | settings), NeuralTree(tree)
+    settings = {"weight_decay": 0.0, "smoothing": 0.0, "seed": 0} | settings
+    toolbox, twin = make_toolbox(problem, **settings), NeuralTree(tree)
     toolbox.evaluator.adopt(twin)
     toolbox.evaluate(twin)  # compiles its activations
     toolbox.evaluator.use_rows(toolbox.evaluator.dataset.most_search_rows)

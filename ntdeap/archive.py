@@ -83,7 +83,7 @@ class Archive:
 
     def entry_risks(self, sizes: range) -> list[float]:
         """For each size, the risk that a new tree must get below."""
-        shelves = (self.shelves.get(size, ()) for size in sizes)
+        shelves = (self.shelves.get(size, []) for size in sizes)
         return [shelf[-1].risk if len(shelf) == self.depth else WORST for shelf in shelves]
 
     def bars(self) -> list[float]:
@@ -95,7 +95,7 @@ class Archive:
         return bars
 
     def _has_chance(self, score: Score) -> bool:
-        shelf = self.shelves.get(score.n_weights, ())
+        shelf = self.shelves.get(score.n_weights, [])
         if not self.limits.allow_score(score) or score.error >= WORST:
             return False
         return len(shelf) < self.depth or score.error < shelf[-1].risk

@@ -14,6 +14,9 @@ from ntdeap.risk import RiskRule
 _MULTIPLIER, _WORD = 6364136223846793005, 2**64  # Knuth's linear congruential generator
 
 
+Find = tuple[float, bytes, float]  # the risk, the tree and its leave-one-out error
+
+
 class ClimbRule(NamedTuple):
     n_rounds: int
     pruning_share: float
@@ -33,21 +36,20 @@ class ClimbRule(NamedTuple):
 class _Walker:
     def __init__(self, flat: bytes, seed: int) -> None:
         self.flat, self.seed, self.size, self.lag = flat, seed, 0, math.inf
-        self.finds: dict[int, tuple[float, bytes]] = {}
+        self.finds: dict[int, Find] = {}
 
     def draw(self) -> float:
         self.seed = (self.seed * _MULTIPLIER + 1) % _WORD
         return self.seed / _WORD
 
 
-def climb(
-    rows: Rows, flats: Sequence[bytes], seeds: Sequence[int], rule: ClimbRule
-) -> list[dict[int, tuple[float, bytes]]]:
+def climb(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int], rule: ClimbRule) -> list[dict[int, Find]]:
     """For each tree, the best that a walk from it met at each size, if that would enter the archive."""
     walkers = list(map(_Walker, flats, seeds))
     _try_steps(rows, walkers, flats, rule, [math.inf] * len(rule.bars))
     for _ in range(rule.n_rounds):
-        shrinking, growing = [], []
+        shrinking: list[_Walker] = []
+        growing: list[_Walker] = []
         for walker in walkers:
             share = rule.pruning_share * (2 if walker.size > rule.growth.max_weights - 3 else 1)
             (shrinking if walker.draw() < share and walker.size > 1 else growing).append(walker)
@@ -78,6 +80,6 @@ def _try_steps(
         error, _, size, n_units, _, n_linear = measures
         risk = rule.risk.risk(max(estimate, error), size, n_units, n_linear)
         if risk < min(rule.entries[size], walker.finds.get(size, (math.inf,))[0]):
-            walker.finds[size] = risk, step
+            walker.finds[size] = risk, step, estimate
         if math.log(risk) < allowed:
             walker.flat, walker.size, walker.lag = step, size, math.log(risk / rule.records[size])

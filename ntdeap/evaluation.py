@@ -44,7 +44,7 @@ class Evaluator:
 
     def __getstate__(self) -> dict[str, Any]:
         # The workers bring the data along, by reference where they can.
-        return vars(self) | {"dataset": None, "_scores": {}, "_subtrees": {}, "_flats": {}}
+        return vars(self) | {"dataset": None, "_scores": {}, "_subtrees": {}, "_flats": {}, "estimates": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, dataset=state["workers"].dataset)
@@ -68,6 +68,7 @@ class Evaluator:
         self._scores: dict[bytes, Score] = {}
         self._subtrees: dict[tuple[bytes, bool], Subtrees] = {}
         self._flats: dict[int, tuple[list[Node], bytes]] = {}
+        self.estimates: dict[tuple[bytes, float], float] = {}
         self._remembered = 0
 
     def flatten(self, tree: Tree) -> bytes:
@@ -146,6 +147,14 @@ class Evaluator:
 
     def evaluate_all(self, trees: Sequence[Tree]) -> list[tuple[float]]:
         return [(safe_fitness(self.fitness, score),) for score in self.score_all(trees)]
+
+    def leave_one_out(self, trees: Sequence[Tree], decay: float) -> list[float]:
+        """Each tree's error, on the scaled target, on rows that a linearised refit left out."""
+        flats, known = list(map(self.flatten, trees)), self.estimates
+        unseen = [flat for flat in flats if (flat, decay) not in known]
+        for flat, error in zip(unseen, self.run(tasks.estimate, unseen, decay), strict=True):
+            known[flat, decay] = error
+        return [known[flat, decay] for flat in flats]
 
     def subtrees(self, tree: Tree, rescaled: bool) -> Subtrees:
         """The local error of every subtree. The tree must be beneath this data set's root."""

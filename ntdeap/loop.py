@@ -68,6 +68,10 @@ def evolve(
     `start` holds trees to begin from. A `callback` that returns true stops the run, as Ctrl-C does. With a
     `checkpoint` file, the same call resumes where it stopped, and the budget counts the earlier part.
     """
+    if not isinstance(toolbox, Toolbox):
+        raise NtdeapError(f"evolve needs a toolbox from make_toolbox, not a {type(toolbox).__name__}")
+    if callback is not None and not callable(callback):
+        raise NtdeapError(f"callback must be a function of the progress, not {callback!r}")
     preset, evaluator, patience = toolbox.preset, toolbox.evaluator, None
     if generations is None and max_time is None:
         generations, max_time, patience = preset.generations, preset.max_time, preset.patience
@@ -107,7 +111,11 @@ def evolve(
             workers.deadline = math.inf
             if not run.logbook:  # there was no time for generation 0, so a small one gives the answer
                 advance(run, min(size, SMALL_GENERATION), start)
-            result = conclude(run, reason)
+            try:
+                result = conclude(run, reason)
+            except KeyboardInterrupt:
+                workers.alone = True
+                result = conclude(run, "interrupted")
             checkpointer.finished = not result.interrupted
             return result
     finally:
@@ -134,7 +142,8 @@ def _undone_if_cut_short(run: Run) -> Iterator[None]:
 
 def _adopted(trees: Iterable[Any], run: Run) -> list[NeuralTree]:
     """Copies of the given trees, which also enter the archive as they are."""
-    copies = [NeuralTree(tree) for tree in ([trees] if isinstance(trees, NeuralTree) else trees)]
+    given = [trees] if isinstance(trees, NeuralTree) or hasattr(trees, "tree") else trees
+    copies = [NeuralTree(getattr(tree, "tree", tree)) for tree in given]  # models and front members too
     for tree in copies:
         run.toolbox.evaluator.adopt(tree)
         if not run.toolbox.limits.allow(tree):

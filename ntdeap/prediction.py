@@ -64,7 +64,7 @@ def predict(tree: Sequence[Node], X: Floats, input_bounds: Floats | None = None)
 
 def loss_of(outputs: Floats, y: Floats, loss: str, row_weights: Floats | None = None) -> float:
     """The mean loss of `outputs` against `y`; infinite if they are not finite."""
-    y = np.reshape(y, outputs.shape)
+    y = y.reshape(len(outputs), -1)
     with np.errstate(all="ignore"):
         if loss == "log":
             normaliser = np.logaddexp.reduce(outputs, axis=1, initial=0 if y.shape[1] == 1 else -np.inf)

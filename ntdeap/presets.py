@@ -50,6 +50,7 @@ class Preset:
     growth_candidates: int = 48
     substitution_rate: float = 0.15
     climb_rounds: int = 0
+    climb_pruning: float = 0.25
     # Local search
     local_search: str = "bga"
     search_share: float = 0.5
@@ -103,7 +104,7 @@ class Preset:
             require_count(name, value, *_RANGES.get(name, (1, math.inf)))
             object.__setattr__(self, name, int(value))
         elif kind in (float, float | None):
-            is_share = name.endswith(("_rate", "_share")) or name == "truncation"
+            is_share = name.endswith(("_rate", "_share")) or name in ("truncation", "climb_pruning")
             require_number(name, value, *_RANGES.get(name, (0, 1 if is_share else math.inf)))
             object.__setattr__(self, name, float(value))
 
@@ -141,11 +142,11 @@ PRESETS = {
         max_nodes=MOST_NODES,
         strategy="archive",
         fitness="error-only",
-        population_size=16,
-        generations=300,
+        population_size=24,
+        generations=150,
         max_time=30.0,
-        patience=70,
-        restart_patience=30,
+        patience=45,
+        restart_patience=20,
         sample_rows=1024,
         crossover_rate=0.05,
         mutation_rate=0.05,
@@ -154,12 +155,12 @@ PRESETS = {
         growth_rate=0.05,
         climb_rounds=6,
         local_search="levenberg-marquardt",
-        search_share=1.0,
+        search_share=0.2,
         search_steps=8,
         intense_generation=None,
         weight_decay=0.8,
         choice_cost=2.3,
-        smoothing=3.0,
+        smoothing=6.0,
         guard_margin=0.05,
     ),
     "paper": Preset(),

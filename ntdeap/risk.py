@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ntdeap import tasks
 from ntdeap.evaluation import Evaluator
 from ntdeap.score import WORST, Score
 
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
+LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
 CHOICES_A_WEIGHT = (
     2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
 )
@@ -32,6 +32,7 @@ class RiskRule(NamedTuple):
         """From a leave-one-out error on the scaled target."""
         given = n_linear + self.n_outputs
         choices = max(n_units - given, 0) + CHOICES_A_WEIGHT * max(n_weights - given, 0)
+        choices += LEAVING_LINEAR if choices else 0
         cost = (choices * self.choice_cost + n_linear * self.term_cost) / self.n_rows
         if self.log_loss:  # a share of this loss would vanish once the classes are separated
             error, cost = error + cost / 2, 0
@@ -53,7 +54,7 @@ def expected_errors(
     trees: Sequence[Any], scores: Sequence[Score], evaluator: Evaluator, decay: float, choice_cost: float
 ) -> list[float]:
     rule, unit = risk_rule(evaluator, choice_cost), evaluator.dataset.error_unit
-    errors = evaluator.run(tasks.estimate, list(map(evaluator.flatten, trees)), decay)
+    errors = evaluator.leave_one_out(trees, decay)
     risks = (
         rule.risk(max(error, score.error / unit), score.n_weights, score.n_units, score.n_linear)
         for error, score in zip(errors, scores, strict=True)

@@ -156,7 +156,12 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
         decay=preset.weight_decay,
     )
     toolbox.register("grow", structure.grow, evaluator=evaluator, growth=growth, rng=rng)
-    walk = {"rounds": preset.climb_rounds, "steps": preset.search_steps, "choice_cost": preset.choice_cost}
+    walk = {
+        "rounds": preset.climb_rounds,
+        "pruning_share": preset.climb_pruning,
+        "steps": preset.search_steps,
+        "choice_cost": preset.choice_cost,
+    }
     toolbox.register(
         "climb", climb, evaluator=evaluator, archive=toolbox.archive, growth=growth, rng=rng, **walk
     )
@@ -172,14 +177,15 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
 
 
 def _register_local_search(toolbox: Toolbox, preset: Preset) -> None:
-    operator, settings = {
+    searches: dict[str, tuple[Batched, dict[str, Any]]] = {
         "bga": (
             local_search.bga,
             {"step_range": preset.step_range, "precision": preset.step_precision, "rate": preset.gene_rate},
         ),
         "hill-climb": (local_search.hill_climb, {"rate": preset.gene_rate}),
         "levenberg-marquardt": (local_search.levenberg_marquardt, {"decay": preset.weight_decay}),
-    }[preset.local_search]
+    }
+    operator, settings = searches[preset.local_search]
     toolbox.register(
         "local_search",
         operator,
@@ -213,7 +219,8 @@ def _register_strategy(toolbox: Toolbox, preset: Preset) -> None:
         restart_patience=preset.restart_patience,
     )
     if preset.strategy == "archive":
-        toolbox.register("founders", initialisation.linear_trees, evaluator, preset.max_weights or 100)
+        most = preset.max_weights or 100
+        toolbox.register("founders", initialisation.linear_trees, evaluator, most, preset.weight_decay)
         toolbox.register("select", selection.select_by_size, archive=archive, evaluator=evaluator, rng=rng)
         toolbox.register("survive", selection.keep_archive, archive=archive)
         if preset.local_search == "levenberg-marquardt":

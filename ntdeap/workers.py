@@ -21,7 +21,7 @@ Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 
 WAVE_SECONDS = 0.25  # work goes out in waves this long, between which time limits and Ctrl-C are seen
 THREAD_CHUNK_SECONDS, PROCESS_CHUNK_SECONDS = 0.0005, 0.003  # shorter chunks cost more than they gain
-CHUNKS_A_WORKER, EXTRA_CHUNK_SECONDS = 4, 0.004  # more than one each evens out the load
+CHUNKS_A_WORKER, EXTRA_CHUNK_SECONDS = 4, 0.02  # more than one each evens out the load
 
 
 class OutOfTime(Exception):

@@ -101,7 +101,7 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
     return _address(on_scalars, version, importable)
 
 
-_compiled = []  # the machine code lives only as long as its dispatcher
+_compiled: list[Any] = []  # the machine code lives only as long as its dispatcher
 
 
 def _address(function: Function, version: str, importable: bool) -> int:

@@ -68,7 +68,7 @@ def longest(starts: Any) -> int:
 
 @inline
 def row_address(buffer: Any, row: int) -> int:
-    return np.intp(buffer.ctypes.data) + row * BLOCK * buffer.itemsize  # type: ignore[return-value]
+    return np.intp(buffer.ctypes.data) + row * BLOCK * buffer.itemsize
 
 
 @hot

@@ -25,8 +25,6 @@ from ntdeap.kernels.program import (
 )
 from ntdeap.kernels.rows import Rows, aligned
 
-STORED_VALUES = 16_000_000  # beyond this many, every trial computes the whole tree
-
 
 class TrialRule(NamedTuple):
     n_trials: int
@@ -34,6 +32,7 @@ class TrialRule(NamedTuple):
     step_range: float  # R; 0 flips signs instead
     precision: float  # K
     rate: float  # p; 0 means one over the number of weights
+    most_stored: int = 16_000_000  # values; beyond this many, every trial computes the whole tree
 
 
 @kernel
@@ -41,7 +40,7 @@ def try_weights(rows: Rows, nodes: Any, starts: Any, seeds: Any, rule: TrialRule
     """Improve each tree's weights in place."""
     most = longest(starts)
     program = new_program(rows, most)
-    stored = aligned(min(2 * most * len(rows.blocks), STORED_VALUES // BLOCK), BLOCK, rows.blocks)
+    stored = aligned(min(2 * most * len(rows.blocks), rule.most_stored // BLOCK), BLOCK, rows.blocks)
     for k in range(len(starts) - 1):
         tree = nodes[starts[k] : starts[k + 1]]
         genes = np.empty(2 * len(tree), np.int64)

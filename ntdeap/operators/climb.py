@@ -52,16 +52,15 @@ def climb(
         archive.bars(),
     )
     walks = evaluator.run(climbing.climb, list(map(evaluator.flatten, individuals)), rule, rng=rng)
-    finds = [
-        (risk * unit, size, flat, k) for k, walk in enumerate(walks) for size, (risk, flat) in walk.items()
-    ]
-    known = {size: [entry.risk for entry in shelf] for size, shelf in archive.shelves.items()}
+    finds = [(find, size, k) for k, walk in enumerate(walks) for size, find in walk.items()]
+    known = {size: [entry.risk / unit for entry in shelf] for size, shelf in archive.shelves.items()}
     children = []
-    for risk, size, flat, k in sorted(finds):
+    for (risk, flat, estimate), size, k in sorted(finds):
         rivals = known.setdefault(size, [])
         is_new = not any(math.isclose(risk, rival, rel_tol=2e-4) for rival in rivals)
         if is_new and sum(rival < risk for rival in rivals) < archive.depth:
             rivals.append(risk)
+            evaluator.estimates[flat, growth.decay] = estimate
             children.append(copy.deepcopy(individuals[k]))
             rewrite(children[-1], evaluator.unflatten(flat))
     return children

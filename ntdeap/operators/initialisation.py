@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.evaluation import Evaluator
+from ntdeap.operators.local_search import levenberg_marquardt
 from ntdeap.trees import NeuralPrimitiveSet, NeuralTree, Node, Unit
 
 STEPWISE_ROWS = 2048
@@ -34,8 +35,8 @@ def random_tree(
     return NeuralTree(nodes)
 
 
-def linear_trees(evaluator: Evaluator, max_weights: int) -> list[NeuralTree]:
-    """The constant model, then linear ones that take the inputs in forward stepwise order. None is fitted."""
+def linear_trees(evaluator: Evaluator, max_weights: int, decay: float = 0.0) -> list[NeuralTree]:
+    """The constant model, then linear ones that take the inputs in forward stepwise order."""
     dataset = evaluator.dataset
     inputs, targets = dataset.sample(min(STEPWISE_ROWS, evaluator.sample_size))
     biased = len(targets) <= max_weights
@@ -53,6 +54,7 @@ def linear_trees(evaluator: Evaluator, max_weights: int) -> list[NeuralTree]:
             [Unit("sigma", len(leaves), free_weight=False, free_bias=biased), *leaves] for leaves in terms
         ]
         trees.append(NeuralTree([dataset.root, *(node for nodes in sums for node in nodes)]))
+    levenberg_marquardt.on_all(trees, evaluator, decay=decay, rng=random.Random(0))
     return trees
 
 

@@ -31,7 +31,5 @@ def mutate_input_label(individual: Any, pset: NeuralPrimitiveSet, rng: Any = ran
         place = rng.choice(places)
         old = individual[place]
         new = pset.inputs[(old.index + rng.randrange(1, len(pset.inputs))) % len(pset.inputs)]
-        rewrite(
-            individual, [new.with_link_of(old)], slice(place, place + 1)
-        )
+        rewrite(individual, [new.with_link_of(old)], slice(place, place + 1))
     return (individual,)

@@ -7,7 +7,7 @@ from ntdeap.archive import Archive
 from ntdeap.evaluation import Evaluator
 from ntdeap.operators.control import SMALL_GAIN, Logbook, gain_over
 
-SAMPLE_SPAN = 6  # generations over which progress on a sample is judged
+SAMPLE_SPAN = 4  # generations over which progress on a sample is judged
 
 
 def renew(

@@ -26,8 +26,8 @@ def vary(
 ) -> list[Any]:
     """One child for each parent: `mate`, `mutate`, `inject`, `prune` and `grow` each apply at their rate.
 
-    A child that those first three take past the limits is its parent again. With `climbs`, it is then
-    simplified, and the children are replaced by what `climb` finds from them.
+    A child that those first three take past the limits is its parent again. Otherwise it is simplified
+    before any growth. With `climbs`, the children are replaced by what `climb` finds from them.
     """
     children, blind = [], []
     for parent in parents:
@@ -42,7 +42,7 @@ def vary(
             child, edited = toolbox.clone(parent), False
         children.append(child)
         blind.append(edited)
-    if climbs:
+    if climbs or rates.growth:
         apply_to(toolbox.simplify, children, blind)
     apply_to(toolbox.prune, children, [rng.random() < rates.pruning for _ in parents])
     apply_to(toolbox.grow, children, [rng.random() < rates.growth for _ in parents])

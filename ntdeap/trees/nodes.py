@@ -80,7 +80,7 @@ class _Linked(_Value):
     def with_link_of(self, other: "_Linked") -> Self:
         """A copy with another node's link weight. It skips the constructor, being on the hot path."""
         twin, mine, theirs = object.__new__(type(self)), self.record, other.record
-        twin.record = b"".join((mine[:1], theirs[1:2], mine[2:16], theirs[16:24], mine[24:]))  # type: ignore[misc]
+        twin.record = b"".join((mine[:1], theirs[1:2], mine[2:16], theirs[16:24], mine[24:]))
         slot = "arity" if mine[0] != INPUT else "name"
         setattr(twin, slot, getattr(self, slot))
         return twin
