@@ -41,7 +41,7 @@ def draw_trees(toolbox):
 
 
 def as_operon(tree, hashes):
-    """Node by node, with weights in the nodes and n-ary sums and products, which is Operon's shortest form."""
+    """Node by node, with weights in the nodes and n-ary sums and products: Operon's shortest form."""
 
     def joined(node, parts):
         node.Arity = len(parts)

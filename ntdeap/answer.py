@@ -23,7 +23,7 @@ from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
-CERTAINTY = 4  # the longest odds that a binary model gives, over its number of rows
+CERTAINTY = 4  # times the rows: the longest odds that a binary model gives, unless a training row has longer
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -148,11 +148,10 @@ def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
         unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
         margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
         input_bounds = _widened(dataset.input_bounds, margin)
-        if problem.loss == "log" and problem.n_outputs == 1:
-            output_bounds = np.array([[-1.0], [1.0]]) * math.log(CERTAINTY * dataset.n_rows)
-        elif problem.loss != "log":
+        if problem.loss != "log" or problem.n_outputs == 1:
+            longest_odds = np.array([[-1.0], [1.0]]) * math.log(CERTAINTY * dataset.n_rows)
+            low, high = longest_odds if problem.loss == "log" else _widened(dataset.target_bounds, margin)
             seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
-            low, high = _widened(dataset.target_bounds, margin)
             output_bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
     return FrontMember(
         Model(tree, problem.input_names, problem.loss, input_bounds, output_bounds), error, chosen

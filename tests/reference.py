@@ -34,9 +34,9 @@ def make_problem(n_outputs=1, loss="squared", weighted=False, n_rows=150, seed=0
 
 
 def make_box(preset="default", problem=None, seed=0, **fields):
-    """A toolbox, with the generator of DEAP's stock operators seeded too."""
+    """A toolbox, with the generator of DEAP's stock operators seeded too, and labels left as they are."""
     random.seed(seed)
-    return make_toolbox(problem or make_problem(), preset, seed=seed, **fields)
+    return make_toolbox(problem or make_problem(), preset, seed=seed, **{"smoothing": 0} | fields)
 
 
 def odd_tree(toolbox, rng, activations=("identity", "identity", *SMOOTH), layers=3):

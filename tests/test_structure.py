@@ -9,7 +9,7 @@ from ntdeap import Input, NeuralTree, Problem, Score, Unit, pi, refit, sigma
 from ntdeap.archive import Archive
 from ntdeap.limits import Limits
 from ntdeap.operators.local_search import levenberg_marquardt
-from ntdeap.operators.structure import grow, prune_by_saliency, simplify
+from ntdeap.operators.structure import Growth, grow, prune_by_saliency, simplify
 
 PROBLEM = make_problem(2)
 X = np.random.default_rng(0).normal(size=(300, 4))
@@ -48,7 +48,14 @@ def test_growth_finds_what_the_residual_lacks(missing, share):
     problem = Problem(X, 2 * X[:, 0] + missing)
     toolbox, tree = make_box(problem=problem, scaling="none"), linear(0, problem=problem)
     children = [toolbox.clone(tree) for _ in range(30)]
-    grow.on_all(children, toolbox.evaluator, ["tanh"], candidates=200, substitution_rate=0, rng=toolbox.rng)
+    grow.on_all(
+        children,
+        toolbox.evaluator,
+        activations=["tanh"],
+        candidates=200,
+        substitution_rate=0,
+        rng=toolbox.rng,
+    )
     levenberg_marquardt.on_all(children, toolbox.evaluator)
     assert np.mean([error_of(child, problem) < 0.05 * error_of(tree, problem) for child in children]) > share
 
@@ -60,7 +67,7 @@ def test_more_candidates_grow_better_trees(loss, n_outputs):
     tree, errors = refit(toolbox.founders()[-1], problem), []
     for candidates in (1, 64):
         children = [toolbox.clone(tree) for _ in range(30)]
-        grow.on_all(children, toolbox.evaluator, ["tanh"], True, candidates, 0.0, rng=toolbox.rng)
+        grow.on_all(children, toolbox.evaluator, Growth(["tanh"], True, candidates, 0.0), rng=toolbox.rng)
         errors.append(np.median([error_of(child, problem) for child in children]))
     assert errors[1] < min(errors[0], 0.95 * error_of(tree, problem))
 

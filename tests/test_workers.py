@@ -250,7 +250,7 @@ def test_max_time_holds_inside_a_users_own_evaluation(clock):
         clock[0] += 0.01
         return (len(tree),)
 
-    toolbox = ntdeap.make_toolbox(table(), seed=0, max_weights=4)
+    toolbox = ntdeap.make_toolbox(table(), seed=0, max_weights=4, search_share=1)
     toolbox.register("evaluate", slow)
     assert ntdeap.evolve(toolbox, 100, max_time=2.0).stop_reason == "time"
     assert clock[0] < 2.4

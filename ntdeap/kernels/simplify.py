@@ -95,6 +95,8 @@ def _add_bias(unit: Any, amount: float, free: bool) -> None:
 @hot
 def _fold_constant(program: Program, tree: Any, index: int) -> int:
     unit, step = tree[index], program.steps[index]
+    if step.parent < 0 and unit.kind == SIGMA and not (step.function or unit.free_weight or unit.weight != 1):
+        return UNCHANGED  # a constant output in its simplest form
     value, free = unit.bias + (unit.kind == PI), unit.free_bias or unit.free_weight
     if step.function:
         store(program.values, 0, value)

@@ -30,15 +30,23 @@ class Growth(NamedTuple):
         return keys, GrowthRule(self.candidates, rate, self.max_weights, self.max_nodes, decay, self.products)
 
 
+PLAIN_GROWTH = Growth()
+
+
 @Batched
 def grow(
-    individuals: Sequence[Any], evaluator: Evaluator, growth: Growth, rng: Any = random
+    individuals: Sequence[Any],
+    evaluator: Evaluator,
+    growth: Growth = PLAIN_GROWTH,
+    rng: Any = random,
+    **changes: Any,
 ) -> list[tuple[Any]]:
     """Of many random edits, make the one that promises to remove most of the residual.
 
     An edit adds a term or a factor somewhere or, at the substitution rate, swaps a subtree for a like one.
+    `changes` are fields of `growth`.
     """
-    return evaluator.edit(individuals, tasks.grow, *growth.task_settings(), rng=rng)
+    return evaluator.edit(individuals, tasks.grow, *growth._replace(**changes).task_settings(), rng=rng)
 
 
 @Batched
