@@ -2,7 +2,6 @@
 
 import copy
 import html
-import time
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
@@ -18,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ntdeap.columns import InputRule
 from ntdeap.errors import NtdeapError, require_number
 from ntdeap.fitting import class_targets, finished_model, make_problem
+from ntdeap.kernels.jit import running_seconds
 from ntdeap.loop import evolve
 from ntdeap.model import Label
 from ntdeap.problem import Floats, checked_numbers
@@ -117,10 +117,7 @@ class _NeuralTreeEstimator(BaseEstimator):
         seed = self.random_state
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
-        problem, max_time = make_problem(X, y, rules, output_names, classes, weights), self.max_time
-        if max_time is not None:  # preparing a large table is part of the budget
-            require_number("max_time", max_time, 1e-6)
-            max_time = max(max_time - (time.monotonic() - started), max_time / 2)
+        problem = make_problem(X, y, rules, output_names, classes, weights)
         fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
         toolbox = make_toolbox(
             problem,
@@ -131,6 +128,9 @@ class _NeuralTreeEstimator(BaseEstimator):
             n_jobs=1 if self.n_jobs is None else self.n_jobs,
             **fields,
         )
+        if (max_time := self.max_time) is not None:  # preparing a large table is part of the budget
+            require_number("max_time", max_time, 1e-6)
+            max_time = max(max_time - (running_seconds() - started), max_time / 2)
         result = evolve(toolbox, generations=self.generations, max_time=max_time)
         self.model_ = finished_model(result, rules, classes)
         self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
@@ -181,7 +181,7 @@ class NeuralTreeRegressor(RegressorMixin, _NeuralTreeEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        started = time.monotonic()
+        started = running_seconds()
         inputs, rules, rows, weights = self._read_training_rows(X, y, sample_weight)
         labels = list(getattr(y, "columns", [getattr(y, "name", None)]))
         names = labels if all(isinstance(label, str) for label in labels) else None
@@ -203,7 +203,7 @@ class NeuralTreeClassifier(ClassifierMixin, _NeuralTreeEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        started = time.monotonic()
+        started = running_seconds()
         inputs, rules, rows, weights = self._read_training_rows(X, y, sample_weight)
         labels = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)

@@ -33,30 +33,14 @@ def make_problem(
     classes: Sequence[Label],
     row_weights: Floats | None = None,
 ) -> Problem:
-    """A problem whose rows are in an order set by their values, so a sorted table gives the same model."""
-    X = np.ascontiguousarray(X)
-    key = np.zeros(len(X), dtype=np.uint64)
-    for part in (X, y, row_weights):
-        if part is not None:
-            bits = np.ascontiguousarray(part, dtype=np.float64).reshape(len(X), -1).view(np.uint64)
-            for start in range(0, len(X), 4096):  # by blocks, which stay in the cache
-                _stir(key[start : start + 4096], bits[start : start + 4096])
-    order = np.argsort(key, kind="stable")
     return Problem(
-        X.take(order, axis=0),
-        y[order],
-        row_weights=None if row_weights is None else row_weights[order],
+        X,
+        y,
+        row_weights=row_weights,
         input_names=[rule.name for rule in rules],
         output_names=output_names,
         loss="log" if classes else "squared",
     )
-
-
-def _stir(key: NDArray[np.uint64], bits: NDArray[np.uint64]) -> None:
-    for column in bits.T:
-        key ^= column
-        key ^= key >> np.uint64(32)
-        key *= np.uint64(0x9E3779B97F4A7C15)
 
 
 def finished_model(

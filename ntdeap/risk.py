@@ -13,6 +13,7 @@ from ntdeap.score import WORST, Score
 
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
+USUAL_INPUTS = 30  # in a wider table each choice has more candidates, and costs more
 LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
 CHOICES_A_WEIGHT = (
     2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
@@ -46,7 +47,9 @@ class RiskRule(NamedTuple):
 
 def risk_rule(evaluator: Evaluator, choice_cost: float) -> RiskRule:
     dataset = evaluator.dataset
-    term_cost = max(2 * math.log(len(dataset.inputs)) - 3, 1)  # about the best of that many useless inputs
+    breadth = math.log(len(dataset.inputs))
+    choice_cost *= max(breadth / math.log(USUAL_INPUTS), 1)
+    term_cost = max(2 * breadth - 3, 1)  # about the best of that many useless inputs
     return RiskRule(choice_cost, term_cost, evaluator.n_rows, dataset.root.arity, dataset.loss == "log")
 
 

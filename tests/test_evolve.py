@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from reference import error_of, inputs_of, loss_of, make_box, make_problem, outputs_of, structure_of
 
-from ntdeap import PRESETS, Input, NeuralTree, Problem, evolve, pi, refit, sigma
+from ntdeap import PRESETS, Input, NeuralTree, Problem, evolve, make_toolbox, pi, refit, sigma
 from ntdeap.baseline import linear_baseline
 from ntdeap.batching import batch_form
 
@@ -197,3 +197,49 @@ from ntdeap.kernels.rows import hash_rows
 print(len(set(hash_rows(*[np.eye(3, dtype=np.uint64)] * 2))), hash_rows.stats.cache_path)
 """
     assert python(script, NUMBA_CACHE_DIR=blocked).stdout.split() == [b"3", b"None"]
+
+
+def test_a_model_or_its_front_can_start_a_run():
+    first = evolve(make_box(), 8, 2)
+    for start in (first.model, first.front):
+        assert evolve(make_box(seed=1), 8, 0, start=start).train_error <= first.train_error * 1.05
+
+
+def test_walks_give_only_trees_that_enter_the_archive_and_leave_their_parents_alone():
+    toolbox = make_box(max_weights=12)
+    parents = evolve(toolbox, 8, 0).population
+    before = list(map(list, parents))
+    children = toolbox.climb(parents)
+    assert children and list(map(list, parents)) == before
+    entered = toolbox.archive.update(children, toolbox.evaluator.score_all(children))
+    assert len(entered) == len(children)
+    assert min(error_of(child, toolbox.problem) for child in children) < min(
+        error_of(parent, toolbox.problem) for parent in parents
+    )
+
+
+def test_a_fitness_that_is_never_finite_is_named():
+    with pytest.raises(ValueError, match="no finite value"):
+        evolve(make_box(fitness=lambda score: float("nan")), 8, 1)
+
+
+@pytest.mark.parametrize("loss", ["squared", "log"])
+def test_noise_gets_a_model_no_worse_than_a_constant(loss):
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(2080, 6)), generator.integers(2, size=2080)
+    problem = Problem(X[:80], y[:80], X[80:], y[80:], loss=loss)
+    constant = 0.25 if loss == "squared" else np.log(2)
+    assert (
+        np.median([evolve(make_toolbox(problem, seed=seed), None, 15).test_error for seed in range(3)])
+        < 1.1 * constant
+    )
+
+
+def test_guards_hold_wild_rows_and_let_an_exact_law_extrapolate():
+    generator = np.random.default_rng(0)
+    X = generator.uniform(-1, 1, (300, 2))
+    law, far = X[:, 0] * X[:, 1], [[50.0, 40.0]]
+    noisy = evolve(make_box(problem=Problem(X, law + 0.1 * generator.normal(size=300))), None, 5).model
+    assert abs(noisy.predict(far)[0]) < 3
+    assert noisy.predict([[1.2, 1.0]])[0] == pytest.approx(1.2, abs=0.15)
+    assert evolve(make_box(problem=Problem(X, law)), None, 5).model.predict(far)[0] == pytest.approx(2000)

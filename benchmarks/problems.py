@@ -1,0 +1,35 @@
+"""The default search on the papers' series, beside a linear model: median test MSE over seeds.
+
+python benchmarks/problems.py [--seconds 3] [--seeds 9] [--jobs 1]
+"""
+
+import argparse
+
+import numpy as np
+import peers
+
+import ntdeap
+
+NAMES = ["mackey-glass", "mackey-glass-85", "laser"]
+
+
+def run(job):
+    name, seed, seconds = job
+    return ntdeap.evolve(
+        ntdeap.make_toolbox(ntdeap.load_problem(name), seed=seed), max_time=seconds
+    ).test_error
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seeds", type=int, default=9)
+    parser.add_argument("--jobs", type=int, default=1)
+    args, rows = parser.parse_args(), []
+    jobs = [(name, seed, args.seconds) for name in NAMES for seed in range(args.seeds)]
+    found = np.reshape(list(peers.in_processes(run, jobs, args.jobs)), (len(NAMES), -1))
+    for name, errors in zip(NAMES, found, strict=True):
+        problem = ntdeap.load_problem(name)
+        linear = np.mean((peers.linear(problem.X, problem.y)(problem.X_test) - problem.y_test) ** 2)
+        rows.append([f"`{name}`", np.median(errors), errors.min(), errors.max(), linear])
+    print(peers.markdown(["Problem", "Median", "Best", "Worst", "Linear"], rows))
