@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ntdeap.model import FrontMember, Model
 from ntdeap.operators.local_search import trial_rule
 from ntdeap.prediction import loss_of, predict
 from ntdeap.problem import Problem
+from ntdeap.risk import expected_errors, tail_factor
 from ntdeap.run import Run
 from ntdeap.score import WORST, safe_fitness
 from ntdeap.toolbox import Toolbox, make_toolbox
@@ -94,16 +96,23 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
 def _candidates(run: Run, hurried: bool) -> tuple[list[Entry], Entry]:
     """The best tree of each size, and the one to give as the answer."""
     toolbox, evaluator = run.toolbox, run.toolbox.evaluator
-    final = Archive(1, toolbox.hall.limits, toolbox.hall.risks)
-    trees = [entry.tree for entry in toolbox.hall.front()]
+    preset, front = toolbox.preset, toolbox.hall.front()
+    final, trees = Archive(1, toolbox.hall.limits), [entry.tree for entry in front]
     evaluator.use_rows(evaluator.dataset.most_search_rows)
-    if toolbox.preset.strategy != "archive":
+    if preset.strategy != "archive":
         trees.append(run.best)
-    elif toolbox.preset.local_search == "levenberg-marquardt" and trees and not hurried:
-        work = _polish_work([entry.score.n_weights for entry in toolbox.hall.front()], evaluator.sample_size)
-        trees = _polished(toolbox, trees, int(min(max(POLISH_WORK / work, 2), 30)))
-        if work < POLISH_WORK / 10:  # the search may have dropped a linear model that it could not resolve
-            trees += _polished(toolbox, toolbox.founders(), 10)
+    else:
+        if preset.local_search == "levenberg-marquardt" and trees and not hurried:
+            work = _polish_work([entry.score.n_weights for entry in front], evaluator.sample_size)
+            trees = _polished(toolbox, trees, int(min(max(POLISH_WORK / work, 2), 30)))
+            if (
+                work < POLISH_WORK / 10
+            ):  # the search may have dropped a linear model that it could not resolve
+                trees += _polished(toolbox, toolbox.founders(), 10)
+        cost = preset.choice_cost * tail_factor(trees[: len(front)], evaluator)
+        final.risks = partial(
+            expected_errors, evaluator=evaluator, decay=preset.weight_decay, choice_cost=cost
+        )
     final.update(trees, evaluator.score_all(trees))
     chosen = final.preferred(evaluator.fitness)
     if chosen is None:

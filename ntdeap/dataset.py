@@ -78,6 +78,11 @@ class Dataset:
         """How many of the problem's rows the first `n_blocks` blocks stand for."""
         return int(self._repeats[: n_blocks * BLOCK].sum())
 
+    def raw_rows(self, n_rows: int) -> tuple[Floats, Floats, Floats]:
+        """The first rows as the problem has them: inputs, targets and weights."""
+        order = self._order[:n_rows]
+        return self._problem.X[order], self._problem.targets[order], self._weights[:n_rows]
+
     def sample(self, n_rows: int) -> tuple[Floats, Floats]:
         """Inputs and targets of the first rows, one column a row: centred, and times the weights' roots."""
         table = np.hstack(list(self._blocks[: -(-n_rows // BLOCK)])).astype(np.float64)

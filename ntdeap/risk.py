@@ -8,12 +8,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ntdeap.evaluation import Evaluator
+from ntdeap.prediction import predict
 from ntdeap.score import WORST, Score
 
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
 USUAL_INPUTS = 30  # in a wider table each choice has more candidates, and costs more
+USUAL_KURTOSIS, TAIL_ROWS = 10, 4096
 LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
 CHOICES_A_WEIGHT = (
     2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
@@ -51,6 +55,19 @@ def risk_rule(evaluator: Evaluator, choice_cost: float) -> RiskRule:
     choice_cost *= max(breadth / math.log(USUAL_INPUTS), 1)
     term_cost = max(2 * breadth - 3, 1)  # about the best of that many useless inputs
     return RiskRule(choice_cost, term_cost, evaluator.n_rows, dataset.root.arity, dataset.loss == "log")
+
+
+def tail_factor(trees: Sequence[Any], evaluator: Evaluator) -> float:
+    """What to multiply the cost of a choice by, where most of the trees' error lies in a few rows.
+
+    Those few rows then decide between the trees, so far more is gained by chance than usual.
+    """
+    if evaluator.dataset.loss != "squared" or not trees:
+        return 1.0
+    X, y, weights = evaluator.dataset.raw_rows(TAIL_ROWS)
+    errors = np.square([predict(tree, X) - y for tree in trees]).mean(axis=2) * weights
+    errors /= np.maximum(errors.mean(axis=1, keepdims=True), 1e-300)
+    return math.sqrt(max(float(np.median(np.square(errors).mean(axis=1))) / USUAL_KURTOSIS, 1))
 
 
 def expected_errors(
