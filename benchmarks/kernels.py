@@ -7,6 +7,7 @@ DEAP also sum the squared error; Operon's `EvaluateTrees` only writes the output
 """
 
 import argparse
+import time
 import timeit
 from functools import partial
 
@@ -25,19 +26,33 @@ from ntdeap.trees import fold
 N_INPUTS, N_TREES, N_TRIALS = 10, 200, 200
 
 
-def seconds(job):
-    once = timeit.timeit(job, number=1)
-    number = max(int(0.05 / once), 1)
-    return min(timeit.repeat(job, number=number, repeat=7 if once < 0.2 else 2)) / number
+def seconds(jobs):
+    """The best time of each job. They take turns, so that a slow spell of the machine hits all alike."""
+    numbers = [max(int(0.02 / timeit.timeit(job, number=1)), 1) for job in jobs]
+    rounds, started = [], time.perf_counter()
+    while len(rounds) < 3 or time.perf_counter() - started < 2:
+        rounds.append([timeit.timeit(job, number=n) / n for job, n in zip(jobs, numbers, strict=True)])
+    return np.min(rounds, axis=0)
 
 
-def draw_trees(toolbox):
-    """The papers' random trees of 20 to 60 nodes."""
+def draw_trees(toolbox, count, least, most):
+    """The papers' random trees, of `least` to `most` nodes."""
     trees = []
-    while len(trees) < N_TREES:
-        if 20 <= len(tree := toolbox.individual()) - 1 <= 60:
+    while len(trees) < count:
+        if least <= len(tree := toolbox.individual()) - 1 <= most:
             trees.append(tree)
     return trees
+
+
+def trial_speed_up(rows, flats):
+    """BGA trials that compute the changed paths, against the same trials computing the whole tree."""
+    rule = TrialRule(N_TRIALS, N_TRIALS, 2.0, 16.0, 0.0)
+    jobs = [
+        partial(tasks.try_blindly, rows, flats, range(len(flats)), variant)
+        for variant in (rule._replace(most_stored=0), rule)
+    ]
+    whole_trees, paths = seconds(jobs)
+    return whole_trees / paths
 
 
 def as_operon(tree, hashes):
@@ -69,7 +84,7 @@ def measure(n_rows, activations):
     X, y = generator.uniform(-1, 1, (n_rows, N_INPUTS)), generator.uniform(-1, 1, n_rows)
     settings = {"scaling": "none", "max_fan_in": 5, "initial_layers": 4, "activations": activations}
     toolbox = ntdeap.make_toolbox(ntdeap.Problem(X, y), "paper", "error-only", seed=0, **settings)
-    trees, evaluator = draw_trees(toolbox), toolbox.evaluator
+    trees, evaluator = draw_trees(toolbox, N_TREES, 20, 60), toolbox.evaluator
     rows = evaluator.dataset.rows(evaluator.n_blocks, evaluator.activations)
     flats = list(map(evaluator.flatten, trees))
     nodes, starts = pack(flats)
@@ -93,14 +108,11 @@ def measure(n_rows, activations):
     np.testing.assert_allclose(np.ravel(unseen()), deap(), rtol=1e-5)
     np.testing.assert_allclose(((outputs.reshape(N_TREES, -1) - y) ** 2).mean(axis=1), deap(), rtol=1e-3)
     jobs = [lambda: measure_trees(rows, nodes, starts), unseen, operon, deap]
-    kernel, whole, peer, plain = (len(nodes) * n_rows / seconds(job) / 1e9 for job in jobs)
-
-    rule, some = TrialRule(N_TRIALS, N_TRIALS, 2.0, 16.0, 0.0), flats[: N_TREES if n_rows < 10_000 else 20]
-    whole_trees, paths = (
-        seconds(partial(tasks.try_blindly, rows, some, range(len(some)), variant))
-        for variant in (rule._replace(most_stored=0), rule)
-    )
-    return [f"{n_rows:,}", kernel, whole, peer, plain, kernel / peer, whole / peer, whole_trees / paths]
+    kernel, whole, peer, plain = len(nodes) * n_rows / seconds(jobs) / 1e9
+    count = 20 if n_rows <= 10_000 else 5
+    large = list(map(evaluator.flatten, draw_trees(toolbox, count, 100, 300)))
+    trials = [trial_speed_up(rows, some) for some in (flats[:count], large)]
+    return [f"{n_rows:,}", kernel, whole, peer, plain, kernel / peer, whole / peer, *trials]
 
 
 if __name__ == "__main__":
@@ -108,5 +120,5 @@ if __name__ == "__main__":
     parser.add_argument("--activations", nargs="+", default=["tanh"], choices=["tanh", "sine", "identity"])
     chosen = parser.parse_args().activations
     header = ["Rows", "Kernel", "`evaluate_all`", "Operon", "`gp.compile`", "Kernel ÷ Operon"]
-    header += ["`evaluate_all` ÷ Operon", "BGA: changed paths ÷ whole tree"]
+    header += ["`evaluate_all` ÷ Operon", "BGA gain, 20–60 nodes", "BGA gain, 100–300 nodes"]
     print(markdown(header, [measure(n_rows, chosen) for n_rows in (256, 1000, 10_000, 100_000)]))

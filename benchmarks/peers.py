@@ -61,5 +61,9 @@ def geometric_mean(values):
 
 def markdown(header, rows):
     """A table with three significant digits."""
-    cells = [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+
+    def text(cell):
+        return str(cell) if not isinstance(cell, float) else "" if np.isnan(cell) else f"{cell:.3g}"
+
+    cells = [list(map(text, row)) for row in rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in [header, ["---"] * len(header), *cells])

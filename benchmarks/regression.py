@@ -35,6 +35,8 @@ METHODS = {
     "ntdeap defaults": ("ntdeap", {}),
     "linear, 300 rows": ("linear", {"n_rows": SMALL}),
     "defaults, 300 rows": ("ntdeap", {"n_rows": SMALL}),
+    "linear, 225 rows": ("linear", {"n_rows": SMALL, "test_on_rest": True}),
+    "defaults, 225 rows": ("ntdeap", {"n_rows": SMALL, "test_on_rest": True}),
 }
 ONE_SEED = ["Operon 60 s"]
 NOT_ON_FRIEDMAN = ["Operon 60 s", "ntdeap 20 s, 100 w"]
@@ -44,6 +46,7 @@ CONTESTS = [
     ("ntdeap 20 s, 100 w", "LightGBM"),
     ("ntdeap defaults", "linear"),
     ("defaults, 300 rows", "linear, 300 rows"),
+    ("defaults, 225 rows", "linear, 225 rows"),  # the same fits, tested on all the other rows
 ]
 
 
@@ -55,19 +58,22 @@ class Job(NamedTuple):
     settings: dict
 
 
-def split(table, seed, n_rows=None):
+def split(table, seed, n_rows=None, test_on_rest=False):
     if table.name in FRIEDMAN:
         X, y = getattr(datasets, f"make_{table.name}")(2000, noise=FRIEDMAN[table.name], random_state=0)
     else:
         cells = pd.read_csv(table).to_numpy(float)
         X, y = cells[:, :-1], cells[:, -1]
-    rows = np.random.default_rng(seed).permutation(len(y))[:n_rows]
-    return train_test_split(X[rows], y[rows], test_size=0.25, shuffle=False)
+    rows = np.random.default_rng(seed).permutation(len(y))
+    train, test = train_test_split(rows[:n_rows], test_size=0.25, shuffle=False)
+    test = rows[len(train) :] if test_on_rest else test
+    return X[train], X[test], y[train], y[test]
 
 
 def run(job):
     settings, n_weights = dict(job.settings), np.nan
-    X, X_test, y, y_test = split(job.table, job.seed, settings.pop("n_rows", None))
+    sample = {name: settings.pop(name) for name in ("n_rows", "test_on_rest") if name in settings}
+    X, X_test, y, y_test = split(job.table, job.seed, **sample)
     if job.tool == "ntdeap":  # loads the kernels, as importing a peer loads its library
         ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(X[:50], y[:50]), seed=0), 4, 1)
     started = running_seconds()
@@ -112,10 +118,10 @@ def report(results, groups):
         cells = [peers.geometric_mean(mean) if len(mean) else "" for mean in means]
         rows.append([ours, peer, *cells, f"{real.max():.2f} ({real.idxmax()})"])
     print(peers.markdown(["Ours", "Peer", *groups, "worst"], rows), end="\n\n")
-    shown = list(dict.fromkeys(method for contest in CONTESTS for method in contest))
+    shown = list(dict.fromkeys(method for contest in CONTESTS[:4] for method in contest))
     order = [*groups["tuned on"], *groups["untouched"], *groups["Friedman"]]
-    print(peers.markdown(["Table", *shown], errors.loc[order, shown].fillna("").itertuples()), end="\n\n")
-    costs = results.groupby("method").agg({"seconds": ["median", "max"], "weights": "median"}).fillna("")
+    print(peers.markdown(["Table", *shown], errors.loc[order, shown].itertuples()), end="\n\n")
+    costs = results.groupby("method").agg({"seconds": ["median", "max"], "weights": "median"})
     print(peers.markdown(["Method", "median s", "longest s", "median weights"], costs.itertuples()))
 
 

@@ -18,6 +18,7 @@ from ntdeap.json_checks import LIST, OBJECT, TEXT, WHOLE, fields, within
 from ntdeap.presets import PRESETS
 from ntdeap.registry import load_fitness
 from ntdeap.run import Run
+from ntdeap.score import describe
 from ntdeap.snapshot import Snapshot, restore, variant_state
 
 FORMAT, VERSION = "ntdeap-checkpoint", 1
@@ -114,8 +115,7 @@ def _origin(run: Run, size: int, start: Sequence[Any]) -> dict[str, Any]:
     }
     preset = min(departures, key=lambda name: len(departures[name]))
     chosen = [*departures[preset], "seed", "start"]
-    named = load_fitness(toolbox.preset.fitness)
-    if toolbox.fitness_description != f"{type(named).__qualname__}{getattr(named, '__dict__', {})}":
+    if toolbox.fitness_description != describe(load_fitness(toolbox.preset.fitness)):
         chosen.append("fitness_variant")
     settings["seed"], settings["fitness_variant"] = toolbox.seed, toolbox.fitness_description
     settings["start"] = _checksum(repr([list(tree) for tree in start]))[:12] if start else None

@@ -42,3 +42,9 @@ def choose(variant: FitnessVariant, scores: Sequence[Score]) -> int:
     if hasattr(variant, "choose"):
         return int(variant.choose(scores))
     return min(range(len(scores)), key=lambda position: safe_fitness(variant, scores[position]))
+
+
+def describe(variant: FitnessVariant) -> str:
+    """Its name and its present attributes."""
+    kind = variant if hasattr(variant, "__qualname__") else type(variant)
+    return f"{kind.__qualname__}{getattr(variant, '__dict__', {})}"

@@ -1,33 +1,39 @@
 """Wiring a problem and a preset into a DEAP toolbox."""
 
-import copy
 import math
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from deap import base
 
 from ntdeap.archive import Archive
-from ntdeap.batching import Batched, apply_all, batch_form
+from ntdeap.batching import Batched
 from ntdeap.dataset import Dataset
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.evaluation import Evaluator
 from ntdeap.library import Library
 from ntdeap.limits import Limits
-from ntdeap.operators import control, initialisation, local_search, mutation, selection, structure, subtrees
+from ntdeap.operators import (
+    basics,
+    control,
+    initialisation,
+    local_search,
+    mutation,
+    selection,
+    structure,
+    subtrees,
+)
 from ntdeap.operators.climb import climb
 from ntdeap.operators.renewal import renew
 from ntdeap.operators.variation import Rates, vary
-from ntdeap.prediction import predict
 from ntdeap.presets import Preset, load_preset
 from ntdeap.problem import Problem
 from ntdeap.registry import load_activation, load_fitness
 from ntdeap.risk import expected_errors
-from ntdeap.score import WORST, FitnessVariant
-from ntdeap.trees import NeuralPrimitiveSet, NeuralTree
+from ntdeap.score import FitnessVariant, describe
+from ntdeap.trees import NeuralPrimitiveSet
 from ntdeap.workers import Map, Workers
 
 ARCHIVE_DEPTH = 2
@@ -52,10 +58,7 @@ class Toolbox(base.Toolbox):
         dataset = Dataset(problem, preset.scaling, preset.smoothing)
         self.problem, self.preset, self.seed, self.rng = problem, preset, seed, random.Random(seed)
         self.evaluator = Evaluator(dataset, preset.activations, fitness, Workers(dataset, n_jobs, map))
-        kind = fitness if hasattr(fitness, "__qualname__") else type(fitness)
-        self.fitness_description = (
-            f"{kind.__qualname__}{getattr(fitness, '__dict__', {})}"  # before it adapts
-        )
+        self.fitness_description = describe(fitness)  # before it adapts
         self.library = Library(preset.library_size, preset.library_threshold * dataset.target_variance)
         limits = self.limits = Limits(preset.max_weights or math.inf, preset.max_nodes, preset.max_layers)
         self.archive, self.hall = Archive(1, limits), Archive(1, limits)  # since the last restart, and ever
@@ -125,11 +128,11 @@ def make_toolbox(
 
 
 def _register_evaluation(toolbox: Toolbox) -> None:
-    toolbox.register("evaluate", evaluate, evaluator=toolbox.evaluator)
-    toolbox.register("evaluate_all", evaluate_all, toolbox=toolbox)
-    toolbox.register("map", map_operator, workers=toolbox.evaluator.workers)
-    toolbox.register("compile", compile_tree)
-    toolbox.register("clone", clone)
+    toolbox.register("evaluate", basics.evaluate, evaluator=toolbox.evaluator)
+    toolbox.register("evaluate_all", basics.evaluate_all, toolbox=toolbox)
+    toolbox.register("map", basics.map_operator, workers=toolbox.evaluator.workers)
+    toolbox.register("compile", basics.compile_tree)
+    toolbox.register("clone", basics.clone)
 
 
 def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
@@ -209,7 +212,7 @@ def _register_strategy(toolbox: Toolbox, preset: Preset) -> None:
     max_nodes = int(min(toolbox.limits.max_nodes, toolbox.hall.limits.max_weights / 1.5 + 1))
     max_layers = min(preset.initial_layers, preset.max_layers)
     toolbox.register("individual", initialisation.random_tree, toolbox.pset, max_layers, max_nodes, rng)
-    toolbox.register("population", population, toolbox=toolbox)
+    toolbox.register("population", basics.population, toolbox=toolbox)
     toolbox.register("stop", control.stop, min_fitness=preset.min_fitness, min_variance=preset.min_variance)
     toolbox.register(
         "renew",
@@ -229,46 +232,3 @@ def _register_strategy(toolbox: Toolbox, preset: Preset) -> None:
         toolbox.register("founders", list)
         toolbox.register("select", selection.select_truncation, share=preset.truncation, rng=rng)
         toolbox.register("survive", selection.replace_worst)
-
-
-@Batched
-def evaluate(individuals: Sequence[Any], evaluator: Evaluator) -> list[tuple[float]]:
-    return evaluator.evaluate_all(individuals)
-
-
-def evaluate_all(individuals: Iterable[Any], toolbox: Toolbox) -> list[tuple[float, ...]]:
-    """What `toolbox.evaluate` gives for each individual, with anything non-finite counted as worst."""
-    if batch_form(toolbox.evaluate):
-        return apply_all(toolbox.evaluate, individuals)
-    found = toolbox.map(toolbox.evaluate, individuals)
-    return [tuple(value if math.isfinite(value) else WORST for value in values) for values in found]
-
-
-def map_operator(operator: Callable[..., Any], *iterables: Iterable[Any], workers: Workers) -> list[Any]:
-    """Our operators run as one batch, in chunks; any other function goes to the back end item by item."""
-    if batch_form(operator) and len(iterables) == 1:
-        return apply_all(operator, iterables[0])
-    return workers.process_map(operator, *iterables)
-
-
-def population(n: int, toolbox: Toolbox) -> list[Any]:
-    require_count("the population's size", n, 0)
-    return [toolbox.individual() for _ in range(n)]
-
-
-def clone(individual: Any) -> Any:
-    return individual.__deepcopy__({}) if type(individual) is NeuralTree else copy.deepcopy(individual)
-
-
-def compile_tree(expr: Any) -> Callable[..., Any]:
-    """What `gp.compile` gives, a function of a number or array for each input, at any depth."""
-    nodes = list(expr)
-
-    def function(*inputs: Any) -> Any:
-        rows = np.stack(np.broadcast_arrays(*inputs), axis=-1)
-        outputs = [
-            column.reshape(rows.shape[:-1])[()] for column in predict(nodes, rows.reshape(-1, len(inputs))).T
-        ]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    return function
