@@ -115,7 +115,7 @@ class Workers:
         if len(chunks) == 1:
             return [chunks[0].run()]
         if remote_map is None:
-            return list(_threads(self._count, os.getpid(), threading.get_ident()).map(Chunk.run, chunks))
+            return _on_threads(chunks, self._count)
         answers: dict[int, Answer] = {}
         lacking: set[str] = set()
         while waiting := [chunk for chunk in chunks if chunk.first not in answers]:
@@ -146,6 +146,18 @@ class Workers:
             self._warned = True
             return False
         return True
+
+
+def _on_threads(chunks: list[Chunk], count: int) -> list[Answer]:
+    """The calling thread takes chunks too, since waking a thread costs about as much as a small chunk."""
+    pool = _threads(count - 1, os.getpid(), threading.get_ident())
+    futures = {chunk.first: pool.submit(chunk.run) for chunk in chunks[1:]}
+    try:
+        own = {c.first: c.run() for c in chunks if c.first not in futures or futures[c.first].cancel()}
+        return [own.get(chunk.first) or futures[chunk.first].result() for chunk in chunks]
+    finally:
+        for future in futures.values():
+            future.cancel()
 
 
 @lru_cache(maxsize=16)
