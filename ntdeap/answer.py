@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
-CERTAINTY = 4  # times the rows: the longest odds that a binary model gives, unless a training row has longer
+CERTAINTY = 4  # times the rows: the longest odds that a classifier gives against a class
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -145,26 +145,26 @@ def _polished(toolbox: Toolbox, trees: Sequence[Any], steps: int) -> list[Neural
 
 
 def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
-    """A tree with its error and its guards, which never bind on a training row.
+    """A tree with its guards and its error. Only a classifier's guards can bind on a training row.
 
     They lie further out the better the fit is: a law that holds exactly can be trusted far beyond the data.
     """
     problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
-    outputs = predict(tree, problem.X)
-    error = loss_of(outputs, problem.y, problem.loss, problem.row_weights)
-    input_bounds = output_bounds = None
+    model, outputs = Model(tree, problem.input_names, problem.loss), predict(tree, problem.X)
+    if margin is not None and problem.loss == "log":
+        longest_odds = np.full(problem.n_outputs, math.log(CERTAINTY * dataset.n_rows))
+        model = replace(model, output_bounds=np.stack([-longest_odds, longest_odds]))
+    error = loss_of(model.guarded(outputs), problem.y, problem.loss, problem.row_weights)
     if margin is not None:
         unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
         margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
-        input_bounds = _widened(dataset.input_bounds, margin)
-        if problem.loss != "log" or problem.n_outputs == 1:
-            longest_odds = np.array([[-1.0], [1.0]]) * math.log(CERTAINTY * dataset.n_rows)
-            low, high = longest_odds if problem.loss == "log" else _widened(dataset.target_bounds, margin)
+        model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
+        if problem.loss != "log":
+            low, high = _widened(dataset.target_bounds, margin)
             seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
-            output_bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
-    return FrontMember(
-        Model(tree, problem.input_names, problem.loss, input_bounds, output_bounds), error, chosen
-    )
+            bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
+            model = replace(model, output_bounds=bounds)
+    return FrontMember(model, error, chosen)
 
 
 def _widened(bounds: np.ndarray, margin: float) -> np.ndarray:

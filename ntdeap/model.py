@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -69,6 +69,11 @@ class Model:
     def output_names(self) -> tuple[str, ...]:
         return self.tree[0].names
 
+    @property
+    def bounds_are_relative(self) -> bool:
+        """A softmax sees only differences, so its logits are bounded after the largest is subtracted."""
+        return self.output_bounds is not None and len(self.classes) > 2
+
     @cached_property
     def used_inputs(self) -> tuple[int, ...]:
         """The positions of the inputs that the tree reads."""
@@ -98,7 +103,12 @@ class Model:
         """The guarded outputs, with shape (rows, outputs). Under log loss they are logits."""
         from ntdeap.prediction import predict
 
-        outputs = predict(self.tree, self.inputs(X), self.input_bounds)
+        return self.guarded(predict(self.tree, self.inputs(X), self.input_bounds))
+
+    def guarded(self, outputs: Floats) -> Floats:
+        """Hold the tree's outputs within their bounds, in place."""
+        if self.bounds_are_relative:
+            outputs -= reduce(np.maximum, outputs.T)[:, None]
         return outputs if self.output_bounds is None else outputs.clip(*self.output_bounds, out=outputs)
 
     def predict(self, X: Any) -> NDArray[Any]:

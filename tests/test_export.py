@@ -291,6 +291,18 @@ def test_classifiers_keep_their_labels(classes, tmp_path):
     assert_same([c.predict_proba(row) for row in ROWS], model.predict_proba(table))
 
 
+def test_the_guard_on_a_softmax_holds_the_logits_near_the_largest(tmp_path):
+    logits = [sigma(leaf(k, 5.0), bias=40.0) for k in range(3)]
+    model = model_of(*logits, centre=0.0, loss="log", output_bounds=np.repeat([[-6.0], [6.0]], 3, axis=1))
+    free = Model(model.tree, NAMES, "log").outputs(X)
+    assert_same(model.outputs(X), np.maximum(free - free.max(axis=1, keepdims=True), -6))
+    assert model.outputs(X).min() == -6
+    rows, python, c = as_rows(model, X), python_of(model), CModel(model, tmp_path)
+    assert_same([python["predict_proba"](row) for row in rows], model.predict_proba(X))
+    assert_same([c.predict_proba(row) for row in rows], model.predict_proba(X))
+    assert_same(sympy_values(model, X, guards=True), model.outputs(X), 1e-8)
+
+
 def test_the_python_export_imports_only_math():
     imports = [
         node for node in ast.walk(ast.parse(to_python(table_model(1)))) if "Import" in type(node).__name__

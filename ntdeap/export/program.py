@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import ClassVar
 
 from ntdeap.export.infix import ATOM, Infix, Text
@@ -26,6 +27,10 @@ class Program(Infix):
         self.steps: list[tuple[str, str]] = []
         self.calls: set[str] = set()
         outputs = expressions(model, self)
+        if model.bounds_are_relative:
+            logits = list(map(self.keep, outputs))
+            largest = reduce(lambda left, right: self.keep(self.call("Max", left, right)), logits)
+            outputs = [self.operate("-", logit, largest) for logit in logits]
         self.outputs = [self.clip(y, *bounds_of(model.output_bounds, k)).text for k, y in enumerate(outputs)]
 
     def guarded_input(self, index: int, code: str) -> str:

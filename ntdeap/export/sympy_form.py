@@ -27,6 +27,8 @@ def to_sympy(source: Exportable, guards: bool = False) -> Any:
     _check_size(model)
     outputs = expressions(model, _Sympy(model, guards))
     if guards:
+        largest = sympy.Max(*outputs, evaluate=False) if model.bounds_are_relative else 0
+        outputs = [output - largest for output in outputs]
         outputs = [_clip(output, *bounds_of(model.output_bounds, k)) for k, output in enumerate(outputs)]
     return outputs[0] if len(outputs) == 1 else outputs
 
