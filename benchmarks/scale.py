@@ -1,6 +1,6 @@
 """Each feature through each interface, on small and large inputs.
 
-    python benchmarks/scale.py [operators] [loops] [searches] [commands] [start]
+    python benchmarks/scale.py [operators] [loops] [searches] [share] [commands] [start]
 
 `start` compiles into an empty cache, so it takes a minute or more.
 """
@@ -11,14 +11,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from deap import algorithms, gp, tools
+from numba.extending import is_jitted
 from peers import markdown
 
 import ntdeap
+from ntdeap import tasks
 
 COMMAND = [sys.executable, "-m", "ntdeap"]
 # A child's peak memory starts from its parent's, so a small process stands between.
@@ -137,6 +141,31 @@ def search(n_rows, n_columns, report):
     Path(report).write_text(f"{seconds:.1f};{regressor.n_weights_};{'yes' if right else 'no'};{error:.2f}")
 
 
+def share():
+    """The part of a whole default run that is spent outside the kernels."""
+    from sklearn.datasets import make_friedman1
+
+    inside, rows = [], []
+
+    def counted(kernel, *arguments):
+        started = time.perf_counter()
+        result = kernel(*arguments)
+        inside.append(time.perf_counter() - started)
+        return result
+
+    ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(*three_terms(50, 5))), generations=2)
+    kernels = {name: partial(counted, value) for name, value in vars(tasks).items() if is_jitted(value)}
+    for name, data in {
+        "three terms, 1,000 × 20": three_terms(1000, 20),
+        "Friedman 1, 1,000 × 10": make_friedman1(1000, noise=1, random_state=0),
+    }.items():
+        inside.clear()
+        with mock.patch.multiple(tasks, **kernels):
+            seconds = timed(ntdeap.evolve, ntdeap.make_toolbox(ntdeap.Problem(*data), seed=0))
+        rows.append([name, seconds, f"{1 - sum(inside) / seconds:.0%}"])
+    return ["A default run", "seconds", "in Python"], rows
+
+
 def commands():
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), []
@@ -188,7 +217,7 @@ def start():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (operators, loops, searches, commands, start)}
+    parts = {part.__name__: part for part in (operators, loops, searches, share, commands, start)}
     if sys.argv[1:2] == ["--search"]:
         search(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
     else:

@@ -17,7 +17,8 @@ from ntdeap.score import WORST, Score
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
 USUAL_INPUTS = 30  # in a wider table each choice has more candidates, and costs more
-USUAL_KURTOSIS, TAIL_ROWS = 10, 4096
+USUAL_KURTOSIS = 2  # a little under Gaussian noise's, so the final choice is stricter than the search
+TAIL_ROWS = 4096
 LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
 CHOICES_A_WEIGHT = (
     2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope

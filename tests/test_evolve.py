@@ -76,11 +76,19 @@ def test_reported_errors_are_float64_recomputations(preset, loss, n_outputs):
     train, test = make_problem(n_outputs, loss, weighted=True), make_problem(n_outputs, loss, seed=1)
     problem = Problem(train.X, train.y, test.X, test.y, row_weights=train.row_weights, loss=loss)
     result = evolve(make_box(preset, problem), 20, 5)
-    assert result.train_error == pytest.approx(error_of(result.best, train), rel=1e-10)
+
+    def expected(tree):
+        outputs = outputs_of(tree, train.X)
+        if (loss, preset) != ("log", "default"):
+            return outputs
+        return np.maximum(outputs - outputs.max(axis=1, keepdims=True), -np.log(4 * n_rows))
+
+    n_rows = np.count_nonzero(train.row_weights)
+    assert result.train_error == pytest.approx(loss_of(expected(result.best), train), rel=1e-10)
     assert result.test_error == pytest.approx(loss_of(result.model.outputs(test.X), test), rel=1e-10)
-    np.testing.assert_allclose(result.model.outputs(train.X), outputs_of(result.best, train.X), atol=1e-10)
+    np.testing.assert_allclose(result.model.outputs(train.X), expected(result.best), atol=1e-10)
     for member in result.front:
-        assert member.error == pytest.approx(error_of(member.tree, train), rel=1e-10)
+        assert member.error == pytest.approx(loss_of(expected(member.tree), train), rel=1e-10)
     sizes = [member.n_weights for member in result.front]
     assert sizes == sorted(set(sizes))
     assert [member.tree for member in result.front if member.chosen] == [result.best]
@@ -246,10 +254,10 @@ def test_guards_hold_wild_rows_and_let_an_exact_law_extrapolate():
     assert evolve(make_box(problem=Problem(X, law)), None, 5).model.predict(far)[0] == pytest.approx(2000)
 
 
-def test_choices_cost_more_only_where_a_few_rows_hold_the_error():
+def test_choices_cost_more_where_a_few_rows_hold_the_error():
     generator = np.random.default_rng(0)
     X, noise = generator.normal(size=(400, 1)), generator.normal(size=400)
     line, wild = [NeuralTree.of(Input(0))], noise + 60 * (np.arange(400) < 3)
     usual, heavy = (make_box(problem=Problem(X, X[:, 0] + errors)).evaluator for errors in (noise, wild))
-    assert tail_factor(line, usual) == 1
-    assert tail_factor(line, heavy) == pytest.approx(np.sqrt(np.mean(wild**4) / np.mean(wild**2) ** 2 / 10))
+    assert 1.1 < tail_factor(line, usual) < 1.4
+    assert tail_factor(line, heavy) == pytest.approx(np.sqrt(np.mean(wild**4) / np.mean(wild**2) ** 2 / 2))

@@ -20,7 +20,7 @@ from ntdeap.trees import NeuralTree
 CHECKS = 0.25, 0.45, 0.65  # the shares of the budget at which the fittest tree is run freely
 CLOSE_FIT, JITTER = 0.02, 4.0  # a one-step RMS error in deviations, and the noise to add in such errors
 ORIGINS = 256
-MARGIN, DOUBT = 0.02, 0.6  # a tree must beat the line by MARGIN + DOUBT / √trials, in log RMS error
+MARGIN, DOUBT = 0.02, 1.0  # a tree must beat the line by MARGIN + DOUBT / √trials, in log RMS error
 WEIGHT_COST = 2.0  # in log RMS error, times the number of rows
 LATEST_REFIT = 0.9  # with a later cut, the held-out rows add too little to be worth a refit
 
