@@ -160,7 +160,7 @@ PRESETS = {
         intense_generation=None,
         weight_decay=0.8,
         choice_cost=2.3,
-        smoothing=3.0,
+        smoothing=1.0,
         guard_margin=0.05,
     ),
     "paper": Preset(),
