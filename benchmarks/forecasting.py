@@ -23,7 +23,6 @@ from ntdeap_problems.systems import narma10_record
 
 MOST_ORIGINS = 200
 EXACT = 1e-20  # smaller errors are only rounding
-SHORT_SHARE = 0.3  # of the seconds, for the real series of a few hundred values
 METHODS = "ntdeap", "linear AR", "Operon", "SysIdentPy", "ESN"
 
 
@@ -126,8 +125,7 @@ def report(tasks, found, seconds):
             ratios.append(ratio)
             covered += [hit for run in hits for hit in run]
     print("MSE ÷ the variance of the held-out part, over all steps and origins; the median of the seeds.")
-    print(f"Searches had {seconds:g} s, or {SHORT_SHARE * seconds:g} s on the short real series.")
-    print(f"{EXACT:g} stands for an exact fit.")
+    print(f"Searches had {seconds:g} s. {EXACT:g} stands for an exact fit.")
     print("The ratio is to the linear AR on real series, and else to the better of Operon and SysIdentPy.\n")
     print(markdown(["Series", "Trained on", "Steps", *METHODS, "Ratio", "Weights", "In 90% interval"], rows))
     if ratios:
@@ -140,9 +138,7 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument(
-        "--seconds", type=float, default=10, help="for each search; a short real series gets 0.3 of it"
-    )
+    parser.add_argument("--seconds", type=float, default=10, help="for each search")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="series whose names start with these")
     args = parser.parse_args()
     tasks = load_tasks(args.folder)
@@ -153,10 +149,7 @@ def main():
         for method in METHODS
         for seed in seeds_for(method, args.seeds)
     ]
-    jobs = [
-        (tasks[n], method, args.seconds * (SHORT_SHARE if tasks[n].real else 1), seed)
-        for n, method, seed in keys
-    ]
+    jobs = [(tasks[name], method, args.seconds, seed) for name, method, seed in keys]
     found = defaultdict(list)
     for (name, method, _), result in zip(keys, in_processes(measure, jobs, args.jobs), strict=True):
         found[name, method].append(result)
