@@ -26,6 +26,7 @@ from ntdeap.trees import NeuralTree
 
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
 CERTAINTY = 4  # times the rows: the longest odds that a classifier gives against a class
+DOUBTFUL_WEIGHTS = 4  # this many weights outside the linear terms halve the guards' margin
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -57,7 +58,7 @@ class Result:
 def conclude(run: Run, reason: str) -> Result:
     toolbox, problem = run.toolbox, run.toolbox.problem
     candidates, chosen = _candidates(run, hurried=reason == "interrupted")
-    members = [_member(toolbox, NeuralTree(entry.tree), entry is chosen) for entry in candidates]
+    members = [_member(toolbox, entry, entry is chosen) for entry in candidates]
     answer = next(member for member in members if member.chosen)
     front: list[FrontMember] = []
     for member in members:
@@ -144,12 +145,17 @@ def _polished(toolbox: Toolbox, trees: Sequence[Any], steps: int) -> list[Neural
     return [NeuralTree(evaluator.unflatten(flat)) for flat in fitted]
 
 
-def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
+def _member(toolbox: Toolbox, entry: Entry, chosen: bool) -> FrontMember:
     """A tree with its guards and its error. Only a classifier's guards can bind on a training row.
 
-    They lie further out the better the fit is: a law that holds exactly can be trusted far beyond the data.
+    They lie further out the better and the plainer the fit is: an exact law can be trusted far beyond the
+    data, and a curve of many weights cannot.
     """
     problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
+    tree, n_nonlinear = (
+        NeuralTree(entry.tree),
+        entry.score.n_weights - entry.score.n_linear - problem.n_outputs,
+    )
     model, outputs = Model(tree, problem.input_names, problem.loss), predict(tree, problem.X)
     if margin is not None and problem.loss == "log":
         longest_odds = np.full(problem.n_outputs, math.log(CERTAINTY * dataset.n_rows))
@@ -157,7 +163,8 @@ def _member(toolbox: Toolbox, tree: NeuralTree, chosen: bool) -> FrontMember:
     error = loss_of(model.guarded(outputs), problem.y, problem.loss, problem.row_weights)
     if margin is not None:
         unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
-        margin /= math.sqrt(min(max(unexplained, 1e-12), 1))
+        doubt = math.sqrt(max(unexplained, 1e-12)) * (1 + max(n_nonlinear, 0) / DOUBTFUL_WEIGHTS)
+        margin /= min(doubt, 1)
         model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
         if problem.loss != "log":
             low, high = _widened(dataset.target_bounds, margin)
