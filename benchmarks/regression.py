@@ -137,9 +137,10 @@ def plot(results, tables, path):
         axes.plot(seconds[methods], errors[methods], "o-", label=label)
     axes.plot(seconds["ntdeap 20 s, 100 w"], errors["ntdeap 20 s, 100 w"], "C0s", label="ntdeap, 100 weights")
     axes.plot(seconds["LightGBM"], errors["LightGBM"], "C2^", label="LightGBM, 400 trees")
-    axes.set(xscale="log", xlabel="seconds on one thread", ylabel="test MSE ÷ a linear model's", ylim=0)
+    axes.set(xscale="log", xlabel="seconds on one thread", ylabel="test MSE ÷ a linear model's")
     axes.set_title(f"Geometric mean over {len(tables)} tables")
-    axes.legend()
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    axes.legend(loc="lower left")
     axes.grid(alpha=0.3)
     axes.figure.savefig(path, dpi=110)
 

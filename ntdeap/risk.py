@@ -17,8 +17,8 @@ from ntdeap.score import WORST, Score
 ROUNDING = 1e-13  # of a scaled squared error in float32; below it all fits are exact and the smallest wins
 CLUTTER = 0.001  # the share of the error that a unit must remove to be worth reading
 USUAL_INPUTS = 30  # in a wider table each choice has more candidates, and costs more
-USUAL_KURTOSIS = 2  # a little under Gaussian noise's, so the final choice is stricter than the search
-TAIL_ROWS = 4096
+DECIDING_ROWS = 100  # rows ÷ kurtosis is about how many rows hold the error; with fewer, choices cost more
+FREE_KURTOSIS, TAIL_ROWS = (2, 10), 4096  # the range of the kurtosis up to which they do not
 LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
 CHOICES_A_WEIGHT = (
     2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
@@ -68,7 +68,8 @@ def tail_factor(trees: Sequence[Any], evaluator: Evaluator) -> float:
     X, y, weights = evaluator.dataset.raw_rows(TAIL_ROWS)
     errors = np.square([predict(tree, X) - y for tree in trees]).mean(axis=2) * weights
     errors /= np.maximum(errors.mean(axis=1, keepdims=True), 1e-300)
-    return math.sqrt(max(float(np.median(np.square(errors).mean(axis=1))) / USUAL_KURTOSIS, 1))
+    kurtosis = np.median(np.square(errors).mean(axis=1))
+    return math.sqrt(max(kurtosis / np.clip(len(X) / DECIDING_ROWS, *FREE_KURTOSIS), 1))
 
 
 def expected_errors(

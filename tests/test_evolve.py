@@ -254,10 +254,10 @@ def test_guards_hold_wild_rows_and_let_an_exact_law_extrapolate():
     assert evolve(make_box(problem=Problem(X, law)), None, 5).model.predict(far)[0] == pytest.approx(2000)
 
 
-def test_choices_cost_more_where_a_few_rows_hold_the_error():
+def test_choices_cost_more_only_where_a_few_rows_hold_the_error():
     generator = np.random.default_rng(0)
     X, noise = generator.normal(size=(400, 1)), generator.normal(size=400)
     line, wild = [NeuralTree.of(Input(0))], noise + 60 * (np.arange(400) < 3)
     usual, heavy = (make_box(problem=Problem(X, X[:, 0] + errors)).evaluator for errors in (noise, wild))
-    assert 1.1 < tail_factor(line, usual) < 1.4
-    assert tail_factor(line, heavy) == pytest.approx(np.sqrt(np.mean(wild**4) / np.mean(wild**2) ** 2 / 2))
+    assert tail_factor(line, usual) == 1
+    assert tail_factor(line, heavy) == pytest.approx(np.sqrt(np.mean(wild**4) / np.mean(wild**2) ** 2 / 4))
