@@ -292,3 +292,8 @@ def test_the_command_lists_runs_and_refuses(script, tmp_path, capsys):
 def test_a_study_loads_from_a_module(script, monkeypatch):
     monkeypatch.syspath_prepend(script.parent)
     assert load_study("mine:study").name == "mine"
+
+
+def test_a_run_that_stopped_early_keeps_its_last_value_in_a_curve():
+    runs = pd.DataFrame({"seed": [0, 0, 1, 1, 1], "generation": [0, 1, 0, 1, 2], "error": [4, 1, 6, 5, 3]})
+    assert figures.held_to_the_end(runs).groupby("generation")["error"].median().tolist() == [5, 3, 2]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from pandas import DataFrame
+from pandas import DataFrame, MultiIndex
 
 from ntdeap.score import WORST
 
@@ -44,6 +44,7 @@ def draw_curves(curves: DataFrame, axis: str, measures: Sequence[str], methods: 
         medians: list[float] = []
         for place, method in enumerate(methods):
             own = runs[runs["method"] == method]
+            own = held_to_the_end(own) if axis == "generation" else own
             values = own.assign(value=_drawable(own[measure])).dropna(subset="value").groupby(axis)["value"]
             if values.ngroups:
                 median, colour = values.median(), f"C{place}"
@@ -56,6 +57,14 @@ def draw_curves(curves: DataFrame, axis: str, measures: Sequence[str], methods: 
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=min(len(measures) + 1, 4))
     return _png(figure)
+
+
+def held_to_the_end(runs: DataFrame) -> DataFrame:
+    """A run that stopped early keeps its last values; otherwise the median would jump as runs drop out."""
+    grid = MultiIndex.from_product(
+        [np.unique(runs[key]) for key in ("seed", "generation")], names=["seed", "generation"]
+    )
+    return runs.groupby(grid.names).last().reindex(grid).groupby("seed").ffill().reset_index()
 
 
 def _panels(
