@@ -43,7 +43,7 @@ def fit(
     nodes, starts = pack(flats)
     fitted = fit_weights(rows, nodes, starts, rule, np.array(bars, np.float64))
     results = unpack(nodes, starts)
-    for k in np.flatnonzero(~fitted):
+    for k in np.flatnonzero(~fitted).tolist():
         (results[k],) = try_blindly(rows, [flats[k]], [seeds[k]], blind)
     return results
 

@@ -49,7 +49,7 @@ class Landscape:
 
 def _means_by_size(axis: str, sizes: np.ndarray, train: Floats, test: Floats) -> list[Point]:
     points: list[Point] = []
-    for size in np.flatnonzero(np.bincount(sizes) >= FEWEST_TREES):
+    for size in np.flatnonzero(np.bincount(sizes) >= FEWEST_TREES).tolist():
         learning, generalising = train[sizes == size].mean(), test[sizes == size].mean()
         misses = {"train_miss_rate": learning, "test_miss_rate": generalising}
         points.append({axis: size, **misses, "gap": generalising - learning})
