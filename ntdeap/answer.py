@@ -20,7 +20,7 @@ from ntdeap.prediction import loss_of, predict
 from ntdeap.problem import Problem
 from ntdeap.risk import expected_errors, tail_factor
 from ntdeap.run import Run
-from ntdeap.score import WORST, safe_fitness
+from ntdeap.score import WORST, Score, safe_fitness
 from ntdeap.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
@@ -106,9 +106,8 @@ def _candidates(run: Run, hurried: bool) -> tuple[list[Entry], Entry]:
         if preset.local_search == "levenberg-marquardt" and trees and not hurried:
             work = _polish_work([entry.score.n_weights for entry in front], evaluator.sample_size)
             trees = _polished(toolbox, trees, int(min(max(POLISH_WORK / work, 2), 30)))
-            if (
-                work < POLISH_WORK / 10
-            ):  # the search may have dropped a linear model that it could not resolve
+            # The search may have dropped a linear model that it could not resolve.
+            if work < POLISH_WORK / 10:
                 trees += _polished(toolbox, toolbox.founders(), 10)
         cost = preset.choice_cost * tail_factor(trees[: len(front)], evaluator)
         final.risks = partial(
@@ -146,32 +145,31 @@ def _polished(toolbox: Toolbox, trees: Sequence[Any], steps: int) -> list[Neural
 
 
 def _member(toolbox: Toolbox, entry: Entry, chosen: bool) -> FrontMember:
-    """A tree with its guards and its error. Only a classifier's guards can bind on a training row.
-
-    They lie further out the better and the plainer the fit is: an exact law can be trusted far beyond the
-    data, and a curve of many weights cannot.
-    """
+    """A tree with its guards and its error. Only a classifier's guards can bind on a training row."""
     problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
-    tree, n_nonlinear = (
-        NeuralTree(entry.tree),
-        entry.score.n_weights - entry.score.n_linear - problem.n_outputs,
-    )
-    model, outputs = Model(tree, problem.input_names, problem.loss), predict(tree, problem.X)
+    model = Model(NeuralTree(entry.tree), problem.input_names, problem.loss)
+    outputs = predict(model.tree, problem.X)
     if margin is not None and problem.loss == "log":
         longest_odds = np.full(problem.n_outputs, math.log(CERTAINTY * dataset.n_rows))
         model = replace(model, output_bounds=np.stack([-longest_odds, longest_odds]))
     error = loss_of(model.guarded(outputs), problem.y, problem.loss, problem.row_weights)
-    if margin is not None:
-        unexplained = error / dataset.error_unit * (2 if problem.loss == "log" else 1)
-        doubt = math.sqrt(max(unexplained, 1e-12)) * (1 + max(n_nonlinear, 0) / DOUBTFUL_WEIGHTS)
-        margin /= min(doubt, 1)
-        model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
-        if problem.loss != "log":
-            low, high = _widened(dataset.target_bounds, margin)
-            seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
-            bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
-            model = replace(model, output_bounds=bounds)
+    if margin is None:
+        return FrontMember(model, error, chosen)
+    margin /= _doubt(problem, entry.score, error / dataset.error_unit)
+    model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
+    if problem.loss != "log":
+        low, high = _widened(dataset.target_bounds, margin)
+        seen = outputs if problem.row_weights is None else outputs[problem.row_weights > 0]
+        bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
+        model = replace(model, output_bounds=bounds)
     return FrontMember(model, error, chosen)
+
+
+def _doubt(problem: Problem, score: Score, scaled_error: float) -> float:
+    """Up to 1. An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot."""
+    unexplained = scaled_error * (2 if problem.loss == "log" else 1)
+    n_nonlinear = max(score.n_weights - score.n_linear - problem.n_outputs, 0)
+    return min(math.sqrt(max(unexplained, 1e-12)) * (1 + n_nonlinear / DOUBTFUL_WEIGHTS), 1)
 
 
 def _widened(bounds: np.ndarray, margin: float) -> np.ndarray:

@@ -59,10 +59,6 @@ class Evaluator:
     def sample_size(self) -> int:
         return self.n_blocks * BLOCK
 
-    @property
-    def uses_all_rows(self) -> bool:
-        return self.n_blocks == self.dataset.n_blocks
-
     def forget(self) -> None:
         """Drop the remembered results, which only save time."""
         self._scores: dict[bytes, Score] = {}

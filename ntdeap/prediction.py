@@ -75,9 +75,3 @@ def loss_of(outputs: Floats, y: Floats, loss: str, row_weights: Floats | None = 
             losses = np.where(row_weights > 0, losses, 0)
         mean = float(np.average(losses, weights=row_weights))
     return mean if np.isfinite(mean) else np.inf
-
-
-def mean_loss(
-    tree: Sequence[Node], X: Floats, y: Floats, loss: str = "squared", row_weights: Floats | None = None
-) -> float:
-    return loss_of(predict(tree, X), y, loss, row_weights)

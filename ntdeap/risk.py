@@ -20,9 +20,7 @@ USUAL_INPUTS = 30  # in a wider table each choice has more candidates, and costs
 DECIDING_ROWS = 100  # rows ÷ kurtosis is about how many rows hold the error; with fewer, choices cost more
 FREE_KURTOSIS, TAIL_ROWS = (2, 10), 4096  # the range of the kurtosis up to which they do not
 LEAVING_LINEAR = 3  # the first nonlinear term is the best of the most candidates
-CHOICES_A_WEIGHT = (
-    2  # a weight inside a nonlinear unit can move its bend, which fits noise better than a slope
-)
+CHOICES_A_WEIGHT = 2  # a weight in a nonlinear unit moves its bend, which fits noise better than a slope
 
 
 class RiskRule(NamedTuple):
