@@ -2,15 +2,22 @@
 
     python benchmarks/ablation.py FOLDER --out results.csv [--seeds 3] [--jobs 1] [--seconds 1]
 
-A figure is the geometric mean, over tables and seeds, of test error ÷ that of the default preset.
+A ratio is test error ÷ that of the default preset on the same table and split, with the same time and at most
+25 weights. A variant wins where its error is lower. The first should not matter, and so shows chance.
+`regression.py` says where the tables can be had.
 """
 
-import numpy as np
+from itertools import product
+
 import peers
+from contests import SUMMARY, summary
 from regression import SMALL, Job, parser_for, run_all, tables_in
+
+from ntdeap import PRESETS
 
 VARIANTS = {
     "default": {},
+    "one more tree in the population": {"population_size": PRESETS["default"].population_size + 1},
     "BGA trials and blind edits only": {
         "local_search": "bga",
         "search_steps": 100,
@@ -34,26 +41,24 @@ VARIANTS = {
     "no weight decay": {"weight_decay": 0},
 }
 
-if __name__ == "__main__":
+
+def main():
     parser = parser_for(__doc__)
     parser.add_argument("--seconds", type=float, default=1)
     args = parser.parse_args()
-    budgets = {
-        "whole tables": {"max_time": args.seconds},
-        f"{SMALL} rows": {"max_time": args.seconds / 3, "n_rows": SMALL},
-    }
-    jobs = [
-        Job(table, f"{variant}|{size}", seed, "ntdeap", {"max_weights": 25} | budget | settings)
-        for seed in range(args.seeds)
-        for table in tables_in(args.folder)[0]
-        for variant, settings in VARIANTS.items()
-        for size, budget in budgets.items()
-    ]
-    errors = np.exp(
-        np.log(run_all(jobs, args.out, args.jobs).set_index("method").error).groupby("method").mean()
-    )
-    rows = [
-        [name, *(errors[f"{name}|{size}"] / errors[f"default|{size}"] for size in budgets)]
-        for name in VARIANTS
-    ]
-    print(peers.markdown(["Variant", *budgets], rows[1:]))
+    sizes = {"whole tables": (args.seconds, {}), f"{SMALL} rows": (args.seconds / 3, {"n_rows": SMALL})}
+    jobs = []
+    for seed, table, size in product(range(args.seeds), tables_in(args.folder)[0], sizes):
+        seconds, sample = sizes[size]
+        shared = {"max_weights": 25, "max_time": seconds} | sample
+        jobs += [Job(table, f"{name}|{size}", seed, "ntdeap", shared | own) for name, own in VARIANTS.items()]
+        jobs.append(Job(table, f"a linear model|{size}", seed, "linear", sample))
+    errors = run_all(jobs, args.out, args.jobs).pivot_table("error", ["table", "seed"], "method")
+    for size in sizes:
+        ratios = errors.div(errors[f"default|{size}"], axis=0).groupby("table").agg(peers.geometric_mean)
+        rows = [[name, *summary(ratios[f"{name}|{size}"])] for name in [*VARIANTS, "a linear model"][1:]]
+        print(peers.markdown([f"Variant, on {size}", *SUMMARY], rows), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

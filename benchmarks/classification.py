@@ -1,26 +1,31 @@
 """Test log loss of ntdeap, logistic regression and LightGBM on every CSV file in a folder.
 
-    python benchmarks/classification.py FOLDER [--max-time 10] [--max-weights 60] [--seeds 1]
+    python benchmarks/classification.py FOLDER [--max-time 10] [--max-weights 60] [--seeds 3] [--jobs 1]
 
 The target is the last column unless `--target` names one. Each seed makes its own stratified 75/25 split.
 Every tool gets the same inputs and one thread, and the peers tune themselves on the training rows alone.
+A table's figure is the median over seeds. Losses below 0.01 count as 0.01.
+
+The documented tables are public. The UCI Machine Learning Repository has banknote (Lohweg), ionosphere
+(Sigillito and others), vehicle (Siebert) and segment (UMass Vision Group). PMLB has the last two as well, and
+phoneme (Van Cappel, the ELENA project) and pima (Smith and others).
 """
 
-import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 import pandas as pd
-from peers import geometric_mean
+from contests import against_peers, options
+from peers import in_processes, markdown
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 from ntdeap import NeuralTreeClassifier
 from ntdeap.estimators.splits import split_at_random
@@ -28,7 +33,6 @@ from ntdeap.tables import encode, learn_rules, read_table
 from ntdeap.tables.targets import read_classes
 
 FLOOR = 0.01  # below this a table is solved, and ratios of losses are noise
-PEERS = ["logistic", "lightgbm"]
 
 
 def logistic(X, y, folds):
@@ -46,7 +50,8 @@ def boosted(X, y, folds):
     return lightgbm.LGBMClassifier(n_estimators=len(next(iter(curves.values()))), **settings).fit(X, y)
 
 
-def measure(path, seed, args):
+def measure(job):
+    path, seed, args = job
     table = read_table(path)
     target = table.names[table.position(args.target) if args.target else -1]
     y, classes = read_classes(table, target)
@@ -58,47 +63,38 @@ def measure(path, seed, args):
     folds = list(StratifiedKFold(5, shuffle=True, random_state=seed).split(train, y[train]))
     ours = NeuralTreeClassifier(max_time=args.max_time, max_weights=args.max_weights, random_state=seed)
     clone(ours).set_params(max_time=None, generations=1).fit(X[train], y[train])  # compiles the kernels
-    started = time.perf_counter()
-    models = {"ntdeap": ours.fit(X[train], y[train])}
-    seconds = time.perf_counter() - started
-    models |= {
-        "logistic": logistic(X[train], y[train], folds),
-        "lightgbm": boosted(X[train], y[train], folds),
+    fits = {
+        "ntdeap": ours.fit,
+        "logistic": partial(logistic, folds=folds),
+        "LightGBM": partial(boosted, folds=folds),
     }
-    losses = {
-        name: max(FLOOR, log_loss(y[test], model.predict_proba(X[test]), labels=range(len(classes))))
-        for name, model in models.items()
-    }
-    return {
-        "table": path.stem,
-        "classes": len(classes),
-        **losses,
-        "weights": ours.n_weights_,
-        "seconds": seconds,
-    }
+    runs = []
+    for method, fit in fits.items():
+        started = time.perf_counter()
+        model = fit(X[train], y[train])
+        seconds = time.perf_counter() - started
+        loss = max(FLOOR, log_loss(y[test], model.predict_proba(X[test]), labels=range(len(classes))))
+        runs.append((path.stem, len(classes), ours.n_weights_, method, loss, seconds))
+    return pd.DataFrame(runs, columns=["table", "classes", "weights", "method", "loss", "seconds"])
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = options(__doc__, seeds=3)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target")
     parser.add_argument("--max-time", type=float, default=10)
     parser.add_argument("--max-weights", type=int, default=60)
-    parser.add_argument("--seeds", type=int, default=1, help="the table shows medians over this many splits")
     args = parser.parse_args()
     paths = sorted(args.folder.glob("*.csv"))
     if not paths:
         parser.error(f"there is no CSV file in {args.folder}")
-    with threadpool_limits(1):
-        runs = [measure(path, seed, args) for path in paths for seed in range(args.seeds)]
-    results = pd.DataFrame(runs).groupby("table").median()
-    print(results.to_string(float_format="{:.4g}".format))
-    for peer in PEERS:
-        ratios = results["ntdeap"] / results[peer]
-        mean = geometric_mean(ratios)
-        print(f"ntdeap / {peer}: geometric mean {mean:.3f}, worst {ratios.max():.3f} ({ratios.idxmax()})")
+    jobs = [(path, seed, args) for path in paths for seed in range(args.seeds)]
+    runs = pd.concat(in_processes(measure, jobs, args.jobs))
+    losses = runs.pivot_table("loss", "table", "method", "median", sort=False)
+    shown = losses.join(runs.groupby("table")[["classes", "weights"]].median())
+    print(markdown(["Table", *shown], shown.itertuples()), against_peers(losses), sep="\n\n")
+    seconds = runs.groupby("method").seconds.median()
+    print("\nMedian seconds, with tuning:", ", ".join(f"{k} {v:.2g}" for k, v in seconds.items()))
 
 
 if __name__ == "__main__":

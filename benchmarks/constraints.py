@@ -1,18 +1,20 @@
 """What constraints cost the default search, in time and in test error, on tables whose trends are known.
 
-python benchmarks/constraints.py FOLDER [GENERATIONS] [SEEDS]
+python benchmarks/constraints.py FOLDER [--generations N] [--seeds 3] [--jobs 1]
 
-FOLDER has the regression tables, with the target last. Each seed makes its own 75/25 split. With 0
-generations the search stops by itself. `broken` counts wrong steps and negative values among 20,000 probes.
+FOLDER has the tables of `regression.py`, which says where they can be had. Each seed makes its own 75/25
+split, and a table's figure is the mean over seeds. An error is test MSE ÷ test variance. `broken` counts
+wrong steps and negative values among 20,000 probes. scikit-learn's boosting has the same trends, untuned.
 """
 
-import sys
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from contests import against_peers, options
+from peers import in_processes, markdown
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
@@ -41,37 +43,42 @@ def broken(model, X, trends):
     return wrong.sum()
 
 
-def main(folder, generations=100, seeds=3):
+def measure(job):
+    name, seed, args = job
     warnings.simplefilter("ignore")
+    table, trends = pd.read_csv(args.folder / f"{name}.csv").to_numpy(float), TRENDS[name]
+    X, X_test, y, y_test = train_test_split(table[:, :-1], table[:, -1], random_state=seed)
+    budget = {"generations": args.generations, "random_state": seed}
+    models = {
+        "constrained": NeuralTreeRegressor(monotonic=trends, positive=True, **budget),
+        "free": NeuralTreeRegressor(**budget),
+        "boosting": HistGradientBoostingRegressor(
+            monotonic_cst=[trends.get(k, 0) for k in range(X.shape[1])]
+        ),
+        "linear": LinearRegression(),
+    }
+    NeuralTreeRegressor(generations=3).fit(X, y)  # loads the kernels
     rows = []
-    for name, trends in TRENDS.items():
-        table = pd.read_csv(Path(folder, f"{name}.csv")).to_numpy(float)
-        for seed in range(int(seeds)):
-            X, X_test, y, y_test = train_test_split(table[:, :-1], table[:, -1], random_state=seed)
-            budget = {"generations": int(generations) or None, "random_state": seed}
-            models = {
-                "free": NeuralTreeRegressor(**budget),
-                "constrained": NeuralTreeRegressor(monotonic=trends, positive=True, **budget),
-                "boosting": HistGradientBoostingRegressor(
-                    monotonic_cst=[trends.get(k, 0) for k in range(X.shape[1])]
-                ),
-                "linear": LinearRegression(),
-            }
-            if not rows:
-                NeuralTreeRegressor(generations=10).fit(X, y)  # loads the kernels
-            for method, model in models.items():
-                started = time.process_time()
-                model.fit(X, y)
-                seconds = time.process_time() - started
-                rows.append(
-                    (name, method, 1 - model.score(X_test, y_test), seconds, broken(model, X, trends))
-                )
-    found = pd.DataFrame(rows, columns=["table", "method", "error", "seconds", "broken"])
-    means = found.groupby(["table", "method"]).mean().unstack()
-    for measure in "error", "seconds", "broken":
-        ratios = means[measure]["constrained"] / means[measure]["free"]
-        print(f"\n{measure}\n{means[measure].assign(ratio=ratios).round(4)}")
+    for method, model in models.items():
+        started = time.process_time()
+        model.fit(X, y)
+        seconds = time.process_time() - started
+        rows.append((name, method, 1 - model.score(X_test, y_test), seconds, broken(model, X, trends)))
+    return pd.DataFrame(rows, columns=["table", "method", "error", "seconds", "broken"])
+
+
+def main():
+    parser = options(__doc__, seeds=3)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--generations", type=int, help="without it the search stops by itself")
+    args = parser.parse_args()
+    jobs = [(name, seed, args) for name in TRENDS for seed in range(args.seeds)]
+    found = pd.concat(in_processes(measure, jobs, args.jobs))
+    for name in "broken", "seconds", "error":
+        means = found.pivot_table(name, "table", "method", sort=False)
+        print(markdown([name, *means], means.itertuples()), end="\n\n")
+    print(against_peers(means, "constrained"))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -2,12 +2,16 @@
 
 python benchmarks/forecasting.py FOLDER [--jobs N] [--seeds N] [--seconds S] [--only NAME ...]
 
-FOLDER holds gas_furnace.csv, Box and Jenkins's series J, with columns gas_rate and co2. The other real series
-come with ntdeap and statsmodels. Each method learns from the start of a series, and then forecasts from every
-later origin without refitting. The peers' settings are picked on the last fifth of the training part.
+Each method learns from the start of a series, and then forecasts from every later origin without refitting.
+All but the echo state network, which reads no lags, are offered the same ones. Both searches have the same
+time. Operon runs with and without tanh and exp, and each series takes the better test error of the two. The
+other peers' settings are picked on the training part.
+
+FOLDER holds gas_furnace.csv, with columns gas_rate and co2: series J of Box and Jenkins (1970), which R's
+package tfarima has as seriesJ. The laser (Hübner, Abraham and Weiss; the Santa Fe competition) and the
+sunspots (NOAA) come with ntdeap, and the other real series with statsmodels.
 """
 
-import argparse
 from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
@@ -15,19 +19,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from contests import against_peers, options
 from forecasting_peers import autoregression, echo_state, narx, operon_on_lags, outcomes
-from peers import geometric_mean, in_processes, markdown
+from peers import in_processes, markdown
 
 from ntdeap import NeuralTreeForecaster, load_problem
 from ntdeap_problems.systems import narma10_record
 
 MOST_ORIGINS = 200
-EXACT = 1e-20  # smaller errors are only rounding
-METHODS = "ntdeap", "linear AR", "Operon", "SysIdentPy", "ESN"
+FLOOR = 1e-6  # below this a series is solved, and one ratio would swamp the others
+OPERONS = {"Operon": "sin", "Operon, tanh": "sin,tanh,exp"}
+METHODS = "ntdeap", "linear AR", *OPERONS, "SysIdentPy", "ESN"
 
 
 class Task(NamedTuple):
-    """`u` is an outside input, read at lags 1 to `lags`. ntdeap chooses its own lags for a real series."""
+    """`u` is an outside input, read at lags 1 to `lags`. Intervals are checked on `real` series."""
 
     x: np.ndarray
     n_train: int
@@ -76,7 +82,7 @@ def load_tasks(folder):
 
 def neural_tree(task, seconds, seed):
     """The forecasts, the model's size, and whether each outcome fell within its 90% interval."""
-    given = {} if task.real else {"lags": task.lags}
+    given = {"lags": task.lags}
     if task.u is not None:
         given["input_lags"] = range(1, task.lags + 1)
     forecaster = NeuralTreeForecaster(horizon=task.horizon, max_time=seconds, random_state=seed, **given)
@@ -97,47 +103,42 @@ def measure(job):
     with np.errstate(all="ignore"):
         if method == "ntdeap":
             paths, size, covered = neural_tree(task, seconds, seed)
-        elif method == "Operon":
-            paths = operon_on_lags(task, seconds, seed)
+        elif method in OPERONS:
+            paths = operon_on_lags(task, seconds, seed, OPERONS[method])
         elif method == "ESN":
             paths = echo_state(task, seed)
         else:
             paths = (autoregression if method == "linear AR" else narx)(task)
         error = np.mean((paths - outcomes(task, task.origins)) ** 2) / task.x[task.n_train :].var()
-    return max(error, EXACT) if np.isfinite(error) else np.inf, size, covered
+    return max(error, FLOOR) if np.isfinite(error) else np.inf, size, covered
 
 
 def seeds_for(method, n_seeds):
-    return range(n_seeds if method in ("ntdeap", "Operon") else min(n_seeds, 3) if method == "ESN" else 1)
+    return range(1 if method in ("linear AR", "SysIdentPy") else n_seeds)
 
 
 def report(tasks, found, seconds):
-    errors = {key: float(np.median([error for error, _, _ in runs])) for key, runs in found.items()}
-    rows, ratios, covered = [], [], []
+    errors = pd.Series({key: np.median([run[0] for run in runs]) for key, runs in found.items()})
+    errors = errors.unstack().loc[list(tasks), list(METHODS)]
+    errors["Operon"] = np.minimum(errors["Operon"], errors.pop("Operon, tanh"))
+    rows, covered = [], []
     for name, task in tasks.items():
         _, sizes, hits = zip(*found[name, "ntdeap"], strict=True)
-        rivals = ["linear AR"] if task.real else ["Operon", "SysIdentPy"]
-        ratio = errors[name, "ntdeap"] / min(errors[name, rival] for rival in rivals)
-        cells = [errors[name, method] for method in METHODS]
-        share = f"{np.mean(hits):.0%}" if task.real else ""
-        rows.append([name, task.n_train, task.horizon, *cells, ratio, int(np.median(sizes)), share])
-        if task.real:
-            ratios.append(ratio)
-            covered += [hit for run in hits for hit in run]
+        ours, *rivals = errors.loc[name]
+        own = ours / min(rivals), int(np.median(sizes)), f"{np.mean(hits):.0%}" if task.real else ""
+        rows.append([name, task.n_train, task.lags, task.horizon, ours, *rivals, *own])
+        covered += [hit for run in hits for hit in run]
     print("MSE ÷ the variance of the held-out part, over all steps and origins; the median of the seeds.")
-    print(f"Searches had {seconds:g} s. {EXACT:g} stands for an exact fit.")
-    print("The ratio is to the linear AR on real series, and else to the better of Operon and SysIdentPy.\n")
-    print(markdown(["Series", "Trained on", "Steps", *METHODS, "Ratio", "Weights", "In 90% interval"], rows))
-    if ratios:
-        print(f"\nReal series: geometric mean ratio {geometric_mean(ratios):.2f}, worst {max(ratios):.2f}.")
-        print(f"The 90% intervals cover {np.mean(covered):.1%} of their held-out values.")
+    print(f"Searches had {seconds:g} s. Errors below {FLOOR:g} count as that.\n")
+    header = ["Series", "Trained on", "Lags", "Steps", *errors, "÷ the best", "Weights", "In 90% interval"]
+    print(markdown(header, rows), against_peers(errors), sep="\n\n")
+    if covered:
+        print(f"\nThe 90% intervals cover {np.mean(covered):.1%} of the real series' held-out values.")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = options(__doc__, seeds=5)
     parser.add_argument("folder")
-    parser.add_argument("--jobs", type=int, default=1, help="processes")
-    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=10, help="for each search")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="series whose names start with these")
     args = parser.parse_args()

@@ -61,15 +61,18 @@ def autoregression(task):
     return recursively(lambda rows: rows[:, used] @ weights[:-1] + weights[-1], task, task.origins)
 
 
-def operon_on_lags(task, seconds, seed):
-    return recursively(operon(*training_rows(task), seconds, seed), task, task.origins)
+def operon_on_lags(task, seconds, seed, functions):
+    return recursively(operon(*training_rows(task), seconds, seed, functions), task, task.origins)
 
 
 def narx(task):
     """FROLS on standardised values, with the degree and the number of terms tuned."""
-    degrees = (1, 2, 3) if task.lags * (1 + (task.u is not None)) <= 12 else (1, 2)
+    n_lags = task.lags * (1 + (task.u is not None))
+    degrees = (1, 2, 3) if n_lags <= 12 else (1, 2)
     sizes = [
-        (degree, size) for degree in degrees for size in (5, 10, 20, 40) if degree > 1 or size <= task.lags
+        (degree, size)
+        for degree, size in product(degrees, (3, 5, 10, 20, 40))
+        if degree > 1 or size <= n_lags
     ]
     return tuned(_narx, task, sizes)
 

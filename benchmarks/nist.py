@@ -1,17 +1,19 @@
 """Templates against the certified results of NIST's 27 nonlinear regression problems.
 
-python benchmarks/nist.py FOLDER [SEEDS]
+python benchmarks/nist.py FOLDER [--seeds 5] [--jobs 1]
 
-FOLDER holds the .dat files of the Statistical Reference Datasets. Their starting values are not read.
+FOLDER holds the .dat files of NIST's Statistical Reference Datasets for nonlinear regression, which lmfit's
+source also has, under NIST_STRD. Their starting values are not read.
 """
 
 import re
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from contests import options
+from peers import in_processes
 
 from ntdeap import NeuralTreeRegressor
 
@@ -44,23 +46,30 @@ def seconds_for_1000_rows(template, X, regressor):
     return time.perf_counter() - started
 
 
-def main(folder, seeds=5):
-    reached, times = [], []
+def measure(job):
+    """The digits of the residual sum for each seed, those of the standard errors, and the time."""
+    path, seeds = job
+    template, X, y, squares, errors = read(path)
+    fits = [NeuralTreeRegressor(template=template, random_state=seed).fit(X, y) for seed in range(seeds)]
+    found = np.array([digits(((fit.predict(X) - y) ** 2).sum(), squares) for fit in fits])
+    # Terms of one kind may change places, so the errors are compared in order of size.
+    agreed = digits(np.sort(fits[0].constants_["std_error"]), np.sort(errors))
+    return found, agreed, seconds_for_1000_rows(template, X, fits[0])
+
+
+def main():
+    parser = options(__doc__, seeds=5)
+    parser.add_argument("folder", type=Path)
+    args, reached, times = parser.parse_args(), [], []
+    jobs = [(path, args.seeds) for path in sorted(args.folder.glob("*.dat"))]
     print("problem    seeds at 6 digits   digits of the sum   of the errors   seconds for 1,000 rows")
-    for path in sorted(Path(folder).glob("*.dat")):
-        template, X, y, squares, errors = read(path)
-        fits = [
-            NeuralTreeRegressor(template=template, random_state=seed).fit(X, y) for seed in range(int(seeds))
-        ]
-        found = np.array([digits(((fit.predict(X) - y) ** 2).sum(), squares) for fit in fits])
-        # Terms of one kind may change places, so the errors are compared in order of size.
-        agreed = digits(np.sort(fits[0].constants_["std_error"]), np.sort(errors))
+    for (path, _), (found, agreed, seconds) in zip(jobs, in_processes(measure, jobs, args.jobs), strict=True):
         reached.append(found >= 6)
-        times.append(seconds_for_1000_rows(template, X, fits[0]))
-        print(f"{path.stem:10} {reached[-1].sum():17} {found[0]:19.1f} {agreed:15.1f} {times[-1]:24.3f}")
+        times.append(seconds)
+        print(f"{path.stem:10} {reached[-1].sum():17} {found[0]:19.1f} {agreed:15.1f} {seconds:24.3f}")
     print("problems at 6 digits, for each seed:", *np.sum(reached, axis=0))
     print(f"seconds for 1,000 rows: median {np.median(times):.3f}, most {max(times):.3f}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

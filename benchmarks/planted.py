@@ -1,12 +1,13 @@
 """How often the default search recovers a noise-free random tree of up to 15 weights among 20 inputs.
 
-python benchmarks/planted.py [--runs 30]
+python benchmarks/planted.py [--runs 30] [--jobs 1]
 """
 
-import argparse
 import time
 
 import numpy as np
+import peers
+from contests import options
 
 import ntdeap
 from ntdeap import Input, NeuralTree, pi, sigma
@@ -48,18 +49,22 @@ def plant(seed):
     return tree, ntdeap.Problem(X[:N_ROWS], y[:N_ROWS], X[N_ROWS:], y[N_ROWS:])
 
 
-def recovered(tree, result):
+def measure(seed):
+    """Whether the tree was recovered, the seconds, and our test MSE and a line's ÷ the variance."""
+    tree, problem = plant(seed)
+    started = time.perf_counter()
+    result = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed))
+    seconds = time.perf_counter() - started
     wanted = {node.index for node in tree if isinstance(node, Input)}
-    return result.test_error < 1e-10 and set(result.model.used_inputs) == wanted
+    linear = np.mean((peers.linear(problem.X, problem.y)(problem.X_test) - problem.y_test) ** 2)
+    recovered = result.test_error < 1e-10 and set(result.model.used_inputs) == wanted
+    return recovered, seconds, result.test_error / problem.y_test.var(), linear / problem.y_test.var()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = options(__doc__)
     parser.add_argument("--runs", type=int, default=30)
-    successes, seconds = [], []
-    for seed in range(parser.parse_args().runs):
-        tree, problem = plant(seed)
-        started = time.perf_counter()
-        successes.append(recovered(tree, ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed))))
-        seconds.append(time.perf_counter() - started)
-    print(f"recovered {sum(successes)} of {len(successes)}; a run took {np.median(seconds):.1f} s (median)")
+    args = parser.parse_args()
+    hits, seconds, ours, linear = np.transpose(list(peers.in_processes(measure, range(args.runs), args.jobs)))
+    print(f"recovered {hits.sum():.0f} of {args.runs}; a run took {np.median(seconds):.1f} s (median)")
+    print(f"test MSE ÷ variance: at worst {ours.max():.2g}; a linear model's median {np.median(linear):.2g}")

@@ -3,10 +3,9 @@
 python benchmarks/problems.py [--seconds 3] [--seeds 9] [--jobs 1]
 """
 
-import argparse
-
 import numpy as np
 import peers
+from contests import options
 
 import ntdeap
 
@@ -21,10 +20,8 @@ def run(job):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = options(__doc__, seeds=9)
     parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--seeds", type=int, default=9)
-    parser.add_argument("--jobs", type=int, default=1)
     args, rows = parser.parse_args(), []
     jobs = [(name, seed, args.seconds) for name in NAMES for seed in range(args.seeds)]
     found = np.reshape(list(peers.in_processes(run, jobs, args.jobs)), (len(NAMES), -1))

@@ -5,6 +5,10 @@
 FOLDER holds NAME-train.csv and one or more NAME-test*.csv for each system, gzipped or not, with columns u
 and y. A model is given a test record's first 50 outputs and all its inputs, and the error is the RMS of the
 rest. Every system has the same settings, and the test records are read only after the fit.
+The ARX model may read up to 20 lags, against our 10.
+
+nonlinearbenchmark.org has the documented systems, with their splits: Silverbox (Wigren and Schoukens 2013),
+Wiener-Hammerstein (Schoukens, Suykens and Ljung 2009) and the cascaded tanks (Schoukens and Noël 2017).
 """
 
 import argparse
