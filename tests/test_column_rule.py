@@ -218,3 +218,41 @@ def test_a_class_keeps_its_commonest_spelling():
 )
 def test_labels_are_as_they_were_typed(cells, labels):
     assert read_classes(as_table({"y": cells}), "y")[1] == labels
+
+
+def league(n_rows=60):
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame({"budget": random.normal(size=n_rows), "luck": random.normal(size=n_rows)})
+    frame["points"] = 2 * frame.budget + random.normal(size=n_rows)
+    return frame.sort_values("points", ascending=False).assign(Platz=np.arange(1, n_rows + 1))
+
+
+@pytest.mark.parametrize("rows", [slice(None), np.random.default_rng(0).permutation(60)[:48]])
+@pytest.mark.parametrize("target", [lambda points: points, np.round, lambda points: 1.0 * (points > 0)])
+def test_a_count_of_rows_sorted_by_the_target_is_no_input(rows, target):
+    frame = league().sample(frac=1, random_state=0)
+    table, y = as_table(frame), target(frame.points.to_numpy())[rows]
+    assert learn_rules(table, ["Platz", "budget", "luck"], rows, y=y)[1] == {"Platz": "the target's ranks"}
+    assert not learn_rules(table, ["Platz", "budget"], rows, as_number=["Platz"], y=y)[1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "target"),
+    [
+        (["Platz"], "points"),
+        (["Platz", "luck"], "points"),
+        (["week", "budget"], "points"),
+        (["Platz", "budget"], "luck"),
+        (["Platz", "budget"], "square"),
+        (["Platz", "budget"], "growth"),
+    ],
+)
+def test_a_count_that_may_be_the_cause_is_an_input(columns, target):
+    frame = league().eval("week = Platz\nsquare = Platz**2\ngrowth = 3.0**Platz")
+    assert not learn_rules(as_table(frame), columns, y=frame[target].to_numpy(float))[1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cell_is_refused_without_a_warning():
+    with pytest.raises(NtdeapError, match=r"row 1.*not a finite number"):
+        learn_rules(as_table({"a": [1.0, np.inf, 3.0]}), ["a"])

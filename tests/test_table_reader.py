@@ -181,6 +181,18 @@ def test_a_workbooks_sheets(tmp_path):
         read_table(path, sheet="secnd")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["book.xlsx", "book.csv"])
+def test_a_workbooks_error_cells_read_as_those_of_its_csv(tmp_path, name):
+    frame = pd.DataFrame({"ratio": [1.5, "#DIV/0!", 2.5], "found": [1, 2, "#N/A"], "y": [4, 5, 6]})
+    (frame.to_csv if name.endswith("csv") else frame.to_excel)(tmp_path / name, index=False)
+    table = read_table(tmp_path / name)
+    np.testing.assert_array_equal(table.numbers("found"), [1, 2, np.nan])
+    with pytest.raises(NtdeapError, match=r"row 3, column 'ratio': '#DIV/0!' is not a number.*--blank"):
+        table.numbers("ratio")
+    assert np.isnan(read_table(tmp_path / name, blanks=["#DIV/0!"]).numbers("ratio")[1])
+
+
 def test_a_row_of_blank_words_is_not_an_empty_row(read):
     assert list(read("x,y\n1,2\nNA,NA\n,\n3,4\n").row_numbers) == [2, 3, 5]
 

@@ -56,13 +56,18 @@ def _spaced(name: str) -> str:
     return "" if name.startswith(UNNAMED) else " ".join(words_of(name.replace("#", " no ")))
 
 
+def names_an_axis(name: str) -> bool:
+    """Like `week`, `dose`, `t` or `x0`, under which 1, 2, 3, ... is a quantity."""
+    return bool(_TIME.search(_spaced(name)) or re.fullmatch(r"[a-z]\d*", name))
+
+
 def _kind_of_numbers(name: str, values: Floats) -> str:
     if not len(values):
         return EMPTY
     words, low, high = _spaced(name), values.min(), values.max()
     if _DATE_NAME.search(words) and any(first <= low and high <= last for first, last in _DATE_SPANS):
         return DATES
-    if low < 0 or (values % 1).any():
+    if low < 0 or np.isinf(high) or (values % 1).any():
         return NUMBER
     if _are_days(values):
         return DATES

@@ -9,6 +9,7 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.tables.columns import InputRule
+from ntdeap.tables.counters import RANKS, holds_ranks
 from ntdeap.tables.kinds import NUMBER, TEXT, kind_of
 from ntdeap.tables.levels import Level
 from ntdeap.tables.table import Table
@@ -30,7 +31,7 @@ def learn_rules(
     """The inputs that the named columns give, and what each column that is left out holds.
 
     Fills and levels come from `rows` alone. Where there are too many levels for all to be inputs, the
-    targets `y` of those rows decide which are.
+    targets `y` of those rows decide which are. They also show a column that only ranks them.
     """
     kinds = {
         name: TEXT if name in as_text else NUMBER if name in as_number else kind_of(table, name)
@@ -45,6 +46,10 @@ def learn_rules(
         elif kind == TEXT:
             rules += _level_rules(name, levels[name], chosen[name])
     left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMBER, TEXT)}
+    for rule in list(rules):
+        if y is not None and rule.column not in as_number and holds_ranks(table, rule, rules, rows, y):
+            rules.remove(rule)
+            left_out[rule.column] = RANKS
     if not rules:
         reasons = f": it left out {describe_left_out(left_out)}" if left_out else ""
         raise NtdeapError(f"{table.source} has no column that can be an input{reasons}")

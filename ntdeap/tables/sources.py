@@ -75,7 +75,8 @@ def sheet_text(
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown_name("sheet", sheet, book.sheet_names)
         for candidate in book.sheet_names if sheet is None else [sheet]:
-            found = book.get_sheet_by_name(candidate).to_python(skip_empty_area=False)
+            cells = book.get_sheet_by_name(candidate, load_merged_cells=False)
+            found = cells.to_python(skip_empty_area=False, preserve_errors=True)
             has_names = any(wanted <= {folded(str(cell)) for cell in row} for row in found[:100])
             if has_names or not rows:
                 name, rows = candidate, found
@@ -90,7 +91,10 @@ def sheet_text(
 
 
 def _cell_text(cell: object, decimal: str) -> str:
-    return repr(cell).removesuffix(".0").replace(".", decimal) if isinstance(cell, float) else str(cell)
+    """As a spreadsheet would write it to CSV. An error cell has its text, such as #DIV/0!, as `value`."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return str(getattr(cell, "value", cell))
 
 
 def parquet_frame(raw: bytes) -> Any:
