@@ -131,3 +131,13 @@ def test_a_forecaster_of_file_version_1_predicts_as_it_did(name):
     # Older releases of SciPy give Student's quantiles to only 8 digits.
     np.testing.assert_allclose(found, [then["forecast"], then["lower"], then["upper"]], rtol=1e-7)
     assert str(found[0].index[-1]) == then["last"]
+
+
+def test_a_cycle_whose_troughs_reach_zero_has_no_outliers_there():
+    random = np.random.default_rng(0)
+    counts = np.round(np.exp(3 + 2.5 * np.sin(np.arange(200) * np.pi / 5) + random.normal(0, 0.2, 200)))
+    counts[[27, 118]] = 0
+    assert fit(counts, season=10).outliers_.empty
+    counts[102] = 0  # a peak
+    with pytest.warns(UserWarning, match="replaced 1 outlier"):
+        fit(counts, season=10)

@@ -40,6 +40,8 @@ def clean(history: History, season: int, find_outliers: bool = True) -> Cleaned:
         x, logged, baseline, remainder = _decomposed(column, period, multiplies=period > 1 or not inputs.size)
         if find_outliers:
             found[_outliers(x, np.where(gaps, 0, remainder), baseline, inputs, period)] = True
+            if logged and found.any():
+                found &= ~_troughs(column, np.exp(x - remainder))
         if (unknown := found | (gaps & (period > 1))).any():
             known = np.flatnonzero(~unknown)
             guesses = baseline + np.interp(np.arange(len(x)), known, (x - baseline)[known])
@@ -83,6 +85,12 @@ def _running_median(x: Floats) -> Floats:
 
 def _size(remainder: Floats) -> float:
     return float(np.quantile(np.abs(remainder), 0.9))
+
+
+def _troughs(column: Floats, expected: Floats) -> NDArray[np.bool_]:
+    """The zeros that lie within a usual step of what was expected. Only their logarithms are far off."""
+    steps = median_filter(np.abs(np.diff(column, prepend=column[1])), 2 * WINDOW + 1, mode="mirror")
+    return np.asarray((column <= 0) & (expected - column < steps))
 
 
 def _outliers(x: Floats, remainder: Floats, baseline: Floats, inputs: Floats, season: int) -> Indices:
