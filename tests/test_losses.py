@@ -5,11 +5,13 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import special
 from sklearn import linear_model, metrics
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -130,9 +132,22 @@ def test_the_huber_baseline_is_scikit_learns_at_the_same_delta():
 def test_the_baseline_for_classes_is_logistic_regression(edges):
     X, y = positive_rows()
     labels = np.digitize(y, edges)
-    peer = make_pipeline(StandardScaler(), linear_model.LogisticRegression(tol=1e-9)).fit(X, labels)
     problem = Problem(X, np.eye(3)[labels] if len(edges) > 1 else labels, loss="log")
-    np.testing.assert_allclose(linear_baseline(problem).predict_proba(X), peer.predict_proba(X), atol=1e-4)
+    with mock.patch("ntdeap.model.baseline.PRIOR_ROUNDS", 0):
+        found = linear_baseline(problem).predict_proba(X)
+    peer = make_pipeline(StandardScaler(), linear_model.LogisticRegression(tol=1e-9)).fit(X, labels)
+    np.testing.assert_allclose(found, peer.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("signal", [0, 2, 50])
+def test_the_baseline_for_classes_is_near_the_best_of_any_penalty(signal):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 10))
+    y = (signal * X[:, 0] + random.logistic(size=2000) > 0).astype(int)
+    peers = [linear_model.LogisticRegression(C=C).fit(X[:100], y[:100]) for C in np.logspace(-3, 3, 7)]
+    ours = linear_baseline(Problem(X[:100], y[:100], loss="log"))
+    own, *tuned = (log_loss(y[100:], model.predict_proba(X[100:])) for model in [ours, *peers])
+    assert own < min(tuned) + 0.06
 
 
 @pytest.mark.parametrize("loss", [*LOSSES.values(), "log", "huber", EXPECTILE], ids=str)

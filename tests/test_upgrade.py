@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ def fit(tmp_path, monkeypatch):
     ("options", "measure", "trained", "baseline"),  # the figures that 0.1.0 printed
     [(PRICE, "mse", 0.10968, 0.0103425), (BAND, "log_loss", 0.12609, 0.285078)],
 )
+@mock.patch("ntdeap.model.baseline.PRIOR_ROUNDS", 0)  # its baseline had a fixed penalty
 def test_a_fit_that_version_1_began_goes_on_with_its_rows(fit, capsys, options, measure, trained, baseline):
     log = json.loads(Path(options.split()[-1]).read_text())["state"]["logbook"]
     for generations in 2, 4, 5:  # the later ones read what this version wrote

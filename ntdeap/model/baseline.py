@@ -19,6 +19,8 @@ from ntdeap.trees import Input, NeuralTree, Node, Output, sigma
 
 CHUNK_CELLS = 1_000_000
 LARGEST_EXPONENT = 20.0  # where the activation `exp` goes flat
+PRIORS = 1e-3, 1e3  # the least and the greatest precision of a logistic regression's slopes
+PRIOR_ROUNDS, PRIOR_WORK = 6, 1e9  # a table that takes more multiplications a round keeps a precision of 1
 COLLINEAR = 1e-6  # whitening a direction with less spread than this would blow up rounding errors
 RESTARTS = 4  # a kink in the loss can stall L-BFGS, which then does well to forget its curvature
 
@@ -37,7 +39,8 @@ def linear_baseline(problem: Problem) -> Model:
     """The linear function of all the inputs that has the least training loss.
 
     Under a loss that keeps the target's sign it is the exponential of one, as in gamma and Poisson
-    regression. For classes it is logistic regression, with a unit normal prior on each standardised slope.
+    regression. For classes it is logistic regression, with the normal prior on the standardised
+    slopes for which the rows give most evidence.
     """
     if isinstance(problem, Simulation):
         raise NtdeapError("a simulation has no targets for a linear baseline to fit")
@@ -52,7 +55,7 @@ def linear_baseline(problem: Problem) -> Model:
         slopes = np.linalg.lstsq(inputs, targets, rcond=np.finfo(float).eps * max(X.shape))[0]
         coefficients, root = np.vstack([means, slopes]), Output(problem.output_names)
     elif loss.classifies:
-        coefficients, root = _minimise(design, loss, y, 0.0, 1.0), Output(problem.output_names)
+        coefficients, root = _logistic(design, loss, y), Output(problem.output_names)
     else:
         centres, scales = _output_scaling(loss, y, means)
         columns = zip(np.hsplit(y, problem.n_outputs), centres, scales, strict=True)
@@ -91,12 +94,39 @@ def _output_scaling(loss: Loss, y: Floats, means: Floats) -> tuple[Floats, Float
     return medians, np.where(scales > 0, scales, 1.0)
 
 
-def _minimise(design: _Design, loss: Loss, y: Floats, centre: float, scale: float) -> Floats:
+def _logistic(design: _Design, loss: Loss, y: Floats) -> Floats:
+    """MacKay's update: the prior's precision is the count of determined slopes ÷ their squared length."""
+    prior, (n_rows, n_inputs) = 1.0, design.X.shape
+    coefficients = _minimise(design, loss, y, 0.0, 1.0, prior)
+    if y.size * n_inputs * (min(n_rows, n_inputs) + 100) > PRIOR_WORK:
+        return coefficients
+    Z = (design.X - design.centres) / design.scales
+    for _ in range(PRIOR_ROUNDS):
+        chances = (loss.slopes(Z @ coefficients[1:] + coefficients[0], y) + y).clip(0, 1)
+        roots = np.sqrt(design.weights * (chances * (1 - chances)).T)
+        curvatures = np.concatenate(
+            [np.linalg.svd(Z * root[:, None], compute_uv=False) ** 2 for root in roots]
+        )
+        # A shift of all the logits changes nothing.
+        determined = np.sum(curvatures / (curvatures + prior)) * max(len(roots) - 1, 1) / len(roots)
+        before, prior = (
+            prior,
+            float(np.clip(determined / (np.square(coefficients[1:]).sum() + 1e-12), *PRIORS)),
+        )
+        if 0.8 < prior / before < 1.25:
+            break
+        coefficients = _minimise(design, loss, y, 0.0, 1.0, prior)
+    return coefficients
+
+
+def _minimise(
+    design: _Design, loss: Loss, y: Floats, centre: float, scale: float, prior: float = 0.0
+) -> Floats:
     """The biases, and then a row of slopes for each input, by L-BFGS on whitened inputs."""
     from scipy.optimize import minimize
 
     X, shares = design.X, design.weights / design.weights.sum()
-    precision = loss.classifies / design.weights.sum()
+    precision = prior / design.weights.sum()
     _, sizes, directions = np.linalg.svd(design.triangle[:, : X.shape[1]], full_matrices=False)
     kept = sizes > COLLINEAR * sizes[0]
     whitening = directions[kept].T / np.sqrt(sizes[kept] ** 2 + precision)
