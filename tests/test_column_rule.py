@@ -34,6 +34,8 @@ MODEL = Model(TREE, tuple(rule.name for rule in RULES), rules=RULES)
         ("tag", [f"{k:04}" for k in ROWS], "identifiers"),
         ("area", [f"0{k % 3}12" for k in ROWS], "text"),
         ("postcode", 10_115 + 1000 * (ROWS % 5), "text"),
+        ("shift", [f"{8 * (k % 3):02}:00" for k in ROWS], "text"),
+        ("clock", [f"08:{k:02}" for k in ROWS], "dates"),
         ("year", np.arange(1980, 2020), "number"),
         ("week_no", np.arange(1, 41), "number"),
         ("pressure", np.arange(40), "number"),
@@ -194,6 +196,8 @@ def test_one_column_never_stands_in_for_two_that_differ_by_case():
         (ROWS % 2 * 2 - 1, True),
         (ROWS % 7, True),
         (ROWS % 6 + 3, False),
+        (np.repeat(range(7), [5, 11, 10, 7, 4, 2, 1]), False),
+        (np.repeat(range(3), [20, 19, 1]), True),
         (ROWS, False),
     ],
 )

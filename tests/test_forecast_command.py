@@ -113,3 +113,21 @@ def test_a_spreadsheets_day_numbers_and_a_column_of_remarks(shop, forecast):
     days = (pd.date_range("2020", periods=30, freq="MS") - pd.Timestamp("1899-12-30")).days
     pd.DataFrame({"Month": days, "sold": shop["sold"][:30], "remark": "checked"}).to_csv("a.csv", index=False)
     assert forecast("a.csv")[0]["Month"][0] == "2022-07-01"
+
+
+def test_a_workbook_with_one_series_needs_no_column(shop, forecast):
+    shop[["day", "sold"]].to_excel("shop.xlsx", index=False)
+    shop[["day", "sold"]].to_csv("shop.csv", index=False)
+    pd.testing.assert_frame_equal(forecast("shop.xlsx")[0], forecast("shop.csv")[0])
+
+
+def test_many_sentinels_are_missing_values(shop, forecast):
+    for name, mark in ("blank.csv", np.nan), ("marked.csv", -9999):
+        shop.assign(sold=shop.sold.mask(shop.index % 9 == 4, mark)).to_csv(name, index=False)
+    assert forecast("marked.csv --column sold")[0].equals(forecast("blank.csv --column sold")[0])
+
+
+def test_the_default_horizon_ends_with_the_inputs_future(shop, forecast):
+    shop.assign(sold=shop.sold[:-3]).to_csv("shop.csv", index=False)
+    table, _ = forecast("shop.csv --column sold --input price")
+    np.testing.assert_allclose(table["forecast"], shop.sold[-3:], atol=3)

@@ -195,3 +195,27 @@ def test_a_failure_is_one_line_and_harms_no_output(homes, ntdeap, line, cause):
     output, errors = ntdeap(f"{line} --out old.txt", status=1)
     assert not output and cause in errors and errors.count("\n") == 1
     assert Path("old.txt").read_text() == "precious"
+
+
+@pytest.mark.parametrize("mark", [-999, -99.9])
+def test_a_sentinel_far_below_its_column_is_a_blank(homes, ntdeap, mark):
+    frame = pd.DataFrame({"area": homes.area / 10, "price": homes.area / 5 + 1})
+    frame.loc[::10, "area"] = frame.loc[5::20, "price"] = np.nan
+    frame.to_csv("blank.csv", index=False)
+    frame.fillna(mark).to_csv("marked.csv", index=False)
+    report, notes = ntdeap("fit marked.csv --target price --holdout 0 --out m.json")
+    assert report == ntdeap("fit blank.csv --target price --holdout 0").out and f"took {mark} as" in notes
+    model = load_model("m.json")
+    assert model.predict([[mark]]) == model.predict({"area": [mark]}) == model.predict([[np.nan]])
+    assert "taken as a number" in ntdeap("fit marked.csv --target price --holdout 0 --number area").err
+
+
+def test_a_number_of_nines_among_its_like_is_no_sentinel(homes, ntdeap):
+    homes.assign(balance=np.linspace(-999, 990, 100)).to_csv("homes.csv", index=False)
+    report, notes = ntdeap("fit homes.csv --target price --holdout 0")
+    assert "numbers from -999 to 990" in report and "-999" not in notes
+
+
+def test_a_target_of_percentages_is_said_to_give_fractions(homes, ntdeap):
+    homes.assign(price=[f"{area / 2}%" for area in homes.area]).to_csv("homes.csv", index=False)
+    assert "0.15 is 15%" in ntdeap("fit homes.csv --target price --holdout 0").err

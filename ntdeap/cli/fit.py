@@ -69,10 +69,12 @@ def run(args: argparse.Namespace) -> int:
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
+    from ntdeap.tables.sentinels import blank_sentinels
 
     table = open_table(args.data, args, args.target)
     roles = roles_of(table, args)
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
+    notes += blank_sentinels(table, kept=roles["number"] + roles["text"])
     informed = Informed.of(read_training(table, roles, args, notes), knowledge_of(args))
     training = informed.training
     prepared = training.prepare()

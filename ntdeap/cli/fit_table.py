@@ -13,7 +13,7 @@ from ntdeap.estimators.fitting import Prepared, Training, class_targets, classif
 from ntdeap.estimators.splits import Split
 from ntdeap.tables import Table
 from ntdeap.tables.kinds import DATES
-from ntdeap.tables.remarks import joined_spellings
+from ntdeap.tables.remarks import fraction_remarks, joined_spellings
 from ntdeap.tables.targets import holds_classes, read_classes
 
 MAX_CLASSES = 100
@@ -61,6 +61,7 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     else:
         values = np.column_stack([table.numbers(name) for name in names])
         classes, blank = [], np.isnan(values).any(axis=1)
+        notes += fraction_remarks(table, names)
     rows = np.flatnonzero(~blank)
     if len(rows) < 2:
         raise NtdeapError(f"{what} has a value in {count_of(len(rows), 'row')}, too few to learn from")

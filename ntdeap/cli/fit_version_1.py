@@ -6,6 +6,8 @@ that 0.1.0 made of the table. They are made again here, and the run goes on with
 
 import argparse
 import re
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +31,7 @@ from ntdeap.tables.table import UNNAMED
 
 # These describe stored files, so they must not follow today's column rule or split.
 _SHARE, _FEWEST_ROWS, _MOST_LEVELS, _FEW = 0.2, 20, 50, 12
+_MOST_CLASSES = 100
 _ROW_COUNT = "row numbers"
 _ID_NAME = re.compile(r"|index|idx|row ?(id)?|key|no|nr|serial|(.* )?(id|uuid|guid|identifier)( .*)?")
 
@@ -56,24 +59,36 @@ def as_begun(training: Training, problem: Problem, args: argparse.Namespace) -> 
     if stored == _fingerprint(problem):
         return None
     share = _SHARE if args.holdout is None else args.holdout
-    whole: Training = _Training(**vars(training))
-    whole = replace(whole, loss="squared") if whole.loss == "auto" else whole
-    try:
-        whole = _with_classes(whole, args.target[0]) if whole.classes else whole
-        strata = class_codes(whole.y) if whole.classes else np.zeros(len(whole.y))
-        begun = Begun(whole, _held_out(strata, share, args.seed))
-        return begun if stored == _fingerprint(begun.training.prepare().problem) else None
-    except NtdeapError:  # 0.1.0 would have refused this table
-        return None
+    table = copy(training.table)
+    table.blanks = ()  # -999 was a number
+    whole: Training = replace(_Training(**vars(training)), table=table)
+    # Counts may have been classes.
+    for with_target in [_with_classes] if training.classes else [_with_numbers, _with_classes]:
+        with suppress(NtdeapError):  # 0.1.0 would have refused this table
+            read = with_target(whole, args.target)
+            strata = class_codes(read.y) if read.classes else np.zeros(len(read.y))
+            begun = Begun(read, _held_out(strata, share, args.seed))
+            if stored == _fingerprint(begun.training.prepare().problem):
+                return begun
+    return None
 
 
 def _fingerprint(problem: Problem) -> str:
     return Dataset(problem, "none").fingerprint
 
 
-def _with_classes(training: Training, target: str) -> Training:
+def _with_numbers(training: Training, targets: list[str]) -> Training:
+    values = np.column_stack([training.table.numbers(name) for name in targets])
+    rows = np.flatnonzero(~np.isnan(values).any(axis=1))
+    return replace(
+        training, rows=rows, y=values[rows], loss="squared" if training.loss == "auto" else training.loss
+    )
+
+
+def _with_classes(training: Training, targets: list[str]) -> Training:
     """`007` was the class 7, and `NA` a blank. Any other label had its commonest spelling."""
-    table, levels = training.table, _levels(training.table, target)
+    table, target = training.table, targets[0]
+    levels = _levels(table, target)
     rows = np.flatnonzero(levels != "")
     if all(map(is_number, set(levels[rows]))):
         values, codes = np.unique(table.numbers(target)[rows], return_inverse=True)
@@ -83,8 +98,10 @@ def _with_classes(training: Training, target: str) -> Training:
         texts, counts = table.texts(target)
         spellings = {_level(texts[at]): texts[at] for at in np.argsort(counts, kind="stable")}
         classes = [spellings[level] for level in kept]
+    if len(classes) > _MOST_CLASSES:
+        raise NtdeapError(f"{target!r} has too many values to be classes")
     y, names = class_targets(codes, classes, target)
-    return replace(training, rows=rows, y=y, output_names=names, classes=classes)
+    return replace(training, rows=rows, y=y, output_names=names, classes=classes, loss="log")
 
 
 def _held_out(strata: np.ndarray, share: float, seed: int) -> Held:

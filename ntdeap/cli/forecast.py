@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     from ntdeap.forecasting.recordings import time_step
 
     fitted, interrupted = Fitted.load(args.model) if args.model else None, False
-    table = open_table(args.data, args, args.column)
+    table = open_table(args.data, args, args.column or ())
     targets, inputs, recordings = _read(table, args, fitted)
     if fitted:
         time_step(list(recordings.values()), fitted.time_step)
@@ -71,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
         from ntdeap.forecasting.stepping import to_c_step, to_python_step
 
         write_atomically(args.export, (to_c_step if args.export.endswith(".c") else to_python_step)(fitted))
-    horizon = args.horizon or fitted.horizon
+    planned = min(len(recording.future) for recording in recordings.values()) if inputs else 0
+    horizon = args.horizon or min(fitted.horizon, planned or fitted.horizon)
     forecasts = [fitted.forecast(r, horizon, label and repr(label)) for label, r in recordings.items()]
     for text in (text for forecast in forecasts for text in forecast.notes):
         note(text)
@@ -129,6 +130,8 @@ def _read(
 
     from ntdeap.forecasting.recordings import read_recording
     from ntdeap.forecasting.times.columns import find_times, holds_numbers, with_finer_parts
+    from ntdeap.tables.remarks import fraction_remarks
+    from ntdeap.tables.sentinels import blank_sentinels
 
     def spelt(names: Any) -> list[str]:
         return [table.names[table.position(name)] for name in names if name is not None]
@@ -162,6 +165,7 @@ def _read(
             f"say which column to forecast with --column; there are: {', '.join(table.names)}"[:500]
         )
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
+    notes += blank_sentinels(table) + fraction_remarks(table, targets)
     names, closures = targets + inputs, fitted.preprocessing.closures if fitted else None
     recordings = {
         label: read_recording(table, names, len(targets), times, notes, rows, _HINT, closures)

@@ -130,7 +130,9 @@ class Model:
         """What the rules make of `X`, with shape (rows, inputs). Only the used inputs are checked."""
         if has_names(X):
             return encode(as_table(X), self.rules, self.used_inputs)
-        plain = len(self.columns) == len(self.rules) and all(rule.level is None for rule in self.rules)
+        plain = len(self.columns) == len(self.rules) and not any(
+            rule.level is not None or rule.spellings for rule in self.rules
+        )
         array = as_rows(X, len(self.columns), numeric=plain)
         if plain and array.dtype == np.float64 and is_tame(array, self.used_inputs):
             return array

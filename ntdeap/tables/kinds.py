@@ -27,6 +27,7 @@ _LABEL = re.compile(
 _COUNTER = re.compile(r"|index|number|rownames|id .*|[a-z]id|(.* )?(no|nr|num|idx|key)")
 _TIME = re.compile(r"\b(year|quarter|month|week|day|hour|time|step|cycle|period|dose)s?\b")
 _DATE_NAME = re.compile(r"(?<!to )\b(date|datetime|timestamp)\b")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d)? ?([AaPp][Mm])?")
 _DATE_SPANS = (20_000, 60_000), (3e8, 3e9), (3e11, 3e12)  # a spreadsheet's days; Unix seconds, milliseconds
 
 
@@ -103,6 +104,8 @@ def kind_of_text(table: Table, name: str) -> str:
     if not sample:  # a column of + and - is no less text for being all marks
         return TEXT if len(filled) > 1 else EMPTY
     n_cells = sum(map(filled.__getitem__, sample))
+    if len(sample) <= FEW and 2 * len(sample) <= n_cells and all(map(_TIME_OF_DAY.fullmatch, sample)):
+        return TEXT  # shifts or slots
     if are_months(sample) or 2 * sum(filled[text] for text in sample if is_date(text)) > n_cells:
         return DATES
     if all(text.lower() in FLAGS for text in sample):

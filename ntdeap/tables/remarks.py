@@ -10,6 +10,8 @@ from ntdeap.core.problem import Floats
 from ntdeap.errors import count_of
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.levels import plainest
+from ntdeap.tables.sentinels import sentinel_in
+from ntdeap.tables.spelling import PERCENT
 from ntdeap.tables.table import Table
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ def training_remarks(table: Table, rules: Sequence[InputRule]) -> list[str]:
     remarks = []
     for name, positions in by_column(rules).items():
         if rules[positions[0]].level is None:
-            remarks += _blank_cells(table, rules[positions[0]])
+            remarks += _blank_cells(table, rules[positions[0]]) + _sentinels(table, rules[positions[0]])
         else:
             remarks += joined_spellings(table, name)
     return _shortened(remarks)
@@ -101,6 +103,19 @@ def prediction_remarks(table: Table, model: "Model", outputs: Floats) -> list[st
 def _blank_cells(table: Table, rule: InputRule) -> list[str]:
     blank = np.isnan(table.numbers(rule.column, rule.spellings))
     return _cells(table, rule.column, blank, f"blank, taken as {rule.fill or 0:.6g}")
+
+
+def _sentinels(table: Table, rule: InputRule) -> list[str]:
+    """The commands have made most of them blanks. In a frame or an array, only NaN is one."""
+    values = table.numbers(rule.column, rule.spellings)
+    if not (mark := sentinel_in(values)):
+        return []
+    return _cells(table, rule.column, values == float(mark), f"of {mark}, taken as a number and not a blank")
+
+
+def fraction_remarks(table: Table, targets: Iterable[str]) -> list[str]:
+    percentages = (name for name in targets if table.unit(name) == PERCENT)
+    return [f"{name!r} holds percentages, so results are fractions: 0.15 is 15%" for name in percentages]
 
 
 def _far_cells(table: Table, rule: InputRule, low: float, high: float) -> list[str]:

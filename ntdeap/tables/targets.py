@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ntdeap.model.fitted import Model
 
 MAX_CODED_CLASSES = 20
+FEW_CODES, ROWS_A_CODE = 5, 4
 _NO_LABELS = {"", "n/a", "#n/a", "<na>", "nan", "?"}  # the marks for a blank that are not also words
 
 
@@ -36,8 +37,10 @@ def holds_classes(table: Table, name: str) -> bool:
         return True
     values = table.numbers(name)
     known = values[~np.isnan(values)]
-    codes = np.unique(known)
-    if not 2 <= len(codes) <= min(MAX_CODED_CLASSES, len(known) / 4) or (codes % 1).any():
+    codes, counts = np.unique(known, return_counts=True)
+    if not 2 <= len(codes) <= min(MAX_CODED_CLASSES, len(known) / ROWS_A_CODE) or (codes % 1).any():
+        return False
+    if len(codes) > FEW_CODES and counts[-1] < ROWS_A_CODE:  # a count thins out towards its largest value
         return False
     return len(codes) == 2 or bool(codes[0] in (0, 1) and (np.diff(codes) == 1).all())
 
