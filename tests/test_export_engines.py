@@ -275,3 +275,19 @@ def test_every_name_that_the_c_export_accepts_compiles(tmp_path):
     for name in "double", "exp", "powf", "y0", "main", "printf", "NAN", "2x", "a-b", "":
         with pytest.raises(NtdeapError, match="C function's name"):
             to_c(table_model(1), name)
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "c"])
+def test_levels_match_in_any_alphabets_capitals(engine, tmp_path):
+    towns = ["İzmir", "Şile", "Οδός", "Gießen"]
+    rules = tuple(InputRule("town", town) for town in towns)
+    tree = NeuralTree.of(sigma(*(Input(k, k + 1.0) for k in range(len(towns)))))
+    model, cells = (
+        Model(tree, tuple(rule.name for rule in rules), rules=rules),
+        [*towns, "İzmir".lower(), "izmir", "ŞILE"],
+    )
+    if engine == "c":
+        found = [CModel(model, tmp_path).predict({"town": cell}) for cell in cells]
+    else:
+        found = predict_in(engine, model, {"town": cells})
+    assert list(found) == list(model.predict({"town": cells})) == [1, 2, 3, 4, 1, 0, 2]

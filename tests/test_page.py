@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from bs4 import BeautifulSoup
 
-from ntdeap import Input, Model, NeuralTree, Output, load_model, pi, sigma
+from ntdeap import Input, Model, NeuralTree, NeuralTreeClassifier, Output, load_model, pi, sigma
 from ntdeap.cli import main
 from ntdeap.export import formula
 from ntdeap.export.mathml import to_mathml
@@ -69,3 +69,13 @@ def test_mathml_is_well_formed_and_breaks_into_short_pieces():
     assert (
         re.sub(r"\+2\.2345.*\+12", "…12", "".join(texts)) == "y=2.5⋅x0⋅x2x12+exp(−(1.2345⋅x0…12.2345⋅x11)2)"
     )
+
+
+def test_a_classifier_from_python_is_drawn_once_its_column_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame({"size": np.arange(20.0), "kind": np.repeat(["small", "large"], 10)})
+    frame.to_csv("t.csv", index=False)
+    NeuralTreeClassifier(generations=1).fit(frame[["size"]], frame["kind"].to_numpy()).model_.save("m.json")
+    command = ["plot", "m.json", "--data", "t.csv", "--out", "p.svg"]
+    assert main(command) == 1 and "name it with --target" in capsys.readouterr().err
+    assert main([*command, "--target", "kind"]) == 0 and "large" in (tmp_path / "p.svg").read_text()

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--data", metavar="FILE", help="a CSV file with the inputs and the target")
     source.add_argument("--problem", metavar="NAME", help="a problem's test rows, or else its training rows")
     add_problem_options(group)
-    group.add_argument("--target", metavar="NAME", help="which of several outputs (default: the first)")
+    group.add_argument("--target", metavar="NAME", help="which of several outputs, or a lone target's column")
     add_table_options(parser)
 
 
@@ -56,13 +56,19 @@ def run(args: argparse.Namespace) -> None:
     draw = getattr(plots, f"plot_{kind}")
     if kind in NEED_ROWS:
         X, y = _table_rows(args, saved) if args.data else _problem_rows(args, saved)
-        figure = draw(model, X, y, args.target)
+        figure = draw(model, X, y, None if _target_column(args, model) else args.target)
     elif kind in TAKE_ROWS:
         X = open_table(args.data, args) if args.data else _problem_rows(args, saved)[0] if has_rows else None
         figure = draw(model, X, args.target)
     else:
         figure = draw(model if kind == "tree" else saved)
     save_picture(figure, args.out)
+
+
+def _target_column(args: argparse.Namespace, model: "Model") -> str | None:
+    """What --target names, if it is no output but the table's column for the model's one target."""
+    has_one_target = len(model.output_names) == 1 or model.classes
+    return args.target if args.data and has_one_target and args.target not in model.output_names else None
 
 
 def _write_report(args: argparse.Namespace, saved: "Model") -> None:
@@ -79,7 +85,7 @@ def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
     from ntdeap.tables import actual_values
 
     table = open_table(args.data, args)
-    actual = actual_values(table, model)
+    actual = actual_values(table, model, _target_column(args, model))
     if blanks := int(pd.isna(actual).sum()):
         note(f"left out {count_of(blanks, 'blank target')}")
     return table, actual

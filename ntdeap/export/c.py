@@ -13,7 +13,7 @@ from ntdeap.export.c_names import check_name
 from ntdeap.export.program import Program
 from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import InputRule
+from ntdeap.tables.columns import DOTTED_I, InputRule
 
 _LAST_SPACE = 0x3000
 _REFERENCE = -2  # the code of a level that has no input. Others have their input's position.
@@ -53,7 +53,6 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         parts.append(c_parts.CLASSIFY)
     elif len(model.output_names) == 1:
         parts.append(c_parts.PREDICT)
-    letters = sorted({c for _, _, text, _ in levels for c in text if not c.isascii()})
     return Template("\n".join(parts)).substitute(
         name=name,
         NAME=name.upper(),
@@ -64,14 +63,21 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         columns=_strings(model.columns, "\n    "),
         classes=_strings(map(str, model.classes)),
         spaces=_strings(c for c in map(chr, range(_LAST_SPACE + 1)) if c.isspace()),
-        capitals=_strings(
-            text for c in letters if c.upper().lower() in _spellings(c) for text in (c.upper(), c)
-        ),
+        capitals=_strings(_capitals("".join(text for _, _, text, _ in levels))),
         levels=",\n    ".join(
             f"{{{column}, {case:d}, {_literal(text)}, {code}}}" for column, case, text, code in levels
         ),
         body="\n    ".join([*_checks(model, positions, name.upper()), *_steps(model, positions)]),
     )
+
+
+def _capitals(text: str) -> Iterator[str]:
+    """Each capital beyond ASCII that may stand for a letter of the text, and then that letter."""
+    for letter in sorted({c for c in text if not c.isascii()}):
+        if letter.upper().lower() in _spellings(letter):
+            yield from (letter.upper(), letter)
+    if DOTTED_I.lower() in text:
+        yield from (DOTTED_I, DOTTED_I.lower())
 
 
 def _spellings(letter: str) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from ntdeap.export.walk import (
     guarded,
 )
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import InputRule
+from ntdeap.tables.columns import DOTTED_I, InputRule
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _OPERATORS = {"*": "Mul", "/": "Div", "**": "Pow"}
@@ -125,6 +125,9 @@ class _Graph(Notation):
         column = self.names[rule.column]
         if rule.level is not None:
             spellings = "|".join(map(_escaped, rule.spellings))
+            if not rule.match_case:
+                dotted = _escaped(DOTTED_I.lower())
+                spellings = spellings.replace(dotted, f"(?:{dotted}|{DOTTED_I})")
             pattern = f"{_SPACES}(?{'' if rule.match_case else 'i'}:{spellings}){_SPACES}"
             return self.node(
                 "Cast", self.node("RegexFullMatch", column, pattern=pattern), to=self.types.DOUBLE

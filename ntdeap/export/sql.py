@@ -18,7 +18,7 @@ from ntdeap.export.inline import Inline, TooLong
 from ntdeap.export.program import OPPOSITES
 from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
 from ntdeap.model.fitted import Label, Model
-from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, InputRule
+from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, InputRule
 
 LONGEST_PLAIN = 20_000
 DEEPEST_PLAIN = 13  # brackets and cases. Before 3.46, SQLite's parser had room for few more.
@@ -268,7 +268,11 @@ def _number(rule: InputRule) -> str:
 
 def _text(rule: InputRule) -> str:
     text = f"TRIM(COALESCE(CAST({_name(rule.column)} AS TEXT), ''), {_quoted(_SPACES)})"
-    return text if rule.match_case else f"LOWER({text})"
+    if rule.match_case:
+        return text
+    if DOTTED_I.lower() in "".join(rule.spellings):
+        text = f"REPLACE({text}, {_list([DOTTED_I, DOTTED_I.lower()])})"
+    return f"LOWER({text})"
 
 
 def _spellings(rule: InputRule) -> Iterable[str]:
@@ -276,7 +280,9 @@ def _spellings(rule: InputRule) -> Iterable[str]:
     if rule.match_case:
         return rule.spellings
     cases = [case(text) for text in rule.spellings for case in (str, str.upper, str.title, str.capitalize)]
-    typed = [text for text in [*cases, str(rule.level)] if rule.matches(text)]
+    typed = [
+        text.replace(DOTTED_I, DOTTED_I.lower()) for text in [*cases, str(rule.level)] if rule.matches(text)
+    ]
     in_sqlite = ("".join(c.lower() if c.isascii() else c for c in text) for text in typed)
     return dict.fromkeys([*in_sqlite, *("".join(map(str.lower, text)) for text in typed)])
 

@@ -22,6 +22,7 @@ NUMBER_BLANKS = BLANKS | {
     "…",
     ":",
 }
+DOTTED_I = "İ"  # the one capital that Python lowers to two characters, which other engines do not
 FLAGS = {"false": 0.0, "true": 1.0}
 
 _STORED = {"column": TEXT, "level": TEXT + NULL, "fill": NUMBER + NULL}

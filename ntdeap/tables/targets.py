@@ -71,11 +71,17 @@ def _as_labels(texts: list[str]) -> list[Any]:
     return texts
 
 
-def actual_values(table: Table, model: "Model") -> NDArray[Any]:
-    """What `model.predict(table)` should give, with NaN or None where the table's target is blank."""
+def actual_values(table: Table, model: "Model", target: str | None = None) -> NDArray[Any]:
+    """What `model.predict(table)` should give, with NaN or None where the table's target is blank.
+
+    `target` names the column of a model with one target, where it is not the one that the model recorded.
+    """
     fit = model.sections.get("fit")
     targets = fit.get("targets") if isinstance(fit, dict) else None
-    names = list(map(str, targets)) if isinstance(targets, list) and targets else model.output_names
+    recorded = list(map(str, targets)) if isinstance(targets, list) else []
+    names = [target] if target else recorded or model.output_names
+    if model.classes and not (target or recorded) and names[0] not in table.names:
+        raise NtdeapError("the model does not record which column holds its classes; name it with --target")
     if not model.classes:
         values = np.column_stack([table.numbers(name) for name in names])
         return values[:, 0] if len(names) == 1 else values
