@@ -260,3 +260,9 @@ def test_a_count_that_may_be_the_cause_is_an_input(columns, target):
 def test_an_infinite_cell_is_refused_without_a_warning():
     with pytest.raises(NtdeapError, match=r"row 1.*not a finite number"):
         learn_rules(as_table({"a": [1.0, np.inf, 3.0]}), ["a"])
+
+
+def test_a_masked_cell_is_a_blank():
+    model = Model(NeuralTree.of(Input(0, 2.0)), ("size",), rules=RULES[:1])
+    sizes = np.ma.masked_greater([1, 10**9], 100)
+    assert list(model.predict({"size": sizes})) == list(model.predict(sizes[:, None])) == [2, 10]

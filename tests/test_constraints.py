@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import nnls
 
-from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model
+from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, formula, load_model
 from ntdeap.cli import main
 from ntdeap.knowledge.report import cautions
 
@@ -121,3 +121,13 @@ def test_small_whole_numbers_that_are_to_rise_are_a_quantity(tmp_path, capsys):
     TABLE.assign(y=A.round().astype(int)).to_csv(data := str(tmp_path / "rows.csv"), index=False)
     assert not main(["fit", data, "--target", "y", "--template", "k*a", "--rising", "a", "--holdout", "0"])
     assert "y = k*a" in capsys.readouterr().out
+
+
+def test_positive_is_refused_for_a_target_that_is_always_negative():
+    with pytest.raises(NtdeapError, match="negative in every row"):
+        NeuralTreeRegressor(positive=True).fit([[1.0], [2.0], [3.0]], [-1.0, -2.0, -4.0])
+
+
+def test_an_estimator_exports_as_its_model_does():
+    fitted = NeuralTreeRegressor(template="k*x0", positive=True).fit([[1.0], [2.0], [3.0]], [1.0, 2.0, 4.0])
+    assert formula(fitted) == formula(fitted.model_)

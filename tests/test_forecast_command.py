@@ -121,6 +121,11 @@ def test_a_workbook_with_one_series_needs_no_column(shop, forecast):
     pd.testing.assert_frame_equal(forecast("shop.xlsx")[0], forecast("shop.csv")[0])
 
 
+def test_predict_points_a_forecaster_to_forecast(shop, forecast, capsys):
+    forecast("shop.csv --column sold --save m.json")
+    assert main(["predict", "m.json", "shop.csv"]) == 1 and "forecast --model" in capsys.readouterr().err
+
+
 def test_many_sentinels_are_missing_values(shop, forecast):
     for name, mark in ("blank.csv", np.nan), ("marked.csv", -9999):
         shop.assign(sold=shop.sold.mask(shop.index % 9 == 4, mark)).to_csv(name, index=False)

@@ -141,3 +141,13 @@ def test_a_cycle_whose_troughs_reach_zero_has_no_outliers_there():
     counts[102] = 0  # a peak
     with pytest.warns(UserWarning, match="replaced 1 outlier"):
         fit(counts, season=10)
+
+
+def test_masked_values_are_missing():
+    gaps = np.arange(96) % 9 == 4
+    with pytest.warns(UserWarning, match="interpolated 11"):
+        masked, blank = (
+            fit(np.ma.array(np.where(gaps, 1e20, NOISY), mask=gaps)),
+            fit(np.where(gaps, np.nan, NOISY)),
+        )
+    np.testing.assert_array_equal(masked.predict(3), blank.predict(3))

@@ -1,5 +1,6 @@
 """Files as people save them read as the clean file does, or are refused with the cause."""
 
+import bz2
 import csv
 import gzip
 import io
@@ -106,6 +107,10 @@ def test_every_form_gives_the_same_table(read, form):
         ("xs,y\n1,2\n", "unknown column 'x'; did you mean 'xs'"),
         ("x,y\n1,2\n3,4\n2,3\n2,2\n8,11\n", "row 6 holds the totals"),
         ("x,y\n1,\0\n", "line 2 holds a NUL"),
+        ("n,x\na,1\nb,2\nc,6\nMean,3\nSD,2.65\n", "row 5 holds the means .* and the rows below"),
+        ("n,x\na,1\nb,2\nc,6\nTotal,9\nAverage,3\n", "row 5 holds the totals .* and the rows below"),
+        ("x,y\n1,2\n3,4\nx,y\n5,6\n", "row 4.*delete the repeated header"),
+        ("x,y\nred,2\nblue,4\n", "row 2.*nor is any other cell"),
         (b"PK\x03\x04", "an archive or a damaged or locked workbook"),
         ("x," * 30_000, "the limit is 20,000"),
     ],
@@ -114,6 +119,14 @@ def test_every_form_gives_the_same_table(read, form):
 def test_refusals_name_the_file_and_the_cause(read, content, cause):
     with pytest.raises(NtdeapError, match=f"data.csv.*{cause}"):
         read(content).numbers("x")
+
+
+def test_a_level_called_average_is_no_summary(read):
+    assert read("grade,x\ngood,5\naverage,3\npoor,1\naverage,3\n").n_rows == 4
+
+
+def test_bzip2_of_any_level(read):
+    assert list(read(bz2.compress(b"x,y\n1,2\n", 1)).numbers("y")) == [2]
 
 
 def test_options_settle_what_a_file_leaves_open(read):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli.output import add_member_option, as_cell, check_output, write_csv
 from ntdeap.cli.table_options import add_table_options, note, open_table
-from ntdeap.errors import count_of
+from ntdeap.errors import NtdeapError, count_of
 
 if TYPE_CHECKING:
     from ntdeap.model.fitted import Model
@@ -35,6 +35,10 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.out, args.model, args.data)
     model = load_model(args.model).member(args.weights)
     table = open_table(args.data, args, model.used_columns)
+    if "forecast" in model.sections and not set(model.used_columns) & set(table.names):
+        raise NtdeapError(
+            f"{args.model} holds a forecaster; continue a series with `ntdeap forecast --model`"
+        )
     outputs = model.outputs(table)
     columns = _columns(model, outputs, args.probabilities)
     if args.level is not None:

@@ -81,18 +81,20 @@ class Notation:
 
 
 def as_model(source: Exportable) -> Model:
-    """`source` as a model: itself, a front member's model, or a bare tree without guards.
+    """`source` as a model: itself, a front member's or an estimator's model, or a bare tree without guards.
 
     Example:
         >>> ntdeap.export.as_model(ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5))).input_names
         ('x0',)
     """
+    source = getattr(source, "model_", source)
     if isinstance(source, Model):
         return source
     if isinstance(source, FrontMember):
         return source.model
     if not (isinstance(source, Sequence) and source and isinstance(source[0], Output)):
-        raise NtdeapError(f"expected a neural tree, a front member or a Model, not a {type(source).__name__}")
+        kind = type(source).__name__
+        raise NtdeapError(f"expected a tree, a front member, a Model or a fitted estimator, not a {kind}")
     names = {node.index: node.name for node in source if isinstance(node, Input)}
     if len(set(names.values())) < len(names):
         raise NtdeapError("two different inputs of the tree have the same name")

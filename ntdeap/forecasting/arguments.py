@@ -14,7 +14,7 @@ from ntdeap.forecasting.times.closures import Closures
 from ntdeap.forecasting.times.columns import find_times
 from ntdeap.forecasting.times.spellings import is_spelt_as_times, read_times
 from ntdeap.tables import Table, as_table
-from ntdeap.tables.inputs import has_names
+from ntdeap.tables.inputs import has_names, unmasked
 
 _HINT = "; pass the bare values to take the rows in their order"
 
@@ -100,7 +100,7 @@ def _columns(data: Any, source: str, stem: str, wanted: Sequence[str], notes: li
         names = list(wanted) or [name for name in table.names if name not in dated]
         flat = len(names) == 1 and (bool(dated) or isinstance(data, Mapping))
     else:
-        array = np.asarray(data) if hasattr(data, "dtype") else np.array(data, dtype=object)
+        array = np.asarray(unmasked(data)) if hasattr(data, "dtype") else np.array(data, dtype=object)
         if array.ndim not in (1, 2) or not array.size:
             raise NtdeapError(f"{source} must have shape (steps,) or (steps, columns), not {array.shape}")
         flat, array = array.ndim == 1, array.reshape(len(array), -1)

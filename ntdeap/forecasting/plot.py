@@ -4,6 +4,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.dates import ConciseDateFormatter
 
 from ntdeap.export.text import printable
 from ntdeap.forecasting.fitted import Fitted, Forecast
@@ -38,6 +39,9 @@ def plot_forecast(
         )
         ax.set_ylabel(printable(name), parse_math=False)
         ax.grid(alpha=0.25)
+    if isinstance(times, pd.DatetimeIndex):
+        dates = axes[-1].xaxis
+        dates.set_major_formatter(ConciseDateFormatter(dates.get_major_locator(), tz=times.tz))
     axes[0].legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     axes[-1].set_xlabel(printable(str(times.name or "time")), parse_math=False)
     return axes[0].figure

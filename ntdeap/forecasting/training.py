@@ -127,13 +127,14 @@ def threadpools() -> ThreadpoolController:
 
 
 def _check(history: History, specification: Specification, budget: Budget) -> None:
-    require_count("max_weights", budget.weight_limit, history.n_targets)
     if budget.max_time is not None:
         require_number("max_time", budget.max_time, 1e-6)
     if budget.seed is not None:
         require_count("the seed", budget.seed, 0)
     if min(history.lengths) < 2:
-        raise NtdeapError("a series needs more than one value")
+        shape = f", and this has one row of {history.n_targets} columns" * (history.n_targets > 1)
+        raise NtdeapError(f"a series needs more than one value{shape}")
+    require_count("max_weights", budget.weight_limit, history.n_targets)
     if specification.season is not None:
         require_count("season", specification.season, 1, min(history.lengths) - 1)
     if specification.states is not None:

@@ -45,6 +45,8 @@ class Knowledge:
             raise NtdeapError("rising and falling need a numeric target or two classes, but there are more")
         if self.positive and problem.loss.classifies:
             raise NtdeapError("positive is for a numeric target, not for classes")
+        if self.positive and (problem.targets < 0).all(axis=0).any():
+            raise NtdeapError("the formula is to be positive, but the target is negative in every row")
         claims = [Claim(problem.input_names.index(name), int(way)) for name, way in self.monotonic.items()]
         claims += [Claim(None)] * self.positive
         return Constraints(tuple(claims), ranges_of(problem.X, problem)) if claims else None

@@ -1,9 +1,12 @@
-"""Rows that would be misread: those with cells too many or too few, a stray quote, or totals."""
+"""Rows that would be misread: those with cells too many or too few, a stray quote, totals or means."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.tables.columns import text_of
 from ntdeap.tables.layout import is_empty, split_rows
@@ -13,6 +16,10 @@ from ntdeap.tables.table import Table
 _TOTAL = re.compile(
     r"(grand )?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合計|合计):?", re.IGNORECASE
 )
+_MEAN = re.compile(
+    r"(means?|averages?|avg|mittelwert|moyenne|media|média|promedio|среднее|平均)[.:]?", re.IGNORECASE
+)
+FOOTER_ROWS = 8
 
 
 def check_cells(row: int, cells: list[str], names: list[str]) -> bool:
@@ -42,24 +49,47 @@ def check_quotes(body: bytes, separator: str, names: list[str], first_row: int) 
             )
 
 
-def refuse_totals(table: Table) -> None:
+def refuse_summaries(table: Table) -> None:
+    """Statistics beneath the data are known by a row that is labelled as the total or the mean."""
+    for at in range(max(table.n_rows - FOOTER_ROWS, 3), table.n_rows):
+        for what, label, statistic in ("totals", _TOTAL, np.nansum), ("means", _MEAN, np.nanmean):
+            marked = (cells for cells in table.columns if label.fullmatch(text_of(cells[at])))
+            if not any(cells[at] not in cells[:at] for cells in marked):  # else it is a level, like "average"
+                continue
+            columns = [v for v in _numbers_in_row(table, at) if not np.isnan(v[:at]).all()]
+            if 2 * sum(np.isclose(statistic(v[:at]), v[at], 0.01, 0) for v in columns) > len(columns):
+                rows = "it" if at == table.n_rows - 1 else "it and the rows below"
+                raise NtdeapError(
+                    f"row {table.row_numbers[at]} holds the {what} of the other rows; delete {rows}"
+                )
+    _refuse_totals(table)
+
+
+def _numbers_in_row(table: Table, at: int) -> Iterator[Floats]:
+    """The columns that have a number in that row. Text comes last, since it is slow to read."""
+    for name, cells in sorted(
+        zip(table.names, table.columns, strict=True), key=lambda c: c[1].dtype == object
+    ):
+        if is_quantity(text_of(cells[at])):
+            with suppress(NtdeapError):  # it is reported if the column is used
+                yield table.numbers(name)
+
+
+def _refuse_totals(table: Table) -> None:
     """A sum above or beneath the data would be learnt as one enormous row."""
     for at in {0, table.n_rows - 1} if table.n_rows > 2 else ():
         labelled = any(_TOTAL.fullmatch(text_of(column[at])) for column in table.columns)
         if not (labelled or at):
             continue
         summed = stands_out = numeric = 0
-        for name, column in zip(table.names, table.columns, strict=True):
-            if not is_quantity(text_of(column[at])):
-                continue
-            try:
-                values = table.numbers(name)
-            except NtdeapError:
-                continue  # it is reported if the column is used
+        most = sum(is_quantity(text_of(cells[at])) for cells in table.columns)
+        for values in _numbers_in_row(table, at):
             others = np.nan_to_num(np.delete(values, at))
             # Under a label, the sum may be that of numbers since rounded.
             is_sum = bool(values[at] and np.isclose(others.sum(), values[at], 0.01 if labelled else 1e-6, 0))
             numeric, summed = numeric + 1, summed + is_sum
             stands_out += is_sum and abs(values[at]) / 2 > np.abs(others).max()
+            if not labelled and 2 * (numeric - summed) > most:
+                break
         if (labelled and summed) or (stands_out and 2 * summed >= numeric):
             raise NtdeapError(f"row {table.row_numbers[at]} holds the totals of the other rows; delete it")

@@ -47,18 +47,25 @@ def _is_categorical(column: Any) -> bool:
     return kind.lower().startswith(("categor", "enum", "dictionary"))
 
 
+def unmasked(X: Any) -> Any:
+    """A masked array with blanks for its masked cells, whose hidden values numpy would use. Else `X`."""
+    if not isinstance(X, np.ma.MaskedArray):
+        return X
+    return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "fiub" else object), np.nan)
+
+
 def _as_cells(column: Any) -> Cells:
     if _is_categorical(column) and hasattr(column, "to_pylist"):
         column = column.to_pylist()  # pyarrow's own conversion loses the blanks
     if hasattr(column, "__array__"):
-        return np.atleast_1d(np.asarray(column))
+        return np.atleast_1d(np.asarray(unmasked(column)))
     # numpy would turn a list that mixes numbers and text into text, and pad it all to the longest.
     return np.atleast_1d(np.array(column, dtype=object))
 
 
 def as_rows(X: Any, n_columns: int, numeric: bool) -> Cells:
     """`X` with shape (rows, columns): as floats if it is to be `numeric` and can be, else as its cells."""
-    array = np.asarray(X) if hasattr(X, "shape") else np.array(X, dtype=object)
+    array = np.asarray(unmasked(X)) if hasattr(X, "shape") else np.array(X, dtype=object)
     if array.ndim != 2 or array.shape[1] != n_columns:
         raise NtdeapError(f"X must have shape (rows, {n_columns}), not {array.shape}")
     if numeric and array.dtype.kind in "fiubO":

@@ -9,7 +9,7 @@ import numpy as np
 from ntdeap.errors import NtdeapError
 from ntdeap.files.json_checks import within
 from ntdeap.tables import sources
-from ntdeap.tables.checks import refuse_totals
+from ntdeap.tables.checks import refuse_summaries
 from ntdeap.tables.delimited import read_delimited
 from ntdeap.tables.inputs import as_table
 from ntdeap.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout
@@ -52,7 +52,7 @@ def read_table(
                 table = read_delimited(layout, decimal, source=source, blanks=blanks)
             except csv.Error as error:
                 raise NtdeapError(f"it is not a table, or a quote is never closed ({error})") from None
-        refuse_totals(table)
+        refuse_summaries(table)
     table.notes = [f"{source}: {text}" for text in notes]
     return table
 

@@ -17,7 +17,7 @@ from ntdeap.tables.spelling import folded
 
 STANDARD_INPUT = "-"
 PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_DECOMPRESSORS = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ\0": lzma}
+_DECOMPRESSORS = {b"\x1f\x8b": gzip, b"\xfd7zXZ\0": lzma} | {b"BZh%d1AY" % k: bz2 for k in range(1, 10)}
 
 
 def read_bytes(path: str) -> bytes:

@@ -54,6 +54,8 @@ class Table:
         self._spelling = spelling
         self._distinct: dict[int, tuple[Codes, list[Any]]] = {}
         self._quantities: dict[int, list[Quantity | None]] = {}
+        self._texts: dict[int, list[str]] = {}
+        self._units: dict[int, str] = {}
         self._exact: dict[str, list[int]] = {}
         self._loose: dict[str, list[int]] = {}
         for position, name in enumerate(self.names):
@@ -95,8 +97,10 @@ class Table:
 
     def texts(self, name: str, rows: Any = slice(None)) -> tuple[list[str], NDArray[np.intp]]:
         """The text of each of the `distinct` cells, and in how many of `rows` it stands."""
-        codes, cells = self.distinct(name)
-        return list(map(text_of, cells)), np.bincount(codes[rows], minlength=len(cells))
+        position, (codes, cells) = self.position(name), self.distinct(name)
+        if position not in self._texts:
+            self._texts[position] = list(map(text_of, cells))
+        return self._texts[position], np.bincount(codes[rows], minlength=len(cells))
 
     def found_levels(self, name: str, rows: Any = slice(None)) -> list[Level]:
         """The levels in those rows, sorted, with their spellings and counts."""
@@ -160,15 +164,19 @@ class Table:
         bad = np.array([quantity is None or not _agrees(quantity, unit) for quantity in found])[codes]
         if bad.any():
             row = int(bad.argmax())
-            raise self.fault(name, row, self._why_not(texts[codes[row]], found[codes[row]], unit))
+            raise self.fault(name, row, self._why_not(name, texts[codes[row]], found[codes[row]], unit))
         return np.array([quantity.value if quantity else math.nan for quantity in found])[codes]
 
-    def _why_not(self, text: str, found: Quantity | None, unit: str) -> str:
+    def _why_not(self, name: str, text: str, found: Quantity | None, unit: str) -> str:
         cause = f"{reprlib.repr(text)} is not a number"
         if found:
             return f"{cause} like the others, which {f'are in {unit}' if unit else 'have no unit'}"
         if is_quantity(text):
             return f"{cause} with the decimal mark {self.decimal!r}" + "; give --decimal" * self.is_file
+        if self.is_file and folded(text) == folded(name):
+            return f"{cause} but the column's name again; delete the repeated header"
+        if not any(quantity and not math.isnan(quantity.value) for quantity in self.quantities(name)):
+            return f"{cause}, nor is any other cell of the column"
         option = f"; if it marks a blank, give --blank {shlex.quote(text)}"
         return cause + option * (self.is_file and len(text) <= 20 and text.isprintable())
 
@@ -176,6 +184,11 @@ class Table:
         """What stands beside most of the column's numbers, such as "%", "$" or "kg"."""
         if self.cells(name).dtype.kind in "fiubmM":
             return ""
+        if (position := self.position(name)) not in self._units:
+            self._units[position] = self._commonest_unit(name)
+        return self._units[position]
+
+    def _commonest_unit(self, name: str) -> str:
         counts: dict[str, int] = {}
         for found, count in zip(self.quantities(name), self.texts(name)[1].tolist(), strict=True):
             if found and (found.unit or abs(found.value) > 0):

@@ -83,7 +83,8 @@ def actual_values(table: Table, model: "Model", target: str | None = None) -> ND
     if model.classes and not (target or recorded) and names[0] not in table.names:
         raise NtdeapError("the model does not record which column holds its classes; name it with --target")
     if not model.classes:
-        values = np.column_stack([table.numbers(name) for name in names])
+        marks = next((rule.spellings for rule in model.rules if rule.level is None), ())
+        values = np.column_stack([table.numbers(name, marks) for name in names])
         return values[:, 0] if len(names) == 1 else values
     codes, labels = read_classes(table, names[0])
     known = {plainest(str(label)): label for label in model.classes} | {str(k): k for k in model.classes}

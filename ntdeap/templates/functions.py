@@ -47,9 +47,8 @@ def checked_call(call: Term) -> Term:
             if name in installed("activation"):
                 raise
             hint = f"A part left to the search is called f, g or h, and a product is written {name}*(...)"
-            raise NtdeapError(
-                f"{unknown_name('function', name, own | {*installed('activation')})}. {hint}"
-            ) from None
+            cause = str(unknown_name("function", name, own | {*installed("activation")}))
+            raise NtdeapError(f"{cause}{'.' * (cause[-1] != '?')} {hint}") from None
     wanted = 2 if name in _OF_TWO else 1
     if len(call.parts) != wanted:
         raise NtdeapError(f"the template gives {name} {len(call.parts)} arguments, but it takes {wanted}")
