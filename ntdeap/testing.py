@@ -1,6 +1,5 @@
 """Conformance checks for plugin authors. Each raises an AssertionError that says what is wrong."""
 
-import ctypes
 import json
 import math
 import random
@@ -163,20 +162,13 @@ def _symbolic_values(text: str) -> Floats:
 def _in_kernels(activation: Activation, dtype: type) -> tuple[Floats, Floats]:
     from numba.core.errors import NumbaError
 
-    from ntdeap.kernels.activations import compile_activation
-    from ntdeap.kernels.arrays import aligned_zeros
-    from ntdeap.kernels.lanes import BLOCK
+    from ntdeap.kernels.activations import compile_activation, run_activation
 
     try:
         address = compile_activation(activation.value, activation.slope, dtype)
     except (NumbaError, TypeError) as error:
         raise AssertionError("numba cannot compile it; write it as a function of numpy calls on x") from error
-    compiled = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
-    values, slopes = (aligned_zeros((math.ceil(len(POINTS) / BLOCK), BLOCK), dtype) for _ in range(2))
-    values.flat[: len(POINTS)] = POINTS
-    for block_values, block_slopes in zip(values, slopes, strict=True):
-        compiled(block_values.ctypes.data, block_slopes.ctypes.data)
-    return values.ravel()[: len(POINTS)], slopes.ravel()[: len(POINTS)]
+    return run_activation(address, POINTS.astype(dtype))
 
 
 def _on_points(function: Callable[..., Any], *columns: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Compiled code on disk is reused where it is right, and only there."""
 
-import ctypes
 import os
 import shutil
 import subprocess
@@ -14,18 +13,17 @@ import ntdeap
 from ntdeap.core.registry import installed, load_activation
 from ntdeap.engine import precompile
 from ntdeap.kernels import cache, lanes, plugin_code
-from ntdeap.kernels.activations import compile_activation
+from ntdeap.kernels.activations import compile_activation, run_activation
 from ntdeap.kernels.loss_calls import compile_loss
 from ntdeap.kernels.rows import hash_rows
 
 SCRIPT = """
-import ctypes, numpy as np, gains
-from ntdeap.kernels.activations import compile_activation
+import numpy as np, gains
+from ntdeap.kernels.activations import compile_activation, run_activation
 from ntdeap.kernels.lanes import BLOCK
-values = np.ones(256)
 address = compile_activation(lambda x: gains.inner.GAIN * x, None, np.float64)
-ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(values.ctypes.data, None)
-print(values[0], (values != 1).sum() == BLOCK)
+values, _ = run_activation(address, np.ones(3 * BLOCK))
+print(values[0], (values != 1).all())
 """
 
 
@@ -92,8 +90,7 @@ def test_one_second_compiler_is_started_for_a_new_cache(tmp_path, monkeypatch):
 def test_float64_exp_and_log_follow_numpy_at_their_ends():
     x = np.resize([0.0, np.inf, -np.inf, 1e3, -1e3, -1.0, np.nan], lanes.BLOCK)
     for function in lambda x: np.exp(x), lambda x: np.log(x):
-        found, address = x.copy(), compile_activation(function, None, np.float64)
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(found.ctypes.data, None)
+        found, _ = run_activation(compile_activation(function, None, np.float64), x)
         with np.errstate(all="ignore"):
             np.testing.assert_allclose(found, function(x), rtol=1e-12)
 

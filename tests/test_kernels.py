@@ -1,4 +1,3 @@
-import ctypes
 import random
 
 import numpy as np
@@ -163,13 +162,9 @@ def test_overflow_counts_as_the_worst_fitness():
 
 
 def run_compiled(activation, x):
-    """Call an activation's machine code as the kernels do, block by block."""
+    """Call an activation's machine code as the kernels do."""
     address = activations.compile_activation(activation.value, activation.slope, x.dtype.type)
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
-    values, slopes = x.reshape(-1, BLOCK).copy(), np.zeros_like(x).reshape(-1, BLOCK)
-    for block, slope_block in zip(values, slopes, strict=True):
-        function(block.ctypes.data, slope_block.ctypes.data)
-    return values.ravel(), slopes.ravel()
+    return activations.run_activation(address, x)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -84,6 +84,30 @@ def test_growth_keeps_to_its_weights_kinds_and_activations(seed):
     assert tree.n_weights > 2
 
 
+def test_many_outputs_are_fitted_grown_and_cut_each_on_its_own():
+    rng = np.random.default_rng(1)
+    slopes = rng.uniform(1, 2, (3, 40))
+    slopes[1, 17] = 0
+    y = X[:, :3] @ slopes + 0.01 * rng.normal(size=(len(X), 40))
+    y[:, 31] += 3 * X[:, 3]
+    toolbox = make_box(problem=Problem(X, y), scaling="none")
+    tree = NeuralTree.of(*[sigma(Input(0), Input(1), Input(2), bias=0.0)] * 40)
+
+    levenberg_marquardt(tree, toolbox.evaluator)
+    design = np.column_stack([X[:, :3], np.ones(len(X))])
+    np.testing.assert_allclose(outputs_of(tree, X), design @ np.linalg.lstsq(design, y)[0], atol=2e-3)
+    fitted = outputs_of(tree, X)
+    prune_by_saliency(tree, toolbox.evaluator, spread=1)
+    before = outputs_of(tree, X)
+    assert tree.n_weights == 159
+    assert 0 < np.abs(before - fitted).max() < 2e-3
+    assert (np.abs(before - fitted).max(axis=0) > 1e-9).sum() == 1
+    settings = {"candidates": 2000, "substitution_rate": 0, "max_weights": 200, "max_nodes": 400}
+    grow(tree, toolbox.evaluator, activations=[], rng=toolbox.rng, **settings)
+    assert np.flatnonzero(np.abs(outputs_of(tree, X) - before).max(axis=0) > 1e-6).tolist() == [31]
+    assert error_of(tree, toolbox.problem) < 1e-3
+
+
 def test_saliency_cuts_what_is_missed_least_and_corrects_the_rest():
     # x3 nearly repeats x0, so dropping it costs less than dropping x1, whose weight is far smaller.
     rows = np.column_stack([X[:, :3], X[:, 0] + 0.03 * X[:, 3]])

@@ -1,4 +1,8 @@
-"""Small symmetric systems in float64. Only lower triangles are read."""
+"""Symmetric systems in float64, whose unknowns fall into groups that do not interact.
+
+Group k runs from `groups[k]` to `groups[k + 1]`. Row i of a matrix holds only the columns of its own group,
+from that group's first on, and only the lower triangles are read.
+"""
 
 import math
 from typing import Any
@@ -17,24 +21,34 @@ def dot(left: Any, right: Any, count: int) -> float:
 
 
 @hot
-def factorise(matrix: Any, size: int, damping: float, factor: Any, floor: float) -> bool:
+def factorise_group(matrix: Any, size: int, damping: float, factor: Any, floor: float) -> bool:
     """The Cholesky factor of `matrix + damping·(diagonal + floor)`; False if that is not positive."""
-    for i in range(size):
-        row = factor[i]
-        for j in range(i):
-            row[j] = (matrix[i, j] - dot(row, factor[j], j)) / factor[j, j]
-        pivot = matrix[i, i] * (1 + damping) + damping * floor + 1e-300 - dot(row, row, i)
+    for j in range(size):  # by columns, whose entries need not wait for each other
+        row = factor[j]
+        pivot = matrix[j, j] * (1 + damping) + damping * floor + 1e-300 - dot(row, row, j)
         if not 0 < pivot < math.inf:
             return False
-        row[i] = math.sqrt(pivot)
+        row[j] = math.sqrt(pivot)
+        shrink = 1 / row[j]
+        for i in range(j + 1, size):
+            factor[i, j] = (matrix[i, j] - dot(factor[i], row, j)) * shrink
     return True
 
 
 @hot
-def factorise_damped(matrix: Any, size: int, damping: float, factor: Any) -> bool:
+def factorise(matrix: Any, groups: Any, damping: float, factor: Any, floor: float) -> bool:
+    for k in range(len(groups) - 1):
+        first = groups[k]
+        if not factorise_group(matrix[first:], groups[k + 1] - first, damping, factor[first:], floor):
+            return False
+    return True
+
+
+@hot
+def factorise_damped(matrix: Any, groups: Any, damping: float, factor: Any) -> bool:
     """Like `factorise`, raising the damping where rounding has made the matrix indefinite."""
     while damping < 1:
-        if factorise(matrix, size, damping, factor, 0.0):
+        if factorise(matrix, groups, damping, factor, 0.0):
             return True
         damping *= 30
     return False
@@ -42,6 +56,7 @@ def factorise_damped(matrix: Any, size: int, damping: float, factor: Any) -> boo
 
 @hot
 def solve_lower(factor: Any, size: int, vector: Any) -> None:
+    """This and the other solvers take one group, so `factor` and `vector` must start where it does."""
     for i in range(size):
         vector[i] = (vector[i] - dot(factor[i], vector, i)) / factor[i, i]
 
@@ -54,7 +69,7 @@ def solve_upper(factor: Any, size: int, vector: Any) -> None:
             vector[j] -= factor[i, j] * value
 
 
-@hot
+@inline
 def solve(factor: Any, size: int, vector: Any) -> None:
     solve_lower(factor, size, vector)
     solve_upper(factor, size, vector)

@@ -5,19 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ntdeap.kernels.forward import forward, raw_value
 from ntdeap.kernels.jit import inline, kernel
 from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output, summed_loss
-from ntdeap.kernels.program import (
-    Program,
-    forward,
-    is_plain_sum,
-    longest,
-    new_program,
-    prepare_tree,
-    raw_value,
-)
+from ntdeap.kernels.program import Program, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 
 PANEL_BYTES = 400_000  # every tree visits this much data before the next part leaves main memory
@@ -37,20 +30,29 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
             reals[k, 0] += summed_loss(program, rows, shape.n_units, first, last, math.inf) / rows.weight
             if first == 0:
                 counts[k, 0], counts[k, 1], counts[k, 4] = shape.n_weights, len(tree), shape.n_parts
-                for index in range(len(tree)):
-                    node = tree[index]
-                    counts[k, 2] = max(counts[k, 2], program.steps[index].layer)
-                    counts[k, 3] += _is_linear_term(program, tree, index)
-                    reals[k, 1] += node.free_weight * node.weight**2 + node.free_bias * node.bias**2
+                counts[k, 2], counts[k, 3] = _count_layers_and_linear_terms(program, tree, shape.n_tops)
+                reals[k, 1] = _squared_weights(tree)
     return reals, counts
 
 
 @inline
-def _is_linear_term(program: Program, tree: Any, index: int) -> bool:
-    step = program.steps[index]
-    if tree[index].kind != INPUT or step.raised:
-        return False
-    return step.parent < 0 or (program.steps[step.parent].parent < 0 and is_plain_sum(tree[step.parent]))
+def _squared_weights(tree: Any) -> float:
+    squares = 0.0
+    for node in tree:
+        squares += (node.free_weight * node.weight) ** 2 + (node.free_bias * node.bias) ** 2
+    return squares
+
+
+@inline
+def _count_layers_and_linear_terms(program: Program, tree: Any, n_tops: int) -> tuple[int, int]:
+    n_layers = n_linear = 0
+    for k in range(n_tops):
+        top = program.steps[program.tops[k]]
+        n_layers, summed = max(n_layers, top.layer), is_plain_sum(tree[program.tops[k]])
+        for link in range(top.first if summed else top.link, top.last if summed else top.link + 1):
+            term = program.steps[program.links[link]]
+            n_linear += (term.kind == INPUT) & (not term.raised)
+    return n_layers, n_linear
 
 
 @kernel

@@ -1,6 +1,7 @@
 """What the criterion needs to know of a tree: its leave-one-out error, and the nats that describe it."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
             found[k, 0] = left_out / rows.weight
             found[k, 1] = _precision_cost(program, work, rows, tree, shape, left_out)
             found[k, 2] = _structure_cost(program, rows, tree)
-    return found, loss, work.hessian, work.residuals, program.steps
+    return found, loss, work.hessian, work.groups, work.residuals, program.steps
 
 
 @hot
@@ -79,7 +80,7 @@ def _leave_one_out(program: Program, work: Derivatives, rows: Rows, shape: Shape
         even = loss / (1 - shape.n_weights / max(rows.n_values, shape.n_weights + 1)) ** 2
     if not (shape.smooth and rows.loss.has_slope):
         return even
-    if not factorise_damped(work.hessian, shape.n_weights, _damping(rows), work.factor):
+    if not factorise_damped(work.hessian, work.groups, _damping(rows), work.factor):
         return math.inf
     noise = 0.0 if rows.loss.softmax else even / rows.n_values
     for block in range(len(rows.blocks)):
@@ -102,8 +103,8 @@ def _left_out_excess(work: Derivatives, rows: Rows, block: int, noise: float) ->
         for slot in range(first, work.first_slots[k + 1]):
             whitened = load(work.jacobian, slot)
             for other in range(first, slot):
-                whitened -= load(work.jacobian, other) * work.factor[slot, other]
-            whitened *= 1 / work.factor[slot, slot]
+                whitened -= load(work.jacobian, other) * work.factor[slot, other - first]
+            whitened *= 1 / work.factor[slot, slot - first]
             store(work.jacobian, slot, whitened)
             store(work.couplings, k, load(work.couplings, k) + whitened * whitened)
         kept = np.maximum(1 - load(work.couplings, k) * load_left_out_share(rows, block), _damping(rows))
@@ -133,16 +134,18 @@ def _precision_cost(
             sizes[step.bias_slot] = math.hypot(sizes[step.bias_slot], 1 / noise)
         if step.exponent_slot >= 0:
             sizes[step.exponent_slot] = math.hypot(sizes[step.exponent_slot], 1 / noise)
-    for slot in range(size):
-        for other in range(slot + 1):
-            work.hessian[slot, other] = work.hessian[slot, other] * sizes[slot] * sizes[other] + (
-                slot == other
-            )
-    if not factorise_damped(work.hessian, size, _damping(rows), work.factor):
+    for k in range(rows.n_outputs):
+        first = work.groups[k]
+        for slot in range(first, work.groups[k + 1]):
+            for other in range(first, slot + 1):
+                work.hessian[slot, other - first] *= sizes[slot] * sizes[other]
+            work.hessian[slot, slot - first] += 1
+    if not factorise_damped(work.hessian, work.groups, _damping(rows), work.factor):
         return math.inf
     cost = 0.0
-    for slot in range(size):
-        cost += math.log(work.factor[slot, slot])
+    for k in range(rows.n_outputs):
+        for slot in range(work.groups[k], work.groups[k + 1]):
+            cost += math.log(work.factor[slot, slot - work.groups[k]])
     return cost
 
 
@@ -168,13 +171,16 @@ def _structure_cost(program: Program, rows: Rows, tree: Any) -> float:
 
 class Linearised(NamedTuple):
     loss: float  # summed over the rows
-    hessian: np.ndarray  # Gauss-Newton's, in the lower triangle
+    hessian: np.ndarray  # Gauss-Newton's, in the lower triangle; it is 0 between the weights of two outputs
     residuals: np.ndarray  # of the first block and output, weighted
     uncentring: np.ndarray  # turns a step in the Hessian's weights into one in the tree's own numbers
 
 
 def linearised(rows: Rows, tree: np.ndarray) -> Linearised:
-    _, loss, hessian, residuals, steps = weigh_evidence(rows, tree, np.array([0, len(tree)]), 0.0, False)
+    _, loss, band, groups, residuals, steps = weigh_evidence(rows, tree, np.array([0, len(tree)]), 0.0, False)
+    hessian = np.zeros((len(band), len(band)))
+    for first, last in pairwise(groups.tolist()):
+        hessian[first:last, first:last] = band[first:last, : last - first]
     uncentring = np.eye(len(hessian))
     leaves = steps[(steps["host_slot"] >= 0) & (steps["weight_slot"] >= 0)]
     uncentring[leaves["host_slot"], leaves["weight_slot"]] = -leaves["stretch"] * leaves["shift"]

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from ntdeap.kernels import odds
 from ntdeap.kernels.chance import below, choose, signed_size, uniform
+from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.jit import hot
 from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.layout import BLANK, IDENTITY, INPUT, PI, SIGMA
-from ntdeap.kernels.program import Program, forward, prepare, weighted_value
+from ntdeap.kernels.program import Program, prepare
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.simplify import copy_nodes
 

@@ -12,6 +12,7 @@ import numpy as np
 from ntdeap.kernels import odds
 from ntdeap.kernels.algebra import dot, factorise_damped, solve_lower, solve_upper
 from ntdeap.kernels.chance import below, choose, uniform
+from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.grafts import LARGEST_TERM, Draft, Palette, put_substitute, put_term, put_unit
 from ntdeap.kernels.jacobian import (
     Derivatives,
@@ -29,17 +30,7 @@ from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import BLOCK, add_dot, finish_dot, load, store, total
 from ntdeap.kernels.layout import PI, SIGMA
 from ntdeap.kernels.losses import block_loss
-from ntdeap.kernels.program import (
-    Program,
-    Shape,
-    forward,
-    is_plain_sum,
-    longest,
-    new_program,
-    prepare,
-    prepare_tree,
-    weighted_value,
-)
+from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_program, prepare, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
 from ntdeap.kernels.simplify import copy_nodes, simplify
 
@@ -66,11 +57,11 @@ def grow_trees(
 ) -> tuple[Any, Any]:
     """A new batch in which each tree has had one edit."""
     program, work = new_workspace(rows, nodes, starts)
-    most, size = longest(starts) + ROOM, len(work.gradient)
+    most, width = longest(starts) + ROOM, work.hessian.shape[1]
     grafts = np.empty(rule.n_candidates * ROOM + 5 * most, nodes.dtype)
     scratch, edits = new_program(rows, len(grafts)), np.empty(rule.n_candidates, EDIT)
-    samples, sums = aligned(2, BLOCK, rows.blocks), new_sums(rule.n_candidates * (size + 2), rows.blocks)
-    vectors = np.empty((2, size))
+    samples, sums = aligned(2, BLOCK, rows.blocks), new_sums(rule.n_candidates * (width + 2), rows.blocks)
+    vectors = np.empty((2, len(work.gradient)))
     grown, new_starts = np.empty(len(nodes) + len(seeds) * ROOM, nodes.dtype), np.zeros_like(starts)
     for k in range(len(seeds)):
         tree, state, child = nodes[starts[k] : starts[k + 1]], seeds[k : k + 1], grown[new_starts[k] :]
@@ -150,15 +141,15 @@ def _measure_edits(
     draft: Draft, program: Program, work: Derivatives, shape: Shape, edits: Any, sums: Any
 ) -> float:
     """Sum each edit's column against the Jacobian, itself and the residual; return the tree's loss."""
-    rows, size, loss = draft.rows, shape.n_weights, 0.0
+    rows, width, loss = draft.rows, work.hessian.shape[1], 0.0
     n_units = prepare(draft.scratch, rows, draft.grafts[: edits[-1].last if len(edits) else 0]).n_units
     for block in range(len(rows.blocks)):
         differentiate(program, work, rows, shape, block)
-        loss += block_loss(program, rows, block)
+        loss += block_loss(program, rows, block, 0)
         accumulate(work, rows, False)
         forward(draft.scratch, n_units, block, False)
         for position in range(len(edits)):
-            edit, place = edits[position], position * (size + 2)
+            edit, place = edits[position], position * (width + 2)
             column = weighted_value(draft.scratch, edit.first, block)
             if block == 0:
                 edit.mean = total(column) / BLOCK if _absorbs_constant(draft, edit) else 0.0
@@ -169,11 +160,11 @@ def _measure_edits(
                 column -= weighted_value(program, edit.site, block)
             column *= load_adjoint(program, work, edit.site)
             store(draft.samples, 0, column)
-            add_dot(sums, place + size, column, column)
-            add_dot(sums, place + size + 1, column, load(work.residuals, edit.output))
+            add_dot(sums, place + width, column, column)
+            add_dot(sums, place + width + 1, column, load(work.residuals, edit.output))
             first, last = work.first_slots[edit.output], work.first_slots[edit.output + 1]
             add_dots(sums, place, draft.samples[0], work.jacobian, first, last)
-    finish_sums(work, rows)
+    finish_sums(work, rows, False)
     return loss
 
 
@@ -193,18 +184,20 @@ def _best_edit(
     draft: Draft, work: Derivatives, shape: Shape, edits: Any, sums: Any, vectors: Any, ridge: float
 ) -> tuple[int, float]:
     """The best edit, or -1, and its step. `vectors[1]` gets how the other weights follow that step."""
-    size, overlap = shape.n_weights, vectors[0]
-    solvable = factorise_damped(work.hessian, size, DAMPING, work.factor)
-    solve_lower(work.factor, size, work.gradient)
+    width, groups, overlap, follow = work.hessian.shape[1], work.groups, vectors[0], vectors[1]
+    solvable = factorise_damped(work.hessian, groups, DAMPING, work.factor)
+    for k in range(shape.n_tops):
+        solve_lower(work.factor[groups[k] :], groups[k + 1] - groups[k], work.gradient[groups[k] :])
     best, best_step, best_merit, thrift = -1, 0.0, -math.inf, uniform(draft.state)
     for position in range(len(edits)):
-        edit, place = edits[position], position * (size + 2)
+        edit, place = edits[position], position * (width + 2)
+        first, size = groups[edit.output], groups[edit.output + 1] - groups[edit.output]
         for slot in range(size):
             overlap[slot] = finish_dot(sums, place + slot)
-        solve_lower(work.factor, size, overlap)
-        norm = finish_dot(sums, place + size)
+        solve_lower(work.factor[first:], size, overlap)
+        norm = finish_dot(sums, place + width)
         novelty = max(norm - dot(overlap, overlap, size), DAMPING * norm) + ridge
-        slope = finish_dot(sums, place + size + 1) - dot(overlap, work.gradient, size)
+        slope = finish_dot(sums, place + width + 1) - dot(overlap, work.gradient[first:], size)
         step = slope / novelty
         merit = step * slope / max(edit.cost, 1) ** thrift
         if edit.kind == SUBSTITUTE:
@@ -213,9 +206,9 @@ def _best_edit(
             step, merit = 1.0, reach * (2 * slope - reach * novelty) if norm > 1e-9 * ridge else -math.inf
         if solvable and math.isfinite(step) and merit > best_merit:
             best, best_step, best_merit = position, step, merit
-            for slot in range(size):
-                vectors[1, slot] = overlap[slot]
-    solve_upper(work.factor, size, vectors[1])
+            for slot in range(shape.n_weights):
+                follow[slot] = overlap[slot - first] if first <= slot < first + size else 0.0
+            solve_upper(work.factor[first:], size, follow[first:])
     return best, best_step
 
 

@@ -1,31 +1,26 @@
 """Reverse-mode derivatives, and the Gauss-Newton model of the loss that they give.
 
 Rows are scaled so that, for a step d in the weights, the loss is about `loss − 2·gradient·d + d·hessian·d`
-under every loss: each row is weighted by the loss's curvature there.
+under every loss: each row is weighted by the loss's curvature there. Each output has weights of its own, so
+the Hessian is kept in the groups of `algebra`: one for each output, unless a softmax couples them all.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.errors import NtdeapError
+from ntdeap.kernels.forward import forward, log_address, raw_value, slope_address, weighted_value
 from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK, WIDTH, add_dot, finish_dot, load, load_at, spread, store
 from ntdeap.kernels.layout import CURVATURE, INPUT, PI, SIGMA, SLOPE
 from ntdeap.kernels.losses import block_loss, log_normaliser, output, put_derivatives
 from ntdeap.kernels.program import (
-    UNKNOWN_KIND,
     Program,
     Shape,
-    forward,
     is_plain_sum,
-    log_address,
     longest,
     new_program,
     prepare_tree,
-    raw_value,
-    slope_address,
-    weighted_value,
 )
 from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
 
@@ -41,7 +36,8 @@ class Derivatives(NamedTuple):
     jacobian: Any
     residuals: Any
     couplings: Any  # what turns a Jacobian row into its share of the softmax's cross terms
-    first_slots: Any  # output k owns the slots from first_slots[k] to first_slots[k + 1]
+    first_slots: Any  # the program's
+    groups: Any  # of the Hessian
     sums: Any
     hessian: Any
     gradient: Any
@@ -55,19 +51,23 @@ class Derivatives(NamedTuple):
 def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivatives]:
     """Buffers that are large enough for every tree of a batch."""
     n_nodes, like = longest(starts), rows.blocks
-    program, size = new_program(rows, n_nodes), 1
+    program, size, width = new_program(rows, n_nodes), 1, 1
     for k in range(len(starts) - 1):
         size = max(size, prepare_tree(program, rows, nodes[starts[k] : starts[k + 1]]).n_weights)
+        for top in range(rows.n_outputs):
+            width = max(width, program.first_slots[top + 1] - program.first_slots[top])
+    width = size if rows.loss.softmax else width
     return program, Derivatives(
         aligned(2 * n_nodes, BLOCK, like),
         aligned(size, BLOCK, like),
         aligned(rows.n_outputs, BLOCK, like),
         aligned(rows.n_outputs, BLOCK, like),
+        program.first_slots,
         np.empty(rows.n_outputs + 1, np.int64),
-        new_sums(size * (size + 3) // 2, like),
-        np.empty((size, size)),
+        new_sums(size * (width + 3) // 2, like),
+        np.empty((size, width)),
         np.empty(size),
-        np.empty((size, size)),
+        np.empty((size, width)),
         np.empty(size),
         np.empty(size),
         np.full(1, SMOOTHING),
@@ -92,7 +92,7 @@ def load_adjoint(program: Program, work: Derivatives, node: int) -> Any:
 @hot
 def _seed(program: Program, work: Derivatives, rows: Rows, block: int) -> None:
     root_weight = load_root_weight(rows, block)
-    normaliser = log_normaliser(program, rows, block) if rows.loss.softmax else root_weight
+    normaliser = log_normaliser(program, rows, block, 0) if rows.loss.softmax else root_weight
     for k in range(rows.n_outputs):
         value, adjoint = output(program, k, block), root_weight
         residual = (load_target(rows, block, k) - value) * root_weight
@@ -117,13 +117,8 @@ def differentiate(program: Program, work: Derivatives, rows: Rows, shape: Shape,
     forward(program, shape.n_units, block, True)
     _seed(program, work, rows, block)
     steps, links, own = program.steps, program.links, len(program.steps)
-    n_slots = k = 0
     for index in range(steps[program.tops[shape.n_tops - 1]].end):
         step, adjoint = steps[index], load_adjoint(program, work, index)
-        if step.parent < 0:
-            work.first_slots[k] = n_slots
-            k += 1
-        n_slots += (step.weight_slot >= 0) + (step.bias_slot >= 0) + (step.exponent_slot >= 0)
         if step.weight_slot >= 0:
             shift = 0.0 if step.host_slot >= 0 else step.shift  # see `_read_weights`
             value = raw_value(program, index, block) * step.stretch + shift * step.stretch
@@ -149,57 +144,60 @@ def differentiate(program: Program, work: Derivatives, rows: Rows, shape: Shape,
                 store(
                     work.adjoints, own + links[link - 1], load(work.adjoints, own + links[link - 1]) * later
                 )
-        elif step.kind != SIGMA:
-            raise NtdeapError(UNKNOWN_KIND)
-    work.first_slots[k] = n_slots
 
 
 @hot
 def add_dots(sums: Any, place: int, column: Any, jacobian: Any, first: int, last: int) -> None:
-    """Add the products of row `column` of a buffer with Jacobian rows `first` to `last`."""
+    """Add the products of the block `column` with Jacobian rows `first` to `last`, from `place` on."""
     values = load(column, 0)
     for slot in range(first, last):
-        add_dot(sums, place + slot, values, load(jacobian, slot))
+        add_dot(sums, place + slot - first, values, load(jacobian, slot))
 
 
 @hot
 def accumulate(work: Derivatives, rows: Rows, coupled: bool) -> None:
     """Add one block to the sums. With `coupled`, add the softmax's cross terms, which spends the Jacobian."""
-    jacobian = work.jacobian
+    jacobian, place = work.jacobian, 0
     for k in range(rows.n_outputs):
         first, last = work.first_slots[k], work.first_slots[k + 1]
         for slot in range(first, last):
-            place = slot * (slot + 3) // 2
             add_dots(work.sums, place, jacobian[slot], jacobian, first, slot + 1)
-            add_dot(work.sums, place + slot + 1, load(jacobian, slot), load(work.residuals, k))
-        if coupled:
-            for slot in range(first, last):
-                store(jacobian, slot, load(jacobian, slot) * load(work.couplings, k))
-                add_dots(work.sums, slot * (slot + 3) // 2, jacobian[slot], jacobian, 0, first)
+            place += slot - first + 2
+            add_dot(work.sums, place - 1, load(jacobian, slot), load(work.residuals, k))
+        for slot in range(first, last if coupled else first):
+            store(jacobian, slot, load(jacobian, slot) * load(work.couplings, k))
+            add_dots(work.sums, place, jacobian[slot], jacobian, 0, first)
+            place += first
 
 
 @hot
-def finish_sums(work: Derivatives, rows: Rows) -> None:
+def finish_sums(work: Derivatives, rows: Rows, coupled: bool) -> None:
+    """Total the sums into the Hessian and the gradient, in the order of `accumulate`."""
+    place = work.groups[0] = 0
     for k in range(rows.n_outputs):
-        first = work.first_slots[k]
-        for slot in range(first, work.first_slots[k + 1]):
-            place = slot * (slot + 3) // 2
-            for other in range(slot + 1):
-                work.hessian[slot, other] = finish_dot(work.sums, place + other) * (
-                    -2 if other < first else 1
-                )
-            work.gradient[slot] = finish_dot(work.sums, place + slot + 1)
+        first, last = work.first_slots[k], work.first_slots[k + 1]
+        work.groups[k + 1] = work.first_slots[rows.n_outputs] if coupled else last
+        before = first if coupled else 0
+        for slot in range(first, last):
+            for other in range(slot - first + 1):
+                work.hessian[slot, before + other] = finish_dot(work.sums, place + other)
+            place += slot - first + 2
+            work.gradient[slot] = finish_dot(work.sums, place - 1)
+        for slot in range(first, last):
+            for other in range(before):
+                work.hessian[slot, other] = -2 * finish_dot(work.sums, place + other)
+            place += before
 
 
 @hot
 def linearise(program: Program, work: Derivatives, rows: Rows, shape: Shape, coupled: bool) -> float:
     """Fill the Hessian and gradient, and return the summed loss. Uncoupled, outputs are independent."""
-    loss = 0.0
+    loss, coupled = 0.0, coupled and rows.loss.softmax and rows.n_outputs > 1
     for block in range(len(rows.blocks)):
         differentiate(program, work, rows, shape, block)
-        loss += block_loss(program, rows, block)
-        accumulate(work, rows, coupled and rows.loss.softmax and rows.n_outputs > 1)
-    finish_sums(work, rows)
+        loss += block_loss(program, rows, block, 0)
+        accumulate(work, rows, coupled)
+    finish_sums(work, rows, coupled)
     return loss
 
 
@@ -215,13 +213,13 @@ def add_prior(program: Program, work: Derivatives, rows: Rows, tree: Any, loss: 
     for slot in range(work.first_slots[rows.n_outputs]):
         work.ridges[slot] = ridge / (1 + (work.weights[slot] / LARGE_WEIGHT) ** 2)
     for top in program.tops[: rows.n_outputs]:
-        if program.steps[top].bias_slot >= 0 and is_plain_sum(
-            tree[top]
-        ):  # an intercept has no reason to be small
-            work.ridges[program.steps[top].bias_slot] = 0
-    for slot in range(work.first_slots[rows.n_outputs]):
-        work.hessian[slot, slot] += work.ridges[slot]
-        work.gradient[slot] -= work.ridges[slot] * work.weights[slot]
+        intercept = program.steps[top].bias_slot
+        if intercept >= 0 and is_plain_sum(tree[top]):  # it has no reason to be small
+            work.ridges[intercept] = 0
+    for k in range(rows.n_outputs):
+        for slot in range(work.groups[k], work.groups[k + 1]):
+            work.hessian[slot, slot - work.groups[k]] += work.ridges[slot]
+            work.gradient[slot] -= work.ridges[slot] * work.weights[slot]
     return ridge
 
 

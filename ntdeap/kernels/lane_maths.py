@@ -131,13 +131,11 @@ def _exp(single: bool) -> Any:
 @_for_lanes(np.tanh)
 def _tanh(single: bool) -> Any:
     def rational(x: Any) -> Any:
-        # A minimax fit on [0, 8.1], within 1e-8 before rounding.
-        x = np.minimum(np.maximum(x, -8.1), 8.1)
+        # A minimax fit, within 4e-7 after rounding. Multiplications set the pace; the leading 1 saves one.
+        x = np.minimum(np.maximum(x, -7.92), 7.92)
         square = x * x
-        top = _polynomial(square, (1.0, 0.1343757072, 0.003563256724, 2.175102434e-05, 1.501356178e-08))
-        return (
-            x * top / _polynomial(square, (1.0, 0.467708979, 0.02613301981, 3.397404617e-04, 8.437845836e-07))
-        )
+        top = _polynomial(square, (4000286.5, 517527.53, 11853.989, 46.232788))
+        return x * top / _polynomial(square, (4000286.5, 1850953.4, 95471.7, 961.5894, 1.0))
 
     def exponential(x: Any) -> Any:
         near_zero = x * _polynomial(x * x, (1.0, -1 / 3, 2 / 15, -17 / 315))

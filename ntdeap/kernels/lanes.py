@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in _FEATURES.split(",") else 8  # float32 in one register
 BLOCK = 8 * WIDTH  # eight registers hide the latency of a multiply-add
-PART = 2 * WIDTH  # activations need more temporaries, so they take a block in parts
+PART = WIDTH  # activations need more temporaries, so they take a block in parts
 
 
 class Lanes(types.Type):
@@ -212,9 +212,9 @@ def _caller(signature: Any) -> tuple[Any, Any]:
 
 
 @intrinsic
-def activate(typing: Any, function: Any, values: Any, slopes: Any) -> Any:
+def activate(typing: Any, function: Any, values: Any, slopes: Any, count: Any, pitch: Any) -> Any:
     """Call a compiled activation by its address; see `activations.compile_activation`."""
-    return _caller(types.void(types.intp, types.intp, types.intp))
+    return _caller(types.void(*[types.intp] * 5))
 
 
 @intrinsic

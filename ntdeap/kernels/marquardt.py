@@ -72,7 +72,7 @@ def _try_scaling(
             and abs(move[slot]) < MOST_SCALING * abs(weights[slot])
         ):
             tree[index].weight = weights[slot] * math.exp(move[slot] / weights[slot])
-    set_weights(program, tree, shape.n_units)
+    set_weights(program, tree)
     scaled = whole_loss(program, rows, shape.n_units, min(trial, most))
     if scaled < trial:
         return scaled
@@ -102,12 +102,14 @@ def _fit(
         gain = trial = -math.inf
         # A step that changes the loss by next to nothing, either way, is not tried again shorter.
         while gain <= -rule.tolerance * loss and damping < MOST_DAMPING:
-            if factorise(work.hessian, size, damping, work.factor, rule.restraint * loss):
+            if factorise(work.hessian, work.groups, damping, work.factor, rule.restraint * loss):
                 for slot in range(size):
                     move[slot] = work.gradient[slot]
-                solve(work.factor, size, move)
+                for k in range(rows.n_outputs):
+                    first = work.groups[k]
+                    solve(work.factor[first:], work.groups[k + 1] - first, move[first:])
                 write_weights(program, tree, weights, move, 1.0)
-                set_weights(program, tree, shape.n_units)
+                set_weights(program, tree)
                 allowed = loss
                 for slot in range(size):
                     allowed -= work.ridges[slot] * move[slot] * (2 * weights[slot] + move[slot])

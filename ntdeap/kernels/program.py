@@ -1,4 +1,4 @@
-"""A flat tree made ready to run, and the forward pass over one block of rows."""
+"""A flat tree made ready to run."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.jit import helper, hot, inline
-from ntdeap.kernels.lanes import BLOCK, activate, load_at, spread, store_at
+from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.layout import IDENTITY, INPUT, N_LOSS_TERMS, PI, PLAIN, SIGMA
-from ntdeap.kernels.powers import raise_block
 from ntdeap.kernels.rows import Rows, aligned
 
+STRIP = 3  # blocks that a unit computes in one go, so that they share the cost of reaching it
+LACKS_CHILDREN = "the nodes do not form a tree: a unit lacks children"
 UNKNOWN_KIND = "a tree holds a node of an unknown kind"
 STEP = np.dtype(
     [
@@ -27,9 +28,11 @@ STEP = np.dtype(
         ("source_shift", "f8"),
         ("source_stretch", "f8"),
         ("function", "i8"),  # the address of its activation; 0 for identity
-        ("kind", "i4"),
-        ("first", "i4"),  # its children are links[first:last]
-        ("last", "i4"),
+        ("kind", "u4"),
+        ("first", "u4"),  # its children are links[first:last]
+        ("last", "u4"),
+        ("link", "u4"),  # its own place there
+        ("vacant", "u4"),  # the next of its links that `prepare` will fill
         ("end", "i4"),  # one past its subtree
         ("parent", "i4"),  # -1 for the top of an output
         ("layer", "i4"),
@@ -38,10 +41,13 @@ STEP = np.dtype(
         ("exponent_slot", "i4"),
         ("host_slot", "i4"),  # for a plain input in a sum, the slot of that sum's bias
         ("raised", "?"),
+        ("weighted", "?"),  # whether a pi unit has a free link
         ("sign", "u1"),
     ],
     align=True,
 )
+# Block `block + ahead` of the strip that starts at `block` is at address + block * stride + ahead * pitch.
+OPERAND = np.dtype([("address", "i8"), ("stride", "i8"), ("pitch", "i8")])
 
 
 class Program(NamedTuple):
@@ -49,9 +55,12 @@ class Program(NamedTuple):
 
     steps: Any
     links: Any
+    operands: Any  # for each link, all that the innermost loop reads, packed close: where its values are,
+    coefficients: Any  # and in the kernel's precision, its gain in a sum or its shift in a product
     units: Any  # children before their parents
     tops: Any  # the top node of each output
-    values: Any
+    first_slots: Any  # output k owns the slots from first_slots[k] to first_slots[k + 1]
+    values: Any  # a row for each unit, and as many again for each further block of a strip
     slopes: Any
     logs: Any  # derivatives by exponents
     terms: Any  # what a compiled loss reads and writes
@@ -67,18 +76,19 @@ class Shape(NamedTuple):
 
 @helper
 def new_program(rows: Rows, n_nodes: int) -> Program:
-    links, units, tops = np.empty(n_nodes, np.int32), np.empty(n_nodes, np.int32), np.empty(n_nodes, np.int32)
-    values, slopes = aligned(n_nodes, BLOCK, rows.blocks), aligned(n_nodes, BLOCK, rows.blocks)
-    terms = aligned(N_LOSS_TERMS, BLOCK, rows.blocks)
+    like, indices = rows.blocks, np.empty((4, n_nodes + 1), np.int32)
     return Program(
         np.empty(n_nodes, STEP),
-        links,
-        units,
-        tops,
-        values,
-        slopes,
-        aligned(n_nodes, BLOCK, rows.blocks),
-        terms,
+        indices[0],
+        np.empty(n_nodes, OPERAND),
+        np.empty(n_nodes, like.dtype),
+        indices[1],
+        indices[2],
+        indices[3],
+        aligned(STRIP * n_nodes, BLOCK, like),
+        aligned(n_nodes, BLOCK, like),
+        aligned(n_nodes, BLOCK, like),
+        aligned(N_LOSS_TERMS, BLOCK, like),
     )
 
 
@@ -98,7 +108,7 @@ def row_address(buffer: Any, row: int) -> int:
 
 @inline
 def is_raised(node: Any) -> bool:
-    return node.exponent != 1 or node.free_exponent or node.sign != PLAIN
+    return (node.exponent != 1) | node.free_exponent | (node.sign != PLAIN)
 
 
 @inline
@@ -114,60 +124,111 @@ def is_plain_sum(node: Any) -> bool:
 
 @hot
 def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
-    """Link and check a forest. Nothing else reads through a node's arity or label before this has."""
-    steps, links, tops = program.steps, program.links, program.tops
-    n_units = n_links = n_tops = n_parts = 0
-    smooth = True
-    for index in range(len(nodes) - 1, -1, -1):
+    """Link and check a forest. Nothing else reads through a node's arity or label before this has.
+
+    On few rows this costs as much as running the tree, so it reads each node once.
+    """
+    steps, units = program.steps, program.units
+    n_units = n_links = n_tops = n_slots = n_parts = 0
+    parent, smooth = -1, True
+    for index in range(len(nodes)):
         node, step = nodes[index], steps[index]
-        if node.kind not in (INPUT, SIGMA, PI):
+        if node.kind > PI:
             raise NtdeapError(UNKNOWN_KIND)
-        if not 0 <= node.arity <= (0 if node.kind == INPUT else n_tops):
-            raise NtdeapError("the nodes do not form a tree: a unit lacks children")
-        step.kind, step.first, step.end, step.parent = node.kind, n_links, index + 1, -1
-        step.layer = step.function = 0
-        step.raised, step.sign = is_raised(node), node.sign
+        step.kind, step.parent, step.end, step.layer, step.function = node.kind, parent, index + 1, 0, 0
+        step.raised, step.sign, step.weighted, step.host_slot = is_raised(node), node.sign, False, -1
+        free = node.free_weight
+        if parent < 0:  # an output counts as one sum of at least one term
+            program.tops[n_tops], program.first_slots[n_tops], step.link = index, n_slots, n_links
+            n_tops, n_links = n_tops + 1, n_links + 1
+            n_parts += (node.arity == 0) - 1 if is_plain_sum(node) else 1
+        else:
+            above = steps[np.uintp(parent)]
+            step.link = above.vacant
+            above.vacant += 1
+            free &= not above.weighted  # of a pi unit's free links, only the first gets a slot
+            above.weighted |= free & (above.kind == PI)
+            hosted = (node.kind == INPUT) & (not step.raised) & (above.kind == SIGMA)
+            step.host_slot = above.bias_slot if hosted else -1
+        program.links[step.link] = index
+        if node.arity > (len(nodes) - n_links) * (node.kind != INPUT):
+            raise NtdeapError(LACKS_CHILDREN)
+        step.first = step.vacant = n_links
+        step.last = n_links = n_links + node.arity
         n_parts += (1 + node.arity) * (node.kind == SIGMA)
-        for _ in range(node.arity):
-            n_tops -= 1
-            links[n_links] = tops[n_tops]
-            child = steps[tops[n_tops]]
-            child.parent, step.end, step.layer = index, child.end, max(step.layer, child.layer + 1)
-            n_links += 1
-        step.last = n_links
-        tops[n_tops] = index
-        n_tops += 1
+        n_slots = _assign_slots(step, node, free, n_slots)
         if node.kind == INPUT:
-            if node.label >= len(rows.centres):
-                raise NtdeapError("a tree reads an input that the data does not have")
-            step.address = row_address(rows.blocks, np.intp(node.label))
-            step.stride = rows.blocks.strides[0]
-            step.stretch = rows.scales[node.label] / node.scale
-            step.shift = (rows.centres[node.label] - node.bias) / rows.scales[node.label]
-            if not step.raised:
-                continue
+            _place_input(program, rows, step, node)
+        elif node.label != IDENTITY:
+            smooth &= _find_activation(rows, step, node.label)
+        if (node.kind != INPUT) | step.raised:
             step.source, step.source_stride = step.address, step.stride
-            step.source_shift, step.source_stretch = step.shift, step.stretch
-        step.address, step.stride, step.stretch, step.shift = (
-            row_address(program.values, n_units),
-            0,
-            1.0,
-            0.0,
-        )
-        program.units[n_units] = index
-        n_units += 1
-        if node.kind != INPUT and node.label != IDENTITY:
-            for key, address, has_slope in rows.functions:
-                if key == node.label:
-                    step.function, smooth = address, smooth and has_slope != 0
-            if step.function == 0:
-                raise NtdeapError("a tree uses an activation that was not compiled")
-    for low in range(n_tops // 2):
-        tops[low], tops[n_tops - 1 - low] = tops[n_tops - 1 - low], tops[low]
-    for top in tops[:n_tops]:  # an output counts as one sum of at least one term
-        n_parts += max(1 - nodes[top].arity, 0) - 1 if is_plain_sum(nodes[top]) else 1
-    set_weights(program, nodes, n_units)
-    return Shape(n_units, n_tops, _assign_slots(program, nodes), n_parts, smooth)
+            step.source_shift, step.source_stretch, step.shift, step.stretch = step.shift, step.stretch, 0, 1
+            pitch = len(nodes) * program.values.strides[0]
+            place_values(program, step, row_address(program.values, n_units), 0, pitch)
+            units[n_units] = index
+            n_units += 1
+            _reset_net(step, node)
+        _carry_weight(program, step, node)
+        parent = index if node.arity else parent
+        while parent >= 0 and steps[np.uintp(parent)].vacant == steps[np.uintp(parent)].last:
+            parent = _close(program, steps[np.uintp(parent)], index + 1)
+    if parent >= 0:
+        raise NtdeapError(LACKS_CHILDREN)
+    program.first_slots[n_tops] = n_slots
+    for low in range(n_units // 2):
+        units[low], units[n_units - 1 - low] = units[n_units - 1 - low], units[low]
+    return Shape(n_units, n_tops, n_slots, n_parts, smooth)
+
+
+@inline
+def _close(program: Program, step: Any, end: int) -> int:
+    """Note that a unit has all its children, and return its parent."""
+    step.end = end
+    step.layer += 1
+    if step.parent >= 0:
+        above = program.steps[np.uintp(step.parent)]
+        above.layer = max(above.layer, step.layer)
+    return step.parent
+
+
+@inline
+def _assign_slots(step: Any, node: Any, free_weight: bool, count: int) -> int:
+    """Number a node's free numbers from `count` on, and return the next number."""
+    step.weight_slot = count if free_weight else -1
+    count += free_weight
+    step.bias_slot = count if node.free_bias else -1
+    count += node.free_bias
+    step.exponent_slot = count if node.free_exponent else -1
+    return count + node.free_exponent
+
+
+@inline
+def _place_input(program: Program, rows: Rows, step: Any, node: Any) -> None:
+    if node.label >= len(rows.centres):
+        raise NtdeapError("a tree reads an input that the data does not have")
+    stride = rows.blocks.strides[0]
+    place_values(program, step, row_address(rows.blocks, np.intp(node.label)), stride, stride)
+    step.stretch = rows.scales[node.label] / node.scale
+    step.shift = (rows.centres[node.label] - node.bias) / rows.scales[node.label]
+
+
+@inline
+def _find_activation(rows: Rows, step: Any, key: int) -> bool:
+    """Give a unit its activation's address, and return whether that has a slope."""
+    for row in range(len(rows.functions)):
+        if rows.functions[row, 0] == key:
+            step.function = rows.functions[row, 1]
+            return rows.functions[row, 2] != 0
+    raise NtdeapError("a tree uses an activation that was not compiled")
+
+
+@inline
+def place_values(program: Program, step: Any, address: int, stride: int, pitch: int) -> None:
+    """Say where a node's values are kept; see `OPERAND`."""
+    operand = program.operands[step.link]
+    step.address, step.stride = address, stride
+    operand.address, operand.stride, operand.pitch = address, stride, pitch
 
 
 @hot
@@ -178,113 +239,44 @@ def prepare_tree(program: Program, rows: Rows, nodes: Any) -> Shape:
     return shape
 
 
+@inline
+def _reset_net(step: Any, node: Any) -> None:
+    step.offset, step.factor, step.exponent = node.bias, 1.0, node.exponent
+
+
+@inline
+def _carry_weight(program: Program, step: Any, node: Any) -> None:
+    """Fold a node's weight into its link, and into its parent's net input."""
+    step.gain = gain = node.weight * step.stretch
+    if step.parent >= 0:
+        above, shift = program.steps[np.uintp(step.parent)], step.shift
+        in_sum = above.kind == SIGMA
+        program.coefficients[step.link] = gain if in_sum else shift
+        above.offset += gain * shift if in_sum else 0.0
+        above.factor *= gain
+
+
 @hot
-def _assign_slots(program: Program, nodes: Any) -> int:
-    """Number the free weights in prefix order. Of a pi unit's free links, only the first gets a slot."""
-    count = 0
+def set_weights(program: Program, nodes: Any) -> None:
+    """Carry the nodes' present weights into the program."""
     for index in range(len(nodes)):
-        node, step = nodes[index], program.steps[index]
-        free = node.free_weight
-        if free and step.parent >= 0 and nodes[step.parent].kind == PI:
-            link = program.steps[step.parent].first
-            while not nodes[program.links[link]].free_weight:
-                link += 1
-            free = program.links[link] == index
-        step.weight_slot = count if free else -1
-        count += free
-        step.bias_slot = count if node.free_bias else -1
-        count += node.free_bias
-        step.exponent_slot = count if node.free_exponent else -1
-        count += node.free_exponent
-        hosted = (
-            node.kind == INPUT and not step.raised and step.parent >= 0 and nodes[step.parent].kind == SIGMA
-        )
-        step.host_slot = program.steps[step.parent].bias_slot if hosted else -1
-    return count
+        _reset_net(program.steps[index], nodes[index])
+        _carry_weight(program, program.steps[index], nodes[index])
 
 
 @inline
 def set_unit_weights(program: Program, nodes: Any, unit: int) -> None:
+    """The same for one unit's own numbers and its children's weights."""
     step = program.steps[unit]
-    offset, factor = nodes[unit].bias, 1.0
+    _reset_net(step, nodes[unit])
     for link in range(step.first, step.last):
-        child = program.steps[program.links[link]]
-        child.gain = nodes[program.links[link]].weight * child.stretch
-        factor *= child.gain
-        if step.kind == SIGMA:
-            offset += child.gain * child.shift
-    step.offset, step.factor, step.exponent = offset, factor, nodes[unit].exponent
-
-
-@hot
-def set_weights(program: Program, nodes: Any, n_units: int) -> None:
-    """Carry the nodes' present weights into the program."""
-    for position in range(n_units):
-        set_unit_weights(program, nodes, program.units[position])
-    set_top_weights(program, nodes)
+        child = np.uintp(program.links[link])
+        _carry_weight(program, program.steps[child], nodes[child])
 
 
 @inline
 def set_top_weights(program: Program, nodes: Any) -> None:
     top = 0
     while top < len(nodes):
-        step = program.steps[top]
-        step.gain, top = nodes[top].weight * step.stretch, step.end
-
-
-@inline
-def raw_value(program: Program, node: int, block: int) -> Any:
-    step = program.steps[np.uintp(node)]
-    return load_at(step.address + block * step.stride, program.values)
-
-
-@inline
-def weighted_value(program: Program, node: int, block: int) -> Any:
-    """What a node passes to its parent."""
-    step = program.steps[np.uintp(node)]
-    return raw_value(program, node, block) * step.gain + step.shift * step.gain
-
-
-@inline
-def slope_address(program: Program, address: int) -> int:
-    return address + row_address(program.slopes, 0) - row_address(program.values, 0)
-
-
-@inline
-def log_address(program: Program, address: int) -> int:
-    return address + row_address(program.logs, 0) - row_address(program.values, 0)
-
-
-@hot
-def forward(program: Program, n_units: int, block: int, with_slopes: bool) -> None:
-    """Compute the first `n_units` of `program.units` on one block."""
-    steps, links = program.steps, program.links
-    for position in range(n_units):
-        step = steps[np.uintp(program.units[position])]
-        if step.kind == SIGMA:
-            net = spread(step.offset, program.values)
-            for link in range(np.uintp(step.first), np.uintp(step.last)):
-                child = np.uintp(links[link])
-                net += raw_value(program, child, block) * steps[child].gain
-        elif step.kind == PI:
-            net = spread(step.factor, program.values)
-            for link in range(np.uintp(step.first), np.uintp(step.last)):
-                child = np.uintp(links[link])
-                net *= raw_value(program, child, block) + steps[child].shift
-            net += step.offset
-        elif step.kind == INPUT:
-            net = load_at(step.source + block * step.source_stride, program.values) + step.source_shift
-            net *= step.source_stretch
-        else:
-            raise NtdeapError(UNKNOWN_KIND)
-        address = step.address + block * step.stride
-        store_at(address, net)
-        if step.function:
-            activate(step.function, address, slope_address(program, address) if with_slopes else 0)
-        if step.raised:
-            slopes = slope_address(program, address) if with_slopes and step.kind != INPUT else 0
-            if slopes and not step.function:
-                store_at(slopes, spread(1.0, program.values))
-            free = step.exponent_slot >= 0
-            logs = log_address(program, address) if with_slopes and free else 0
-            raise_block(program.values, address, slopes, logs, step.exponent, step.sign, free)
+        _carry_weight(program, program.steps[top], nodes[top])
+        top = program.steps[top].end

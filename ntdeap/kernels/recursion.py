@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.kernels.forward import forward
 from ntdeap.kernels.jacobian import Derivatives, differentiate, load_adjoint, new_workspace
 from ntdeap.kernels.jit import helper, hot, inline, kernel
 from ntdeap.kernels.lanes import BLOCK, store
 from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output
-from ntdeap.kernels.program import Program, forward, new_program, prepare_tree
+from ntdeap.kernels.program import Program, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
 
 

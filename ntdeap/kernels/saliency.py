@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.kernels.algebra import dot, factorise, factorise_damped, solve
+from ntdeap.kernels.algebra import dot, factorise_damped, factorise_group, solve
 from ntdeap.kernels.chance import uniform
 from ntdeap.kernels.grafts import put_unit
-from ntdeap.kernels.jacobian import add_prior, linearise, new_workspace, write_weights
+from ntdeap.kernels.jacobian import Derivatives, add_prior, linearise, new_workspace, write_weights
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import SIGMA
 from ntdeap.kernels.program import Program, prepare_tree
@@ -29,71 +29,75 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
     Each saliency is multiplied by a random factor from 1 to `spread`, so that one tree has many children.
     """
     program, work = new_workspace(rows, nodes, starts)
-    most, new_starts = len(work.gradient), np.zeros_like(starts)
-    inverse, vectors = np.empty((most, most)), np.empty((2, most))
+    inverse, vectors = np.empty(work.hessian.shape), np.empty((2, len(work.gradient)))
+    new_starts = np.zeros_like(starts)
     group = np.empty((2, LARGEST_GROUP, LARGEST_GROUP))
     for k in range(len(seeds)):
         tree = nodes[new_starts[k] : copy_nodes(nodes, new_starts[k], nodes, starts[k], starts[k + 1])]
         shape, length = prepare_tree(program, rows, tree), len(tree)
         add_prior(program, work, rows, tree, linearise(program, work, rows, shape, True), decay)
-        if factorise_damped(work.hessian, shape.n_weights, DAMPING, work.factor):
-            for slot in range(shape.n_weights):
-                for other in range(shape.n_weights):
-                    inverse[slot, other] = slot == other
-                solve(work.factor, shape.n_weights, inverse[slot])
-            length = _cut_once(
-                program,
-                tree,
-                work.weights[: shape.n_weights],
-                inverse,
-                vectors,
-                group,
-                seeds[k : k + 1],
-                spread,
-            )
+        if factorise_damped(work.hessian, work.groups, DAMPING, work.factor):
+            _invert(work, inverse)
+            length = _cut_once(program, work, tree, inverse, vectors, group, seeds[k : k + 1], spread)
         new_starts[k + 1] = new_starts[k] + simplify(program, rows, tree[:length])
     return new_starts
 
 
 @hot
+def _invert(work: Derivatives, inverse: Any) -> None:
+    """The inverse of the factorised Hessian, in the same groups and with both triangles."""
+    for k in range(len(work.groups) - 1):
+        first, size = work.groups[k], work.groups[k + 1] - work.groups[k]
+        for slot in range(size):
+            for other in range(size):
+                inverse[first + slot, other] = slot == other
+            solve(work.factor[first:], size, inverse[first + slot])
+
+
+@hot
 def _cut_once(
     program: Program,
+    work: Derivatives,
     tree: Any,
-    weights: Any,
     inverse: Any,
     vectors: Any,
     group: Any,
     state: Any,
     spread: float,
 ) -> int:
-    forces, move, size = vectors[0], vectors[1], len(weights)
+    forces, move, k = vectors[0], vectors[1], 0
     best, best_kind, least = -1, 0, math.inf
     for index in range(len(tree)):
-        node, step = tree[index], program.steps[index]
+        node, step, rival = tree[index], program.steps[index], least
+        while max(step.weight_slot, step.bias_slot) >= work.groups[k + 1]:
+            k += 1
+        base, end = work.groups[k], work.groups[k + 1]
         first, count = step.weight_slot, _count_slots_of_term(program, tree, index)
         if 0 < count <= LARGEST_GROUP:
             # The cut weight moves to 0 while the rest of its group stays: they go with it.
             for i in range(count):
                 forces[i] = -node.weight if i == 0 else 0.0
                 for j in range(i + 1):
-                    group[0, i, j] = inverse[first + i, first + j]
-            if factorise(group[0], count, 0.0, group[1], 0.0):
+                    group[0, i, j] = inverse[first + i, first - base + j]
+            if factorise_group(group[0], count, 0.0, group[1], 0.0):
                 solve(group[1], count, forces)
                 saliency = -forces[0] * node.weight / count * spread ** uniform(state)
                 if saliency < least:
                     best, best_kind, least = index, DROP_TERM, saliency
-                    for slot in range(size):
-                        move[slot] = dot(inverse[slot, first:], forces, count)
+                    for slot in range(base, end):
+                        move[slot] = dot(inverse[slot, first - base :], forces, count)
         if step.bias_slot >= 0:
-            saliency = node.bias**2 / _bias_variance(program, index, inverse, forces, size)
+            saliency = node.bias**2 / _bias_variance(program, index, inverse, forces, base, end - base)
             blurred = saliency * spread ** uniform(state)
             if 0 <= blurred < least:
                 best, best_kind, least = index, DROP_BIAS, blurred
-                for slot in range(size):
-                    move[slot] = -forces[slot] * saliency / node.bias if node.bias else 0.0
+                for slot in range(base, end):
+                    move[slot] = -forces[slot - base] * saliency / node.bias if node.bias else 0.0
+        for slot in range(work.groups[-1] if least < rival else 0):  # other outputs' weights stay
+            move[slot] = move[slot] if base <= slot < end else 0.0
     if best < 0:
         return len(tree)
-    write_weights(program, tree, weights, move, 1.0)
+    write_weights(program, tree, work.weights, move, 1.0)
     if best_kind == DROP_TERM:
         return cut(tree, put_unit(tree, best, SIGMA, 0, 0.0), program.steps[best].end)
     tree[best].bias, tree[best].free_bias = 0.0, False
@@ -113,8 +117,13 @@ def _count_slots_of_term(program: Program, tree: Any, index: int) -> int:
 
 
 @hot
-def _bias_variance(program: Program, index: int, inverse: Any, covariances: Any, size: int) -> float:
-    """Of a unit's own bias, whose slot holds it at the centre of the data. It fills `covariances` too."""
+def _bias_variance(
+    program: Program, index: int, inverse: Any, covariances: Any, base: int, size: int
+) -> float:
+    """Of a unit's own bias, whose slot holds it at the centre of the data.
+
+    It also fills in the `covariances` with the `size` slots from `base` on, which are its output's.
+    """
     step = program.steps[index]
     for slot in range(size):
         covariances[slot] = inverse[step.bias_slot, slot]
@@ -122,9 +131,9 @@ def _bias_variance(program: Program, index: int, inverse: Any, covariances: Any,
         leaf = program.steps[link]
         for slot in range(size if leaf.host_slot >= 0 and leaf.weight_slot >= 0 else 0):
             covariances[slot] -= leaf.stretch * leaf.shift * inverse[leaf.weight_slot, slot]
-    variance = covariances[step.bias_slot]
+    variance = covariances[step.bias_slot - base]
     for link in program.links[step.first : step.last]:
         leaf = program.steps[link]
         if leaf.host_slot >= 0 and leaf.weight_slot >= 0:
-            variance -= leaf.stretch * leaf.shift * covariances[leaf.weight_slot]
+            variance -= leaf.stretch * leaf.shift * covariances[leaf.weight_slot - base]
     return variance

@@ -114,7 +114,7 @@ def _fold_constant(program: Program, tree: Any, index: int) -> int:
     value, free = unit.bias + (unit.kind == PI), unit.free_bias or unit.free_weight
     if step.function:
         store(program.values, 0, value)
-        activate(step.function, row_address(program.values, 0), 0)
+        activate(step.function, row_address(program.values, 0), 0, 1, 0)
         value = program.values[0, 0]
     if step.raised:
         store(program.values, 0, value)

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.kernels.chance import below, uniform
+from ntdeap.kernels.forward import forward
 from ntdeap.kernels.jit import hot, inline, kernel
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import (
     Program,
-    forward,
     longest,
     new_program,
+    place_values,
     prepare_tree,
     row_address,
     set_top_weights,
@@ -70,8 +71,8 @@ def _search(
         n_genes += (node.free_weight, node.free_bias, node.free_exponent)[gene % 3]
     for position in range(n_units if stores else 0):
         unit = program.units[position]
-        step = program.steps[unit]
-        step.address, step.stride = row_address(stored, 2 * position * n_blocks), stored.strides[0]
+        address, stride = row_address(stored, 2 * position * n_blocks), stored.strides[0]
+        place_values(program, program.steps[unit], address, stride, stride)
         spares[unit] = row_address(stored, (2 * position + 1) * n_blocks)
     for block in range(n_blocks if stores else 0):  # even where the loss is not finite
         forward(program, n_units, block, False)
@@ -167,4 +168,6 @@ def _swap_stores(program: Program, n_units: int, spares: Any) -> None:
     """Each unit has two stores. A trial writes to the spare one, so keeping or dropping it copies nothing."""
     for position in range(n_units):
         unit = program.units[position]
-        program.steps[unit].address, spares[unit] = spares[unit], program.steps[unit].address
+        step = program.steps[unit]
+        spare, spares[unit] = spares[unit], step.address
+        place_values(program, step, spare, step.stride, step.stride)
