@@ -150,3 +150,25 @@ def test_intervals_of_a_few_rows_are_relative_under_relative_loss():
     regressor = NeuralTreeRegressor(template="k*x0", loss="relative").fit(x[:, None], y)
     lower, upper = regressor.predict_interval(x[:, None], level=0.9)
     np.testing.assert_allclose((upper - lower) / (2 * x), 2 * 1.86 * 0.01, rtol=0.4)  # Student's t, 8 degrees
+
+
+def test_copies_of_the_rows_narrow_neither_errors_nor_intervals():
+    random = np.random.default_rng(1)
+    X = random.uniform(1, 5, (15, 1))
+    y = 2 * X[:, 0] + 7 + random.normal(0, 0.5, 15)
+    once, copied = (
+        NeuralTreeRegressor(generations=2, loss="squared").fit(np.repeat(X, n, 0), np.repeat(y, n))
+        for n in (1, 6)
+    )
+    np.testing.assert_allclose(copied.constants_, once.constants_, rtol=1e-4)
+    np.testing.assert_allclose(copied.predict_interval(X), once.predict_interval(X), rtol=0.01)
+
+
+def test_an_interval_allows_for_what_a_blank_hides(tmp_path):
+    random = np.random.default_rng(2)
+    rows = pd.DataFrame({"a": random.lognormal(size=1400), "b": random.uniform(1, 5, 1400)})
+    y = 3 * rows.a - rows.b + random.normal(0, 0.1, 1400)
+    NeuralTreeRegressor(template="k*a + c*b").fit(rows[:400], y[:400]).model_.save(tmp_path / "m.json")
+    model, new = load_model(tmp_path / "m.json"), rows[400:]
+    for X in new, new.assign(a=np.nan), new.assign(b=np.nan).to_numpy():
+        assert 0.86 < y[400:].between(*model.predict_interval(X)).mean() < 0.95

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
+from ntdeap.model.blanks import widened_for_blanks
 from ntdeap.model.document import save_model
 from ntdeap.model.metrics import winners
 from ntdeap.model.statement import SECTION, Constant, Statement, read_statement
@@ -169,7 +170,8 @@ class Model:
             raise NtdeapError(
                 "this model has no record of its noise: only the chosen model of a fit has, since version 0.2"
             )
-        lower, upper = self.statement.interval(self.inputs(X), self.outputs(X), level)
+        ends = np.array(self.statement.interval(self.inputs(X), self.outputs(X), level))
+        lower, upper = widened_for_blanks(self, X, ends, level)
         if self.output_bounds is not None:  # a model that is never negative promises no negative row either
             lower, upper = np.maximum((lower, upper), np.where(self.output_bounds[0] >= 0, 0, -np.inf))
         return (lower[:, 0], upper[:, 0]) if lower.shape[1] == 1 else (lower, upper)

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -11,7 +12,7 @@ import numpy as np
 
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
-from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, TEXT, WHOLE, checked, fields, within
+from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
 from ntdeap.templates.parser import parse
 from ntdeap.templates.template import Template, resolve
 from ntdeap.templates.terms import Term, evaluate
@@ -20,6 +21,7 @@ from ntdeap.trees import NeuralTree
 SECTION = "statement"
 HIGHEST_LEVEL = 0.9999
 SCORES = np.linspace(-4, 4, 33)  # the standard normal's quantiles, at which those of the noise are kept
+INPUT_SHARES = (np.arange(20) + 0.5) / 20  # at which an input's quantiles are kept
 BLOCK_CELLS = 2**21  # of slopes, held at one time
 
 _FIELDS = {
@@ -88,6 +90,7 @@ class Statement:
         spread: Takes a prediction's slopes by the constants to a vector as long as its standard error.
         noise: One for each output; none for a classifier, or if no row is left to show the noise.
         input_names: The model's.
+        input_quantiles: By name, what an input that is blank might have been.
     """
 
     formulas: tuple[str, ...]
@@ -96,6 +99,7 @@ class Statement:
     spread: Floats
     noise: tuple[Noise, ...]
     input_names: tuple[str, ...]
+    input_quantiles: Mapping[str, Floats]
 
     @property
     def caveat(self) -> str:
@@ -151,6 +155,7 @@ class Statement:
             "noise": [
                 {k: np.asarray(v).tolist() for k, v in noise._asdict().items()} for noise in self.noise
             ],
+            "input_quantiles": {name: values.tolist() for name, values in self.input_quantiles.items()},
         }
 
 
@@ -179,7 +184,12 @@ def read_statement(section: Any, tree: NeuralTree, input_names: tuple[str, ...])
         if not all(text.isprintable() for text in formulas):
             raise NtdeapError("a formula holds a control character")
         spread = _array(spread, "spread", len(constants), len(constants)) if constants else np.empty((0, 0))
-        return Statement(formulas, constants, searched, spread, tuple(map(_read_noise, noise)), input_names)
+        quantiles = {
+            name: _array(values, "an input's quantiles", len(INPUT_SHARES))
+            for name, values in checked(section.get("input_quantiles", {}), OBJECT, "input_quantiles").items()
+        }
+        noises = tuple(map(_read_noise, noise))
+        return Statement(formulas, constants, searched, spread, noises, input_names, quantiles)
 
 
 def _read_constant(entry: Any) -> Constant:

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
+from ntdeap.engine.dataset import Dataset
 from ntdeap.errors import NtdeapError
 from ntdeap.model.fitted import Model
-from ntdeap.model.statement import SECTION, Constant, Noise, Statement
+from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement
 from ntdeap.templates.fit import Losses, some_rows
 from ntdeap.templates.functions import expanded
 from ntdeap.templates.parser import parse
@@ -41,18 +43,17 @@ def assessed(
     searched = n_typed is not None
     rows = some_rows(problem, list(model.used_inputs), MAX_ROWS if searched else problem.n_rows, random)
     losses = replace(Losses.of(template.terms, problem, rows), loss=model.loss)
-    thinning = len(rows) / (
-        problem.n_rows if problem.row_weights is None else np.count_nonzero(problem.row_weights)
-    )
+    thinning = len(rows) / _count_observations(problem, searched)  # above 1 if there are copies
     fit = Linearisation(losses, values, losses.outputs(values) if template.sides else model.outputs(losses.X))
-    errors = fit.std_errors() * np.sqrt(thinning)
+    freedom = len(rows) - max(thinning, 1) * (len(rows) - fit.freedom)
+    errors = fit.std_errors() * np.sqrt(thinning * (fit.freedom / freedom if freedom > 0 else 1))
 
     spent = (
         SEARCH_FREEDOM
         * (0 if n_typed is None else (len(values) or model.n_weights) - n_typed)
         / problem.n_outputs
     )
-    noise = () if model.loss.classifies or fit.freedom <= 0 else _noise(fit, spent * thinning, thinning)
+    noise = () if model.loss.classifies or freedom <= 0 else _noise(fit, freedom, spent * thinning, thinning)
     scales = np.full(fit.outputs.shape, LOGIT_NOISE * model.loss.classifies)
     for k, output in enumerate(noise):
         scales[:, k] = output.scale(fit.outputs[:, k])
@@ -65,9 +66,21 @@ def assessed(
     )
     constants = tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits))
     formulas = named_formulas(template, model)
-    statement = Statement(formulas, constants, searched, np.nan_to_num(spread), noise, model.input_names)
+    columns = {model.input_names[k]: losses.X[:, k] for k in model.used_inputs if noise}
+    quantiles: dict[str, Any] = {
+        name: np.quantile(x, INPUT_SHARES, method="nearest") for name, x in columns.items()
+    }
+    spread = np.nan_to_num(spread)
+    statement = Statement(formulas, constants, searched, spread, noise, model.input_names, quantiles)
     stated = replace(model, sections={**model.sections, SECTION: statement.to_json(model.tree)})
     return stated.with_run(model.front, model.logbook)
+
+
+def _count_observations(problem: Problem, searched: bool) -> int:
+    """To the search, copies of a row are one observation. A template counts all, as the textbook does."""
+    if searched and len(np.unique(problem.targets[:, 0])) < problem.n_rows:
+        return Dataset(problem, "uncentred").n_rows
+    return problem.n_rows if problem.row_weights is None else int(np.count_nonzero(problem.row_weights))
 
 
 def printed_formula(model: Model, order: Sequence[str]) -> tuple[Template, Floats]:
@@ -81,13 +94,17 @@ def printed_formula(model: Model, order: Sequence[str]) -> tuple[Template, Float
         return Template((), ()), np.empty(0)
 
 
-def _noise(fit: Linearisation, spent: float, thinning: float) -> tuple[Noise, ...]:
+def _noise(fit: Linearisation, whole_freedom: float, spent: float, thinning: float) -> tuple[Noise, ...]:
     """Residuals are smaller than the noise: by each row's leverage, and by what the search has `spent`."""
-    freedom = max(fit.freedom - spent, fit.freedom / 2)
+    freedom = max(whole_freedom - spent, whole_freedom / 2)
     left = 1 - fit.leverages() * thinning
-    errors = (fit.losses.targets - fit.outputs) * np.sqrt(fit.freedom / freedom / np.maximum(left, 1e-6))
+    errors = (fit.losses.targets - fit.outputs) * np.sqrt(whole_freedom / freedom / np.maximum(left, 1e-6))
     told = left > min(1e-3, left.max(axis=0).min() / 2)  # a row that a constant serves alone says nothing
     told[np.arange(len(told)) % -(-len(told) // NOISE_ROWS) > 0] = False
+    if thinning > 1:  # copies lie side by side in this order
+        order = np.lexsort((errors[:, 0], fit.outputs[:, 0]))
+        told[order[np.diff(np.arange(-1, len(order)) // thinning) == 0]] = False
+        freedom /= thinning
     loss = fit.losses.loss
     power = 1 - loss.unit_power / 2 if loss.keeps_sign and loss.unit_power is not None else 0.0
     return tuple(
