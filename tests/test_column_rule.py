@@ -235,6 +235,7 @@ def league(n_rows=60):
 @pytest.mark.parametrize("target", [lambda points: points, np.round, lambda points: 1.0 * (points > 0)])
 def test_a_count_of_rows_sorted_by_the_target_is_no_input(rows, target):
     frame = league().sample(frac=1, random_state=0)
+    frame["Platz"] += 0 if isinstance(rows, slice) else 5000
     table, y = as_table(frame), target(frame.points.to_numpy())[rows]
     assert learn_rules(table, ["Platz", "budget", "luck"], rows, y=y)[1] == {"Platz": "the target's ranks"}
     assert not learn_rules(table, ["Platz", "budget"], rows, as_number=["Platz"], y=y)[1]

@@ -219,3 +219,18 @@ def test_a_number_of_nines_among_its_like_is_no_sentinel(homes, ntdeap):
 def test_a_target_of_percentages_is_said_to_give_fractions(homes, ntdeap):
     homes.assign(price=[f"{area / 2}%" for area in homes.area]).to_csv("homes.csv", index=False)
     assert "0.15 is 15%" in ntdeap("fit homes.csv --target price --holdout 0").err
+
+
+def test_the_report_says_when_neighbouring_rows_are_not_independent(homes, ntdeap):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.normal(size=150)})
+    noise = random.normal(size=150)
+    tables = {
+        True: [frame.assign(y=frame.a + noise.cumsum())],
+        False: [frame.assign(y=frame.a + noise), frame.assign(y=frame.a + 3 * noise).sort_values("y")],
+    }
+    for alike, frames in tables.items():
+        for table in frames:
+            table.to_csv("t.csv", index=False)
+            report = ntdeap("fit t.csv --target y --holdout 0.2").out
+            assert ("like errors" in report) == ("later rows or new groups" in report) == alike

@@ -64,11 +64,14 @@ def run(args: argparse.Namespace) -> int:
     deadline = None if args.max_time is None else running_seconds() + args.max_time * (1 - REPORT_SHARE)
     _check_options(args)
 
+    import numpy as np
+
     from ntdeap.cli.fit_table import choose_split, read_training, roles_of
     from ntdeap.cli.fit_version_1 import as_begun
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
+    from ntdeap.model.metrics import serial_correlation
     from ntdeap.tables.sentinels import blank_sentinels
 
     table = open_table(args.data, args, args.target)
@@ -103,11 +106,14 @@ def run(args: argparse.Namespace) -> int:
     result = informed.solve(
         prepared, _search(_within(args, deadline, SAVED_SHARE if split.folds else 1)), args.seed
     )
-    record["train"] = score(result.model.outputs(problem.X), problem.targets, loss)
+    outputs = result.model.outputs(problem.X)
+    record["train"] = score(outputs, problem.targets, loss)
+    if not loss.classifies and np.isfinite(outputs).all():
+        record["serial_correlation"] = serial_correlation(outputs, problem.targets)
     record["outliers"] = sorted(int(table.row_numbers[training.rows[at]]) for at in result.outliers)
     record |= begun.scores(result) if begun else {}
     model, interrupted = training.finish(result, rules, fit=record), result.interrupted
-    del prepared, problem, result
+    del prepared, problem, result, outputs
     if interrupted:
         note("the search was interrupted; the model is the best so far")
     elif split.folds:

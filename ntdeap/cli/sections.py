@@ -12,6 +12,7 @@ from ntdeap.tables.remarks import describe_inputs, listed
 
 HEADINGS = {"mse": "MSE", "r2": "R²", "log_loss": "log loss", "accuracy": "accuracy"}
 PARTS = "train", "test", "baseline"
+_ALIKE = 0.5  # at this serial correlation, three rows tell as much of a mean as one independent row
 _MOST_COLUMNS = 200  # beyond this, the inputs that the formula does not use are only counted
 
 
@@ -121,6 +122,14 @@ def _scores(model: Model) -> Section:
         lines.append(
             f"Time ran out in {hurried} of the held-out searches; --generations gives each the same budget."
         )
+    if (likeness := stored(model, "serial_correlation", float)) > _ALIKE:
+        lines.append(
+            f"Neighbouring rows have like errors (r = {likeness:.2f}), so standard errors are too small."
+        )
+        if (split := stored(model, "split", dict)) and not split.get("by"):
+            lines.append(
+                "The score is for rows among these. Dates or --group give one for later rows or new groups."
+            )
     table = rows and [["", *headings.values()], *rows]
     return Section(f"Scores ({_describe_split(model)})", table, "<" + ">" * len(headings), lines)
 

@@ -78,3 +78,16 @@ def _unexplained(outputs: Floats, y: Floats, weights: Floats | None) -> float | 
 
 def _table(values: Floats) -> Floats:
     return values.reshape(len(values), -1)
+
+
+def serial_correlation(outputs: Floats, y: Floats) -> float:
+    """The largest correlation of an output's errors in neighbouring rows; 0 if chance explains it.
+
+    A target by which the rows are sorted is passed over, since its errors are alike for that reason alone.
+    """
+    found = [0.0]
+    for errors, target in zip((outputs - y).T, y.T, strict=True):
+        errors, steps = errors - errors.mean(), np.diff(target)
+        if steps.min() < 0 < steps.max() and errors.std() > 1e-6 * target.std():
+            found.append(float(errors[1:] @ errors[:-1] / (errors @ errors)))
+    return max(found) if max(found) > 3.5 / np.sqrt(len(y)) else 0.0

@@ -14,6 +14,7 @@ from ntdeap.tables.table import Table
 
 RANKS = "the target's ranks"
 ROUGHNESS = 0.25  # sorted random values have about 0.4, and a smooth curve has 0
+YEARS = 1500, 2100
 CHANCE = 0.01
 MOST_CELLS = 1_000_000  # of the other inputs, that are compared with a count
 
@@ -28,7 +29,8 @@ def holds_ranks(table: Table, rule: InputRule, rules: Sequence[InputRule], rows:
         return False
     whole = table.numbers(rule.column, rule.spellings)
     first = whole.min()
-    if first not in (0, 1) or whole.max() != first + len(whole) - 1 or (np.diff(np.sort(whole)) != 1).any():
+    starts_a_count = first >= 0 and first % 100 in (0, 1) and not YEARS[0] <= first <= YEARS[1]
+    if not starts_a_count or (np.diff(np.sort(whole)) != 1).any():
         return False
     order = np.argsort(whole[rows])
     count, rows = whole[rows][order], np.arange(table.n_rows)[rows][order]
