@@ -10,6 +10,8 @@ import pytest
 
 from ntdeap import NeuralTreeForecaster, NtdeapError, load_problem
 from ntdeap.cli import main
+from ntdeap.forecasting.history import History
+from ntdeap.forecasting.patterns import find_season
 
 DATA = Path(__file__).parent / "data"
 STEPS = np.arange(108)
@@ -151,3 +153,12 @@ def test_masked_values_are_missing():
             fit(np.where(gaps, np.nan, NOISY)),
         )
     np.testing.assert_array_equal(masked.predict(3), blank.predict(3))
+
+
+def test_the_wandering_of_a_driven_integrator_is_no_season():
+    for seed in range(12):
+        flow = np.repeat(np.random.default_rng(seed).normal(size=80), 10)
+        history = History(
+            np.column_stack([flow.cumsum(), flow]), ("level", "flow"), 1, (800,), np.zeros((800, 2), bool)
+        )
+        assert find_season(history) == 1

@@ -214,3 +214,21 @@ def test_a_closed_day_keeps_the_weeks_rhythm_and_is_told_from_a_missing_one():
         fitted.predict(8), sales["2023-12-21":].dropna(), atol=2, check_freq=False, check_names=False
     )
     assert fitted.season_ == 6
+
+
+def test_a_loggers_jitter_leaves_its_step_round():
+    random = np.random.default_rng(0)
+    times = pd.date_range("2024", periods=160, freq="min") + pd.to_timedelta(random.uniform(0, 3, 160), "s")
+    series = pd.Series(np.sin(np.arange(160) / 5), times)
+    forecast = NeuralTreeForecaster(generations=0).fit(series[:100]).predict(3, history=series[60:])
+    assert set(np.diff(forecast.index)) == {np.timedelta64(1, "m")}
+
+
+def test_a_step_of_seconds_may_differ_a_little_from_the_models():
+    def series(step):
+        return pd.Series(np.sin(np.arange(60) / 5), pd.date_range("2024", periods=60, freq=step))
+
+    fitted = NeuralTreeForecaster(generations=0).fit(series("59980ms"))
+    assert len(fitted.predict(3, history=series("60s"))) == 3
+    with pytest.raises(NtdeapError, match="advance by"):
+        fitted.predict(3, history=series("50s"))

@@ -36,7 +36,9 @@ def find_season(history: History, likely: Collection[int] = ()) -> int:
         if period <= 12 or period in likely:
             return True
         autocorrelation = max(float(x[period:] @ x[:-period] / (x @ x + 1e-300)) for x in rests)
-        return autocorrelation > LEAST_AUTOCORRELATION and (period in COMMON_SEASONS or 5 * period <= longest)
+        # Outside inputs make slow swings of their own, which pass for a long season of no calendar.
+        is_free = len(history.names) == history.n_targets and 5 * period <= longest
+        return autocorrelation > LEAST_AUTOCORRELATION and (period in COMMON_SEASONS or is_free)
 
     periods = list(filter(recurs, periods))
 

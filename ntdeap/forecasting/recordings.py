@@ -1,5 +1,7 @@
 """From the rows of a table to an evenly spaced recording. Whatever is put right is noted."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,11 +54,17 @@ def join(recordings: Sequence[Recording], names: Sequence[str], n_targets: int) 
 def time_step(recordings: Sequence[Recording], expected: str = "") -> str:
     """The step that the recordings with dates share, with each other and with a model's `expected` one."""
     found = [r.calendar.description for r in recordings if r.calendar]
-    steps = list(dict.fromkeys(filter(None, [expected, *found])))
-    if len(steps) > 1:
+    steps = list(filter(None, [expected, *found]))
+    for other in (step for step in steps if not _are_alike(steps[0], step)):
         first = "the model's times advance" if expected else "one recording advances"
-        raise NtdeapError(f"{first} by {steps[0]}, but {'these do' if expected else 'another'} by {steps[1]}")
+        raise NtdeapError(f"{first} by {steps[0]}, but {'these do' if expected else 'another'} by {other}")
     return steps[0] if steps else ""
+
+
+def _are_alike(step: str, other: str) -> bool:
+    """A step in seconds is measured, and so varies a little from one stretch to the next."""
+    one, two = (re.fullmatch(r"(\d+(?:\.\d+)?) seconds?", text) for text in (step, other))
+    return math.isclose(float(one[1]), float(two[1]), rel_tol=0.01) if one and two else step == other
 
 
 def read_recording(

@@ -210,7 +210,7 @@ def _without_closures(
 
 
 def _ticks(places: Any, fault: Fault) -> tuple[Indices, float]:
-    """Each gap must be about a whole number of the usual gap. The step is their mean."""
+    """Each gap must be about a whole number of the usual gap. The step is their rounded mean."""
     gaps = np.diff(np.asarray(places)).astype(float)
     steps = gaps / np.quantile(gaps, 0.5, method="lower")
     counts = steps.round().clip(1, 1e12)
@@ -218,7 +218,10 @@ def _ticks(places: Any, fault: Fault) -> tuple[Indices, float]:
     if uneven.any():
         at = int(uneven.argmax())
         raise fault(at + 1, f"it comes {steps[at]:.3g} usual steps after the time before it")
-    return np.append(0, counts.cumsum()).astype(np.intp), float(gaps.sum() / counts.sum())
+    step = gaps.sum() / counts.sum()
+    doubt = 2 * np.abs(gaps - step * counts).max() / counts.sum()  # a logger's 59.98 s are a minute
+    roundings = (float(f"{step:.{digits}g}") for digits in range(1, 18))
+    return np.append(0, counts.cumsum()).astype(np.intp), next(x for x in roundings if abs(x - step) <= doubt)
 
 
 def spell(time: Any) -> str:
