@@ -1,6 +1,6 @@
 """What a fitness variant is given, and how its answer is made safe for DEAP."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 WORST = 1e100  # stands for any non-finite error or fitness; its square is finite, so statistics are too
@@ -46,12 +46,17 @@ FitnessVariant = Callable[[Score], float]
 `choose(scores) -> index`, which picks the answer of a run. Checkpoints keep its attributes as JSON."""
 
 
-def safe_fitness(variant: FitnessVariant, score: Score) -> float:
+def safe_fitnesses(variant: FitnessVariant, scores: Iterable[Score]) -> list[float]:
     """A NaN would displace the best individual from DEAP's selections, so it counts as worst."""
-    if score.error >= WORST:
-        return WORST
-    value = float(variant(score))
-    return value if -WORST < value < WORST else WORST
+    rate = variant.__call__  # type: ignore[operator]  # the method is much quicker to call than its object
+    return [
+        value if score[0] < WORST and -WORST < (value := float(rate(score))) < WORST else WORST
+        for score in scores
+    ]
+
+
+def safe_fitness(variant: FitnessVariant, score: Score) -> float:
+    return safe_fitnesses(variant, (score,))[0]
 
 
 def choose(variant: FitnessVariant, scores: Sequence[Score]) -> int:

@@ -1,12 +1,13 @@
 """Between individuals and the flat trees that kernels read, for one data set."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ntdeap.kernels.gather import gather
 from ntdeap.kernels.layout import NODE
-from ntdeap.trees import NeuralTree, Node, Output, rewrite
+from ntdeap.trees import Input, NeuralTree, Node, Output, Unit, rewrite
 from ntdeap.trees.flat import flatten, root_of, under_root, unflatten
 
 REMEMBERED_TREES = 4000
@@ -31,6 +32,13 @@ class Codec:
             flat = flatten(tree if is_ours else under_root(tree, self.root))
             self._remember(tree, flat)
         return flat
+
+    def encode_all(self, trees: Sequence[Sequence[Node]]) -> tuple[Sequence[bytes], Sequence[Hashable]]:
+        """The flat trees, to be read and not changed, and keys that are equal only for equal ones."""
+        if gathered := gather(trees, self.root, Input, Unit):
+            return gathered
+        flats = list(map(self.encode, trees))
+        return flats, flats
 
     def decode(self, flat: bytes) -> list[Node]:
         return unflatten(flat, self.root, self._names)

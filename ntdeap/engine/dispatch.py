@@ -7,7 +7,7 @@ from typing import Any
 
 from ntdeap.engine.dataset import Dataset, View
 from ntdeap.errors import NtdeapError
-from ntdeap.kernels.arrays import pack
+from ntdeap.kernels.arrays import count_nodes, pack
 from ntdeap.parallel.workers import Workers
 from ntdeap.trees.flat import activations_in
 
@@ -47,7 +47,7 @@ class Dispatcher:
         seeds = [rng.getrandbits(64) for _ in flats] if rng else ()
         if not self.workers.dataset.travels(view):
             return self.run_here(task, view, flats, *settings, seeds=seeds)
-        sizes = [len(flat) * view.n_blocks + 1 for flat in flats]
+        sizes = (count_nodes(flats) * view.n_blocks + 1).tolist()
         return self._attempt(
             Job(task, view, self.activations, settings),
             flats,

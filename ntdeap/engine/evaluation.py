@@ -4,10 +4,9 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import repeat
 from typing import Any
 
-from ntdeap.core.score import WORST, FitnessVariant, Score, safe_fitness
+from ntdeap.core.score import WORST, FitnessVariant, Score, safe_fitnesses
 from ntdeap.engine import tasks
 from ntdeap.engine.archive import Archive
 from ntdeap.engine.codec import Codec
@@ -104,19 +103,13 @@ class Evaluator:
 
     def measure_all(self, trees: Sequence[Tree]) -> list[Score]:
         """The kernels' scores, which run no code of the user's. Under a cost, only their sizes mean much."""
-        unit, n_rows = self.sample.error_unit, self.sample.n_rows
-
-        def score(flats: list[bytes]) -> list[Score]:
-            errors, squares, weights, units, layers, *rest = zip(*self.run(tasks.measure, flats), strict=True)
-            held = [0.0 if error < 0 else WORST if error * unit > WORST else error * unit for error in errors]
-            return list(
-                map(Score, held, weights, units, layers, squares, repeat(n_rows), repeat(unit), *rest)
-            )
-
-        return self.sample.recall(Score, self._encode(trees), score)
+        sample, (flats, keys) = self.sample, self.codec.encode_all(trees)
+        return sample.recall(
+            Score, flats, lambda new: self.run(tasks.measure, new, sample.n_rows, sample.error_unit), keys
+        )
 
     def evaluate_all(self, trees: Sequence[Tree]) -> list[tuple[float]]:
-        return [(safe_fitness(self.fitness, score),) for score in self.score_all(trees)]
+        return list(zip(safe_fitnesses(self.fitness, self.score_all(trees))))
 
     def subtrees(self, tree: Tree, rescaled: bool) -> tasks.Subtrees:
         """The local error of every subtree. The tree must be beneath this data set's root."""

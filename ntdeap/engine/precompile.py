@@ -44,7 +44,7 @@ def compile_float64(activations: Sequence[str]) -> None:
     dataset = Dataset(Problem(X, X[:, 0] ** 2), "standard")
     tree = NeuralTree([dataset.root, *sigma(*dataset.inputs)])
     batch = dataset.exact_rows(1, ()), [flatten(tree)], [0]
-    tasks.measure(*batch)
+    tasks.measure(*batch, 4, 1.0)
     tasks.weigh(*batch, 0.0)
     function_table(tuple(activations), np.float64)
     tasks.fit(*batch, FitRule(1, 0.0, 0.0, 1.0), [], TrialRule(0, 0, 1.0, 1.0, 0.0))

@@ -14,6 +14,7 @@ from ntdeap.kernels.lanes import BLOCK
 T = TypeVar("T")
 _STATE = {"rows": WHOLE, "exact": FLAG, "loss": LIST + NULL, "outliers": LIST, "power": NUMBER + NULL}
 REMEMBERED_BYTES = 16_000_000
+ANSWER_BYTES = 400  # about what a score and its place in a dictionary take
 
 
 class Sample:
@@ -37,7 +38,7 @@ class Sample:
         self.count = self.n_rows * dataset.values_a_row  # of observations
         self.error_unit = dataset.unit_of(self.loss)
         self.exact_error = dataset.rounding(self.view) * self.error_unit
-        self._known: dict[Hashable, dict[bytes, Any]] = {}
+        self._known: dict[Hashable, dict[Hashable, Any]] = {}
         self._n_bytes = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,13 +68,28 @@ class Sample:
         return cls(dataset, rows, exact, loss, tuple(sorted(set(outliers))), power)
 
     def recall(
-        self, question: Hashable, flats: Sequence[bytes], work_out: Callable[[list[bytes]], Sequence[T]]
+        self,
+        question: Hashable,
+        flats: Sequence[bytes],
+        work_out: Callable[[Any], Sequence[T]],
+        keys: Sequence[Hashable] | None = None,
     ) -> list[T]:
-        """The answer to `question` for each tree. `work_out` gives those that are not remembered."""
+        """The answer to `question` for each tree. `work_out` gives those that are not remembered.
+
+        Trees are remembered by their `keys`, or else by their bytes.
+        """
         if self._n_bytes > REMEMBERED_BYTES:
             self._known, self._n_bytes = {}, 0
-        known = self._known.setdefault(question, {})
-        if unseen := list(dict.fromkeys(flat for flat in flats if flat not in known)):
-            known.update(zip(unseen, work_out(unseen), strict=True))
-            self._n_bytes += sum(map(len, unseen))
-        return [known[flat] for flat in flats]
+        known, names = self._known.setdefault(question, {}), keys or flats
+        unseen = dict(zip(names, range(len(names)), strict=True))
+        for name in unseen.keys() & known.keys():
+            del unseen[name]
+        if unseen:
+            is_all = len(unseen) == len(names)
+            answers = work_out(flats if is_all else [flats[place] for place in unseen.values()])
+            known.update(zip(unseen, answers, strict=True))
+            has_bytes = isinstance(names[0], bytes)
+            self._n_bytes += ANSWER_BYTES * len(unseen) + (sum(map(len, unseen)) if has_bytes else 0)  # type: ignore[arg-type]
+            if is_all:
+                return list(answers)
+        return list(map(known.__getitem__, names))

@@ -4,10 +4,12 @@ A tree's result depends only on the tree, its seed and the settings, never on th
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.core.score import WORST, Score
 from ntdeap.kernels.arrays import pack, unpack
 from ntdeap.kernels.evaluate import measure_subtrees, measure_trees
 from ntdeap.kernels.evidence import weigh_evidence
@@ -23,9 +25,15 @@ Flats = Sequence[bytes]
 Seeds = Sequence[int]
 
 
-def measure(rows: Rows, flats: Flats, seeds: Seeds) -> list[Any]:
+def measure(rows: Rows, flats: Flats, seeds: Seeds, n_rows: int, error_unit: float) -> list[Score]:
     reals, counts = measure_trees(rows, *pack(flats))
-    return list(zip(*reals.T.tolist(), *counts.T.tolist(), strict=True))
+    errors, squares = reals.T
+    with np.errstate(over="ignore"):
+        errors = np.minimum(np.maximum(errors * error_unit, 0.0), WORST)
+    weights, units, layers, linear, parts = counts.T.tolist()
+    fields = errors.tolist(), weights, units, layers, squares.tolist(), repeat(n_rows), repeat(error_unit)
+    # As `Score._make` does, but with no Python code run for each tree.
+    return list(map(tuple.__new__, repeat(Score), zip(*fields, linear, parts, strict=False)))
 
 
 class Evidence(NamedTuple):

@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar, assert_never
+from typing import Any, Self, TypeVar
 
 from deap import base, gp
 
 from ntdeap.errors import NtdeapError
+from ntdeap.kernels.layout import PI, struct_of
 from ntdeap.trees.nodes import Input, Node, Output, Unit
 
 T = TypeVar("T")
+_FREEDOMS = struct_of("kind", "free_weight", "free_bias", "free_exponent")
 
 
 class Fitness(base.Fitness):
@@ -78,9 +80,13 @@ def fold(nodes: Sequence[Node], visit: Callable[[Any, list[T]], T]) -> T:
     """Call `visit(node, results of its children)` from the leaves up, at any depth."""
     results: list[T] = []
     for node in reversed(nodes):
-        if node.arity > len(results):
-            raise NtdeapError("the nodes do not form a tree: a unit lacks children")
-        results.append(visit(node, [results.pop() for _ in range(node.arity)]))
+        arity, children = node.arity, []
+        if arity:
+            if arity > len(results):
+                raise NtdeapError("the nodes do not form a tree: a unit lacks children")
+            children = results[: -arity - 1 : -1]
+            del results[-arity:]
+        results.append(visit(node, children))
     if len(results) != 1:
         raise NtdeapError(f"the nodes form {len(results)} trees, not one")
     return results[0]
@@ -88,21 +94,19 @@ def fold(nodes: Sequence[Node], visit: Callable[[Any, list[T]], T]) -> T:
 
 def count_weights(nodes: Sequence[Node]) -> int:
     """Free weights, biases and exponents. A pi unit's links count once, since only their product matters."""
+    count = 0
 
-    def visit(node: Node, children: list[tuple[int, bool]]) -> tuple[int, bool]:
-        links = sum(free for _, free in children)
-        inside = sum(count for count, _ in children)
-        if not isinstance(node, Unit):
-            return inside + links, isinstance(node, Input) and node.free_weight
-        match node.kind:
-            case "sigma":
-                return inside + node.free_bias + links, node.free_weight
-            case "pi":
-                return inside + node.free_bias + min(links, 1), node.free_weight
-            case _:
-                assert_never(node.kind)
+    def visit(node: Node, links: list[int]) -> int:
+        nonlocal count
+        if not (record := node.record):  # the root
+            count += sum(links)
+            return 0
+        kind, free_weight, free_bias, free_exponent = _FREEDOMS.unpack(record)
+        count += free_bias + free_exponent + (any(links) if kind == PI else sum(links))
+        return free_weight
 
-    return sum(fold(nodes, visit)) + sum(getattr(node, "free_exponent", 0) for node in nodes)
+    fold(nodes, visit)
+    return count
 
 
 def rewrite(individual: Any, nodes: Iterable[Node], span: slice = slice(None)) -> None:
