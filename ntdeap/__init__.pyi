@@ -13,8 +13,8 @@ from .core.simulation import Simulation as Simulation
 from .errors import NtdeapError as NtdeapError
 from .errors import require_count as require_count
 from .errors import require_number as require_number
-from .estimators.tabular import NeuralTreeClassifier as NeuralTreeClassifier
-from .estimators.tabular import NeuralTreeRegressor as NeuralTreeRegressor
+from .estimators.classifier import NeuralTreeClassifier as NeuralTreeClassifier
+from .estimators.regressor import NeuralTreeRegressor as NeuralTreeRegressor
 from .export import formula as formula
 from .export.sympy_form import to_sympy as to_sympy
 from .forecasting.estimator import NeuralTreeForecaster as NeuralTreeForecaster

@@ -172,3 +172,13 @@ def test_an_interval_allows_for_what_a_blank_hides(tmp_path):
     model, new = load_model(tmp_path / "m.json"), rows[400:]
     for X in new, new.assign(a=np.nan), new.assign(b=np.nan).to_numpy():
         assert 0.86 < y[400:].between(*model.predict_interval(X)).mean() < 0.95
+
+
+def test_blanks_in_training_do_not_widen_the_intervals_of_complete_rows():
+    random = np.random.default_rng(3)
+    X = random.uniform(1, 5, (1500, 2))
+    y = 3 * X[:, 0] + X[:, 1] + random.normal(0, 0.3, 1500)
+    gappy = np.ma.masked_array(X[:500], np.arange(1000).reshape(500, 2) % 12 == 0)
+    with pytest.warns(UserWarning, match="84 cells blank"):
+        lower, upper = NeuralTreeRegressor(generations=2).fit(gappy, y[:500]).predict_interval(X[500:])
+    assert 0.86 < np.mean((lower <= y[500:]) & (y[500:] <= upper)) < 0.94

@@ -6,12 +6,14 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.solve import Search, solve
+from ntdeap.model.fitted import Model
 from ntdeap.search.answer import Result
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import TEXT, kind_of
@@ -104,9 +106,17 @@ class Informed:
             return result
         n_typed = 0 if template is None else len(template.constants) if template.free_parts else None
         formula = fitted or printed_formula(result.model, [rule.name for rule in prepared.rules])
-        return replace(
-            result, model=assessed(result.model, without(result.outliers, problem), *formula, n_typed)
-        )
+        filled = np.delete(self._filled_rows(prepared, result.model), list(result.outliers))
+        model = assessed(result.model, without(result.outliers, problem), *formula, n_typed, filled)
+        return replace(result, model=model)
+
+    def _filled_rows(self, prepared: Prepared, model: Model) -> NDArray[np.bool_]:
+        """The training rows in which the model reads a stand-in for a blank."""
+        used, training = {model.input_names[k] for k in model.used_inputs}, self.training
+        filled = np.zeros(len(training.rows), bool)
+        for rule in (rule for rule in prepared.rules if rule.level is None and rule.name in used):
+            filled |= np.isnan(training.table.numbers(rule.column, rule.spellings)[training.rows])
+        return filled
 
 
 def _output_names(training: Training) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
@@ -21,14 +22,17 @@ from ntdeap.uncertainty.digits import deserved_digits
 from ntdeap.uncertainty.formulas import named_formulas, template_of
 from ntdeap.uncertainty.noise import learn_noise
 
+Flags = NDArray[np.bool_]
+
 MAX_ROWS = 20_000  # that a searched form is assessed on; a template has all of them
 NOISE_ROWS = 100_000
+FEWEST_COMPLETE = 5  # rows without a blank, beyond the constants, from which alone the noise is learnt
 LOGIT_NOISE = 0.1  # a classifier's noise, as far as rounding goes
 SEARCH_FREEDOM = 1.0  # degrees of freedom that the search spends for each constant, beyond the constant's own
 
 
 def assessed(
-    model: Model, problem: Problem, template: Template, values: Floats, n_typed: int | None
+    model: Model, problem: Problem, template: Template, values: Floats, n_typed: int | None, filled: Flags
 ) -> Model:
     """A copy of the model with its standard errors and its noise.
 
@@ -38,6 +42,7 @@ def assessed(
         template: Its formula.
         values: Those of the template's constants.
         n_typed: How many constants the user named, beside those of the search; None if nothing was searched.
+        filled: The rows in which an input was blank. Their errors are more than noise.
     """
     random = np.random.default_rng(0)
     searched = n_typed is not None
@@ -53,7 +58,12 @@ def assessed(
         * (0 if n_typed is None else (len(values) or model.n_weights) - n_typed)
         / problem.n_outputs
     )
-    noise = () if model.loss.classifies or freedom <= 0 else _noise(fit, freedom, spent * thinning, thinning)
+    complete = ~filled[rows] | (np.count_nonzero(~filled[rows]) < len(values) + FEWEST_COMPLETE)
+    noise = (
+        ()
+        if model.loss.classifies or freedom <= 0
+        else _noise(fit, complete, freedom, spent * thinning, thinning)
+    )
     scales = np.full(fit.outputs.shape, LOGIT_NOISE * model.loss.classifies)
     for k, output in enumerate(noise):
         scales[:, k] = output.scale(fit.outputs[:, k])
@@ -66,7 +76,7 @@ def assessed(
     )
     constants = tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits))
     formulas = named_formulas(template, model)
-    columns = {model.input_names[k]: losses.X[:, k] for k in model.used_inputs if noise}
+    columns = {model.input_names[k]: losses.X[complete, k] for k in model.used_inputs if noise}
     quantiles: dict[str, Any] = {
         name: np.quantile(x, INPUT_SHARES, method="nearest") for name, x in columns.items()
     }
@@ -94,18 +104,21 @@ def printed_formula(model: Model, order: Sequence[str]) -> tuple[Template, Float
         return Template((), ()), np.empty(0)
 
 
-def _noise(fit: Linearisation, whole_freedom: float, spent: float, thinning: float) -> tuple[Noise, ...]:
+def _noise(
+    fit: Linearisation, complete: Flags, whole_freedom: float, spent: float, thinning: float
+) -> tuple[Noise, ...]:
     """Residuals are smaller than the noise: by each row's leverage, and by what the search has `spent`."""
     freedom = max(whole_freedom - spent, whole_freedom / 2)
     left = 1 - fit.leverages() * thinning
     errors = (fit.losses.targets - fit.outputs) * np.sqrt(whole_freedom / freedom / np.maximum(left, 1e-6))
-    told = left > min(1e-3, left.max(axis=0).min() / 2)  # a row that a constant serves alone says nothing
+    # A row that a constant serves alone says nothing.
+    told = complete[:, None] & (left > min(1e-3, left[complete].max(axis=0).min() / 2))
     told[np.arange(len(told)) % -(-len(told) // NOISE_ROWS) > 0] = False
     if thinning > 1:  # copies lie side by side in this order
         order = np.lexsort((errors[:, 0], fit.outputs[:, 0]))
         told[order[np.diff(np.arange(-1, len(order)) // thinning) == 0]] = False
         freedom /= thinning
-    loss = fit.losses.loss
+    loss, freedom = fit.losses.loss, freedom * complete.mean()
     power = 1 - loss.unit_power / 2 if loss.keeps_sign and loss.unit_power is not None else 0.0
     return tuple(
         learn_noise(p[t], e[t], freedom, power)

@@ -1,0 +1,201 @@
+"""What the scikit-learn estimators share: a thin layer over `make_toolbox` and `evolve`."""
+
+import copy
+import html
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ntdeap.core.problem import Floats, Problem, checked_numbers
+from ntdeap.core.score import FitnessVariant
+from ntdeap.errors import NtdeapError, require_number
+from ntdeap.estimators.fitting import Rows, Training
+from ntdeap.estimators.informed import Informed
+from ntdeap.kernels.jit import running_seconds
+from ntdeap.knowledge.known import Knowledge
+from ntdeap.knowledge.report import cautions
+from ntdeap.knowledge.solve import Steer
+from ntdeap.model.fitted import Model
+from ntdeap.search.answer import Result
+from ntdeap.search.loop import evolve
+from ntdeap.search.toolbox import make_toolbox
+from ntdeap.tables import Table, as_table
+from ntdeap.tables.inputs import has_names, unmasked
+from ntdeap.tables.remarks import describe_inputs, listed, prediction_remarks
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class NeuralTreeEstimator(BaseEstimator):
+    def __init__(
+        self,
+        max_time: float | None = None,
+        max_weights: int | None = None,
+        generations: int | None = None,
+        n_jobs: int | None = 1,
+        random_state: int | np.random.RandomState | None = 0,
+        preset: str = "default",
+        fitness: str | FitnessVariant | None = None,
+        activations: Sequence[str] | None = None,
+    ) -> None:
+        self.max_time = max_time
+        self.max_weights = max_weights
+        self.generations = generations
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.preset = preset
+        self.fitness = fitness
+        self.activations = activations
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.max_time is not None
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def formula(self, n_weights: int | None = None) -> str:
+        """One line an output, in the columns' names and units."""
+        from ntdeap.export import formula
+
+        check_is_fitted(self)
+        return formula(self.model_.member(n_weights))
+
+    @property
+    def constants_(self) -> "DataFrame":
+        """The `value` and `std_error` of each constant, by its name in `model_.statement.formulas`."""
+        from pandas import DataFrame
+
+        check_is_fitted(self)
+        rows = {constant.name: (constant.value, constant.std_error) for constant in self.model_.constants}
+        return DataFrame(list(rows.values()), list(rows), ["value", "std_error"], float)
+
+    def _knowledge(self) -> Knowledge:
+        raise NotImplementedError
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        from ntdeap.export import to_latex
+
+        text = f"{self!r}\n{self.formula()}"
+        wrapped = f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
+        return {"text/plain": text, "text/html": wrapped, "text/latex": f"$${to_latex(self.model_)}$$"}
+
+    def _read_table(self, X: Any, y: Any) -> tuple[Table, Floats | None]:
+        """`X` as a table, and as an array if it came as one."""
+        self.__dict__.pop("model_", None)  # a failed fit must not leave the old model beside new columns
+        if y is None:
+            raise NtdeapError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if has_names(X):
+            table, array = as_table(X), None
+            self.n_features_in_, self.feature_names_in_ = (
+                len(table.names),
+                np.array(table.names, dtype=object),
+            )
+        else:
+            array = validate_data(self, unmasked(X), dtype=np.float64, ensure_all_finite="allow-nan")
+            table = Table([f"x{k}" for k in range(array.shape[1])], list(np.asfortranarray(array).T))
+        check_consistent_length(np.empty(table.n_rows), y)
+        if not table.n_rows:
+            raise NtdeapError("X has no rows")
+        return table, array
+
+    def _search(self, training: Training, started: float) -> Self:
+        seed = self.random_state
+        if not (seed is None or isinstance(seed, Integral)):
+            seed = check_random_state(seed).randint(2**31)
+        informed = Informed.of(training, self._knowledge())
+        training = informed.training
+        prepared = training.prepare()
+        _, rules, self.left_out_ = prepared
+        for remark in informed.remarks(prepared):
+            warnings.warn(remark, stacklevel=3)
+        seed = None if seed is None else int(seed)
+        fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
+        if self.max_time is not None:
+            require_number("max_time", self.max_time, 1e-6)
+
+        def search(problem: Problem, share: float, steer: Steer | None) -> Result:
+            nonlocal started
+            toolbox = make_toolbox(
+                problem,
+                preset=self.preset,
+                fitness=copy.deepcopy(self.fitness),  # it may keep state, and parameters must not change
+                seed=seed,
+                activations=self.activations,
+                n_jobs=1 if self.n_jobs is None else self.n_jobs,
+                **fields,
+            )
+            if steer:
+                steer(toolbox)
+            if (max_time := self.max_time) is not None:  # preparing a large table is part of the budget
+                max_time = max(share * max_time - (running_seconds() - started), share * max_time / 2)
+            result = evolve(toolbox, generations=self.generations, max_time=max_time)
+            started = running_seconds()
+            return result
+
+        result = informed.solve(prepared, search, seed)
+        self.model_ = training.finish(result, rules)
+        for caution in cautions(self.model_):
+            warnings.warn(caution, stacklevel=3)
+        self.outliers_ = np.sort(training.rows[list(result.outliers)])
+        if len(self.outliers_):
+            warnings.warn(
+                f"left out of the fit as gross errors: rows {listed(self.outliers_.tolist())}", stacklevel=3
+            )
+        self.columns_ = describe_inputs(self.model_)
+        self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
+        self.interrupted_ = result.interrupted
+        if result.interrupted:
+            warnings.warn("the search was interrupted; the model is the best so far", stacklevel=3)
+        return self
+
+    def _outputs(self, X: Any, n_weights: int | None) -> tuple[Model, Floats, Table]:
+        """The model of that size, its outputs and the rows, with the command's notes as warnings."""
+        check_is_fitted(self)
+        model, names = self.model_.member(n_weights), getattr(self, "feature_names_in_", None)
+        if names is None:
+            array = validate_data(
+                self, unmasked(X), reset=False, dtype=np.float64, ensure_all_finite="allow-nan"
+            )
+            table, outputs = Table(model.columns, list(array.T)), model.outputs(array)
+        else:
+            if not has_names(X):
+                cells = validate_data(self, unmasked(X), reset=False, dtype=None, ensure_all_finite=False)
+                X = Table(names, list(cells.T))
+            table = as_table(X)
+            outputs = model.outputs(table)
+        for remark in prediction_remarks(table, model, outputs):
+            warnings.warn(remark, stacklevel=3)
+        return model, outputs, table
+
+
+def checked_weights(n_rows: int, sample_weight: Any) -> Floats:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = checked_numbers(np.asarray(sample_weight), "sample_weight")
+    if weights.shape != (n_rows,):
+        raise NtdeapError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
+    return weights
+
+
+def weighted_rows(weights: Floats) -> tuple[Rows, Floats | None]:
+    """The rows that have any weight, and their weights, of which only the ratios matter."""
+    if weights.min() < 0 or weights.max() == 0:
+        raise NtdeapError("the weights of the rows must not be negative, and must not all be zero")
+    rows = np.flatnonzero(weights)
+    if not np.ptp(weights[rows]):
+        return rows, None
+    # Rounding hides the last bits, which a change of the weights' scale would disturb.
+    mantissas, exponents = np.frexp(weights[rows] / weights[rows].min())
+    return rows, np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents)

@@ -1,0 +1,113 @@
+"""`NeuralTreeRegressor`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_array
+
+from ntdeap.core.loss import Loss
+from ntdeap.core.problem import Floats
+from ntdeap.core.score import FitnessVariant
+from ntdeap.errors import NtdeapError
+from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
+from ntdeap.estimators.fitting import Training, classifies
+from ntdeap.kernels.jit import running_seconds
+from ntdeap.knowledge.known import Knowledge
+from ntdeap.tables.inputs import column_names, unmasked
+
+
+class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
+    """A scikit-learn regressor: a small formula for one or several numeric targets.
+
+    After `fit`, `model_` is the chosen model, `n_weights_` its size, `constants_` its fitted numbers with
+    their standard errors, and `front_` the best model of each size. docs/estimators.md has the rest.
+
+    Args:
+        max_time: Seconds for the whole fit, apart from compiling kernels on first use.
+        max_weights: The most free numbers over all outputs together; the preset's by default.
+        generations: Generations to run. Without `max_time` the fit is then repeatable. With neither, the
+            preset decides when to stop.
+        n_jobs: Threads; -1 is all cores.
+        random_state: An integer, a `RandomState`, or None for a fresh seed.
+        preset: The search method's name.
+        fitness: A fitness plugin's name, or a variant, which is copied for each fit; the preset's by default.
+        activations: The names of the activations that units may use; the preset's by default.
+        loss: A loss's name, an `ntdeap.Loss`, or "auto" to let the data decide between squared and relative
+            loss. `model_.loss` is the one taken.
+        template: A formula to fit, such as "Vmax*S/(Km + S)", in which `f(a, b)` is left to the search.
+        monotonic: Maps a column to 1 if the target rises with it, or to -1 if it falls.
+        positive: Whether the formula must never be negative.
+
+    Example:
+        >>> X = np.random.default_rng(0).uniform(1, 5, (50, 2))
+        >>> regressor = ntdeap.NeuralTreeRegressor(generations=5).fit(X, 3 * X[:, 0] / X[:, 1] ** 2)
+        >>> regressor.formula()
+        'y = 3*x0/x1**2'
+    """
+
+    def __init__(
+        self,
+        max_time: float | None = None,
+        max_weights: int | None = None,
+        generations: int | None = None,
+        n_jobs: int | None = 1,
+        random_state: int | np.random.RandomState | None = 0,
+        preset: str = "default",
+        fitness: str | FitnessVariant | None = None,
+        activations: Sequence[str] | None = None,
+        loss: str | Loss = "auto",
+        template: str | None = None,
+        monotonic: Mapping[str | int, int] | None = None,
+        positive: bool = False,
+    ) -> None:
+        super().__init__(
+            max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
+        )
+        self.loss = loss
+        self.template = template
+        self.monotonic = monotonic
+        self.positive = positive
+
+    def _knowledge(self) -> Knowledge:
+        return Knowledge(self.template, {} if self.monotonic is None else self.monotonic, self.positive)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Search for a formula of `X`, an array or a frame, that predicts `y`.
+
+        `sample_weight` scales each row's loss, and only its ratios matter.
+        """
+        started = running_seconds()
+        table, array = self._read_table(X, y)
+        rows, weights = weighted_rows(checked_weights(table.n_rows, sample_weight))
+        labels = list(column_names(y)) or [getattr(y, "name", None)]
+        names = labels if all(isinstance(label, str) and label for label in labels) else None
+        targets = check_array(unmasked(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        if classifies(self.loss):
+            raise NtdeapError(f"{self.loss} loss is for classes; use NeuralTreeClassifier")
+        self._flat_target = targets.ndim == 1
+        training = Training(
+            table, table.names, rows, targets[rows], names, (), self.loss, weights, array=array
+        )
+        return self._search(training, started)
+
+    def predict(self, X: Any, n_weights: int | None = None) -> Floats:
+        """Values in the shape of `y`, from the chosen model or from the front's model of `n_weights`."""
+        outputs = self._outputs(X, n_weights)[1]
+        return outputs[:, 0] if self._flat_target else outputs
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """Lower and upper ends, each in the shape of `y`, that hold a share `level` of new rows' targets."""
+        model, outputs, rows = self._outputs(X, None)
+        lower, upper = model.predict_interval(rows, level)
+        return (
+            (lower, upper)
+            if self._flat_target
+            else (lower.reshape(outputs.shape), upper.reshape(outputs.shape))
+        )
