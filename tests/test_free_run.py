@@ -97,6 +97,18 @@ def test_edits_count_their_weights_truly_and_grafts_start_without_effect(seed):
     assert n_weights(prune(system, stretches, 3, random)) <= n_weights(system) - 3
 
 
+def test_a_state_that_reads_nothing_becomes_a_bias():
+    variables = variables_of(np.random.default_rng(0).normal(size=(99, 2)), 1, [(0, 1), (1, 0)], 2)
+    target = sigma(variables.leaf(Term(1, 0), 0.5), variables.leaf(Term(2, 0), 2.0), bias=0.25)
+    system = (
+        Equation(0, target),
+        Equation(2, sigma(variables.leaf(Term(3, 1), 3.0))),
+        Equation(3, sigma(sigma(activation="tanh", bias=0.5, weight=0.1))),
+    )
+    ((_, (top, leaf)),) = variables.tidy(system)
+    assert top.bias == pytest.approx(0.25 + 2 * 3 * 0.1 * np.tanh(0.5)) and leaf.weight == 0.5
+
+
 def test_hidden_states_simulate_a_system_to_near_its_noise(fitted):
     y, u = sandwich(3000, 1)
     assert fitted.n_states_ > 0 and fitted.n_weights_ <= 25 and "s1[t] = " in fitted.formula()

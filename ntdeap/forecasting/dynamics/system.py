@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.core.problem import Floats
+from ntdeap.core.registry import load_activation
 from ntdeap.forecasting.history import History, Term, Terms, reach_of
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.model.fitted import Model
@@ -132,12 +133,27 @@ class Variables:
         return self.tidy(Equation(column, sigma(nodes, bias=0.0)) for column, nodes in enumerate(subtrees))
 
     def tidy(self, equations: Iterable[Equation]) -> System:
-        """The same outputs, without sums inside sums and without states that no target depends on."""
+        """The same outputs, without sums inside sums, and without states that are constant or unused."""
         system = [Equation(column, fold(nodes, _merged)) for column, nodes in equations]
+        for _ in system:
+            hidden = (e for e in system if e.column in self.state_columns)
+            if not (constants := {column: nodes[0] for column, nodes in hidden if len(nodes) == 1}):
+                break
+            system = [
+                Equation(column, fold([self._read_from(constants, node) for node in nodes], _merged))
+                for column, nodes in system
+                if column not in constants
+            ]
         needed = set(range(self.history.n_targets))
         for _ in system:
             needed |= {term.column for e in system if e.column in needed for term in self.terms_in(e.nodes)}
         return tuple(equation for equation in system if equation.column in needed)
+
+    def _read_from(self, constants: dict[int, Unit], node: Node) -> Node:
+        """The node, or the value of the constant state that it reads."""
+        if not (isinstance(node, Input) and (state := constants.get(self.terms[node.index].column))):
+            return node
+        return _constant(node.weight * state.weight * state.bias)
 
     def recursion(self, system: System) -> Recursion:
         """The system as a model of raw values. Its states are numbered in their order of computing."""
@@ -158,6 +174,10 @@ class Variables:
         model = Model(NeuralTree([root, *nodes]), tuple(term.name(names) for term in terms))
         model = replace(model, output_bounds=self.bounds[:, columns])
         return Recursion(model, terms, len(hidden), self.warm_up * bool(hidden))
+
+
+def _constant(value: float) -> Unit:
+    return Unit("sigma", 0, bias=value, free_weight=False, free_bias=bool(value))
 
 
 def _merged(node: Any, children: list[Nodes]) -> Nodes:
@@ -185,6 +205,8 @@ def _merged(node: Any, children: list[Nodes]) -> Nodes:
             free_bias |= top.free_bias or (top.free_weight and not parts)
         else:
             kept.append(child)
+    if not kept and node.kind == "sigma" and not is_sum(node):  # all that it read has been pruned
+        return [_constant(node.weight * float(load_activation(node.activation).value(np.float64(bias))))]
     if node.kind == "pi":  # only the product of its weights matters, and of its own too if it adds no bias
         spare = not (node.free_weight and node.activation == "identity" and not (node.bias or node.free_bias))
         for child in kept:
