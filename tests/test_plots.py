@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from ntdeap import Input, Model, NeuralTree, NtdeapError, Unit, pi, plots, sigma
+from ntdeap import Input, Model, NeuralTree, NeuralTreeRegressor, NtdeapError, Unit, pi, plots, sigma
 from ntdeap.cli import main
 from ntdeap.model.fitted import FrontMember
 from ntdeap.tables.columns import InputRule
@@ -168,3 +168,10 @@ def test_the_command_draws_each_kind(tmp_path, capsys):
     ):
         assert main([*command, *options]) == 0 and title in (tmp_path / "p.svg").read_text()
     assert main([*command, "residuals"]) == 1 and "needs --data" in capsys.readouterr().err
+
+
+def test_a_fitted_estimator_is_drawn_as_its_model():
+    fitted = NeuralTreeRegressor(generations=1).fit(X, LINE.predict(X))
+    for draw in plots.plot_tree, plots.plot_front, plots.plot_run:
+        own, models = (draw(source).axes[0] for source in (fitted, fitted.model_))
+        assert len(own.get_children()) == len(models.get_children()) and own.get_ylim() == models.get_ylim()

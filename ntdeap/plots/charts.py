@@ -38,7 +38,7 @@ def plot_front(run: Any, ax: Axes | None = None) -> Any:
     """Training error, and the error expected on new rows, against size.
 
     Args:
-        run: A `Result`, or a model that carries its run.
+        run: A `Result`, a fitted estimator, or a model that carries its run.
         ax: Axes to draw on.
 
     Example:
@@ -66,7 +66,7 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
     """Error and size by generation.
 
     Args:
-        run: A `Result`, or a model that carries its run.
+        run: A `Result`, a fitted estimator, or a model that carries its run.
         axes: Two axes to draw on.
 
     Example:
@@ -97,6 +97,7 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
 
 
 def _record(run: Any, part: str) -> Any:
+    run = getattr(run, "model_", run)
     found = getattr(run, part, None)
     if not found:
         raise NtdeapError(f"there is no {part} to draw; give a result, or a model saved with its run")
