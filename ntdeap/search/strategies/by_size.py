@@ -134,7 +134,7 @@ class BySize(Strategy):
         entries = lineage.archive.update(trees, self.evaluator.score_all(trees))
         if not lineage.laws:
             self._offer_rivals(run, [*entries, *self._tidied(lineage, entries)])
-        elif len(run.logbook) == OPENING:
+        elif run.logbook[-1].get("law_generations") == OPENING - 1:
             self._promote(run, 4)
         elif any(entry.score.error < lineage.sample.exact_error for entry in entries):
             self._promote(run, 1)
@@ -247,6 +247,7 @@ class BySize(Strategy):
             n_rows=wing.sample.n_rows,
             is_exact=error < 2 * wing.sample.exact_error,
             unexplained=error / (dataset.target_variance * dataset.error_unit or 1),
+            variance=dataset.target_variance * dataset.error_unit or 1,
             is_noise=run.lineage.laws and self.hall.noise(wings) > 0,
         )
         return {"error": score.error} | pace(run.logbook, standing, run.lineage.laws, self.seeks_laws)

@@ -10,7 +10,10 @@ from ntdeap.operators.control import EXACT_GENERATIONS, SMALL_GAIN, Logbook, gai
 from ntdeap.operators.renewal import RECENT
 from ntdeap.search.strategies.hall import LAW_WEIGHTS, is_law
 
-OPENING = 8  # generations of laws that come first, and find the simple ones
+OPENING = 8  # generations of laws that find the simple ones, and after which the best go to the hall
+ROUGH = 0.01  # a formula that leaves more of the variance is not about to be an exact law
+OPENING_SPAN, OPENING_GAIN = 2, 0.3  # laws that gain this fast are not interrupted
+WAIT = 5  # while the networks catch up, the laws have one generation in so many
 CATCHING_SPAN, CATCHING_GAIN = 3, 0.05  # networks that gain this fast are not idle, whoever is ahead of them
 PRECISE = 3e-3  # the further a misfit is below this share of the variance, the more it hints at an exact law
 NEAR = 1.05  # a law whose risk is within this factor of the least counts as leading
@@ -24,19 +27,34 @@ class Standing(NamedTuple):
     n_rows: int
     is_exact: bool
     unexplained: float  # the best tree's share of the target's variance
+    variance: float
     is_noise: bool  # whether that is all noise
 
 
 def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
     """While both still gain, the laws get about twice their promise for each generation of networks."""
     last, generation = logbook[-1], len(logbook)
-    if generation <= OPENING or last.get("exact"):
+    if generation == 1 or last.get("exact"):
+        return True
+    opening = last.get("law_generations", OPENING) < OPENING
+    if last.get("unexplained", 0) > (ROUGH if opening else ROUGH / 10) and _networks_are_catching_up(logbook):
+        is_climbing = gain_over(_rows_of(logbook, True), OPENING_SPAN, "risk", within="epoch") > OPENING_GAIN
+        return (opening and last["laws"] and is_climbing) or not any(row["laws"] for row in logbook[1 - WAIT :])
+    if opening:
         return True
     networks, laws = (last.get(name, 0) < (patience or math.inf) for name in ("idle_networks", "idle_laws"))
     if networks != laws:
         return laws
     share = 1 - 1 / (1 + 2 * last.get("promise", 1))
     return int(generation * share) > int((generation - 1) * share)
+
+
+def _rows_of(logbook: Logbook, laws: bool) -> Logbook:
+    return [row for row in logbook[-RECENT:] if row.get("laws", False) == laws]
+
+
+def _networks_are_catching_up(logbook: Logbook) -> bool:
+    return gain_over(_rows_of(logbook, False), CATCHING_SPAN, "risk", within="epoch") > CATCHING_GAIN
 
 
 def promise(standing: Standing) -> float:
@@ -60,6 +78,8 @@ def pace(logbook: Logbook, standing: Standing, laws: bool, seeks_laws: bool) -> 
     risk = standing.ranked[0].risk if standing.ranked else WORST
     notes = {name: last.get(name, 0) for name in ("idle_networks", "idle_laws", "promise")}
     notes |= {"laws": laws, "rows": standing.n_rows, "mark": last.get("mark", WORST)}
+    notes["law_generations"] = last.get("law_generations", 0) + laws
+    notes["unexplained"] = min(standing.unexplained, logbook[-1]["risk"] / standing.variance, last.get("unexplained", WORST))
     if laws:
         notes["promise"] = promise(standing)
     if risk < (1 - SMALL_GAIN) * notes["mark"] or standing.n_rows != last.get("rows"):
@@ -67,8 +87,7 @@ def pace(logbook: Logbook, standing: Standing, laws: bool, seeks_laws: bool) -> 
     elif laws:
         notes["idle_laws"] += 1 / notes["promise"]
     else:
-        own = [row for row in logbook[-RECENT:] if not row.get("laws")]
-        notes["idle_networks"] += gain_over(own, CATCHING_SPAN, "risk", within="epoch") <= CATCHING_GAIN
+        notes["idle_networks"] += not _networks_are_catching_up(logbook)
     notes["idle"] = min(notes["idle_networks"], notes["idle_laws"] if seeks_laws else WORST)
     notes["exact"] = (last.get("exact", 0) + 1) * standing.is_exact
     if standing.is_exact and (standing.ranked[0].score.n_parts < 2 or not seeks_laws):  # nothing to lose
