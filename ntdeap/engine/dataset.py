@@ -77,6 +77,7 @@ class Dataset:
             )
         ]
         sizes = np.abs(y[sample])
+        self.zero_share = float(np.mean(sizes == 0)) * (not self.loss.classifies)
         self._usual_size = float(np.exp(np.log(sizes[sizes > 0]).mean())) if sizes.any() else 1.0
         self.error_unit = self.unit_of(self.loss)
         scaled = (y[sample] - self.target_scaling[0]) / self.target_scaling[1]

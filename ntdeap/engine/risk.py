@@ -41,7 +41,17 @@ class DescriptionLength(NamedTuple):
             self.charged(found.left_out_error * unit, self._nats(found, score))
             for found, score in zip(evidence, scores, strict=True)
         )
-        return [risk if risk < WORST else WORST for risk in risks]
+        most = self._most_weights()
+        return [
+            risk if risk < WORST and score.n_weights <= most else WORST
+            for risk, score in zip(risks, scores, strict=True)
+        ]
+
+    def _most_weights(self) -> float:
+        """A factor that is 0 fits all the rows whose target is 0, and weights can pass through the others."""
+        count = self.evaluator.sample.count
+        n_zeros = round(count * self.evaluator.dataset.zero_share)
+        return max(count - n_zeros - 1, 2) if n_zeros > 1 else math.inf
 
     def _nats(self, found: tasks.Evidence, score: Score) -> float:
         """A linear term only has to name its input. All other choices are made among very many."""

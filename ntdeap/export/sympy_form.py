@@ -34,7 +34,7 @@ def to_sympy(source: Exportable, guards: bool = False) -> Any:
     _check_size(model)
     notation = _Sympy(model, guards)
     outputs = Printed(model).write(notation)
-    if guards:
+    if guards and not model.states_bounds:
         outputs = guarded(model, notation, outputs)
     return outputs[0] if len(outputs) == 1 else outputs
 

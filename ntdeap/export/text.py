@@ -14,7 +14,9 @@ PLAIN_NAME = re.compile(r"(?P<stem>[^\W\d]\w*)(?:\[(?P<time>t(?:[-+]\d+)?)\])?")
 
 
 def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> str:
-    """One line `name = expression` for each output, in the user's names and units, without the guards.
+    """One line `name = expression` for each output, in the user's names and units.
+
+    An empirical formula's bound is a part of it, and other guards are left out.
 
     Args:
         source: A model, a front member or a tree.

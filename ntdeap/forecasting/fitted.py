@@ -125,7 +125,7 @@ class Fitted:
         """One line a target or hidden state, without the guards and the limits inside `log` and `exp`."""
         from ntdeap.export import formula
 
-        return formula(self.model, digits, clamps=False)
+        return formula(replace(self.model, output_bounds=None), digits, clamps=False)
 
     def as_model(self) -> Model:
         """The model, carrying all the rest in a section that its file keeps."""

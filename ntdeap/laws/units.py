@@ -194,6 +194,7 @@ def _rescale_bracket(term: Term, total: Sum) -> None:
     if not total.terms or total.activation not in (IDENTITY, RELU):
         return
     parts: list[tuple[Sum | Term, str]] = [(inner, "weight") for inner in total.terms if inner.powers]
+    parts = parts or [(inner, "weight") for inner in total.terms if not total.bias]
     shifted = len(total.terms) == 1 and len(total.terms[0].factors) == 1 and total.exponent < 0
     if total.bias:  # x + c in a divisor, and otherwise 1 + c·x
         parts.insert(len(parts) * shifted, (total, "bias"))

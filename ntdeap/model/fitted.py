@@ -102,6 +102,12 @@ class Model:
         """A softmax sees only differences, so its logits are bounded after the largest is subtracted."""
         return self.output_bounds is not None and len(self.classes) > 2
 
+    @property
+    def states_bounds(self) -> bool:
+        """Whether its only guards are two ends for each output, which are then a part of its formula."""
+        bounds = None if self.classes or self.input_bounds is not None else self.output_bounds
+        return bounds is not None and bool(np.isfinite(bounds).all())
+
     @cached_property
     def used_inputs(self) -> tuple[int, ...]:
         """The positions of the inputs that the tree reads."""

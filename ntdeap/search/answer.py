@@ -1,7 +1,6 @@
 """From a finished run to its answer: a last fit in float64, the choice of model, its guards and the front."""
 
-import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -10,18 +9,16 @@ from deap import tools
 
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Problem
-from ntdeap.core.score import Score
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.sample import Sample
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
+from ntdeap.search.bounds import with_bound, with_guards
 from ntdeap.search.run import Run
 from ntdeap.search.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import NeuralTree
 
-CERTAINTY = 4  # times the rows: the longest odds that a classifier gives against a class
-DOUBTFUL_WEIGHTS = 4  # this many weights outside the linear terms halve the guards' margin
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
 
 
@@ -156,38 +153,18 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
 
 
 def _member(toolbox: Toolbox, entry: Entry, loss: Loss) -> FrontMember:
-    """A tree with its error, and with guards if the preset asks for them."""
+    """A tree with its error, and with a bound or guards if it is to have them."""
     problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
-    ranges = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
-    model = Model(NeuralTree(entry.tree), problem.input_names, loss, **ranges)  # type: ignore[arg-type]
+    bounds = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
+    bounds["output_bounds"] = problem.loss.sign_bounds(problem.y)  # the user asked for a loss of one sign
+    model = Model(NeuralTree(entry.tree), problem.input_names, loss, **bounds)  # type: ignore[arg-type]
     outputs, weights = predict(model.tree, problem.X), problem.row_weights
-    if margin is not None and loss.classifies:  # this guard and the next can bind on a training row
-        longest_odds = np.full(problem.n_outputs, math.log(CERTAINTY * dataset.n_rows))
-        model = replace(model, output_bounds=np.stack([-longest_odds, longest_odds]))
-    if (signs := problem.loss.sign_bounds(problem.y)) is not None:  # the user asked for a loss of one sign
-        model = replace(model, output_bounds=signs)
-    error = loss.mean(model.guarded(outputs), problem.y, weights)
-    if margin is None:
-        return FrontMember(model, error, False)
-    margin /= _doubt(problem, entry.score, entry.score.error / entry.score.error_unit)
-    model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
-    if not loss.classifies:
-        low, high = _widened(dataset.target_bounds, margin)
-        seen = outputs if weights is None else outputs[weights > 0]
-        bounds = np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
-        model = replace(model, output_bounds=bounds if signs is None else bounds.clip(*signs))
-    return FrontMember(model, error, False)
-
-
-def _doubt(problem: Problem, score: Score, scaled_error: float) -> float:
-    """Up to 1. An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot."""
-    unexplained = scaled_error * (2 if problem.loss.classifies else 1)
-    n_nonlinear = max(score.n_weights - score.n_linear - problem.n_outputs, 0)
-    return min(math.sqrt(max(unexplained, 1e-12)) * (1 + n_nonlinear / DOUBTFUL_WEIGHTS), 1)
-
-
-def _widened(bounds: np.ndarray, margin: float) -> np.ndarray:
-    return bounds + np.array([[-margin], [margin]]) * (bounds[1] - bounds[0])
+    seen = outputs if weights is None else outputs[weights > 0]
+    if margin is not None:
+        model = with_guards(model, entry.score, dataset, seen, margin)
+    elif toolbox.strategy.bounds_formulas and not loss.classifies:
+        model = with_bound(model, entry.score, dataset, seen)
+    return FrontMember(model, loss.mean(model.guarded(outputs), problem.y, weights), False)
 
 
 def thinned(logbook: tools.Logbook) -> list[dict[str, Any]]:

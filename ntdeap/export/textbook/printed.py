@@ -13,7 +13,7 @@ from ntdeap.export.textbook.algebra import Algebra
 from ntdeap.export.textbook.layout import Part, in_order, lay_out
 from ntdeap.export.textbook.numeric import slopes_of, values_of
 from ntdeap.export.textbook.stated import parts_of
-from ntdeap.export.walk import Notation, expressions
+from ntdeap.export.walk import Notation, expressions, guarded
 from ntdeap.model.fitted import Model
 from ntdeap.trees import Input
 
@@ -24,7 +24,7 @@ Digits = int | Sequence[int] | None
 
 
 class Printed:
-    """The form that a model's statement has, or else its shortest equal form; without its guards.
+    """The form that a model's statement has, or else its shortest equal form, within its stated bounds.
 
     Args:
         model: The model.
@@ -124,7 +124,8 @@ class Printed:
 
     def write(self, notation: Notation, magnitudes: Mapping[Part, float] | None = None) -> list[Any]:
         """One expression for each output, with the `rounded` magnitudes or else the full ones."""
-        return write_parts(self.outputs, notation, magnitudes)
+        sides = write_parts(self.outputs, notation, magnitudes)
+        return guarded(self.model, notation, sides) if self.model.states_bounds else sides
 
 
 def write_parts(

@@ -34,6 +34,7 @@ class Strategy(ABC):
     """It owns its wiring, its best so far and its final choice. All that changes is kept on the run."""
 
     reads: ClassVar[tuple[type[Part], ...]]
+    bounds_formulas: ClassVar[bool] = False  # whether an answer that runs wild gets a bound
 
     def __init__(self, preset: "Preset", evaluator: Evaluator) -> None:
         self.preset, self.evaluator = preset, evaluator

@@ -39,6 +39,7 @@ SCREENING = 8  # generations from one look for outliers to the next
 
 class BySize(Strategy):
     reads = (settings.Risk, settings.Prior, settings.Walks)
+    bounds_formulas = True
 
     def __init__(self, preset: "Preset", evaluator: Evaluator) -> None:
         super().__init__(preset, evaluator)

@@ -39,7 +39,9 @@ def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
     opening = last.get("law_generations", OPENING) < OPENING
     if last.get("unexplained", 0) > (ROUGH if opening else ROUGH / 10) and _networks_are_catching_up(logbook):
         is_climbing = gain_over(_rows_of(logbook, True), OPENING_SPAN, "risk", within="epoch") > OPENING_GAIN
-        return (opening and last["laws"] and is_climbing) or not any(row["laws"] for row in logbook[1 - WAIT :])
+        return (opening and last["laws"] and is_climbing) or not any(
+            row["laws"] for row in logbook[1 - WAIT :]
+        )
     if opening:
         return True
     networks, laws = (last.get(name, 0) < (patience or math.inf) for name in ("idle_networks", "idle_laws"))
@@ -79,7 +81,9 @@ def pace(logbook: Logbook, standing: Standing, laws: bool, seeks_laws: bool) -> 
     notes = {name: last.get(name, 0) for name in ("idle_networks", "idle_laws", "promise")}
     notes |= {"laws": laws, "rows": standing.n_rows, "mark": last.get("mark", WORST)}
     notes["law_generations"] = last.get("law_generations", 0) + laws
-    notes["unexplained"] = min(standing.unexplained, logbook[-1]["risk"] / standing.variance, last.get("unexplained", WORST))
+    notes["unexplained"] = min(
+        standing.unexplained, logbook[-1]["risk"] / standing.variance, last.get("unexplained", WORST)
+    )
     if laws:
         notes["promise"] = promise(standing)
     if risk < (1 - SMALL_GAIN) * notes["mark"] or standing.n_rows != last.get("rows"):
