@@ -12,6 +12,7 @@ from ntdeap.operators.local_search import levenberg_marquardt
 from ntdeap.trees import NeuralPrimitiveSet, NeuralTree, Node, Unit
 
 STEPWISE_ROWS = 2048
+MOST_LINES = 44  # linear models of different sizes
 
 
 def random_tree(
@@ -67,11 +68,15 @@ def linear_trees(evaluator: Evaluator, max_weights: int, decay: float = 0.0) -> 
         (gain, k, column) for k, y in enumerate(targets) for gain, column in _stepwise(inputs, y, n_links)
     ]
     steps.sort(key=lambda step: -step[0])
+    del steps[n_links:]
+    counts = set(np.linspace(0, len(steps), MOST_LINES).round().tolist())
     terms: list[list[Node]] = [[] for _ in targets]
     trees = []
-    for step in [None, *steps[:n_links]]:
+    for count, step in enumerate([None, *steps]):
         if step:
             terms[step[1]].append(dataset.inputs[step[2]].replace(weight=1e-9))
+        if count not in counts:
+            continue
         sums = [
             [Unit("sigma", len(leaves), bias=mean * biased, free_weight=False, free_bias=biased), *leaves]
             for leaves, mean in zip(terms, dataset.scaled_means, strict=True)

@@ -183,12 +183,19 @@ def make_toolbox(
 
 
 def _suited_to(problem: Problem, preset: Preset) -> dict[str, Any]:
-    """What a problem changes in a preset, unless the caller sets it: its cost is to be optimised as it is."""
+    """What a problem changes in a preset, unless the caller sets it.
+
+    A cost is to be optimised as it is, and many outputs need room for a linear model each.
+    """
     changes: dict[str, Any] = {}
     if has_own_cost(problem) and any(preset.fitness == named.fitness for named in PRESETS.values()):
         changes["fitness"] = "error-only"
     if has_own_cost(problem) and (safe := defined_everywhere(preset.activations)):
         changes["activations"] = safe
+    is_default = preset.max_weights == PRESETS["default"].max_weights and preset.strategy == "archive"
+    if is_default and preset.max_weights and not (has_own_cost(problem) or problem.loss.classifies):
+        each = min(problem.n_inputs + 2, preset.max_weights)  # an output's linear model, and one weight more
+        changes["max_weights"] = max(preset.max_weights, each * problem.n_outputs)
     if isinstance(problem, Simulation):
         changes["crossover_choice"] = "uniform"  # there is no target to rank subtrees by
         if problem.max_weights is not None:

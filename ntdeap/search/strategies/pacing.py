@@ -17,6 +17,7 @@ WAIT = 5  # while the networks catch up, the laws have one generation in so many
 CATCHING_SPAN, CATCHING_GAIN = 3, 0.05  # networks that gain this fast are not idle, whoever is ahead of them
 PRECISE = 3e-3  # the further a misfit is below this share of the variance, the more it hints at an exact law
 NEAR = 1.05  # a law whose risk is within this factor of the least counts as leading
+AMPLE_ROWS, MOST_HASTE = 600, 2.5  # with fewer rows, an idle generation counts for up to so many
 LEAST_PROMISE, MOST_PROMISE = 0.3, 20.0
 
 
@@ -86,12 +87,14 @@ def pace(logbook: Logbook, standing: Standing, laws: bool, seeks_laws: bool) -> 
     )
     if laws:
         notes["promise"] = promise(standing)
+    # Few noisy rows can pay only for a short formula, and that is soon found.
+    haste = min(max(math.sqrt(AMPLE_ROWS / standing.n_rows), 1), MOST_HASTE)
     if risk < (1 - SMALL_GAIN) * notes["mark"] or standing.n_rows != last.get("rows"):
         notes |= {"idle_laws" if laws else "idle_networks": 0, "mark": risk}
     elif laws:
-        notes["idle_laws"] += 1 / notes["promise"]
+        notes["idle_laws"] += (haste if standing.is_noise else 1) / notes["promise"]
     else:
-        notes["idle_networks"] += not _networks_are_catching_up(logbook)
+        notes["idle_networks"] += haste * (not _networks_are_catching_up(logbook))
     notes["idle"] = min(notes["idle_networks"], notes["idle_laws"] if seeks_laws else WORST)
     notes["exact"] = (last.get("exact", 0) + 1) * standing.is_exact
     if standing.is_exact and (standing.ranked[0].score.n_parts < 2 or not seeks_laws):  # nothing to lose
