@@ -17,7 +17,7 @@ from ntdeap.errors import NtdeapError
 from ntdeap.files.atomic import write_atomically
 from ntdeap.files.json_checks import LIST, OBJECT, TEXT, WHOLE, fields, within
 from ntdeap.search.islands import Islands, IslandsSnapshot
-from ntdeap.search.presets import PRESETS
+from ntdeap.search.presets import PRESETS, suited_to
 from ntdeap.search.settings import Budget
 from ntdeap.search.single import Single
 from ntdeap.search.snapshot import SOME_TREES, Snapshot, upgraded, variant_state
@@ -120,9 +120,10 @@ def _origin(search: Single | Islands) -> dict[str, Any]:
     variant_state(evaluator.fitness)  # refuses it before any work
     settings = dataclasses.asdict(toolbox.preset) | {"population_size": size}
     settings = {name: value for name, value in settings.items() if name not in BUDGET}
+    suited = {name: named.replace(**suited_to(toolbox.problem, named)) for name, named in PRESETS.items()}
     departures = {
         preset: [name for name, value in settings.items() if value != getattr(defaults, name)]
-        for preset, defaults in PRESETS.items()
+        for preset, defaults in suited.items()
     }
     preset = min(departures, key=lambda name: len(departures[name]))
     chosen = [*departures[preset], "seed", "start"]

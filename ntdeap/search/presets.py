@@ -4,8 +4,12 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from ntdeap.core.problem import Problem
 from ntdeap.core.registry import build_plugin, installed
+from ntdeap.core.simulation import Simulation
+from ntdeap.engine.costs import has_own_cost
 from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.operators.random_edits import defined_everywhere
 from ntdeap.search import settings as parts
 from ntdeap.search.local_searches import LOCAL_SEARCHES
 from ntdeap.search.strategies import STRATEGIES
@@ -124,3 +128,24 @@ def load_preset(preset: str | Preset) -> Preset:
     if not isinstance(built := build_plugin("preset", preset, {}), Preset):
         raise NtdeapError(f"preset plugin {preset!r} returned a {type(built).__name__}, not a Preset")
     return built
+
+
+def suited_to(problem: Problem, preset: Preset) -> dict[str, Any]:
+    """What a problem changes in a preset, unless the caller sets it.
+
+    A cost is to be optimised as it is, and many outputs need room for a linear model each.
+    """
+    changes: dict[str, Any] = {}
+    if has_own_cost(problem) and any(preset.fitness == named.fitness for named in PRESETS.values()):
+        changes["fitness"] = "error-only"
+    if has_own_cost(problem) and (safe := defined_everywhere(preset.activations)):
+        changes["activations"] = safe
+    is_default = preset.max_weights == PRESETS["default"].max_weights and preset.strategy == "archive"
+    if is_default and preset.max_weights and not (has_own_cost(problem) or problem.loss.classifies):
+        each = min(problem.n_inputs + 2, preset.max_weights)  # an output's linear model, and one weight more
+        changes["max_weights"] = max(preset.max_weights, min(each * problem.n_outputs, parts.MOST_WEIGHTS))
+    if isinstance(problem, Simulation):
+        changes["crossover_choice"] = "uniform"  # there is no target to rank subtrees by
+        if problem.max_weights is not None:
+            changes["max_weights"] = min(problem.max_weights, preset.max_weights or problem.max_weights)
+    return changes

@@ -7,7 +7,7 @@ from typing import Any
 
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 
-MOST_WEIGHTS, MOST_NODES, MOST_INDIVIDUALS = 1000, 10_000, 100_000
+MOST_WEIGHTS, MOST_NODES, MOST_INDIVIDUALS = 4000, 10_000, 100_000
 
 
 def between(default: Any, low: float, high: float = math.inf) -> Any:

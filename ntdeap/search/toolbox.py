@@ -13,7 +13,6 @@ from ntdeap.core.operator import Operator
 from ntdeap.core.problem import Problem
 from ntdeap.core.registry import load_activation, load_fitness, load_operator, parse_operator
 from ntdeap.core.score import FitnessVariant, describe
-from ntdeap.core.simulation import Simulation
 from ntdeap.engine.costs import CostedDataset, has_own_cost
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.evaluation import Evaluator
@@ -28,12 +27,11 @@ from ntdeap.operators import (
     structure,
     subtrees,
 )
-from ntdeap.operators.random_edits import defined_everywhere
 from ntdeap.operators.renewal import renew
 from ntdeap.operators.variation import Variation, climb, vary
 from ntdeap.parallel.workers import Map, Workers
 from ntdeap.search.local_searches import LOCAL_SEARCHES
-from ntdeap.search.presets import PRESETS, Preset, load_preset
+from ntdeap.search.presets import PRESETS, Preset, load_preset, suited_to
 from ntdeap.search.strategies import STRATEGIES
 from ntdeap.search.strategies.by_value import ByValue
 from ntdeap.trees import NeuralPrimitiveSet
@@ -162,7 +160,7 @@ def make_toolbox(
         raise NtdeapError(f"fitness must be a plugin's name or a function of a Score, not {fitness!r}")
     preset = load_preset(preset)
     _report_unread(preset.replace(**settings), settings)
-    preset = preset.replace(**_suited_to(problem, preset) | settings)
+    preset = preset.replace(**suited_to(problem, preset) | settings)
     if preset.max_nodes < problem.n_outputs:
         raise NtdeapError(f"max_nodes is {preset.max_nodes}, but there are {problem.n_outputs} outputs")
     variant = fitness if callable(fitness) else load_fitness(preset.fitness)
@@ -180,27 +178,6 @@ def make_toolbox(
     for operator in preset.operators:
         toolbox.add(parse_operator(operator))
     return toolbox
-
-
-def _suited_to(problem: Problem, preset: Preset) -> dict[str, Any]:
-    """What a problem changes in a preset, unless the caller sets it.
-
-    A cost is to be optimised as it is, and many outputs need room for a linear model each.
-    """
-    changes: dict[str, Any] = {}
-    if has_own_cost(problem) and any(preset.fitness == named.fitness for named in PRESETS.values()):
-        changes["fitness"] = "error-only"
-    if has_own_cost(problem) and (safe := defined_everywhere(preset.activations)):
-        changes["activations"] = safe
-    is_default = preset.max_weights == PRESETS["default"].max_weights and preset.strategy == "archive"
-    if is_default and preset.max_weights and not (has_own_cost(problem) or problem.loss.classifies):
-        each = min(problem.n_inputs + 2, preset.max_weights)  # an output's linear model, and one weight more
-        changes["max_weights"] = max(preset.max_weights, each * problem.n_outputs)
-    if isinstance(problem, Simulation):
-        changes["crossover_choice"] = "uniform"  # there is no target to rank subtrees by
-        if problem.max_weights is not None:
-            changes["max_weights"] = min(problem.max_weights, preset.max_weights or problem.max_weights)
-    return changes
 
 
 def _report_unread(preset: Preset, given: Collection[str]) -> None:

@@ -19,7 +19,7 @@ from ntdeap.operators.local_search import polished
 from ntdeap.search import settings
 from ntdeap.search.strategies import screening
 from ntdeap.search.strategies.base import Choice, Strategy
-from ntdeap.search.strategies.hall import Hall, polish_work
+from ntdeap.search.strategies.hall import Hall, front_trees, polish_work
 from ntdeap.search.strategies.pacing import OPENING, Standing, is_laws_turn, pace
 from ntdeap.trees import NeuralTree
 
@@ -192,7 +192,7 @@ class BySize(Strategy):
         if lineage.laws:
             self._renew_laws(run, lineage, renewal)
         elif renewal != "rows":
-            self.hall.offer_networks(wings[0], [entry.tree for entry in lineage.archive.front()])
+            self.hall.offer_networks(wings[0], front_trees(lineage.archive))
             super().renew(run, renewal)
         else:
             size = min(2 * lineage.sample.size, dataset.most_search_rows)
@@ -256,7 +256,7 @@ class BySize(Strategy):
     def choose(self, run: "Run", hurried: bool) -> Choice:
         networks, _, *wings = run.lineages
         self._offer_rivals(run, [])
-        self.hall.offer_networks(wings[0], [entry.tree for entry in networks.archive.front()])
+        self.hall.offer_networks(wings[0], front_trees(networks.archive))
         if not (hurried or run.logbook[-1].get("exact")):
             self._promote(run, 2)
             self._screen(run)
@@ -282,5 +282,7 @@ class BySize(Strategy):
         return Choice(shown, shown[place], [error / unit for error in expected], wing.sample)
 
     def seconds_to_choose(self, run: "Run") -> float:
-        sizes = [entry.score.n_weights for entry in run.hall.front()]
-        return 4 * polish_work(sizes, self.evaluator.dataset.most_search_rows) / 2e10 + 1e-3 * len(sizes)
+        dataset = self.evaluator.dataset
+        sizes = [tree.n_weights for tree in front_trees(run.lineages[0].archive)]
+        fitting = 4 * polish_work(sizes, dataset.most_search_rows, dataset.values_a_row) / 2e10
+        return (fitting + 6e-5 * sum(sizes) + 0.02 * self.seeks_laws) * (1 + dataset.may_be_relative / 2)

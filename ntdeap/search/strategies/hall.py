@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 SHORTENING_ROWS = 4096  # enough to tell simple numbers from others
 SHORTENED = 3  # trees that get the last, thorough snapping
+MOST_SHORTENED = 40  # weights; the time that snapping takes grows with their cube
+FRONT_WEIGHTS = 10_000  # in all the trees of a front together
 LAW_WEIGHTS = 12  # a formula with more is no law
 FINE = 1e-3  # an elaborate formula that leaves less of the variance has a misfit too fine to tell from noise
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
@@ -76,8 +78,10 @@ class Hall:
         self.offer(wing, self.as_shown(wing.sample, trees))
 
     def offer_laws(self, wings: Sequence[Lineage], trees: Sequence[NeuralTree]) -> None:
+        short = [tree for tree in trees if tree.n_weights <= MOST_SHORTENED]
         for wing in wings:
-            self.offer(wing, self._shortened(wing.sample, trees))
+            self.offer(wing, self._shortened(wing.sample, short))
+            self.offer_networks(wing, [tree for tree in trees if tree.n_weights > MOST_SHORTENED])
 
     def as_shown(self, sample: Sample, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
         """The trees with one free number for each constant that their formulas would show."""
@@ -147,7 +151,7 @@ class Hall:
         size, outliers = self.evaluator.dataset.most_search_rows, wings[0].sample.view.outliers
         finals = self.new_wings(size, outliers)
         for wing, old in zip(finals, wings, strict=True):
-            trees = [entry.tree for entry in old.archive.front()]
+            trees = front_trees(old.archive)
             if old is not wings[0] and (best := finals[0].archive.preferred(self.evaluator.fitness)):
                 trees.append(best.tree)
             self.offer(wing, trees if hurried else self._polished(wing, trees, extra))
@@ -163,7 +167,12 @@ class Hall:
     def _polished(
         self, wing: Lineage, trees: list[NeuralTree], extra: Sequence[NeuralTree]
     ) -> list[NeuralTree]:
-        work = polish_work([tree.n_weights for tree in trees], wing.sample.size) + 1
+        work = (
+            polish_work(
+                [tree.n_weights for tree in trees], wing.sample.size, self.evaluator.dataset.values_a_row
+            )
+            + 1
+        )
         if self.preset.local_search != "levenberg-marquardt":
             return trees
         if work < POLISH_WORK / 10:
@@ -179,7 +188,7 @@ class Hall:
 
     def published(self, wing: Lineage, entry: Entry, rounds: bool) -> Entry:
         """The entry with its tree in raw units."""
-        rounds = rounds and self._needs_no_prior(entry.tree)
+        rounds = rounds and self._needs_no_prior(entry.tree) and entry.score.n_weights <= MOST_SHORTENED
         (tree,) = self._finished(finishing.publish, wing.sample, [entry.tree], rounds)
         tree = NeuralTree([Output(tree[0].names), *tree[1:]])
         if rounds and not all(check(tree) for check in self.checks):
@@ -187,10 +196,18 @@ class Hall:
         return entry._replace(tree=tree)
 
 
+def front_trees(archive: Archive) -> list[NeuralTree]:
+    """Those of its front or, if they are too large to finish quickly, the least risky and every so manyth."""
+    front = archive.front()
+    stride = math.ceil(sum(entry.score.n_weights for entry in front) / FRONT_WEIGHTS) or 1
+    best = min(front, key=lambda entry: entry.risk, default=None)
+    return [entry.tree for place, entry in enumerate(front) if place % stride == 0 or entry is best]
+
+
 def _says_something(tree: NeuralTree) -> bool:
     """Where nothing else is found, the answer is the fitted mean, and not a bare 0."""
     return tree.n_weights > 0 or any(isinstance(node, Input) for node in tree)
 
 
-def polish_work(sizes: Sequence[int], n_rows: int) -> float:
-    return n_rows * sum(size * size / 2 + 10 * size + 10 for size in sizes)
+def polish_work(sizes: Sequence[int], n_rows: int, n_outputs: int) -> float:
+    return n_rows * sum(size * size / n_outputs / 2 + 10 * size + 10 for size in sizes)
