@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ntdeap import Input, NeuralTree, Problem, evolve, make_toolbox, sigma
+from ntdeap import Input, NeuralTree, Problem, evolve, make_toolbox, pi, sigma
 from ntdeap.engine.residuals import gross_errors, is_noise
 from ntdeap.export.textbook.printed import Printed
 
@@ -108,3 +108,32 @@ def test_a_misfit_is_told_from_noise():
     X, line = generator.uniform(0, 1, (600, 2)), NeuralTree.of(sigma(Input(0), Input(1)))
     assert is_noise(line, dataset_of(X, X.sum(axis=1) + generator.normal(0, 1e-6, 600)))
     assert not is_noise(line, dataset_of(X, X.sum(axis=1) + 1e-6 * np.sin(9 * X[:, 0] * X[:, 1])))
+
+
+def test_passing_through_the_rows_that_are_not_zero_is_no_fit():
+    generator = np.random.default_rng(0)
+    X = np.column_stack([np.arange(40) < 4, generator.uniform(1, 2, (40, 3))])
+    y = X[:, 0] * generator.uniform(1, 9, 40)
+    toolbox = make_toolbox(Problem(X, y))
+    weights = np.linalg.solve(np.column_stack([np.ones(4), X[:4, 1:]]), y[:4])
+    line = sigma(*(Input(k, weights[k]) for k in (1, 2, 3)), bias=weights[0])
+    trees = [NeuralTree.of(pi(Input(0, free_weight=False), line)), NeuralTree.of(Input(0, y[:4].mean()))]
+    scores = toolbox.evaluator.score_all(trees)
+    passing, plain = toolbox.strategy.hall.criterion.risks(trees, scores)
+    assert scores[0].error < 1e-9 < scores[1].error
+    assert plain < passing
+
+
+def test_many_outputs_are_no_worse_than_their_linear_models_on_the_least_budget():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(200, 4))
+    Y = X @ generator.uniform(1, 2, (4, 30)) + generator.normal(0, 0.1, (200, 30))
+    design = np.column_stack([X, np.ones(200)])
+    least_squares = np.mean((design @ np.linalg.lstsq(design, Y, rcond=None)[0] - Y) ** 2)
+    assert evolve(make_toolbox(Problem(X, Y), seed=0), generations=0).train_error < 1.01 * least_squares
+
+
+def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
+    X = np.random.default_rng(0).uniform(0.2, 3, (200, 3))
+    problem = Problem(X, 3 * np.exp(-X[:, 0] * X[:, 1]) + np.log(X[:, 2]), loss="auto")
+    assert evolve(make_toolbox(problem, seed=0), generations=12).outliers == ()

@@ -15,6 +15,7 @@ FEWEST_ROWS, MOST_OUTLIERS = 20, 0.1  # with fewer rows the noise's size is not 
 MOST_EXPECTED = 1 / 3  # the same share under a robust loss, whose user expects outliers
 STRAGGLERS = 0.3  # for each outlier, the rows that may lie between half its distance and it
 N_NEIGHBOURS, ISOLATION = 6, 3.0  # an outlier misses by this many times what its neighbours do
+SMOOTH_ISOLATION = 10.0  # the same where the misfit is smooth, and so has peaks of its own
 CLUSTERED = 0.002  # the chance below which outliers are not spread over the inputs as other rows are
 
 
@@ -61,7 +62,7 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
     ranks = _ranks(X)
     neighbours = np.argpartition(_distances(ranks, rows), N_NEIGHBOURS)[:, :N_NEIGHBOURS]
     usual = np.quantile(misses[neighbours], 0.2 if robust else 0.5, axis=1)  # many may be outliers too
-    rows = rows[misses[rows] > ISOLATION * usual]
+    rows = rows[misses[rows] > (ISOLATION if is_noise(tree, dataset) else SMOOTH_ISOLATION) * usual]
     return () if not len(rows) or _are_clustered(ranks, rows) else tuple(rows.tolist())
 
 

@@ -155,9 +155,9 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
 def _member(toolbox: Toolbox, entry: Entry, loss: Loss) -> FrontMember:
     """A tree with its error, and with a bound or guards if it is to have them."""
     problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
-    bounds = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
+    bounds: dict[str, Any] = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
     bounds["output_bounds"] = problem.loss.sign_bounds(problem.y)  # the user asked for a loss of one sign
-    model = Model(NeuralTree(entry.tree), problem.input_names, loss, **bounds)  # type: ignore[arg-type]
+    model = Model(NeuralTree(entry.tree), problem.input_names, loss, **bounds)
     outputs, weights = predict(model.tree, problem.X), problem.row_weights
     seen = outputs if weights is None else outputs[weights > 0]
     if margin is not None:

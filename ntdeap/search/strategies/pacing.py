@@ -28,21 +28,22 @@ class Standing(NamedTuple):
     n_rows: int
     is_exact: bool
     unexplained: float  # the best tree's share of the target's variance
-    variance: float
+    variance: float  # the target's
     is_noise: bool  # whether that is all noise
 
 
 def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
-    """While both still gain, the laws get about twice their promise for each generation of networks."""
+    """Networks that gain fast on a rough fit go first.
+
+    Otherwise the laws get about twice their promise for each generation of networks."""
     last, generation = logbook[-1], len(logbook)
     if generation == 1 or last.get("exact"):
         return True
     opening = last.get("law_generations", OPENING) < OPENING
     if last.get("unexplained", 0) > (ROUGH if opening else ROUGH / 10) and _networks_are_catching_up(logbook):
         is_climbing = gain_over(_rows_of(logbook, True), OPENING_SPAN, "risk", within="epoch") > OPENING_GAIN
-        return (opening and last["laws"] and is_climbing) or not any(
-            row["laws"] for row in logbook[1 - WAIT :]
-        )
+        has_waited = not any(row.get("laws") for row in logbook[1 - WAIT :])
+        return has_waited or (opening and last["laws"] and is_climbing)
     if opening:
         return True
     networks, laws = (last.get(name, 0) < (patience or math.inf) for name in ("idle_networks", "idle_laws"))
@@ -82,9 +83,8 @@ def pace(logbook: Logbook, standing: Standing, laws: bool, seeks_laws: bool) -> 
     notes = {name: last.get(name, 0) for name in ("idle_networks", "idle_laws", "promise")}
     notes |= {"laws": laws, "rows": standing.n_rows, "mark": last.get("mark", WORST)}
     notes["law_generations"] = last.get("law_generations", 0) + laws
-    notes["unexplained"] = min(
-        standing.unexplained, logbook[-1]["risk"] / standing.variance, last.get("unexplained", WORST)
-    )
+    own = logbook[-1]["risk"] / standing.variance  # the hall has yet to see the newest laws
+    notes["unexplained"] = min(standing.unexplained, own, last.get("unexplained", WORST))
     if laws:
         notes["promise"] = promise(standing)
     # Few noisy rows can pay only for a short formula, and that is soon found.

@@ -1,0 +1,64 @@
+"""An elaborate, noisy formula that runs wild gets a bound, which is part of the formula."""
+
+import numpy as np
+import pytest
+import sympy
+
+import ntdeap
+from ntdeap import Input, Model, NeuralTree, Problem, evolve, make_toolbox, pi, sigma
+from ntdeap.model.prediction import predict
+from ntdeap.search.bounds import with_bound
+
+X = np.random.default_rng(0).uniform(-1, 1, (300, 3))
+FAR = np.array([[9.0, 8.0, 7.0], [-9.0, 8.0, 7.0], [0.1, 0.2, 0.3]])
+WAVES = [sigma(Input(k % 3, 1.0 + k), bias=0.3, activation="sine", weight=0.1) for k in range(4)]
+CUBIC = pi(*(sigma(Input(k, 2.0), bias=0.1 * k + 0.1) for k in range(3)))
+
+
+def bounded(*terms, noise=0.3):
+    tree = NeuralTree.of(sigma(*terms, bias=1.0))
+    seen = predict(tree, X)
+    y = seen[:, 0] + np.random.default_rng(1).normal(0, noise, len(X))
+    evaluator = make_toolbox(Problem(X, y)).evaluator
+    (score,) = evaluator.score_all([tree])
+    return with_bound(Model(tree, ("a", "b", "c")), score, evaluator.dataset, seen), y
+
+
+def test_a_wild_formula_stays_near_the_target_and_keeps_its_training_predictions():
+    model, y = bounded(CUBIC, *WAVES)
+    assert np.abs(predict(model.tree, FAR)).max() > 1000
+    assert (np.abs(model.predict(FAR) - y.mean()) < np.ptp(y)).all()
+    np.testing.assert_array_equal(model.predict(X), predict(model.tree, X)[:, 0])
+
+
+def test_the_bound_is_in_the_formula(tmp_path):
+    model, _ = bounded(CUBIC, *WAVES)
+    model.save(tmp_path / "model.json")
+    model, symbols = ntdeap.load_model(tmp_path / "model.json"), sympy.symbols("a b c")
+    text = ntdeap.formula(model, 12).removeprefix("y = ")
+    for expression in sympy.sympify(text), ntdeap.to_sympy(model), ntdeap.to_sympy(model, guards=True):
+        values = [float(expression.subs(dict(zip(symbols, row, strict=True)))) for row in FAR]
+        np.testing.assert_allclose(values, model.predict(FAR), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("terms", "noise"),
+    [([CUBIC, *WAVES], 1e-4), ([pi(Input(0), Input(1), Input(2))], 0.3), ([Input(0, 3.0), *WAVES], 0.3)],
+    ids=["a close fit", "a law", "a trend with ripples"],
+)
+def test_other_formulas_extrapolate_freely(terms, noise):
+    assert bounded(*terms, noise=noise)[0].output_bounds is None
+
+
+def test_a_search_bounds_its_answer():
+    generator = np.random.default_rng(2)
+    rows = generator.normal(size=(600, 5))
+    a, b, c, d, e = rows.T
+    y = (
+        (a + 0.5) * (b - 1) * (c + 0.7)
+        + np.sin(2 * d + 1) * (e + 2)
+        + np.abs(a - e)
+        + generator.normal(0, 0.3, 600)
+    )
+    model = evolve(make_toolbox(Problem(rows, y), seed=0), 60, 25).model
+    assert np.abs(model.predict(30 * rows)).max() < 2 * np.abs(y).max()
