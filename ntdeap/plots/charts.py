@@ -45,6 +45,7 @@ def plot_front(run: Any, ax: Axes | None = None) -> Any:
         >>> result = ntdeap.evolve(ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0), generations=3)
         >>> figure = ntdeap.plots.plot_front(result)
     """
+    run = getattr(run, "model_", run)
     front = _record(run, "front")
     ax = ax or new_axes()
     sizes, errors = [member.n_weights for member in front], [member.error for member in front]
@@ -73,6 +74,7 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
         >>> result = ntdeap.evolve(ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0), generations=3)
         >>> figure = ntdeap.plots.plot_run(result)
     """
+    run = getattr(run, "model_", run)
     log = _record(run, "logbook")
     try:
         generation, error, size, mean_size = np.array(
@@ -97,7 +99,6 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
 
 
 def _record(run: Any, part: str) -> Any:
-    run = getattr(run, "model_", run)
     found = getattr(run, part, None)
     if not found:
         raise NtdeapError(f"there is no {part} to draw; give a result, or a model saved with its run")
