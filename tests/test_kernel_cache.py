@@ -82,6 +82,7 @@ def test_one_second_compiler_is_started_for_a_new_cache(tmp_path, monkeypatch):
     for _ in range(2):
         precompile.start_second_compiler(["tanh", "a_scripts_own"])
     monkeypatch.undo()
+    precompile.finish_compiling()
     (command,) = commands
     assert command[-2:] == [precompile.__name__, "tanh"]
     subprocess.run(command, check=True)

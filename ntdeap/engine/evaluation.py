@@ -15,6 +15,7 @@ from ntdeap.engine.dataset import Dataset, View
 from ntdeap.engine.dispatch import Dispatcher, Task
 from ntdeap.engine.lineage import Lineage
 from ntdeap.engine.memory import Memory, key_of
+from ntdeap.engine.precompile import finish_compiling
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.parallel.workers import Workers
@@ -90,6 +91,8 @@ class Evaluator:
 
     def ask(self, task: Task, trees: Sequence[Tree], *settings: Any) -> list[Any]:
         """The result for each tree of a task that draws no random numbers, which the sample remembers."""
+        if task is tasks.weigh:  # only a full search weighs evidence, and it will need every kernel
+            finish_compiling()
         return self.sample.recall(
             (task, settings), self._encode(trees), lambda flats: self.run(task, flats, *settings)
         )

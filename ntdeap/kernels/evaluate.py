@@ -12,6 +12,7 @@ from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output, summed_loss
 from ntdeap.kernels.program import Program, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
+from ntdeap.kernels.shared import shared
 
 PANEL_BYTES = 400_000  # every tree visits this much data before the next part leaves main memory
 
@@ -19,6 +20,7 @@ PANEL_BYTES = 400_000  # every tree visits this much data before the next part l
 @kernel
 def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
     """For each tree, (error, sum of squared weights) and (weights, units, layers, linear terms, parts)."""
+    rows = shared(rows)
     program = new_program(rows, longest(starts))
     reals, counts = np.zeros((len(starts) - 1, 2)), np.zeros((len(starts) - 1, 5), np.int64)
     panel = max(PANEL_BYTES // rows.blocks.strides[0], 32)
@@ -61,6 +63,7 @@ def measure_subtrees(rows: Rows, tree: Any, rescaled: bool) -> tuple[Any, Any, A
 
     With `rescaled`, the error is what remains after the best scale and offset.
     """
+    rows = shared(rows)
     program = new_program(rows, len(tree))
     shape, steps = prepare_tree(program, rows, tree), program.steps
     sums = np.zeros((len(tree), 6))  # of 1, y, y², v, v², and v·y or (v − y)²
@@ -106,6 +109,7 @@ def predict_rows(rows: Rows, tree: Any, X: Any, columns: Any, bounds: Any, scali
 
     `bounds` are the inputs' lows and highs; `scaling` is the outputs' centres and scales.
     """
+    rows = shared(rows)
     program = new_program(rows, len(tree) + 1)
     shape = prepare_tree(program, rows, tree)
     block, spare = rows.blocks[0], len(tree)

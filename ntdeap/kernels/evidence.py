@@ -13,6 +13,7 @@ from ntdeap.kernels.lanes import load, spread, store, total
 from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN
 from ntdeap.kernels.program import Program, Shape, is_plain_sum, prepare_tree
 from ntdeap.kernels.rows import Rows, load_left_out_share
+from ntdeap.kernels.shared import shared
 
 # The code for a tree's structure, in nats. An input also costs the logarithm of the number of inputs.
 NODE_COST = 1.0
@@ -49,6 +50,7 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
 
     The rest, for `linearised`, describes the last tree. Unless `in_full`, only that is worked out.
     """
+    rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
     found, loss = np.full((len(starts) - 1, 3), math.inf), 0.0
     for k in range(len(found)):

@@ -32,6 +32,7 @@ from ntdeap.kernels.layout import PI, SIGMA
 from ntdeap.kernels.losses import block_loss
 from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_program, prepare, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, simplify
 
 ADD, MULTIPLY, SUBSTITUTE = 0, 1, 2  # v + t·term, v·(1 + t·term), and another subtree for v
@@ -56,6 +57,7 @@ def grow_trees(
     rows: Rows, nodes: Any, starts: Any, seeds: Any, palette: Palette, rule: GrowthRule
 ) -> tuple[Any, Any]:
     """A new batch in which each tree has had one edit."""
+    rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
     most, width = longest(starts) + ROOM, work.hessian.shape[1]
     grafts = np.empty(rule.n_candidates * ROOM + 5 * most, nodes.dtype)
@@ -67,8 +69,10 @@ def grow_trees(
         tree, state, child = nodes[starts[k] : starts[k + 1]], seeds[k : k + 1], grown[new_starts[k] :]
         shape, block = prepare_tree(program, rows, tree), below(state, len(rows.blocks))
         differentiate(program, work, rows, shape, block)
-        draft = Draft(
-            rows, tree, program.steps, grafts, scratch, samples, work.residuals[0], block, palette, state
+        draft = shared(
+            Draft(
+                rows, tree, program.steps, grafts, scratch, samples, work.residuals[0], block, palette, state
+            )
         )
         # A tree's edits must not depend on the batch it came in, so they fill only its own share.
         space = rule.n_candidates * ROOM + 4 * (len(tree) + ROOM)

@@ -23,6 +23,7 @@ from ntdeap.kernels.program import (
     prepare_tree,
 )
 from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
+from ntdeap.kernels.shared import shared
 
 LOGIT_NOISE = 0.2  # stands for the noise variance under log loss, where weights of a few units are usual
 LARGE_WEIGHT = 3.0  # on standardised data
@@ -57,7 +58,7 @@ def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivat
         for top in range(rows.n_outputs):
             width = max(width, program.first_slots[top + 1] - program.first_slots[top])
     width = size if rows.loss.softmax else width
-    return program, Derivatives(
+    work = Derivatives(
         aligned(2 * n_nodes, BLOCK, like),
         aligned(size, BLOCK, like),
         aligned(rows.n_outputs, BLOCK, like),
@@ -72,6 +73,7 @@ def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivat
         np.empty(size),
         np.full(1, SMOOTHING),
     )
+    return program, shared(work)
 
 
 @helper

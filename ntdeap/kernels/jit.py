@@ -3,11 +3,13 @@
 import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from ntdeap.kernels.cache import KernelCache
 from ntdeap.kernels.linking import LINK_ONLY
@@ -57,19 +59,25 @@ class _CompileClock(event.Listener):
 
     def on_start(self, compilation: Any) -> None:
         if self._is_ours(compilation):
-            if not self._started:
-                logging.getLogger("ntdeap").warning("ntdeap: compiling kernels; later runs reuse them")
-            if not self._depth:
-                self._started, self._thresholds = time.monotonic(), gc.get_threshold()
-                gc.set_threshold(self._thresholds[0] * RARER_COLLECTIONS)
-            self._depth += 1
+            self.stop()
 
     def on_end(self, compilation: Any) -> None:
         if self._is_ours(compilation):
-            self._depth -= 1
-            if not self._depth:
-                gc.set_threshold(*self._thresholds)
-                self.seconds += time.monotonic() - self._started
+            self.resume()
+
+    def stop(self) -> None:
+        if not self._started:
+            logging.getLogger("ntdeap").warning("ntdeap: compiling kernels; later runs reuse them")
+        if not self._depth:
+            self._started, self._thresholds = time.monotonic(), gc.get_threshold()
+            gc.set_threshold(self._thresholds[0] * RARER_COLLECTIONS)
+        self._depth += 1
+
+    def resume(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            gc.set_threshold(*self._thresholds)
+            self.seconds += time.monotonic() - self._started
 
     @staticmethod
     def _is_ours(compilation: Any) -> bool:
@@ -83,3 +91,14 @@ class _CompileClock(event.Listener):
 _clock = _CompileClock()
 event.register("numba:compile", _clock)
 running_seconds = _clock.read
+
+
+@contextmanager
+def stopped_clock() -> Iterator[None]:
+    """The block counts as compiling."""
+    with global_compiler_lock:
+        _clock.stop()
+        try:
+            yield
+        finally:
+            _clock.resume()

@@ -19,6 +19,7 @@ from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import Program, Shape, prepare_tree, set_weights
 from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.shared import shared
 
 MOST_DAMPING = 1e4
 POOR_SHARE = 0.7  # of the gain that the model promised
@@ -41,6 +42,7 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, cutoffs: Any
 
     A tree of size n is given up once it is not on course for an error below `cutoffs[n]`.
     """
+    rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
     move = np.empty(len(work.gradient))
     errors = np.full(len(starts) - 1, math.nan)

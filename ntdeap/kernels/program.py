@@ -9,6 +9,7 @@ from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.layout import IDENTITY, INPUT, N_LOSS_TERMS, PI, PLAIN, SIGMA
 from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.shared import shared
 
 STRIP = 3  # blocks that a unit computes in one go, so that they share the cost of reaching it
 LACKS_CHILDREN = "the nodes do not form a tree: a unit lacks children"
@@ -77,7 +78,7 @@ class Shape(NamedTuple):
 @helper
 def new_program(rows: Rows, n_nodes: int) -> Program:
     like, indices = rows.blocks, np.empty((4, n_nodes + 1), np.int32)
-    return Program(
+    program = Program(
         np.empty(n_nodes, STEP),
         indices[0],
         np.empty(n_nodes, OPERAND),
@@ -90,6 +91,7 @@ def new_program(rows: Rows, n_nodes: int) -> Program:
         aligned(n_nodes, BLOCK, like),
         aligned(N_LOSS_TERMS, BLOCK, like),
     )
+    return shared(program)
 
 
 @hot

@@ -16,6 +16,7 @@ from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output
 from ntdeap.kernels.program import Program, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.shared import shared
 
 
 class Wiring(NamedTuple):
@@ -41,6 +42,7 @@ def _read(rows: Rows, wiring: Wiring, index: int, values: Any) -> None:
 @kernel
 def run_freely(rows: Rows, tree: Any, wiring: Wiring, paths: Any) -> None:
     """Fill the outputs' columns of `paths`. Each lane of a block makes one run."""
+    rows = shared(rows)
     program = new_program(rows, len(tree) + 1)
     n_units = prepare_tree(program, rows, tree).n_units
     reads, spare, n_inputs = wiring.reads, len(tree), len(rows.centres)
@@ -81,6 +83,7 @@ def run_sensitivities(
     paths are known, so each lane of a block takes one time. `rows` must give every lane a weight of 1, and
     the tree's inputs must have no exponents and no bounds.
     """
+    rows = shared(rows)
     program, work = new_workspace(rows, tree, np.array([0, len(tree)]))
     shape = prepare_tree(program, rows, tree)
     loops, starts = _find_loops(program, tree, wiring)

@@ -15,6 +15,7 @@ from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import SIGMA
 from ntdeap.kernels.program import Program, prepare_tree
 from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, cut, simplify
 
 DROP_TERM, DROP_BIAS = 0, 1
@@ -28,6 +29,7 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
 
     Each saliency is multiplied by a random factor from 1 to `spread`, so that one tree has many children.
     """
+    rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
     inverse, vectors = np.empty(work.hessian.shape), np.empty((2, len(work.gradient)))
     new_starts = np.zeros_like(starts)

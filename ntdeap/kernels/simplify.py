@@ -21,6 +21,7 @@ from ntdeap.kernels.program import (
     row_address,
 )
 from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.shared import shared
 
 UNCHANGED = -1  # a rewrite returns this, or the tree's new length
 
@@ -28,6 +29,7 @@ UNCHANGED = -1  # a rewrite returns this, or the tree's new length
 @kernel
 def simplify_trees(rows: Rows, nodes: Any, starts: Any) -> Any:
     """Simplify a batch in place, and return where its trees now start."""
+    rows = shared(rows)
     program, new_starts = new_program(rows, longest(starts)), np.zeros_like(starts)
     for k in range(len(starts) - 1):
         first = new_starts[k]

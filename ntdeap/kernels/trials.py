@@ -25,6 +25,7 @@ from ntdeap.kernels.program import (
     set_unit_weights,
 )
 from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.shared import shared
 
 
 class TrialRule(NamedTuple):
@@ -39,6 +40,7 @@ class TrialRule(NamedTuple):
 @kernel
 def try_weights(rows: Rows, nodes: Any, starts: Any, seeds: Any, rule: TrialRule) -> None:
     """Improve each tree's weights in place."""
+    rows = shared(rows)
     most = longest(starts)
     program = new_program(rows, most)
     stored = aligned(min(2 * most * len(rows.blocks), rule.most_stored // BLOCK), BLOCK, rows.blocks)

@@ -9,6 +9,7 @@ from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.program import Program, Shape, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows
+from ntdeap.kernels.shared import shared
 
 
 @hot
@@ -23,6 +24,7 @@ def _prepare_plainly(program: Program, rows: Rows, tree: Any) -> Shape:
 @kernel
 def number_weights(rows: Rows, tree: Any, first: float) -> None:
     """Overwrite the free weights with `first`, `first + 1` and so on, in the order of their slots."""
+    rows = shared(rows)
     program = new_program(rows, len(tree))
     numbers = np.empty(_prepare_plainly(program, rows, tree).n_weights)
     for slot in range(len(numbers)):
@@ -33,6 +35,7 @@ def number_weights(rows: Rows, tree: Any, first: float) -> None:
 @kernel
 def fill_jacobian(rows: Rows, tree: Any, starts: Any, out: Any) -> None:
     """`out` has shape (rows, outputs, weights) and holds zeros. `rows` have weight 1 and squared loss."""
+    rows = shared(rows)
     program, work = new_workspace(rows, tree, starts)
     shape = _prepare_plainly(program, rows, tree)
     for block in range(len(rows.blocks)):
