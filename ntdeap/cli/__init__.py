@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.kernels.collector import rarer_collections
 from ntdeap.parallel import scoop_link
 
 COMMANDS = {
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         scoop_link.leave(int(request.code or 0))
 
 
+@rarer_collections()  # imports make many objects, and no garbage
 def _run(argv: Sequence[str] | None) -> int:
     atexit.register(gc.freeze)  # skips a last, slow collection over all that numba and pandas imported
     if isinstance(sys.stdout, io.TextIOWrapper):

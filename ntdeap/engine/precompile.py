@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,14 @@ from ntdeap.kernels.grafts import Palette
 from ntdeap.kernels.growth import GrowthRule
 from ntdeap.kernels.jit import stopped_clock
 from ntdeap.kernels.marquardt import FitRule
+from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.trials import TrialRule
 from ntdeap.model.prediction import predict
 from ntdeap.parallel.workers import count_cores
 from ntdeap.trees import NeuralTree, sigma
 from ntdeap.trees.flat import flatten
 
+Batch = tuple[Rows, list[bytes], list[int]]
 LONGEST_WAIT = 60.0  # seconds; whatever the other process has not done by then is compiled here
 _second_compilers: list[subprocess.Popen[bytes]] = []
 
@@ -56,14 +57,14 @@ def finish_compiling() -> None:
                 process.wait(LONGEST_WAIT)
 
 
-def _small_batch(exact: bool) -> tuple[Dataset, NeuralTree, tuple[Any, ...]]:
+def _small_batch(exact: bool) -> tuple[Dataset, NeuralTree, Batch]:
     X = np.array([[0.0], [1.0], [2.0], [3.0]])
     dataset = Dataset(Problem(X, X[:, 0] ** 2), "standard")
     tree = NeuralTree([dataset.root, *sigma(*dataset.inputs)])
     return dataset, tree, (dataset.viewed(View(1, exact), ()), [flatten(tree)], [0])
 
 
-def _fit_and_weigh(batch: tuple[Any, ...]) -> None:
+def _fit_and_weigh(batch: Batch) -> None:
     tasks.measure(*batch, 4, 1.0)
     tasks.weigh(*batch, 0.0)
     tasks.fit(*batch, FitRule(1, 0.0, 0.0, 1.0), [], TrialRule(0, 0, 1.0, 1.0, 0.0))

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
@@ -39,6 +39,17 @@ def _source_digest(module: str) -> str:
     source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
     imported = re.findall(r"^(?:from|import) ntdeap\.kernels(?:\.| import )(\w+)", source, re.MULTILINE)
     return digest(source, *map(_source_digest, imported))
+
+
+def _for_calling_only(result: Any) -> tuple[Any, ...]:
+    """A compiled function's state, less what only serves to link it into another, and is slow to load."""
+    (name, kind, (machine_code, _)), description, *rest, _ = result._reduce()
+    # numba learns from the LLVM code which symbols the machine code has, so the entry points stay.
+    entries = description.llvm_cpython_wrapper_name, description.llvm_cfunc_wrapper_name
+    defined = {function.name for function in result.library.get_defined_functions()}
+    outline = "".join(f'@"{entry}" = global i8 0\n' for entry in entries if entry in defined)
+    bitcode = llvmlite.binding.parse_assembly(outline).as_bitcode()
+    return (name, kind, (machine_code, bitcode)), description, *rest, ()
 
 
 class KernelCache(caching.NullCache):
@@ -78,7 +89,7 @@ class KernelCache(caching.NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that hold only in this process
             return
-        code = serialize.dumps(result._reduce())
+        code = serialize.dumps(_for_calling_only(result))
         with suppress(OSError):
             FOLDER.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path(signature, result.codegen), hashlib.sha256(code).digest() + code)

@@ -1,10 +1,9 @@
 """How kernels are compiled and cached, and how long the compiler has run."""
 
-import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numba
@@ -12,12 +11,13 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 from ntdeap.kernels.cache import KernelCache
+from ntdeap.kernels.collector import rarer_collections
 from ntdeap.kernels.linking import LINK_ONLY
 
 # Full fast-math would let the compiler drop the checks for NaN.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"nsz", "contract", "reassoc"}, "nogil": True}
 _INTERNAL = _OPTIONS | LINK_ONLY
-RARER_COLLECTIONS = 100  # while compiling, which makes millions of objects that mostly stay
+OBJECTS_A_COLLECTION = 70_000  # while compiling, which makes millions of objects that mostly stay
 
 
 def cached(compiled: Any) -> Any:
@@ -55,7 +55,7 @@ class _CompileClock(event.Listener):
 
     def __init__(self) -> None:
         self.seconds, self._started, self._depth = 0.0, 0.0, 0
-        self._thresholds = gc.get_threshold()
+        self._while_stopped = ExitStack()
 
     def on_start(self, compilation: Any) -> None:
         if self._is_ours(compilation):
@@ -69,14 +69,14 @@ class _CompileClock(event.Listener):
         if not self._started:
             logging.getLogger("ntdeap").warning("ntdeap: compiling kernels; later runs reuse them")
         if not self._depth:
-            self._started, self._thresholds = time.monotonic(), gc.get_threshold()
-            gc.set_threshold(self._thresholds[0] * RARER_COLLECTIONS)
+            self._started = time.monotonic()
+            self._while_stopped.enter_context(rarer_collections(OBJECTS_A_COLLECTION))
         self._depth += 1
 
     def resume(self) -> None:
         self._depth -= 1
         if not self._depth:
-            gc.set_threshold(*self._thresholds)
+            self._while_stopped.close()
             self.seconds += time.monotonic() - self._started
 
     @staticmethod
