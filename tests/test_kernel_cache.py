@@ -113,3 +113,20 @@ def test_functions_that_differ_only_in_a_constant_get_their_own_code(values):
         return compile_activation(lambda x: constant[0] * x, None, np.float32)
 
     assert address(values[0]) == address(values[0]) != address(values[1])
+
+
+def test_kernels_free_all_that_they_allocate():
+    script = """
+import gc, numpy as np, ntdeap
+from numba.core.runtime import rtsys
+X = np.random.default_rng(0).normal(size=(100, 2))
+ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(X, np.tanh(X[:, 0] * X[:, 1] + 1)), seed=0), generations=4)
+gc.collect()
+counts = rtsys.get_allocation_stats()
+print(counts.mi_alloc, counts.mi_alloc - counts.mi_free)
+"""
+    environment = os.environ | {"NUMBA_NRT_STATS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    made, kept = map(int, done.stdout.split())
+    assert made > 1000
+    assert kept < 10
