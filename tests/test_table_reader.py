@@ -185,8 +185,8 @@ def test_a_workbooks_sheets(tmp_path):
         pd.DataFrame({"a": [1.125, 2.5]}).to_excel(book, sheet_name="first", index=False)
         frame = pd.DataFrame({"code": ["007", "NA"], "day": pd.to_datetime(["2024-02-01", "2024-03-01"])})
         frame.to_excel(book, sheet_name="second", index=False, startrow=2, startcol=1)
-    first, second = read_table(path), read_table(path, sheet="second")
-    assert read_table(path, expected=["Day"]).names == second.names
+    first, second = read_table(path, expected=["a"]), read_table(path, sheet="second")
+    assert read_table(path, expected=["Day"]).names == read_table(path).names == second.names
     assert list(first.numbers("a")) == [1.125, 2.5] and "'second'" in first.notes[0]
     assert second.levels("code")[1] == ["", "007", "NA"] and list(second.row_numbers) == [4, 5]
     np.testing.assert_array_equal(second.dates("day"), frame["day"])

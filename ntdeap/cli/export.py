@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.out, args.model, args.data)
     model = load_model(args.model).member(args.weights)
     if args.data:
-        table = open_table(args.data, args)
+        table = open_table(args.data, args, model.used_columns)
         as_in_model = {table.position(name): name for name in model.used_columns}
         options["columns"] = [as_in_model.get(k, name) for k, name in enumerate(table.names)]
     content = export(model, **options)

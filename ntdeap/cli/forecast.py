@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     from ntdeap.forecasting.recordings import time_step
 
     fitted, interrupted = Fitted.load(args.model) if args.model else None, False
-    table = open_table(args.data, args, args.column or ())
+    table = open_table(args.data, args, args.column or (fitted.targets if fitted else ()))
     targets, inputs, recordings = _read(table, args, fitted)
     if fitted:
         time_step(list(recordings.values()), fitted.time_step)

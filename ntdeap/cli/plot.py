@@ -58,7 +58,8 @@ def run(args: argparse.Namespace) -> None:
         X, y = _table_rows(args, saved) if args.data else _problem_rows(args, saved)
         figure = draw(model, X, y, None if _target_column(args, model) else args.target)
     elif kind in TAKE_ROWS:
-        X = open_table(args.data, args) if args.data else _problem_rows(args, saved)[0] if has_rows else None
+        X = _problem_rows(args, saved)[0] if args.problem else None
+        X = open_table(args.data, args, model.used_columns) if args.data else X
         figure = draw(model, X, args.target)
     else:
         figure = draw(model if kind == "tree" else saved)
@@ -84,7 +85,7 @@ def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
 
     from ntdeap.tables import actual_values
 
-    table = open_table(args.data, args)
+    table = open_table(args.data, args, model.used_columns)
     actual = actual_values(table, model, _target_column(args, model))
     if blanks := int(pd.isna(actual).sum()):
         note(f"left out {count_of(blanks, 'blank target')}")

@@ -15,7 +15,11 @@ __all__ = ["add_table_options", "count_of", "note", "open_table"]
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table").add_argument
-    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with the columns)")
+    add(
+        "--sheet",
+        metavar="NAME",
+        help="a workbook's sheet (default: the first with the columns, or the longest)",
+    )
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark, where the file leaves it open")
     add("--encoding", metavar="NAME", help="the encoding, if not UTF-8, UTF-16 or Windows-1252")
     add(

@@ -64,7 +64,7 @@ def sheet_text(
 ) -> str:
     """One sheet as tab-separated text, so that it is read by the same rules as any other file.
 
-    With none named, it is the first that has the `expected` names in a row, or else the first with any cell.
+    With none named, it is the first that has the `expected` names in a row, or else the longest.
     """
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -77,8 +77,10 @@ def sheet_text(
         for candidate in book.sheet_names if sheet is None else [sheet]:
             cells = book.get_sheet_by_name(candidate, load_merged_cells=False)
             found = cells.to_python(skip_empty_area=False, preserve_errors=True)
-            has_names = any(wanted <= {folded(str(cell)) for cell in row} for row in found[:100])
-            if has_names or not rows:
+            has_names = bool(wanted) and any(
+                wanted <= {folded(str(cell)) for cell in row} for row in found[:100]
+            )
+            if has_names or not name or len(found) > len(rows):
                 name, rows = candidate, found
             if has_names:
                 break
