@@ -1,14 +1,12 @@
-"""The three kinds of node. Each is immutable, because DEAP's clones share their nodes.
+"""Inputs and units, the nodes beneath the root.
 
-Inputs and units keep their numbers in `record`, the bytes that the kernels read, so that flattening a
+They keep their numbers in `record`, the bytes that the kernels read, so that flattening a
 tree is one join. Each holds the weight of the link to its parent, so a subtree carries its parameters.
 """
 
 # mypy does not see the slots that these classes inherit from DEAP's.
 # mypy: disable-error-code="misc"
 
-import math
-from collections.abc import Sequence
 from typing import Any, Literal, Self, assert_never, cast
 
 import numpy as np
@@ -29,6 +27,8 @@ from ntdeap.kernels.layout import (
     pack_node,
     struct_of,
 )
+from ntdeap.trees.output import Output
+from ntdeap.trees.value import Value, require_finite
 
 Kind = Literal["sigma", "pi"]  # branch on it with `match`, ending in `assert_never`
 _KINDS: dict[str, int] = {"sigma": SIGMA, "pi": PI}
@@ -59,13 +59,8 @@ def _record_field(field: str) -> Any:
     return property(lambda node: unpack(node.record)[0])
 
 
-def _require_finite(*numbers: float) -> None:
-    if not all(map(math.isfinite, numbers)):
-        raise NtdeapError(f"a node's numbers must be finite, not {numbers}")
-
-
 def _power_fields(exponent: float, free_exponent: bool, sign: str) -> dict[str, Any]:
-    _require_finite(exponent)
+    require_finite(exponent)
     if sign not in _SIGNS:
         raise unknown_name("sign", sign, _SIGNS)
     return {"exponent": exponent, "free_exponent": free_exponent, "sign": _SIGNS[sign]}
@@ -78,39 +73,7 @@ def power(base: Any, exponent: float, sign: str = "plain") -> Any:
         return size * np.sign(base) if sign == "keep" else size
 
 
-class _Value:
-    """Equality, hashing, copying and pickling, all by the constructor's arguments."""
-
-    __slots__ = ()
-    fields: tuple[str, ...]
-    record: bytes
-
-    def arguments(self) -> dict[str, Any]:
-        return {field: getattr(self, field) for field in self.fields}
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some arguments changed."""
-        return type(self)(**self.arguments() | changes)
-
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple(self.arguments().values())
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Value) or self.record != other.record:
-            return False
-        return self.__reduce__() == other.__reduce__()
-
-    def __hash__(self) -> int:
-        return hash(self.__reduce__())
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
-
-
-class _Linked(_Value):
+class _Linked(Value):
     """A node that has a link to a parent, which gets `weight * value**exponent`.
 
     A negative value has a "plain" power only if the exponent is whole. With `sign` "keep" or "drop" its size
@@ -162,7 +125,7 @@ class Input(_Linked, gp.Terminal):
         'y = 3/r**2'
     """
 
-    __slots__ = ("record",)
+    __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
     fields = ("index", "weight", "name", "centre", "scale", "free_weight", *POWER_FIELDS)
     arity = 0
     ret = float
@@ -185,7 +148,7 @@ class Input(_Linked, gp.Terminal):
         sign: str = "plain",
     ) -> None:
         require_count("an input's index", index, 0, 2**31)
-        _require_finite(weight, centre, scale)
+        require_finite(weight, centre, scale)
         if scale <= 0:
             raise NtdeapError(f"an input's scale must be positive, not {scale}")
         self.name = f"x{index}" if name is None else name
@@ -233,7 +196,7 @@ class Unit(_Linked, gp.Primitive):
         'y = 2*tanh(x0 + 0.5)'
     """
 
-    __slots__ = ("record",)
+    __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
     fields = ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias", *POWER_FIELDS)
     ret = float
     free_weight = _record_field("free_weight")
@@ -260,7 +223,7 @@ class Unit(_Linked, gp.Primitive):
         if not (isinstance(activation, str) and activation.isidentifier()):
             raise NtdeapError(f"an activation's name must be an identifier, not {activation!r}")
         require_count("a unit's arity", arity, 0, 2**31)
-        _require_finite(weight, bias)
+        require_finite(weight, bias)
         self.arity = arity
         key = remember_activation(activation)
         self.record = pack_node(
@@ -299,56 +262,6 @@ class Unit(_Linked, gp.Primitive):
             case _:
                 assert_never(self.kind)
         return f"{self.weight!r}*" + self._raised(f"{self.activation}({self.bias!r} + {net})")
-
-
-class Output(_Value, gp.Primitive):
-    """The root of every tree: output k is `centres[k] + scales[k] * child k`, in the target's units.
-
-    It has a DEAP type of its own, which keeps stock operators from moving it.
-
-    Args:
-        names: One for each output.
-        centres: One for each output; 0 by default.
-        scales: One for each output; 1 by default.
-        arity: With 0 it predicts the centres. Stock generators need such a terminal when they are asked
-            for a tree of height 0.
-
-    Example:
-        >>> ntdeap.formula(ntdeap.NeuralTree([ntdeap.Output(["cost"], [10.0], [2.0]), ntdeap.Input(0)]))
-        'cost = 2*x0 + 10'
-    """
-
-    __slots__ = ("centres", "names", "scales")
-    fields = ("names", "centres", "scales", "arity")
-    name = "output"
-    record = b""
-    ret = tuple
-
-    def __init__(
-        self,
-        names: Sequence[str] = ("y",),
-        centres: Sequence[float] | None = None,
-        scales: Sequence[float] | None = None,
-        arity: int | None = None,
-    ) -> None:
-        self.names = tuple(names)
-        self.centres = (0.0,) * len(names) if centres is None else tuple(map(float, centres))
-        self.scales = (1.0,) * len(names) if scales is None else tuple(map(float, scales))
-        self.arity = len(names) if arity is None else arity
-        _require_finite(*self.centres, *self.scales)
-        if not 0 < len(names) == len(self.centres) == len(self.scales) or self.arity not in (0, len(names)):
-            raise NtdeapError("an output node needs one name, centre, scale and child for each output")
-        if 0 in self.scales:
-            raise NtdeapError("an output's scale must not be 0")
-
-    @property
-    def args(self) -> list[type]:
-        return [float] * self.arity
-
-    def format(self, *children: str) -> str:
-        parts = zip(self.centres, self.scales, children or ["0"] * len(self.names), strict=True)
-        outputs = ", ".join(f"{centre!r} + {scale!r}*{child}" for centre, scale, child in parts)
-        return outputs if len(self.names) == 1 else f"({outputs})"
 
 
 Node = Input | Unit | Output

@@ -6,7 +6,8 @@ from typing import Any
 
 from deap import gp
 
-from ntdeap.trees.nodes import Input, Output, Unit, power, remember_activation
+from ntdeap.trees.nodes import Input, Unit, power, remember_activation
+from ntdeap.trees.output import Output
 
 ALWAYS_REPLACEABLE = (
     32  # an arity; merging sums, or writing a tree by hand, passes `max_fan_in` in any preset

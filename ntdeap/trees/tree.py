@@ -8,7 +8,8 @@ from deap import base, gp
 
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.layout import PI, struct_of
-from ntdeap.trees.nodes import Input, Node, Output, Unit
+from ntdeap.trees.nodes import Input, Node, Unit
+from ntdeap.trees.output import Output
 
 T = TypeVar("T")
 _FREEDOMS = struct_of("kind", "free_weight", "free_bias", "free_exponent")
