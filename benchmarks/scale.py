@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py [operators] [loops] [searches] [share] [commands] [start]
 
-`start` compiles into an empty cache, so it takes a minute or more.
+`start` compiles into an empty cache, so it takes a minute and a half.
 """
 
 import os
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -22,7 +23,7 @@ from numba.extending import is_jitted
 from peers import markdown
 
 import ntdeap
-from ntdeap.engine import tasks
+from ntdeap.engine import precompile
 
 COMMAND = [sys.executable, "-m", "ntdeap"]
 # A child's peak memory starts from its parent's, so a small process stands between.
@@ -154,13 +155,22 @@ def share():
         return result
 
     ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(*three_terms(50, 5))), generations=2)
-    kernels = {name: partial(counted, value) for name, value in vars(tasks).items() if is_jitted(value)}
+    callers = [module for name, module in sys.modules.items() if name.startswith("ntdeap.")]
+    callers.remove(precompile)  # it only asks a kernel about its cache
+    places = [
+        (module, name, value)
+        for module in callers
+        for name, value in vars(module).items()
+        if is_jitted(value) and not value.targetoptions.get("no_cpython_wrapper")
+    ]
     for name, data in {
         "three terms, 1,000 × 20": three_terms(1000, 20),
         "Friedman 1, 1,000 × 10": make_friedman1(1000, noise=1, random_state=0),
     }.items():
         inside.clear()
-        with mock.patch.multiple(tasks, **kernels):
+        with ExitStack() as patches:
+            for module, kernel_name, kernel in places:
+                patches.enter_context(mock.patch.object(module, kernel_name, partial(counted, kernel)))
             seconds = timed(ntdeap.evolve, ntdeap.make_toolbox(ntdeap.Problem(*data), seed=0))
         rows.append([name, seconds, f"{1 - sum(inside) / seconds:.0%}"])
     return ["A default run", "seconds", "in Python"], rows
@@ -202,18 +212,24 @@ def commands():
 
 
 def start():
-    rows, laser = [], [*COMMAND, "run", "laser", "--jobs", 1]
-    for preset in "paper", "default":
-        with tempfile.TemporaryDirectory() as cache:
-            for label, budget in (
-                ("first ever, 1 generation", ["--generations", 1]),
-                ("later, 1 generation", ["--generations", 1]),
-                ("later, whole", []),
-            ):
-                rows.append(
-                    [preset, label, *process(*laser, "--preset", preset, *budget, NUMBA_CACHE_DIR=cache)]
-                )
-    return ["Preset", "`ntdeap run laser`", "seconds", "peak MB"], rows
+    """Each interface with its defaults on 100 rows, first with an empty kernel cache and then again."""
+    X, y = three_terms(100, 10)
+    with tempfile.TemporaryDirectory() as name:
+        table, rows = Path(name, "table.csv"), []
+        pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(table, index=False)
+        read = "import sys, numpy, ntdeap; t = numpy.loadtxt(sys.argv[1], delimiter=',', skiprows=1)"
+        calls = {
+            "`evolve`": "ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(t[:, :-1], t[:, -1]), seed=0))",
+            "the regressor": "ntdeap.NeuralTreeRegressor(random_state=0).fit(t[:, :-1], t[:, -1])",
+        }
+        runs = {label: [sys.executable, "-c", f"{read}; {call}", table] for label, call in calls.items()}
+        runs["`ntdeap fit`"] = [*COMMAND, "fit", table, "--target", "y"]
+        runs["`ntdeap run laser --preset paper`"] = [*COMMAND, "run", "laser", "--preset", "paper"]
+        for label, command in runs.items():
+            with tempfile.TemporaryDirectory() as cache:
+                first, *later = (process(*command, NUMBA_CACHE_DIR=cache) for _ in range(3))
+            rows.append([label, first[0], min(later)[0], first[1], min(later)[1]])
+    return ["Run", "first, seconds", "later, seconds", "first, peak MB", "later, peak MB"], rows
 
 
 if __name__ == "__main__":
