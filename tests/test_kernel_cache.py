@@ -130,3 +130,25 @@ print(counts.mi_alloc, counts.mi_alloc - counts.mi_free)
     made, kept = map(int, done.stdout.split())
     assert made > 1000
     assert kept < 10
+
+
+def test_ctrl_c_while_a_kernel_loads_is_neither_lost_nor_printed():
+    script = """
+import signal, numpy as np, ntdeap
+from numba.core.codegen import JITCodeLibrary
+from ntdeap.kernels.rows import hash_rows
+stored = JITCodeLibrary._object_getbuffer_hook
+def interrupted(module):
+    signal.raise_signal(signal.SIGINT)
+    return stored(module)
+ntdeap.kernels.cache.rtsys.initialize(hash_rows.targetctx)
+hash_rows.targetctx.codegen()._engine.set_object_cache(JITCodeLibrary._object_compiled_hook, interrupted)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    hash_rows(*np.zeros((2, 1, 1), np.uint64))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    hash_rows(*np.zeros((2, 1, 1), np.uint64))  # so that it is on disk
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("stopped\n", "")

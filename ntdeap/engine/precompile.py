@@ -1,6 +1,7 @@
 """On a first run, two processes share the compiling of the kernels that the default search needs."""
 
 import atexit
+import os
 import subprocess
 import sys
 import threading
@@ -91,4 +92,6 @@ def _compile_second_share(activations: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    _compile_second_share(sys.argv[1:])
+    with stopped_clock():
+        _compile_second_share(sys.argv[1:])
+    os._exit(0)  # the first process is waiting, and freeing all the compiler's objects would take a second

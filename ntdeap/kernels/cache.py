@@ -22,6 +22,7 @@ from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
 from ntdeap.files.atomic import write_atomically
+from ntdeap.kernels.interrupts import held_interrupt
 from ntdeap.kernels.lanes import BLOCK
 
 FOLDER = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("ntdeap"))
@@ -84,7 +85,8 @@ class KernelCache(caching.NullCache):
         if hashlib.sha256(code).digest() != checksum:
             return None
         rtsys.initialize(context)  # all that loaded code needs; `context.refresh` would import the compiler
-        return compiler.CompileResult._rebuild(context, *pickle.loads(code))
+        with held_interrupt():
+            return compiler.CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that hold only in this process

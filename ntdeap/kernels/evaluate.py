@@ -41,7 +41,8 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
 def _squared_weights(tree: Any) -> float:
     squares = 0.0
     for node in tree:
-        squares += (node.free_weight * node.weight) ** 2 + (node.free_bias * node.bias) ** 2
+        weight, bias = node.free_weight * node.weight, node.free_bias * node.bias
+        squares += weight * weight + bias * bias
     return squares
 
 

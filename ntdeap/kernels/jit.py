@@ -12,12 +12,12 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from ntdeap.kernels.cache import KernelCache
 from ntdeap.kernels.collector import rarer_collections
-from ntdeap.kernels.linking import LINK_ONLY
+from ntdeap.kernels.linking import ENTRY, LINK_ONLY
 
 # Full fast-math would let the compiler drop the checks for NaN.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"nsz", "contract", "reassoc"}, "nogil": True}
 _INTERNAL = _OPTIONS | LINK_ONLY
-OBJECTS_A_COLLECTION = 70_000  # while compiling, which makes millions of objects that mostly stay
+OBJECTS_A_COLLECTION = 10_000  # while compiling, which makes millions of them
 
 
 def cached(compiled: Any) -> Any:
@@ -28,7 +28,7 @@ def cached(compiled: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point from Python. It releases the interpreter lock."""
-    return cached(numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function))
+    return cached(numba.njit(**_OPTIONS, **ENTRY)(function))
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
