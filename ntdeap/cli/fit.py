@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ntdeap.tables.columns import InputRule
 
 MOST_FOLDS = 100
+COLLECTED_CELLS = 50_000  # a smaller table's memory is not worth a collection's tenth of a second
 SAVED_SHARE = 0.5  # of --max-time, for the search whose model is saved; the scoring gets the rest
 REPORT_SHARE = 0.05  # of --max-time, kept for saving and printing
 SCORING_SECONDS = 5.0  # with no budget, the scoring may take this long, or as long as the first search took
@@ -202,7 +203,8 @@ def _validate(
         options = _within(silent, deadline, 1 / next(still_to_run))
         return informed.solve(prepared, _search(options), args.seed, assess=False)
 
-    gc.collect()  # a finished run holds its rows in cycles
+    if len(folds[0]) * len(informed.training.columns) > COLLECTED_CELLS:
+        gc.collect()  # a finished run holds its rows in cycles
     bar = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  scoring on unseen rows"
     with tqdm(folds, bar_format=bar, disable=args.quiet) as shown:
         return validate(informed.training, shown, search_fold, loss)
