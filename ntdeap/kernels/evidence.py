@@ -65,7 +65,7 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
             found[k, 0] = left_out / rows.weight
             found[k, 1] = _precision_cost(program, work, rows, tree, shape, left_out)
             found[k, 2] = _structure_cost(program, rows, tree)
-    return found, loss, work.hessian, work.groups, work.residuals, program.steps
+    return found, loss, work.hessian, work.groups, work.residuals, work.jacobian, program.steps
 
 
 @hot
@@ -175,15 +175,18 @@ class Linearised(NamedTuple):
     loss: float  # summed over the rows
     hessian: np.ndarray  # Gauss-Newton's, in the lower triangle; it is 0 between the weights of two outputs
     residuals: np.ndarray  # of the first block and output, weighted
+    slopes: np.ndarray  # of the outputs by each weight, on that block and weighted alike
     uncentring: np.ndarray  # turns a step in the Hessian's weights into one in the tree's own numbers
 
 
 def linearised(rows: Rows, tree: np.ndarray) -> Linearised:
-    _, loss, band, groups, residuals, steps = weigh_evidence(rows, tree, np.array([0, len(tree)]), 0.0, False)
+    _, loss, band, groups, residuals, slopes, steps = weigh_evidence(
+        rows, tree, np.array([0, len(tree)]), 0.0, False
+    )
     hessian = np.zeros((len(band), len(band)))
     for first, last in pairwise(groups.tolist()):
         hessian[first:last, first:last] = band[first:last, : last - first]
     uncentring = np.eye(len(hessian))
     leaves = steps[(steps["host_slot"] >= 0) & (steps["weight_slot"] >= 0)]
     uncentring[leaves["host_slot"], leaves["weight_slot"]] = -leaves["stretch"] * leaves["shift"]
-    return Linearised(loss, hessian, residuals[0], uncentring)
+    return Linearised(loss, hessian, residuals[0], slopes, uncentring)

@@ -30,11 +30,13 @@ class Editor:
         flat: bytes,
         seed: int,
         rigid: bool,
+        activations: frozenset[int],
         suspicions: dict[bytes, list[float]],
     ) -> None:
         self.suspicions = suspicions  # of the trees of a batch, which often repeat
         self.rows, self.inputs, self.flat, self.random = rows, inputs, flat, random.Random(seed)
         self.form: Form = rescale(read(flat), inputs.scales)
+        self.activations = activations  # the keys of those that it may add
         self.survey()
         self.dense = not rigid and self.chance(DENSE)
 

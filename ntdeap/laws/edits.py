@@ -11,6 +11,7 @@ from ntdeap.laws.editor import DOUBT, Editor
 from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor, strongest_wave
 from ntdeap.laws.functions import ASIN, EXP, SIN
 from ntdeap.laws.inputs import NOTABLE_EXPONENT, WIDEST_PRODUCT, Inputs
+from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import Style
 from ntdeap.laws.terms import Power, Sum, Term, copied, sums_in, terms_in, write
 from ntdeap.laws.tidying import finite_or, tidy
@@ -97,6 +98,10 @@ def add_term(editor: Editor) -> None:
     total.terms.append(term)
 
 
+def pursue_terms(editor: Editor) -> None:
+    (pursue if len(editor.form) == 1 else add_term)(editor)
+
+
 def add_wave(editor: Editor) -> None:
     """The residuals' strongest cycle along one input. No derivative leads to a frequency from afar."""
     column = editor.random.choice(editor.inputs.usable)  # a fast wave raises no suspicion
@@ -181,6 +186,7 @@ def drop_part(editor: Editor) -> bool:
 
 Edit = Callable[[Editor], None]
 EDIT_ODDS: dict[Edit, float] = {
+    pursue_terms: 0.4,
     multiply: 0.28,
     vary_by_level: 0.08,
     add_term: 0.24,
@@ -211,7 +217,7 @@ def edit_laws(
     with np.errstate(all="ignore"):
         for flat, seed in zip(flats, seeds, strict=True):
             for attempt in range(ATTEMPTS):
-                editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, suspicions)
+                editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, frozenset(keys), suspicions)
                 while grows and editor.count_parts() > most_parts - 2 and drop_part(editor):
                     editor.survey()
                 allowed = {*keys, *(total.activation for total in editor.sums)}

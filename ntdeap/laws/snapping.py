@@ -182,7 +182,7 @@ class Snapper:
     def _covariance(self, free: list[Slot], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each number's size, and the covariance under a prior of that width."""
         rows = self.rows
-        loss, hessian, _, uncentring = linearised(rows, pack([write(self.form)])[0])
+        loss, hessian, *_, uncentring = linearised(rows, pack([write(self.form)])[0])
         floor = rows.rounding * rows.weight * BLUR
         noise = noise_variance(max(loss, floor), rows.n_values, rows.weight, rows.noise_power)
         natural = np.array([self._has_natural_unit(slot) for slot in free])
