@@ -38,13 +38,6 @@ class Curve(NamedTuple):
         return curve
 
 
-class Dictionary(NamedTuple):
-    curves: list[Curve]
-    values: Floats  # one row for each curve
-    families: np.ndarray  # the number of each one's family, whose members differ only in their constants
-    n_free: np.ndarray
-
-
 def _families(low: float, high: float, unit: float) -> list[list[Curve]]:
     """For an argument between `low` and `high`, which is 1 in the user's units where it is 1/`unit`."""
     span, both = high - low, ("rate", "bias")
@@ -81,11 +74,14 @@ def _families(low: float, high: float, unit: float) -> list[list[Curve]]:
 
 
 @lru_cache(maxsize=96)
-def dictionary(argument: bytes, unit: float, activations: frozenset[int]) -> Dictionary:
-    """The curves of those activations that have no pole in the argument's range. Its largest size is 1."""
+def dictionary(argument: bytes, unit: float, activations: frozenset[int]) -> list[tuple[list[Curve], Floats]]:
+    """The curves of those activations that have no pole in the argument's range. Its largest size is 1.
+
+    They come in families, whose members differ only in their constants, with a row of values for each.
+    """
     u = np.frombuffer(argument)
-    curves, blocks, numbers = [], [np.empty((0, len(u)))], []
-    for number, family in enumerate(_families(u.min(), u.max(), unit)):
+    families = []
+    for family in _families(u.min(), u.max(), unit):
         if not family or family[0].activation not in activations:
             continue
         rates, biases, exponents = (np.array([[curve[k]] for curve in family], float) for k in (1, 2, 3))
@@ -94,8 +90,5 @@ def dictionary(argument: bytes, unit: float, activations: frozenset[int]) -> Dic
         values = bases**exponents if (exponents != 1).any() else bases
         has_pole = (exponents[:, 0] < 0) & (bases.min(axis=1) * bases.max(axis=1) <= 0)
         kept = np.flatnonzero(np.isfinite(values).all(axis=1) & ~has_pole)
-        curves += [family[k] for k in kept]
-        blocks.append(values[kept])
-        numbers += [number] * len(kept)
-    n_free = np.array([len(curve.free) for curve in curves])
-    return Dictionary(curves, np.vstack(blocks), np.array(numbers, np.intp), n_free)
+        families += [([family[k] for k in kept], values[kept])] if len(kept) else []
+    return families

@@ -98,10 +98,6 @@ def add_term(editor: Editor) -> None:
     total.terms.append(term)
 
 
-def pursue_terms(editor: Editor) -> None:
-    (pursue if len(editor.form) == 1 else add_term)(editor)
-
-
 def add_wave(editor: Editor) -> None:
     """The residuals' strongest cycle along one input. No derivative leads to a frequency from afar."""
     column = editor.random.choice(editor.inputs.usable)  # a fast wave raises no suspicion
@@ -186,7 +182,6 @@ def drop_part(editor: Editor) -> bool:
 
 Edit = Callable[[Editor], None]
 EDIT_ODDS: dict[Edit, float] = {
-    pursue_terms: 0.4,
     multiply: 0.28,
     vary_by_level: 0.08,
     add_term: 0.24,
@@ -213,6 +208,7 @@ def edit_laws(
     `keys` are those of the activations that it may add.
     """
     edited, most_parts = [], style.most_parts * rows.n_outputs
+    odds = EDIT_ODDS | {pursue: style.pursuit / (1 - style.pursuit) * (rows.n_outputs == 1)}
     suspicions: dict[bytes, list[float]] = {}
     with np.errstate(all="ignore"):
         for flat, seed in zip(flats, seeds, strict=True):
@@ -222,7 +218,7 @@ def edit_laws(
                     editor.survey()
                 allowed = {*keys, *(total.activation for total in editor.sums)}
                 try:
-                    (editor.draw(EDIT_ODDS) if grows else drop_part)(editor)
+                    (editor.draw(odds) if grows else drop_part)(editor)
                 except OverflowError:  # of a power of a far-fetched exponent
                     continue
                 if all(total.activation in allowed for total in sums_in(editor.form)):

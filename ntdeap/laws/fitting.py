@@ -21,6 +21,7 @@ from ntdeap.laws.tidying import finite_or, is_odd, is_simple, tidy
 FIRST_FIT = FitRule(40, 0.0, 2e-3, 1e-2, restraint=0.1)
 FULL_FIT = FitRule(150, 0.0, 3e-4, 1e-3, restraint=0.1, by_parts=True)
 STIFF_FIT = FitRule(25, 0.0, 3e-4, 1e-3, restraint=0.1)
+TRIAL_FIT = FitRule(20, 0.0, 1e-2, 1e-5)
 NEAR_HALF = 0.12
 PROMISE = 30  # how many times the error to beat a first fit may leave
 NEAR_NOISE = 2  # within this factor of the noise, simple numbers decide between laws
@@ -62,7 +63,7 @@ def stiffen(form: Form, inputs: Inputs, reach: float) -> Form:
     return tidy(form, inputs.positive)
 
 
-def _fitted(
+def fitted(
     rows: Rows, flats: Sequence[bytes], rule: FitRule, cutoffs: np.ndarray
 ) -> list[tuple[float, bytes]]:
     nodes, starts = pack(flats)
@@ -84,7 +85,7 @@ def fit_laws(
     If `rigid`, exponents are freed only to find which simple ones fit best.
     """
     limits = np.array(cutoffs, np.float64) * (1 + 20 / rows.n_values)
-    best = _fitted(rows, flats, FIRST_FIT, NO_CUTOFFS)
+    best = fitted(rows, flats, FIRST_FIT, NO_CUTOFFS)
     parts = measure_trees(rows._replace(blocks=rows.blocks[:1]), *pack(flats))[1][:, -1].tolist()
     to_beat = [limits[count] if count < len(limits) else math.inf for count in parts]
     hopeful = [
@@ -94,7 +95,7 @@ def fit_laws(
     ]
     options = [[found] for found in best]
     loose = [write(loosen(read(best[k][1]), inputs, random.Random(seeds[k]))) for k in hopeful]
-    for k, (error, flat) in zip(hopeful, _fitted(rows, loose, FULL_FIT, limits), strict=True):
+    for k, (error, flat) in zip(hopeful, fitted(rows, loose, FULL_FIT, limits), strict=True):
         # By chance each exponent gains half a nat, and it costs several.
         chance = 3 + len(flat) / NODE.itemsize / 2
         if error < min(to_beat[k], best[k][0] * math.exp(-2 * chance / rows.n_values)):
@@ -108,7 +109,7 @@ def fit_laws(
     ]
     reach = 0.5 if rigid else NEAR_HALF
     stiff = [finite_or(write(stiffen(read(options[k][-1][1]), inputs, reach)), flats[k]) for k in simplified]
-    for k, found in zip(simplified, _fitted(rows, stiff, STIFF_FIT, NO_CUTOFFS), strict=True):
+    for k, found in zip(simplified, fitted(rows, stiff, STIFF_FIT, NO_CUTOFFS), strict=True):
         options[k][1 : None if rigid and not noise else 1] = [found]
     return [_shortest(rows, found, inputs) for found in options]
 
