@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Any
 
 from ntdeap.errors import NtdeapError, require_count, require_number
+from ntdeap.kernels.collector import rarer_collections
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.search.answer import Result
 from ntdeap.search.checkpoint import Checkpointer
@@ -16,6 +17,7 @@ from ntdeap.search.single import Budget, Single, starting_trees
 from ntdeap.search.toolbox import Toolbox
 
 
+@rarer_collections()
 def evolve(
     toolbox: Toolbox,
     population_size: int | None = None,

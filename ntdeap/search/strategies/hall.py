@@ -30,6 +30,7 @@ SHORTENED = 3  # trees that get the last, thorough snapping
 MOST_SHORTENED = 40  # weights; the time that snapping takes grows with their cube
 FRONT_WEIGHTS = 10_000  # in all the trees of a front together
 LAW_WEIGHTS = 12  # a formula with more is no law
+SHAPED_LAW_WEIGHTS = 7
 FINE = 1e-3  # an elaborate formula that leaves less of the variance has a misfit too fine to tell from noise
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
 RELATIVE_COST = 3.0  # nats; unless the rows say otherwise, the answer is the least-squares one
@@ -37,8 +38,12 @@ SIGNIFICANT = 2.0  # standard errors
 
 
 def is_law(tree: NeuralTree) -> bool:
-    """Whether it is free of the curves that only approximate, whose weights need a prior."""
-    exact = {"identity", *LAW_ACTIVATIONS} - {"tanh"}
+    """Whether it is free of the curves that only approximate, whose weights need a prior.
+
+    A sigmoid or a bell is a part of some short laws, and a hidden unit in anything longer.
+    """
+    exact, shapes = {"identity", *LAW_ACTIVATIONS}, {"tanh", "gaussian"}
+    exact = exact | shapes if tree.n_weights <= SHAPED_LAW_WEIGHTS else exact - shapes
     return all(node.activation in exact for node in tree if isinstance(node, Unit))
 
 
