@@ -5,7 +5,8 @@
 The target is the last column. Each seed makes its own 75/25 split, and every fit has one thread. An error is
 test MSE ÷ test variance; a table's figure is the median over seeds. Every third table by name is reported
 apart, as one that no setting was tuned on. Rows already in the results file are not run again.
-Operon runs with and without tanh and exp, and each table takes the better test error of the two.
+Operon runs for 5 s with and without tanh and exp, and each table takes the better test error of the two.
+That better one then gets 60 s on the first split, and is compared with our run on that split.
 
 The documented tables are in the UCI Machine Learning Repository, in PMLB, and in Operon's own data folder.
 """
@@ -17,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import peers
+from contests import SUMMARY, summary
 from sklearn.model_selection import train_test_split
 
 import ntdeap
@@ -34,10 +36,14 @@ METHODS = {
     "linear, 225 rows": ("linear", {"n_rows": SMALL, "test_on_rest": True}),
     "defaults, 225 rows": ("ntdeap", {"n_rows": SMALL, "test_on_rest": True}),
 }
+OPERONS = ["Operon, sin", "Operon, tanh"]
+PEERS = ["Operon 5 s", "LightGBM", "linear"]
 CONTESTS = [
     ("ntdeap 5 s", "Operon 5 s"),
     ("ntdeap 0.5 s", "Operon 5 s"),
+    ("ntdeap defaults", "Operon 5 s"),
     ("ntdeap defaults", "LightGBM"),
+    ("ntdeap defaults", "the best peer"),
     ("ntdeap defaults", "linear"),
     ("defaults, 225 rows", "linear, 225 rows"),  # tested on all the other rows
 ]
@@ -65,7 +71,7 @@ def run(job):
     sample = {name: settings.pop(name) for name in ("n_rows", "test_on_rest") if name in settings}
     X, X_test, y, y_test = split(job.table, job.seed, **sample)
     if job.tool == "ntdeap":  # loads the kernels, as importing a peer loads its library
-        ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(X[:50], y[:50]), seed=0), 4, 1)
+        ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(X[:50], y[:50]), seed=0), 16, 14)
     started = running_seconds()
     if job.tool == "ntdeap":
         max_time = settings.pop("max_time", None)
@@ -98,16 +104,18 @@ def medians(results, column="error"):
 
 
 def report(results, untouched):
-    errors, rows = medians(results), []
-    errors["Operon 5 s"] = errors[["Operon, sin", "Operon, tanh"]].min(axis=1)
-    for ours, peer in CONTESTS:
-        ratios = errors[ours] / errors[peer]
-        means = peers.geometric_mean(ratios), ratios.median(), peers.geometric_mean(ratios[untouched])
-        wins, worst = f"{(ratios < 1).sum()} of {len(ratios)}", f"{ratios.max():.2f} ({ratios.idxmax()})"
-        rows.append([ours, peer, *means, wins, worst])
-    header = ["Ours", "Peer", "Geometric mean", "Median", "Untouched", "Wins", "Worst"]
-    print(peers.markdown(header, rows), end="\n\n")
-    shown = list(dict.fromkeys(method for contest in CONTESTS[:4] for method in contest))
+    errors, first = medians(results), medians(results[results.seed == 0])
+    errors["Operon 5 s"] = errors[OPERONS].min(axis=1)
+    errors["the best peer"] = errors[PEERS].min(axis=1)
+    contests = [(ours, peer, errors[ours] / errors[peer]) for ours, peer in CONTESTS]
+    contests += [
+        (ours, "Operon 60 s", first[ours] / first["Operon 60 s"]) for ours in ("ntdeap 0.5 s", "ntdeap 5 s")
+    ]
+    rows = [
+        [*names, *summary(ratios), peers.geometric_mean(ratios[untouched])] for *names, ratios in contests
+    ]
+    print(peers.markdown(["Ours", "Peer", *SUMMARY, "Untouched"], rows), end="\n\n")
+    shown = ["ntdeap 0.5 s", "ntdeap 5 s", "ntdeap defaults", *PEERS]
     print(peers.markdown(["Table", *shown], errors[shown].itertuples()), end="\n\n")
     costs = results.groupby("method").agg({"seconds": ["median", "max"], "weights": "median"})
     print(peers.markdown(["Method", "median s", "longest s", "median weights"], costs.itertuples()))
@@ -138,6 +146,11 @@ def main():
         for seed in range(args.seeds)
         for table in tuned + untouched
         for method in METHODS
+    ]
+    stronger = medians(run_all(jobs, args.out, args.jobs))[OPERONS].idxmin(axis=1)
+    jobs = [
+        Job(table, "Operon 60 s", 0, "operon", METHODS[stronger[table.stem]][1] | {"seconds": 60})
+        for table in tuned + untouched
     ]
     report(run_all(jobs, args.out, args.jobs), [table.stem for table in untouched])
 

@@ -62,3 +62,13 @@ def test_a_search_bounds_its_answer():
     )
     model = evolve(make_toolbox(Problem(rows, y), seed=0), 60, 25).model
     assert np.abs(model.predict(30 * rows)).max() < 2 * np.abs(y).max()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_interval_of_a_bounded_formula_stays_near_its_bound():
+    generator = np.random.default_rng(2)
+    rows = generator.normal(size=(400, 4))
+    a, b, c, d = rows.T
+    y = (a + 0.5) * (b - 1) * (c + 0.7) + np.sin(2 * d + 1) * (a + 2) + generator.normal(0, 0.3, 400)
+    lower, upper = ntdeap.NeuralTreeRegressor(generations=20).fit(rows, y).predict_interval(rows * 2 + 40)
+    assert (upper - lower).max() < 5 * np.ptp(y)

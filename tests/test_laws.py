@@ -279,3 +279,17 @@ def test_the_activations_and_kinds_that_are_allowed_bind_the_laws_too():
     result = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=0, exponents=False), 30, 12)
     assert {node.exponent for node in result.best[1:]} <= {1, 2, 3}
     assert error_of(result.best, problem) < 0.01 * problem.y.var()
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda a, b: 1.3 / (1.9 + a) + 2.4 * a + 0.8 * np.exp(-((b - 1.7) ** 2)),
+        lambda a, b: 0.9 * np.log(a) - 1.6 * np.sin(1.3 * a + 1.9) + 2.2 * np.sqrt(b),
+    ],
+)
+def test_a_sum_of_unlike_curves_is_found(law):
+    X, wider = (np.random.default_rng(0).uniform(0.2, high, (200, 2)) for high in (3, 6))
+    result = ntdeap.evolve(ntdeap.make_toolbox(Problem(X, law(*X.T)), seed=0), generations=120)
+    assert result.stop_reason == "exact"
+    np.testing.assert_allclose(result.model.predict(wider), law(*wider.T), atol=1e-6)

@@ -63,15 +63,18 @@ def pursue(editor: Editor) -> None:
     tangents = _orthonormal(np.vstack([slopes[1:], *lines]))
     count = 1 + editor.chance(0.25 + 0.25 * min(len(dropped), 2))
     offers = [_offer(editor, tangents, weights, dropped or kept, focus, DRAWS // count) for _ in range(count)]
-    flats, prices = [], []
+    flats: list[bytes] = []
+    prices = []
     for picks in _finalists(editor, offers, target - target @ tangents.T @ tangents):
         terms, columns, price = [], [], 1.0
         for offer, (family, row) in zip(offers, picks, strict=True):
             multiplier, argument, curves, own_price = offer.families[family]
             terms.append(Term([*multiplier, curves[row - offer.starts[family]].of(argument)]))
-            columns, price = [*columns, offer.columns[row]], price * own_price
+            columns.append(offer.columns[row])
+            price *= own_price
         if flat := _with_linear_fit([*terms, *kept], np.array([*columns, *lines]), target):
-            flats, prices = [*flats, flat], [*prices, price]
+            flats.append(flat)
+            prices.append(price)
     if flats:
         fits = zip(fitted(editor.rows, flats, TRIAL_FIT, NO_CUTOFFS), prices, strict=True)
         _, best = min((max(error, editor.rows.rounding) * price, flat) for (error, flat), price in fits)

@@ -180,6 +180,9 @@ class Model:
         lower, upper = widened_for_blanks(self, X, ends, level)
         if self.output_bounds is not None:  # a model that is never negative promises no negative row either
             lower, upper = np.maximum((lower, upper), np.where(self.output_bounds[0] >= 0, 0, -np.inf))
+            if self.states_bounds:  # the constants' errors run as wild as the formula would have
+                room = np.ptp(self.output_bounds, axis=0) * [[-1], [1]]
+                lower, upper = np.clip((lower, upper), *(self.output_bounds + room))
         return (lower[:, 0], upper[:, 0]) if lower.shape[1] == 1 else (lower, upper)
 
     def predict_proba(self, X: Any) -> Floats:
