@@ -293,3 +293,17 @@ def test_a_sum_of_unlike_curves_is_found(law):
     result = ntdeap.evolve(ntdeap.make_toolbox(Problem(X, law(*X.T)), seed=0), generations=120)
     assert result.stop_reason == "exact"
     np.testing.assert_allclose(result.model.predict(wider), law(*wider.T), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("law", "printed"),
+    [
+        (lambda a, b: 3 * np.maximum(a - 1, 0) + b, "y = b + 3*max(a - 1, 0)"),
+        (lambda a, b: 5 * np.exp(-4 * (a - 1.4) ** 2), "y = 5*exp(-4*(a - 1.4)**2)"),
+        (lambda a, b: b * np.exp(-2 * (a - 1.4) ** 2) + 1, "y = b*exp(-2*(a - 1.4)**2) + 1"),
+    ],
+)
+def test_hinges_and_bells_print_as_they_are_known(law, printed):
+    X = np.random.default_rng(0).uniform(0.2, 3, (200, 2))
+    toolbox = ntdeap.make_toolbox(Problem(X, law(*X.T), input_names=["a", "b"]), seed=0)
+    assert ntdeap.formula(ntdeap.evolve(toolbox, generations=150).model) == printed

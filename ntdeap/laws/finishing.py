@@ -1,11 +1,13 @@
 """Tasks that turn a tree of the search into a formula for a reader."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ntdeap.kernels.rows import Rows
+from ntdeap.laws.functions import EXP, RELU
+from ntdeap.laws.idioms import complete_squares, spell_bells, with_hinges
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.snapping import Snapper
-from ntdeap.laws.terms import Form, Sum, read, terms_in, write
+from ntdeap.laws.terms import Form, Sum, read, slots, terms_in, write
 from ntdeap.laws.tidying import finite_or, rescale, tidy
 from ntdeap.laws.units import cancel_fractions, in_raw_units, settle_logarithms, settle_phases
 from ntdeap.trees import Output
@@ -49,16 +51,29 @@ def _fits_floats(form: Form, inputs: Inputs) -> bool:
     )
 
 
-def shorten(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
-    """Each tree refitted, snapped, and in the shortest form that is found for it."""
+def shorten(
+    rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output, keys: Collection[int]
+) -> list[bytes]:
+    """Each tree refitted, snapped, and in the shortest form that is found with those activations."""
+
+    def snapped(form: Form) -> Form:
+        return Snapper(rows, inputs, rescale(tidy(form, inputs.positive), inputs.scales)).snap()
+
     results = []
     for flat in flats:
-        form = rescale(tidy(read(flat), inputs.positive), inputs.scales)
-        snapper = Snapper(rows, inputs, form)
-        snapper.snap()
+        form = snapped(read(flat))
+        form = min(
+            [form, *map(snapped, with_hinges(form) if RELU in keys else ())],
+            key=lambda each: len(slots(each)),
+        )
+        complete_squares(form, inputs)
+        if EXP in keys:
+            spell_bells(form)
+            tidy(form, inputs.positive)
         settle_phases(form)
         settle_logarithms(form, inputs)
         cancel_fractions(form, inputs)
+        snapper = Snapper(rows, inputs, form)
         snapper.snap()
         in_raw_units(form, len(inputs.scales), root.scales)
         snapper.snap_units(root.scales)

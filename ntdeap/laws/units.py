@@ -195,8 +195,8 @@ def _rescale_bracket(term: Term, total: Sum) -> None:
         return
     parts: list[tuple[Sum | Term, str]] = [(inner, "weight") for inner in total.terms if inner.powers]
     parts = parts or [(inner, "weight") for inner in total.terms if not total.bias]
-    shifted = len(total.terms) == 1 and len(total.terms[0].factors) == 1 and total.exponent < 0
-    if total.bias:  # x + c in a divisor, and otherwise 1 + c·x
+    shifted = len(total.terms) == 1 and len(total.terms[0].factors) == 1 and not 0 < total.exponent < 2
+    if total.bias:  # x + c in a divisor or a square, and otherwise 1 + c·x
         parts.insert(len(parts) * shifted, (total, "bias"))
     sizes = [abs(getattr(*part)) for part in parts]
     fixed = [
@@ -212,6 +212,8 @@ def _rescale_bracket(term: Term, total: Sum) -> None:
         pivot = sizes[place]
         total.multiply(1.0, free=True)
         setattr(parts[place][0], f"free_{parts[place][1]}", False)
+    if shifted and total.activation == IDENTITY and total.exponent == 2 and total.terms[0].weight < 0:
+        total.multiply(-1)
     total.multiply(1 / pivot)
     term.weight *= raised(pivot, total)
     for inner in total.terms:

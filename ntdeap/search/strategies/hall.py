@@ -16,6 +16,7 @@ from ntdeap.engine.lineage import Lineage
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import DescriptionLength
 from ntdeap.engine.sample import Sample
+from ntdeap.kernels.layout import activation_key
 from ntdeap.laws import finishing
 from ntdeap.laws.functions import LAW_ACTIVATIONS
 from ntdeap.model.prediction import predict
@@ -97,7 +98,8 @@ class Hall:
         few = Sample(
             self.evaluator.dataset, min(sample.size, SHORTENING_ROWS), True, view.loss, view.outliers
         )
-        short = self.as_shown(few, self._finished(finishing.shorten, few, trees))
+        keys = set(map(activation_key, self.preset.activations))
+        short = self.as_shown(few, self._finished(finishing.shorten, few, trees, keys))
         if few.size == sample.size:
             return short
         with self.evaluator.serving(sample):
