@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold
 
 import ntdeap
 
-SIZES = 10, 20, 50, 200
+SIZES = 5, 8, 12, 20, 50
 CURVES = {
     "line": lambda x: 2 + 0.7 * x,
     "parabola": lambda x: (x - 4) ** 2,

@@ -51,7 +51,8 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
     with np.errstate(all="ignore"):
         predicted = predict(tree, X)
         residuals = np.nan_to_num(np.log(np.abs(y / predicted)) if relative else y - predicted)
-        residuals = np.abs(residuals - np.median(residuals, axis=0))
+        signs = np.sign(residuals := residuals - np.median(residuals, axis=0))
+        residuals = np.abs(residuals)
         rounding = 1e-9 * (1 if relative else np.abs(y).mean(axis=0))
         deviations = 1.4826 * np.median(residuals, axis=0) * (1 + (8 + tree.n_weights) / len(X)) + rounding
         misses = np.nan_to_num(residuals / deviations).max(axis=1)
@@ -62,7 +63,12 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
     ranks = _ranks(X)
     neighbours = np.argpartition(_distances(ranks, rows), N_NEIGHBOURS)[:, :N_NEIGHBOURS]
     usual = np.quantile(misses[neighbours], 0.2 if robust else 0.5, axis=1)  # many may be outliers too
-    rows = rows[misses[rows] > (ISOLATION if is_noise(tree, dataset) else SMOOTH_ISOLATION) * usual]
+    is_isolated = misses[rows] > ISOLATION * usual
+    if not is_noise(tree, dataset):  # a smooth misfit has peaks too, on whose slopes the neighbours lie
+        alike = (signs[neighbours] == signs[rows, None]).all(axis=2)
+        slope = np.minimum(usual, np.mean(misses[neighbours] * alike, axis=1))
+        is_isolated &= misses[rows] > SMOOTH_ISOLATION * slope
+    rows = rows[is_isolated]
     return () if not len(rows) or _are_clustered(ranks, rows) else tuple(rows.tolist())
 
 

@@ -20,18 +20,17 @@ class Style(NamedTuple):
 
 STYLES = [
     Style(True, 6, 1.0),
-    Style(True, 14, None, pursuit=0.7),
+    Style(True, 14, None, pursuit=0.6),
     Style(True, 6, 0.05, power=0),
     Style(False, 7, 0.05),
-    Style(True, 14, 1.0, pursuit=0.7),
     Style(True, 7, None, power=-1),
     Style(True, 9, 0.05),
-    Style(True, 14, None, pursuit=0.7),
     Style(True, 8, 1.0, power=2),
+    Style(True, 14, 1.0, pursuit=0.6),
     Style(False, 4, None),
-    Style(True, 12, 1.0, pursuit=0.3),
+    Style(True, 12, 1.0),
     Style(True, 7, 0.05, power=-2),
-    Style(True, 7, None, pursuit=0.3),
+    Style(True, 7, None),
     Style(False, 11, 0.05),
 ]
 
