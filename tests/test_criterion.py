@@ -137,3 +137,14 @@ def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
     X = np.random.default_rng(0).uniform(0.2, 3, (200, 3))
     problem = Problem(X, 3 * np.exp(-X[:, 0] * X[:, 1]) + np.log(X[:, 2]), loss="auto")
     assert evolve(make_toolbox(problem, seed=0), generations=12).outliers == ()
+
+
+def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
+    X = np.random.default_rng(0).uniform(50, 60, (30, 1))
+    toolbox = make_toolbox(Problem(X, 2 * X[:, 0]))
+    hall, (leaf,) = toolbox.strategy.hall, toolbox.evaluator.dataset.inputs
+    wing = hall.new_wings(30)[0]
+    for exponent, n_kept in (-5e4, 0), (-5.0, 1):
+        vanishing = leaf.replace(scale=40.0, exponent=exponent, free_exponent=True)
+        hall.offer(wing, [NeuralTree([toolbox.evaluator.dataset.root, *sigma(leaf, vanishing, bias=0.1)])])
+        assert len(wing.archive.niches) == n_kept

@@ -58,11 +58,17 @@ class Hall:
         self.losses: list[Loss | None] = [None, *[load_loss("relative")] * evaluator.dataset.may_be_relative]
         self.checks: list[Callable[[NeuralTree], bool]] = [
             self._is_defined,
+            self._can_be_written,
             _says_something,
         ]  # that an answer must pass
 
     def _is_defined(self, tree: NeuralTree) -> bool:
         return is_defined(tree, self.evaluator.dataset.input_bounds)
+
+    def _can_be_written(self, tree: NeuralTree) -> bool:
+        """A refit can send an exponent so far that its weight overflows in the data's own units."""
+        is_free = any(node.free_exponent for node in tree[1:])
+        return not is_free or bool(self.as_shown(self.evaluator.sample, [tree]))
 
     def new_wings(self, size: float, outliers: tuple[int, ...] = ()) -> list[Lineage]:
         samples = (Sample(self.evaluator.dataset, size, True, loss, outliers) for loss in self.losses)
