@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import sympy
 
-SYMPY_SECONDS = 5
+SYMPY_SECONDS, MOST_OPERATIONS, LARGEST_POWER = 5, 60, 12
 
 
 def read_laws(path):
@@ -106,6 +106,10 @@ def passes_srbench(found, law):
     positive = {
         sympy.Symbol(k): sympy.Symbol(k, positive=True) for k, span in law["ranges"].items() if span[0] > 0
     }
+    # Expanding a huge power takes all the memory, inside one call that no alarm interrupts.
+    powers = [power.exp for power in found.atoms(sympy.Pow) if power.exp.is_number]
+    if sympy.count_ops(found) > MOST_OPERATIONS or any(abs(power) > LARGEST_POWER for power in powers):
+        return False
     signal.signal(signal.SIGALRM, too_slow)
     signal.alarm(SYMPY_SECONDS)
     try:
