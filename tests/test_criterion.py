@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from ntdeap import Input, NeuralTree, Problem, evolve, make_toolbox, pi, sigma
+from ntdeap import Input, NeuralTree, Problem, Score, evolve, make_toolbox, pi, sigma
 from ntdeap.engine.residuals import gross_errors, is_noise
+from ntdeap.engine.tasks import Evidence
 from ntdeap.export.textbook.printed import Printed
 
 
@@ -148,3 +149,14 @@ def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
         vanishing = leaf.replace(scale=40.0, exponent=exponent, free_exponent=True)
         hall.offer(wing, [NeuralTree([toolbox.evaluator.dataset.root, *sigma(leaf, vanishing, bias=0.1)])])
         assert len(wing.archive.niches) == n_kept
+
+
+def test_a_spare_weight_makes_a_laws_form_no_cheaper():
+    X = np.random.default_rng(0).uniform(1, 5, (50, 3))
+    criterion = make_toolbox(Problem(X, X.prod(axis=1))).strategy.hall.criterion
+    prices = []
+    for n_weights in 1, 2:
+        score = Score(0.1, n_weights, 5, 2, 1.0, 50, 1.0)
+        short, long = (criterion._nats(Evidence(0.01, 0.0, structure), score) for structure in (10.0, 30.0))
+        prices.append(long - short)
+    assert prices[1] > 0.95 * prices[0]

@@ -16,7 +16,9 @@ from ntdeap.engine.evaluation import Evaluator, Tree
 from ntdeap.kernels.evidence import NODE_COST
 
 FIRST_PRICE, SATURATION = 1.4, 22.0  # the price of a nat of choices, and after how many it has halved
-CHOICES_A_WEIGHT = 5.0  # nats; choices beyond these make nothing cheaper
+# Nats. Choices beyond a law's, and beyond so many for each weight, make nothing cheaper. Without the first,
+# a spare weight in a law would pay for itself.
+LAW_CHOICES, CHOICES_A_WEIGHT = 45.0, 5.0
 USUAL_COST, LUCK = 2.5, 5.0  # nats for a node or a weight, and what a tree may save on that
 
 
@@ -64,7 +66,7 @@ class DescriptionLength(NamedTuple):
         choices = self.choice_cost * (found.structure - naming - n_linear * NODE_COST)
         choices = max(choices + (score.n_weights - plain) * magnitude, 0)
         # A formula that has needed many fitted parts is the likelier to need one more.
-        earned = max(min(choices, CHOICES_A_WEIGHT * score.n_weights), 1e-9) / SATURATION
+        earned = min(choices + 1e-9, max(CHOICES_A_WEIGHT * score.n_weights, LAW_CHOICES)) / SATURATION
         discounted = FIRST_PRICE * choices * math.log1p(earned) / earned
         # A choice is fitted to the rows too, and counts for more the fewer are left to testify.
         count = self.evaluator.sample.count
