@@ -209,11 +209,12 @@ def edit_laws(
     """
     edited, most_parts = [], style.most_parts * rows.n_outputs
     odds = EDIT_ODDS | {pursue: style.pursuit / (1 - style.pursuit) * (rows.n_outputs == 1)}
+    activations = frozenset(keys)
     suspicions: dict[bytes, list[float]] = {}
     with np.errstate(all="ignore"):
         for flat, seed in zip(flats, seeds, strict=True):
             for attempt in range(ATTEMPTS):
-                editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, frozenset(keys), suspicions)
+                editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, activations, suspicions)
                 while grows and editor.count_parts() > most_parts - 2 and drop_part(editor):
                     editor.survey()
                 allowed = {*keys, *(total.activation for total in editor.sums)}

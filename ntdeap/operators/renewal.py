@@ -10,10 +10,15 @@ LAW_GAIN = 0.25
 SAMPLE_SPAN = 4  # generations over which progress on a sample is judged
 
 
+def recent_rows(logbook: Logbook, laws: bool) -> Logbook:
+    """Those of the laws' generations, or else of the networks'."""
+    return [row for row in logbook[-RECENT:] if row.get("laws", False) == laws]
+
+
 def renew(logbook: Logbook, evaluator: Evaluator, restart_patience: int | None = None) -> str | None:
     """Return "rows" to double the sample, "restart" to begin afresh, or None."""
     sample, laws = evaluator.sample, evaluator.lineage.laws
-    logbook = [row for row in logbook[-RECENT:] if row.get("laws", False) == laws]
+    logbook = recent_rows(logbook, laws)
     if not logbook or logbook[-1].get("exact"):
         return None
     if laws:

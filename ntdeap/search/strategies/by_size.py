@@ -247,7 +247,6 @@ class BySize(Strategy):
             ranked,
             n_rows=wing.sample.n_rows,
             is_exact=error < 2 * wing.sample.exact_error,
-            unexplained=error / (dataset.target_variance * dataset.error_unit or 1),
             variance=dataset.target_variance * dataset.error_unit or 1,
             is_noise=run.lineage.laws and self.hall.noise(wings) > 0,
         )

@@ -180,14 +180,10 @@ class Hall:
     def _polished(
         self, wing: Lineage, trees: list[NeuralTree], extra: Sequence[NeuralTree]
     ) -> list[NeuralTree]:
-        work = (
-            polish_work(
-                [tree.n_weights for tree in trees], wing.sample.size, self.evaluator.dataset.values_a_row
-            )
-            + 1
-        )
         if self.preset.local_search != "levenberg-marquardt":
             return trees
+        sizes = [tree.n_weights for tree in trees]
+        work = polish_work(sizes, wing.sample.size, self.evaluator.dataset.values_a_row) + 1
         if work < POLISH_WORK / 10:
             trees = [*trees, *self.as_shown(wing.sample, extra)]
         steps, classifies = int(min(max(POLISH_WORK / work, 2), 30)), wing.sample.loss.classifies

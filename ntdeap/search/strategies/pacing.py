@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ntdeap.core.score import WORST
 from ntdeap.engine.archive import Entry
 from ntdeap.operators.control import EXACT_GENERATIONS, SMALL_GAIN, Logbook, gain_over
-from ntdeap.operators.renewal import RECENT
+from ntdeap.operators.renewal import recent_rows
 from ntdeap.search.strategies.hall import LAW_WEIGHTS, is_law
 
 OPENING = 8  # generations of laws that find the simple ones, and after which the best go to the hall
@@ -27,9 +27,13 @@ class Standing(NamedTuple):
     ranked: Sequence[Entry]  # the least risky first
     n_rows: int
     is_exact: bool
-    unexplained: float  # the best tree's share of the target's variance
     variance: float  # the target's
-    is_noise: bool  # whether that is all noise
+    is_noise: bool  # whether the best tree leaves only noise
+
+    @property
+    def unexplained(self) -> float:
+        """The best tree's share of the target's variance."""
+        return (self.ranked[0].score.error if self.ranked else WORST) / self.variance
 
 
 def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
@@ -41,7 +45,9 @@ def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
         return True
     opening = last.get("law_generations", OPENING) < OPENING
     if last.get("unexplained", 0) > (ROUGH if opening else ROUGH / 10) and _networks_are_catching_up(logbook):
-        is_climbing = gain_over(_rows_of(logbook, True), OPENING_SPAN, "risk", within="epoch") > OPENING_GAIN
+        is_climbing = (
+            gain_over(recent_rows(logbook, True), OPENING_SPAN, "risk", within="epoch") > OPENING_GAIN
+        )
         has_waited = not any(row.get("laws") for row in logbook[1 - WAIT :])
         return has_waited or (opening and last["laws"] and is_climbing)
     if opening:
@@ -53,12 +59,8 @@ def is_laws_turn(logbook: Logbook, patience: int | None) -> bool:
     return int(generation * share) > int((generation - 1) * share)
 
 
-def _rows_of(logbook: Logbook, laws: bool) -> Logbook:
-    return [row for row in logbook[-RECENT:] if row.get("laws", False) == laws]
-
-
 def _networks_are_catching_up(logbook: Logbook) -> bool:
-    return gain_over(_rows_of(logbook, False), CATCHING_SPAN, "risk", within="epoch") > CATCHING_GAIN
+    return gain_over(recent_rows(logbook, False), CATCHING_SPAN, "risk", within="epoch") > CATCHING_GAIN
 
 
 def promise(standing: Standing) -> float:
