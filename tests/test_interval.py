@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ntdeap.core.interval import Interval, as_interval, everywhere
+from ntdeap.algebra.intervals import Interval, as_interval, everywhere
 from ntdeap.core.registry import installed, load_activation
 from ntdeap.trees.nodes import power
 

@@ -22,13 +22,14 @@ from reference import (
 
 import ntdeap
 from ntdeap import Input, NeuralTree, Problem, Unit, formula, pi, sigma
-from ntdeap.core.poles import is_defined
+from ntdeap.algebra import forms, tidying
+from ntdeap.algebra.activations import LAW_ACTIVATIONS
+from ntdeap.algebra.poles import is_defined
 from ntdeap.engine.dataset import View
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
-from ntdeap.laws import finishing, terms, tidying, units
+from ntdeap.laws import finishing, units
 from ntdeap.laws.edits import edit_laws
-from ntdeap.laws.functions import LAW_ACTIVATIONS
 from ntdeap.laws.styles import Style
 from ntdeap.model.prediction import predict
 from ntdeap.trees.nodes import remember_activation
@@ -172,7 +173,7 @@ def test_the_algebra_of_laws_keeps_the_function(make, seed):
         expected, nudged = outputs_of(tree, X[:120]), outputs_of(tree, X[:120] * (1 + 1e-14))
     if not np.allclose(nudged, expected, rtol=1e-9, atol=0):  # undefined, or all rounding
         return
-    form, inputs = terms.read(codec.encode(tree)), dataset.law_inputs
+    form, inputs = forms.read(codec.encode(tree)), dataset.law_inputs
     for rewrite in (
         lambda: None,
         lambda: tidying.tidy(form, inputs.positive),
@@ -183,9 +184,9 @@ def test_the_algebra_of_laws_keeps_the_function(make, seed):
         lambda: units.in_raw_units(form, 4, dataset.root.scales),
     ):
         rewrite()
-        result = NeuralTree(codec.decode(terms.write(form)))
+        result = NeuralTree(codec.decode(forms.write(form)))
         assert_same(outputs_of(result, X[:120]), expected, 1e-6)
-        assert result.n_weights == len(terms.slots(form))
+        assert result.n_weights == len(forms.slots(form))
     (flat,) = finishing.publish(exact_rows(toolbox), [codec.encode(tree)], [0], inputs, dataset.root, False)
     for node in codec.decode(flat)[1:]:
         assert node.free_weight or abs(node.weight) == 1

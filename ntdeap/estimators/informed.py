@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ntdeap.algebra.expression import Expression, number, rewritten
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.knowledge.candidates import without
@@ -18,7 +19,6 @@ from ntdeap.search.answer import Result
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import TEXT, kind_of
 from ntdeap.templates.template import Template, is_free, names_in, resolve, text_column
-from ntdeap.templates.terms import Term, number, rewritten
 from ntdeap.uncertainty.assess import assessed, printed_formula
 
 
@@ -79,12 +79,14 @@ class Informed:
         problem, table = prepared.problem, self.training.table
         if self.knowledge.template is None:
             return None
-        known = {name: Term("input", (), k) for k, name in enumerate(problem.input_names)}
+        known = {name: Expression("input", (), k) for k, name in enumerate(problem.input_names)}
         for column in dict.fromkeys(rule.column for rule in prepared.rules if rule.level is not None):
             rules = [rule for rule in prepared.rules if rule.column == column]
             inputs = {rule.name: known[rule.name] for rule in rules}
             known[column] = text_column(column, inputs)
-            others = Term("sum", (number(1), *(Term("negate", (term,)) for term in inputs.values())))
+            others = Expression(
+                "sum", (number(1), *(Expression("negate", (term,)) for term in inputs.values()))
+            )
             for level in table.found_levels(column, slice(None)):
                 if level.name not in rules[0].reference:  # unless it is an input, these rows lack it
                     known.setdefault(InputRule(column, level.name).name, number(0))
@@ -138,7 +140,7 @@ def _column(training: Training, key: Any) -> str:
     return name
 
 
-def _named_columns(training: Training, sides: list[Term]) -> list[str]:
+def _named_columns(training: Training, sides: list[Expression]) -> list[str]:
     """The columns that the template names, themselves or by one of their levels."""
     named, columns = [], set(training.columns)
     for name in names_in(sides):

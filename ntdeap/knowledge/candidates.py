@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.expression import walk
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.templates.fit import Losses
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import walk
 from ntdeap.templates.trees import as_tree
 
 OPERATION_COST = 0.5  # in nats

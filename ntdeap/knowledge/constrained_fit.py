@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.core.interval import Verdict
+from ntdeap.algebra.expression import Expression, evaluate
+from ntdeap.algebra.intervals import Verdict
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.knowledge.candidates import Candidate, description_length
 from ntdeap.knowledge.constraints import BOXES, Claim, Constraints
 from ntdeap.knowledge.factored import factored_slope
 from ntdeap.templates.fit import Losses
-from ntdeap.templates.terms import Term, evaluate
 
 # A claim that is only just kept is hard to prove, so the margin grows by these shares of the worst breach.
 MARGINS = (1e-9, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3)
@@ -21,7 +21,7 @@ QUICK_MARGINS, QUICK_BOXES = (1e-2, 0.1, 0.3), 3_000  # for the many formulas of
 
 def doubts(
     constraints: Constraints,
-    terms: tuple[Term, ...],
+    terms: tuple[Expression, ...],
     values: Floats,
     thorough: bool = True,
 ) -> dict[Claim, Verdict]:

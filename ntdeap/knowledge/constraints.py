@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.core.interval import Interval, Verdict, as_interval, everywhere
+from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, number, walk
+from ntdeap.algebra.intervals import Interval, Verdict, as_interval, everywhere
 from ntdeap.core.loss import Floats
 from ntdeap.core.registry import load_activation
-from ntdeap.templates.terms import Evaluation, Term, evaluate, labels, number, walk
 
 BOXES = 20_000  # that one proof may try
 PROBES = 512
@@ -70,7 +70,11 @@ class Constraints:
         return [below, above]
 
     def margins(
-        self, points: Mapping[Claim, Floats], terms: tuple[Term, ...], values: Floats, slopes: bool = False
+        self,
+        points: Mapping[Claim, Floats],
+        terms: tuple[Expression, ...],
+        values: Floats,
+        slopes: bool = False,
     ) -> Floats:
         """How far each claim is kept at each of its points, in the outputs' units: (1, outputs, points).
 
@@ -89,7 +93,12 @@ class Constraints:
         return np.concatenate(margins, axis=2)
 
     def prove(
-        self, claim: Claim, term: Term, values: Floats, budget: int = BOXES, slope: Term | None = None
+        self,
+        claim: Claim,
+        term: Expression,
+        values: Floats,
+        budget: int = BOXES,
+        slope: Expression | None = None,
     ) -> Verdict:
         """Whether one output keeps the claim. `slope` is another form of its derivative, to bound instead."""
         span = 1.0 if claim.input is None else np.ptp(self.box[:, claim.input])
@@ -99,7 +108,7 @@ class Constraints:
         sizes = np.abs(evaluate([varying], self.probes, values[None])[0])
         slack = ROUNDING * np.median(np.nan_to_num(sizes))
 
-        def bounds(formula: Term, boxes: Any, wanted: Any = ()) -> tuple[Interval, Interval]:
+        def bounds(formula: Expression, boxes: Any, wanted: Any = ()) -> tuple[Interval, Interval]:
             value, slopes = Evaluation(boxes, values[None], wanted, "input")(formula)
             return as_interval(value), as_interval(next(iter(slopes.values()), 0.0))
 
@@ -122,17 +131,17 @@ class Constraints:
         return everywhere(holds, fails, self.box, budget, labels([varying], "input"))
 
 
-def _part_with(position: int, term: Term) -> Term | None:
+def _part_with(position: int, term: Expression) -> Expression | None:
     """The terms of the outermost sum that hold an input."""
     parts = term.parts if term.operation == "sum" else (term,)
     kept = tuple(part for part in parts if position in labels([part], "input"))
-    return Term("sum", kept) if kept else None
+    return Expression("sum", kept) if kept else None
 
 
-def _jumps(term: Term, position: int) -> bool:
+def _jumps(term: Expression, position: int) -> bool:
     """Whether the input passes through a step, which a derivative would not show."""
 
-    def is_step(part: Term) -> bool:
+    def is_step(part: Expression) -> bool:
         if part.operation == "activate":
             return load_activation(part.label).slope is None
         return part.operation == "power" and part.label == "keep" and part.parts[1] == number(0)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from ntdeap.algebra.expression import Expression, labels, number, value_of, walk
 from ntdeap.core.loss import Floats
-from ntdeap.templates.terms import Term, labels, number, value_of, walk
 
 MAX_TERMS = 60  # beyond this, factoring may take long
 
 
-def factored_slope(term: Term, values: Floats, position: int) -> Term | None:
+def factored_slope(term: Expression, values: Floats, position: int) -> Expression | None:
     """The derivative by one input, if the formula is short and has something to factor.
 
     That of `x**n/(k + x**n)` is a difference, whose bounds say nothing once the curve has levelled off.
@@ -19,16 +19,16 @@ def factored_slope(term: Term, values: Floats, position: int) -> Term | None:
     import sympy
 
     # Each function is a symbol of its own, so that what is factored is a ratio of polynomials.
-    meanings: dict[Any, Term] = {}
-    symbols: dict[Term, Any] = {}
+    meanings: dict[Any, Expression] = {}
+    symbols: dict[Expression, Any] = {}
 
-    def symbol(part: Term) -> Any:
+    def symbol(part: Expression) -> Any:
         if part not in symbols:
             symbols[part] = sympy.Symbol(f"s{len(symbols)}")
             meanings[symbols[part]] = part
         return symbols[part]
 
-    def differentiate(part: Term) -> tuple[Any, Any]:
+    def differentiate(part: Expression) -> tuple[Any, Any]:
         """Its value and its derivative."""
         operation, inner, label = part
         if position not in labels([part], "input"):
@@ -56,13 +56,13 @@ def factored_slope(term: Term, values: Floats, position: int) -> Term | None:
                 return symbol(part), du * (symbol(part) if label == "exponential" else 1 / u)
         raise NotImplementedError
 
-    def as_term(expression: Any) -> Term:
+    def as_term(expression: Any) -> Expression:
         if expression.is_Symbol or expression.is_Number:
             return meanings[expression] if expression.is_Symbol else number(expression)
         operands = tuple(map(as_term, expression.args))
         if expression.is_Pow:
-            return Term("power", operands, "plain")
-        return Term("sum" if expression.is_Add else "product", operands)
+            return Expression("power", operands, "plain")
+        return Expression("sum" if expression.is_Add else "product", operands)
 
     try:
         return as_term(sympy.factor(differentiate(term)[1]))

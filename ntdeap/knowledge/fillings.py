@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate, number, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
+from ntdeap.fitting.marquardt import descend
 from ntdeap.knowledge.candidates import Candidate
 from ntdeap.templates.fit import Losses, polish
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.marquardt import descend
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, evaluate, number, rewritten
 from ntdeap.uncertainty.formulas import constant_names
 
 STEPS = 30  # of a refit; only the chosen formula goes on to the very bottom
@@ -24,7 +24,7 @@ STEPS = 30  # of a refit; only the chosen formula goes on to the very bottom
 class Filling(NamedTuple):
     """A formula for one part, with constants numbered from 0."""
 
-    term: Term
+    term: Expression
     values: Floats
 
 
@@ -74,11 +74,11 @@ class Filled:
         return self.at(sets[0]), float(costs[0])
 
 
-def _renumbered(term: Term, first: int) -> Term:
+def _renumbered(term: Expression, first: int) -> Expression:
     return term._replace(label=first + term.label) if term.operation == "constant" else term
 
 
-def _merged(term: Term) -> Term:
+def _merged(term: Expression) -> Expression:
     """A sum within a sum, or a product within a product, needs no brackets."""
     if term.operation not in ("sum", "product"):
         return term
@@ -89,7 +89,7 @@ def _merged(term: Term) -> Term:
     return term._replace(parts=(first, *rest)) if rest else first
 
 
-def values_of(terms: Sequence[Term], X: Floats, constants: Floats | None = None) -> Floats:
+def values_of(terms: Sequence[Expression], X: Floats, constants: Floats | None = None) -> Floats:
     """With shape (rows, terms)."""
     sets = np.empty((1, 0)) if constants is None else constants[None]
     return evaluate([expanded(term) for term in terms], X, sets)[0].reshape(len(terms), -1).T

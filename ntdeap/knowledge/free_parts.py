@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, degree, evaluate, labels, number, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
@@ -22,7 +23,6 @@ from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS, Losses, some_rows, working_response
 from ntdeap.templates.functions import expanded
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, degree, evaluate, labels, number, rewritten
 from ntdeap.uncertainty.formulas import template_of
 
 SAME_TARGETS = 0.05  # targets that moved by under this share of their noise need no second search
@@ -73,7 +73,7 @@ def search_parts(
     return [filled.whole(problem.input_names) for filled in (best, *(pair[1] for pair in found[1:]))], result
 
 
-def _arguments(part: Term, problem: Problem) -> Floats:
+def _arguments(part: Expression, problem: Problem) -> Floats:
     values = values_of(part.parts, problem.X)
     if not (tame := np.abs(values) <= LARGEST_VALUE).all():
         row, place = np.argwhere(~tame)[0]
@@ -84,7 +84,7 @@ def _arguments(part: Term, problem: Problem) -> Floats:
     return values
 
 
-def _with_parts_as(template: Template, terms: Sequence[Term]) -> list[Term]:
+def _with_parts_as(template: Template, terms: Sequence[Expression]) -> list[Expression]:
     changes = dict(zip(template.free_parts, terms, strict=True))
     return [expanded(rewritten(side, lambda term: changes.get(term, term))) for side in template.sides]
 
@@ -94,9 +94,11 @@ def _needs_one_round(template: Template, problem: Problem) -> bool:
     if len(template.free_parts) > 1 or template.sides == template.free_parts:
         return len(template.free_parts) == 1
     count = len(template.constants)
-    terms = _with_parts_as(template, [Term("constant", (), count)])
+    terms = _with_parts_as(template, [Expression("constant", (), count)])
     factors = [t for term in terms for t in (term.parts if term.operation == "product" else ())]
-    only_scales = count == 0 or (count == 1 and factors.count(Term("constant", (), 0)) == len(terms) == 1)
+    only_scales = count == 0 or (
+        count == 1 and factors.count(Expression("constant", (), 0)) == len(terms) == 1
+    )
     is_linear = all(degree(term, {count}) <= 1 and degree(term, {0}) <= 1 for term in terms)
     return only_scales and is_linear and Losses.of((), problem).is_quadratic()
 
@@ -107,7 +109,9 @@ def _around_part(current: Filled, place: int, X: Floats) -> tuple[Floats, Floats
         np.column_stack([values_of([term], X, values) for term, values in current.fillings]),
         X.shape[1],
     )
-    terms = _with_parts_as(current.template, [Term("input", (), first + k) for k in range(parts.shape[1])])
+    terms = _with_parts_as(
+        current.template, [Expression("input", (), first + k) for k in range(parts.shape[1])]
+    )
     found = evaluate(terms, np.column_stack([X, parts]), current.values[None], [first + place], "input")
     outputs, gains = (values.reshape(len(terms), -1).T for values in found)
     return parts[:, place], outputs, gains
@@ -167,7 +171,7 @@ def _problem_of_part(current: Filled, place: int, arguments: Floats, problem: Pr
     return Problem(arguments[rows], wanted[rows], row_weights=None if np.ptp(weights) < 1e-9 else weights)
 
 
-def _is_much_the_same(new: Problem, old: Problem, filling: Filling, part: Term) -> bool:
+def _is_much_the_same(new: Problem, old: Problem, filling: Filling, part: Expression) -> bool:
     """Whether a part's targets have moved by much less than their noise, apart from a scale and an offset."""
     if new.n_rows != old.n_rows:
         return False
@@ -178,14 +182,14 @@ def _is_much_the_same(new: Problem, old: Problem, filling: Filling, part: Term) 
     return bool(moved @ moved < SAME_TARGETS * (noise @ noise))
 
 
-def _of_arguments(term: Term, part: Term) -> Term:
+def _of_arguments(term: Expression, part: Expression) -> Expression:
     """A filling whose inputs are the part's arguments, as in the part's own problem."""
     if term in part.parts:
-        return Term("input", (), part.parts.index(term))
+        return Expression("input", (), part.parts.index(term))
     return term._replace(parts=tuple(_of_arguments(inner, part) for inner in term.parts))
 
 
-def _fillings(result: Result, part: Term) -> list[Filling]:
+def _fillings(result: Result, part: Expression) -> list[Filling]:
     """The chosen formula and smaller ones, which may match it once the other constants are refitted."""
     smaller = [member.model for member in result.front if member.n_weights < result.model.n_weights]
     step = math.ceil(len(smaller) / REFITTED) or 1

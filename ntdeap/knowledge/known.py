@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+from ntdeap.algebra.expression import Expression
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
 from ntdeap.templates.template import read_sides
-from ntdeap.templates.terms import Term
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Knowledge:
     def __bool__(self) -> bool:
         return self.template is not None or bool(self.monotonic or self.positive)
 
-    def sides(self, output_names: Sequence[str]) -> list[Term]:
+    def sides(self, output_names: Sequence[str]) -> list[Expression]:
         return [] if self.template is None else read_sides(self.template, list(map(printable, output_names)))
 
     def constraints(self, problem: Problem) -> Constraints | None:

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, labels, number, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.fillings import Filled, Filling
 from ntdeap.templates.fit import fit_constants
-from ntdeap.templates.terms import Term, labels, number, rewritten
 
 MAX_ABSORBING = 12  # constants that are refitted from scratch to take over a part's scale
 
@@ -34,13 +34,13 @@ def without_redundancy(filled: Filled, sample: Problem, random: np.random.Genera
     return filled
 
 
-def _frozen(filling: Filling) -> Term:
+def _frozen(filling: Filling) -> Expression:
     return rewritten(
         filling.term, lambda t: number(filling.values[t.label]) if t.operation == "constant" else t
     )
 
 
-def _summands(term: Term) -> tuple[Term, ...]:
+def _summands(term: Expression) -> tuple[Expression, ...]:
     return term.parts if term.operation == "sum" else (term,)
 
 
@@ -48,7 +48,7 @@ def _without_offset(filling: Filling) -> Filling | None:
     kept = tuple(part for part in _summands(filling.term) if part.operation != "constant")
     if len(kept) == len(_summands(filling.term)):
         return None
-    return _compacted(Term("sum", kept) if kept[1:] else kept[0] if kept else number(0), filling.values)
+    return _compacted(Expression("sum", kept) if kept[1:] else kept[0] if kept else number(0), filling.values)
 
 
 def _without_scale(filling: Filling) -> Filling | None:
@@ -61,11 +61,11 @@ def _without_scale(filling: Filling) -> Filling | None:
     values[[front.label for front in fronts]] /= values[fronts[0].label]
     rest = summands[0].parts[1:]
     factors = rest if rest and rest[0].operation != "invert" else (number(1), *rest)
-    summands[0] = Term("product", factors) if factors[1:] else factors[0]
-    return _compacted(Term("sum", tuple(summands)) if summands[1:] else summands[0], values)
+    summands[0] = Expression("product", factors) if factors[1:] else factors[0]
+    return _compacted(Expression("sum", tuple(summands)) if summands[1:] else summands[0], values)
 
 
-def _compacted(term: Term, values: Floats) -> Filling:
+def _compacted(term: Expression, values: Floats) -> Filling:
     used = labels([term], "constant")
     term = rewritten(
         term, lambda t: t._replace(label=used.index(t.label)) if t.operation == "constant" else t

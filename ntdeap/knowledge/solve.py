@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from deap import tools
 
-from ntdeap.core.interval import as_interval, everywhere
+from ntdeap.algebra.expression import Evaluation, Expression, evaluate
+from ntdeap.algebra.intervals import as_interval, everywhere
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import Candidate, description_length, front_of, ranges_of
@@ -25,7 +26,6 @@ from ntdeap.search.answer import Result
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.templates.fit import Losses, fit_constants, polish
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Evaluation, Term, evaluate
 
 Steer = Callable[[Toolbox], None]
 # Runs the one search on a problem, with that share of the budget, on a toolbox that `Steer` has edited.
@@ -140,7 +140,7 @@ def _undefined_near(candidate: Candidate, problem: Problem) -> dict[str, float]:
     """A point within the training ranges near which the formula cannot be shown to be finite, if any."""
     (template, values), box = candidate, ranges_of(problem.X, problem)
 
-    def is_finite(term: Term, boxes: Any) -> Any:
+    def is_finite(term: Expression, boxes: Any) -> Any:
         bounds = as_interval(Evaluation(boxes, values[None])(term)[0])
         return np.ravel(np.isfinite(bounds.low) & np.isfinite(bounds.high))
 

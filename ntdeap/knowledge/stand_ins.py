@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, number
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import rows_of
 from ntdeap.knowledge.fillings import Filled, Filling, values_of
 from ntdeap.templates.fit import RANKED_ROWS, fit_constants, some_rows
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, number
 
 RELATIVE_COST = 10.0  # nats
 MAX_FEATURES = 40  # of the stand-ins together
@@ -21,7 +21,7 @@ MAX_FEATURES = 40  # of the stand-ins together
 def stand_in(template: Template, sample: Problem, random: np.random.Generator) -> Filled:
     """The best fit with a polynomial for each part: in its arguments, or in logarithms as power laws are."""
     room = max(min(MAX_FEATURES, sample.n_rows // 4) // len(template.free_parts), 2)
-    level = Filling(Term("constant", (), 0), np.ones(1))
+    level = Filling(Expression("constant", (), 0), np.ones(1))
     flat = Filled(template, np.ones(len(template.constants)), (level,) * len(template.free_parts))
     fits, faults = [], []
     for logarithms in False, True:
@@ -59,25 +59,30 @@ def under_likelier_noise(template: Template, problem: Problem, random: np.random
     return problem.with_loss("relative") if is_relative else problem
 
 
-def _features(part: Term, sample: Problem, logarithms: bool) -> list[Term]:
+def _features(part: Expression, sample: Problem, logarithms: bool) -> list[Expression]:
     """Products of the standardised arguments, the lowest degrees first."""
     plain, curved = [], []
     for term, values in zip(part.parts, values_of(part.parts, sample.X).T, strict=True):
         if logarithms and values.min() > 0:
-            term, values = Term("call", (term,), "log"), np.log(values)
+            term, values = Expression("call", (term,), "log"), np.log(values)
         plain.append(
-            Term("product", (Term("sum", (term, number(-values.mean()))), number(1 / (values.std() or 1))))
+            Expression(
+                "product",
+                (Expression("sum", (term, number(-values.mean()))), number(1 / (values.std() or 1))),
+            )
         )
         curved += plain[-1:] * (len(np.unique(values)) > 2)
     squares = [(term, term) for term in curved]
     pairs = itertools.combinations(plain[:MAX_FEATURES], 2)
     higher = (group for n in range(3, 9) for group in itertools.combinations_with_replacement(curved, n))
     groups = itertools.islice(itertools.chain(squares, pairs, higher), MAX_FEATURES)
-    return plain + [Term("product", group) for group in groups]
+    return plain + [Expression("product", group) for group in groups]
 
 
-def _polynomial(features: Sequence[Term], logarithms: bool) -> Filling:
-    level = Term("constant", (), 0)
-    terms = tuple(Term("product", (Term("constant", (), k + 1), term)) for k, term in enumerate(features))
-    growth = Term("product", (level, Term("call", (Term("sum", terms),), "exp")))
-    return Filling(growth if logarithms else Term("sum", (level, *terms)), np.ones(len(features) + 1))
+def _polynomial(features: Sequence[Expression], logarithms: bool) -> Filling:
+    level = Expression("constant", (), 0)
+    terms = tuple(
+        Expression("product", (Expression("constant", (), k + 1), term)) for k, term in enumerate(features)
+    )
+    growth = Expression("product", (level, Expression("call", (Expression("sum", terms),), "exp")))
+    return Filling(growth if logarithms else Expression("sum", (level, *terms)), np.ones(len(features) + 1))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, number
 from ntdeap.core.problem import Problem
 from ntdeap.core.score import WORST, Score
 from ntdeap.engine.sample import Sample
@@ -22,7 +23,6 @@ from ntdeap.search.answer import Result
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.templates.fit import RANKED_ROWS, fit_constants, some_rows
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, number
 from ntdeap.templates.trees import as_terms
 from ntdeap.trees import NeuralTree
 from ntdeap.trees.flat import flatten
@@ -140,7 +140,7 @@ def _formulas(trees: Sequence[NeuralTree], problem: Problem) -> list[Candidate]:
 def _constant(sample: Problem, random: np.random.Generator) -> Candidate:
     count = sample.n_outputs
     level = Template(
-        tuple(Term("constant", (), k) for k in range(count)), constant_names(count, sample.input_names)
+        tuple(Expression("constant", (), k) for k in range(count)), constant_names(count, sample.input_names)
     )
     return Candidate(level, fit_constants(level, sample, random)[0])
 
@@ -161,14 +161,18 @@ def _floored(candidate: Candidate, constraints: Constraints, problem: Problem) -
     return Candidate(Template(tuple(sides), template.constants), values)
 
 
-def _with_floor(side: Term, noise: float) -> Term:
+def _with_floor(side: Expression, noise: float) -> Expression:
     if not noise:
-        return Term("call", (side, number(0)), "max")
+        return Expression("call", (side, number(0)), "max")
     width = number(10.0 ** math.floor(math.log10(noise / 2)))
     if width == number(1):
-        return Term("call", (side,), "softplus")
-    return Term(
-        "product", (width, Term("call", (Term("product", (side, Term("invert", (width,)))),), "softplus"))
+        return Expression("call", (side,), "softplus")
+    return Expression(
+        "product",
+        (
+            width,
+            Expression("call", (Expression("product", (side, Expression("invert", (width,)))),), "softplus"),
+        ),
     )
 
 

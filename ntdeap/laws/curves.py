@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU, SIN, TANH
+from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels.layout import IDENTITY
-from ntdeap.laws.functions import EXP, GAUSS, LOG, RELU, SIN, TANH
-from ntdeap.laws.terms import Sum, Term
 from ntdeap.trees.nodes import activation_name
 
 RATES = (0.4, 1.0, 2.2, 5.0, 12.0, 35.0)  # of an argument whose largest size is 1

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from ntdeap.algebra.forms import Form, Term, read, sums_in
+from ntdeap.algebra.tidying import rescale
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs, notable_inputs
-from ntdeap.laws.terms import Form, Term, read, sums_in
-from ntdeap.laws.tidying import rescale
 
 T = TypeVar("T")
 EXPONENTS = (1, 1, 1, -1, -1, 2, -2)  # that an input starts from

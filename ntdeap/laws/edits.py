@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ntdeap.algebra.activations import ASIN, EXP, SIN
+from ntdeap.algebra.forms import Power, Sum, Term, copied, sums_in, terms_in, write
+from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.kernels.layout import DROP, KEEP
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.editor import DOUBT, Editor
 from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor, strongest_wave
-from ntdeap.laws.functions import ASIN, EXP, SIN
 from ntdeap.laws.inputs import NOTABLE_EXPONENT, WIDEST_PRODUCT, Inputs
 from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import Style
-from ntdeap.laws.terms import Power, Sum, Term, copied, sums_in, terms_in, write
-from ntdeap.laws.tidying import finite_or, tidy
 from ntdeap.laws.units import base_of
 
 ATTEMPTS = 4  # at an edit whose activations are all allowed

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ntdeap.algebra.activations import ASIN, EXP, LOG, RELU, SIN, TANH
+from ntdeap.algebra.forms import Sum, Term
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 from ntdeap.laws.editor import Editor
-from ntdeap.laws.functions import ASIN, EXP, LOG, RELU, SIN, TANH
-from ntdeap.laws.terms import Sum, Term
 
 BRACKET_EXPONENTS = (1, 1, 1, -1, -1, -1, 0.5, -0.5, 2, -2)
 MOST_CYCLES, GRID = 100, 1024  # of a sine over the range of its argument, and the bins that search for it

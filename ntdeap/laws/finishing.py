@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from ntdeap.algebra.activations import EXP, RELU
+from ntdeap.algebra.forms import Form, Sum, read, slots, terms_in, write
+from ntdeap.algebra.tidying import finite_or, rescale, tidy
 from ntdeap.kernels.rows import Rows
-from ntdeap.laws.functions import EXP, RELU
 from ntdeap.laws.idioms import complete_squares, spell_bells, with_hinges
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.snapping import Snapper
-from ntdeap.laws.terms import Form, Sum, read, slots, terms_in, write
-from ntdeap.laws.tidying import finite_or, rescale, tidy
 from ntdeap.laws.units import cancel_fractions, in_raw_units, settle_logarithms, settle_phases
 from ntdeap.trees import Output
 
@@ -32,7 +32,7 @@ def _scaled(form: Form, rows: Rows, root: Output) -> bytes:
     return write(rescale(_shifted(form, root, -1), rows.scales.tolist()))
 
 
-def own_up(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
+def as_shown(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
     """Each tree with every constant that its formula would show counted as a free one.
 
     It is empty where raw units would overflow.

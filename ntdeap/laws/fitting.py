@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ntdeap.algebra.activations import COS, SIN
+from ntdeap.algebra.forms import Form, Power, read, sums_in, terms_in, write
+from ntdeap.algebra.tidying import finite_or, is_odd, is_simple, tidy
 from ntdeap.kernels.arrays import pack, unpack
 from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.evidence import weigh_evidence
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE
 from ntdeap.kernels.marquardt import FitRule, fit_weights
 from ntdeap.kernels.rows import Rows
-from ntdeap.laws.functions import COS, SIN
 from ntdeap.laws.inputs import Inputs, notable_inputs
 from ntdeap.laws.snapping import Snapper, nats_of
-from ntdeap.laws.terms import Form, Power, read, sums_in, terms_in, write
-from ntdeap.laws.tidying import finite_or, is_odd, is_simple, tidy
 
 FIRST_FIT = FitRule(40, 0.0, 2e-3, 1e-2, restraint=0.1)
 FULL_FIT = FitRule(150, 0.0, 3e-4, 1e-3, restraint=0.1, by_parts=True)

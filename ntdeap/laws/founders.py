@@ -2,10 +2,10 @@
 
 import random
 
+from ntdeap.algebra.activations import EXP
+from ntdeap.algebra.forms import Sum, Term, write
 from ntdeap.kernels.layout import IDENTITY, KEEP
-from ntdeap.laws.functions import EXP
 from ntdeap.laws.inputs import WIDEST_PRODUCT, Inputs
-from ntdeap.laws.terms import Sum, Term, write
 
 
 def founding_laws(inputs: Inputs, n_outputs: int, exponentials: bool, chance: random.Random) -> list[bytes]:

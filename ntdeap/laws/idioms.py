@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ntdeap.algebra.activations import EXP, GAUSS, RELU
+from ntdeap.algebra.forms import Form, Power, Sum, Term, copied, read, sums_in, terms_in, write
 from ntdeap.kernels.layout import DROP, IDENTITY, PLAIN
-from ntdeap.laws.functions import EXP, GAUSS, RELU
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.terms import Form, Power, Sum, Term, copied, read, sums_in, terms_in, write
 
 
 def complete_squares(form: Form, inputs: Inputs) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ntdeap.algebra.forms import Form, Power, Term, terms_in
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import DROP, KEEP
-from ntdeap.laws.terms import Form, Power, Term, terms_in
 
 BINS = 6
 WIDEST_PRODUCT = 10  # inputs that one product is offered at a time

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, terms_in, write
+from ntdeap.algebra.tidying import is_simple, tidy
 from ntdeap.kernels import evidence
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
@@ -14,8 +16,6 @@ from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.marquardt import FitRule, fit_weights
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.terms import Form, Power, Slot, Sum, Term, slots, terms_in, write
-from ntdeap.laws.tidying import is_simple, tidy
 from ntdeap.laws.units import settle_signs
 
 REFIT = FitRule(25, 0.0, 1e-5, 1e-7)

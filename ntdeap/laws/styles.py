@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.activations import EXP
+from ntdeap.algebra.forms import Sum, Term, read, write
 from ntdeap.core.loss import Loss
 from ntdeap.kernels.layout import DROP, IDENTITY, PLAIN
-from ntdeap.laws.functions import EXP
-from ntdeap.laws.terms import Sum, Term, read, write
 
 
 class Style(NamedTuple):

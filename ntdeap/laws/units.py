@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 
+from ntdeap.algebra.activations import COS, LOG, RELU, SIN
+from ntdeap.algebra.forms import Form, Power, Sum, Term, is_unraised, sums_in, terms_in
+from ntdeap.algebra.tidying import is_odd, is_simple, is_whole, raised, rescale, tidy
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels import evidence
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
-from ntdeap.laws.functions import COS, LOG, RELU, SIN
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.terms import Form, Power, Sum, Term, is_unraised, sums_in, terms_in
-from ntdeap.laws.tidying import is_odd, is_simple, is_whole, raised, rescale, tidy
 from ntdeap.trees.nodes import activation_name, power
 
 NESTED_FRACTION_COST = 2.5

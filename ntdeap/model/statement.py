@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate
+from ntdeap.algebra.parser import parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
-from ntdeap.templates.parser import parse
 from ntdeap.templates.template import Template, resolve
-from ntdeap.templates.terms import Term, evaluate
 from ntdeap.trees import NeuralTree
 
 SECTION = "statement"
@@ -113,8 +113,8 @@ class Statement:
 
     @cached_property
     def template(self) -> Template:
-        known = {name: Term("input", (), k) for k, name in enumerate(self.input_names)}
-        known |= {constant.name: Term("constant", (), k) for k, constant in enumerate(self.constants)}
+        known = {name: Expression("input", (), k) for k, name in enumerate(self.input_names)}
+        known |= {constant.name: Expression("constant", (), k) for k, constant in enumerate(self.constants)}
         with within(f"the model's {SECTION}"):
             found = resolve([parse(text) for text in self.formulas], known)
             if found.constants or found.free_parts:

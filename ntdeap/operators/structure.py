@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.activations import LOG
 from ntdeap.engine import tasks
 from ntdeap.engine.batching import Batched
 from ntdeap.engine.evaluation import Evaluator
@@ -13,7 +14,6 @@ from ntdeap.kernels.grafts import Palette
 from ntdeap.kernels.growth import GrowthRule
 from ntdeap.kernels.layout import activation_key
 from ntdeap.laws.edits import edit_laws
-from ntdeap.laws.functions import LOG
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.styles import style_of
 

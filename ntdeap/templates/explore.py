@@ -3,7 +3,7 @@
 import numpy as np
 
 from ntdeap.core.loss import Floats
-from ntdeap.templates.marquardt import Squares, descend
+from ntdeap.fitting.marquardt import Squares, descend
 from ntdeap.templates.starts import Starts
 
 DRAWS = 400  # in one round

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
+from ntdeap.fitting.marquardt import Squares, descend, normal_equations
 from ntdeap.templates.explore import explore
-from ntdeap.templates.marquardt import Squares, descend, normal_equations
 from ntdeap.templates.starts import Starts, linear_constants
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, evaluate
 
 EXPLORED_ROWS = 96  # or 8 for each constant, if that is more
 RANKED_ROWS = 2_000
@@ -25,7 +25,7 @@ TIE = 1e-7  # costs within this share of each other are one minimum, or its mirr
 class Losses:
     """The weighted loss on some rows. Values are flat, with one output's rows after another's."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Expression, ...]
     X: Floats
     targets: Floats
     weights: Floats
@@ -34,7 +34,7 @@ class Losses:
 
     @classmethod
     def of(
-        cls, terms: tuple[Term, ...], problem: Problem, rows: np.ndarray | slice = slice(None)
+        cls, terms: tuple[Expression, ...], problem: Problem, rows: np.ndarray | slice = slice(None)
     ) -> "Losses":
         weights = np.ones(problem.n_rows) if problem.row_weights is None else problem.row_weights
         return cls(terms, problem.X[rows], problem.targets[rows], weights[rows], problem.loss)
@@ -177,7 +177,9 @@ def _defined(sets: Floats, tried: Floats, template: Template, problem: Problem) 
     )
 
 
-def _plainest(best: Floats, terms: tuple[Term, ...], X: Floats, linear: list[int], starts: Starts) -> Floats:
+def _plainest(
+    best: Floats, terms: tuple[Expression, ...], X: Floats, linear: list[int], starts: Starts
+) -> Floats:
     """The same curve with the fewest negative constants, and with phases within half a turn of 0."""
     values, places = evaluate(terms, X, best[None])[0][0], np.arange(len(best))
     curve = Squares(terms, X, values, np.ones(len(values)), linear)

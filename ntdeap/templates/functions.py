@@ -3,10 +3,10 @@
 import re
 from functools import cache
 
+from ntdeap.algebra.expression import Expression, number, rewritten, walk
+from ntdeap.algebra.parser import parse
 from ntdeap.core.registry import installed, load_activation
 from ntdeap.errors import NtdeapError, unknown_name
-from ntdeap.templates.parser import parse
-from ntdeap.templates.terms import Term, number, rewritten, walk
 
 MAX_TERMS = 20_000  # after expansion, which repeats the arguments of `min`, `tan` and the like
 
@@ -35,7 +35,7 @@ _DEFINITIONS = {
 _OF_TWO = ("max", "min", "pow", "signed_power")
 
 
-def checked_call(call: Term) -> Term:
+def checked_call(call: Expression) -> Expression:
     """The call under its function's usual name, or an error that says what is wrong with it."""
     name = re.sub(r"^(np|numpy|math)\.", "", call.label)
     own = {*_ACTIVATIONS, *_POWERS, *_DEFINITIONS, *_OF_TWO, *ALIASES}
@@ -55,7 +55,7 @@ def checked_call(call: Term) -> Term:
     return call._replace(label=name)
 
 
-def expanded(term: Term) -> Term:
+def expanded(term: Expression) -> Expression:
     """The same formula with no calls: only powers and activations."""
     term = rewritten(term, _expand)
     if any(count == MAX_TERMS for count, _ in enumerate(walk(term))):
@@ -63,23 +63,23 @@ def expanded(term: Term) -> Term:
     return term
 
 
-def _expand(term: Term) -> Term:
+def _expand(term: Expression) -> Expression:
     operation, parts, name = term
     if operation != "call":
         return term
     if name == "signed_power":
-        return Term("power", parts, "keep")
+        return Expression("power", parts, "keep")
     if name in _POWERS:
         sign, exponent = _POWERS[name]
-        return Term("power", (parts[0], number(exponent)), sign)
+        return Expression("power", (parts[0], number(exponent)), sign)
     if name in _DEFINITIONS:
         if name in ("min", "max") and not parts[0].parts and parts[0].operation != "input":
             parts = parts[::-1]  # the second is written twice, and is exact where it wins
         arguments = dict(zip("uv", parts, strict=False))
         return rewritten(_definition(name), lambda t: arguments[t.label.text] if t.operation == "name" else t)
-    return Term("activate", parts, _ACTIVATIONS.get(name, name))
+    return Expression("activate", parts, _ACTIVATIONS.get(name, name))
 
 
 @cache
-def _definition(name: str) -> Term:
+def _definition(name: str) -> Expression:
     return rewritten(parse(_DEFINITIONS[name]), _expand)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, degree, evaluate, labels, value_of, walk
 from ntdeap.core.loss import Floats
-from ntdeap.templates.terms import Term, degree, evaluate, labels, value_of, walk
 
 PERIODIC = ("sine", "cosine")
 _LOOSE = 0.05  # the weight of a guess, against 1 for an equation that the formula implies
 
 
-def linear_constants(terms: Sequence[Term], count: int) -> list[int]:
+def linear_constants(terms: Sequence[Expression], count: int) -> list[int]:
     """A set of constants in which all the terms are linear together."""
     linear: set[int] = set()
     for position in range(count):
@@ -21,7 +21,7 @@ def linear_constants(terms: Sequence[Term], count: int) -> list[int]:
     return sorted(linear)
 
 
-def typical_sizes(terms: Sequence[Term], count: int, inputs: Floats, outputs: Floats) -> Floats:
+def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outputs: Floats) -> Floats:
     """Each constant's size by dimensional analysis, given the sizes of the inputs and outputs.
 
     The parts of a sum are alike in size, and exponents and the arguments of functions are near 1. In
@@ -32,7 +32,7 @@ def typical_sizes(terms: Sequence[Term], count: int, inputs: Floats, outputs: Fl
     def known(size: float) -> Floats:
         return np.append(np.zeros(count), math.log(size) if size > 0 else 0.0)
 
-    def log_size(term: Term) -> Floats:
+    def log_size(term: Expression) -> Floats:
         operation, parts, label = term
         sizes = [log_size(part) for part in parts]
         match operation:
@@ -67,7 +67,7 @@ def typical_sizes(terms: Sequence[Term], count: int, inputs: Floats, outputs: Fl
 class Starts:
     """Random constants of about the right size, with offsets that put `x - c` at 0 among the rows."""
 
-    def __init__(self, terms: Sequence[Term], count: int, X: Floats, y: Floats) -> None:
+    def __init__(self, terms: Sequence[Expression], count: int, X: Floats, y: Floats) -> None:
         self.X, self.count = X, count
         sizes, spreads = np.abs(X).mean(axis=0), X.std(axis=0)
         outputs = np.abs(y).mean(axis=0)
@@ -122,13 +122,13 @@ class Starts:
         return sets
 
 
-def _offsets(total: Term) -> list[tuple[int, int, Term]]:
+def _offsets(total: Expression) -> list[tuple[int, int, Expression]]:
     """For each constant that stands alone in a sum with inputs: its position, its sign, and the rest."""
     found = []
     for place, part in enumerate(total.parts):
         sign, bare = (-1, part.parts[0]) if part.operation == "negate" else (1, part)
         if bare.operation == "constant":
-            rest = Term("sum", total.parts[:place] + total.parts[place + 1 :])
+            rest = Expression("sum", total.parts[:place] + total.parts[place + 1 :])
             if labels([rest], "input"):
                 found.append((bare.label, sign, rest))
     return found

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ntdeap.algebra.expression import Expression, labels, number, rewritten, walk
+from ntdeap.algebra.parser import MAX_CHARACTERS, Name, parse
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.templates.functions import FREE_PART, checked_call, expanded
-from ntdeap.templates.parser import MAX_CHARACTERS, Name, parse
-from ntdeap.templates.terms import Term, labels, number, rewritten, walk
 
 MAX_CONSTANTS = 100
 MAX_FREE_PARTS = 4
@@ -22,16 +22,16 @@ _LOGIT = re.compile(r"logit\(.*\)")
 class Template:
     """`sides` has one term for each output, as typed. Its constants are positions in `constants`."""
 
-    sides: tuple[Term, ...]
+    sides: tuple[Expression, ...]
     constants: tuple[str, ...]
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Expression, ...]:
         """The sides in the operations that can be evaluated. There must be no free part."""
         return tuple(map(expanded, self.sides))
 
     @cached_property
-    def free_parts(self) -> tuple[Term, ...]:
+    def free_parts(self) -> tuple[Expression, ...]:
         """The distinct calls of `f`, `g` and so on."""
         return tuple(dict.fromkeys(part for side in self.sides for part in walk(side) if is_free(part)))
 
@@ -40,11 +40,11 @@ class Template:
         return labels(self.sides, "input")
 
 
-def is_free(term: Term) -> bool:
+def is_free(term: Expression) -> bool:
     return term.operation == "call" and bool(FREE_PART.fullmatch(term.label))
 
 
-def read_sides(text: str, outputs: Sequence[str]) -> list[Term]:
+def read_sides(text: str, outputs: Sequence[str]) -> list[Expression]:
     """The right side for each output, with names unresolved. `outputs` are spelt as a formula prints them."""
     if not isinstance(text, str):
         raise NtdeapError(f"a template must be text, not a {type(text).__name__}")
@@ -79,11 +79,13 @@ def _split(line: str, outputs: Sequence[str]) -> tuple[str, str]:
     return left, line[match.end() :]
 
 
-def names_in(sides: Iterable[Term]) -> list[str]:
+def names_in(sides: Iterable[Expression]) -> list[str]:
     return list(dict.fromkeys(name.text for name in labels(list(sides), "name")))
 
 
-def resolve(sides: Sequence[Term], known: dict[str, Term], columns: Iterable[str] = ()) -> Template:
+def resolve(
+    sides: Sequence[Expression], known: dict[str, Expression], columns: Iterable[str] = ()
+) -> Template:
     """Give each name its meaning in `known`, and make the rest constants.
 
     A name that looks like a slip for one of `columns` is refused. The meaning of a column of text is a
@@ -91,11 +93,11 @@ def resolve(sides: Sequence[Term], known: dict[str, Term], columns: Iterable[str
     """
     used, columns = set(names_in(sides)), list(columns)
     parts = [part for side in sides for part in walk(side)]
-    letter_e = Term("name", (), Name("e", False))
+    letter_e = Expression("name", (), Name("e", False))
     euler = parts.count(letter_e) == sum(p.operation == "power" and p.parts[0] == letter_e for p in parts)
-    constants: dict[str, Term] = {}
+    constants: dict[str, Expression] = {}
 
-    def meaning(term: Term) -> Term:
+    def meaning(term: Expression) -> Expression:
         if is_free(term):
             return term._replace(parts=tuple(dict.fromkeys(a for p in term.parts for a in _spread(p))))
         for part in term.parts:
@@ -103,7 +105,7 @@ def resolve(sides: Sequence[Term], known: dict[str, Term], columns: Iterable[str
         if term.operation == "call":
             return checked_call(term)
         if term.operation == "power" and term.parts[0] == number(math.e):
-            return Term("call", term.parts[1:], "exp")
+            return Expression("call", term.parts[1:], "exp")
         if term.operation != "name":
             return term
         name, quoted = term.label
@@ -117,7 +119,7 @@ def resolve(sides: Sequence[Term], known: dict[str, Term], columns: Iterable[str
             if len(constants) == MAX_CONSTANTS:
                 raise NtdeapError(f"a template may have at most {MAX_CONSTANTS} constants to fit")
             _refuse_slip(name, columns, used)
-            constants[name] = Term("constant", (), len(constants))
+            constants[name] = Expression("constant", (), len(constants))
         return constants[name]
 
     template = Template(tuple(_refuse_text(rewritten(side, meaning)) for side in sides), tuple(constants))
@@ -125,16 +127,16 @@ def resolve(sides: Sequence[Term], known: dict[str, Term], columns: Iterable[str
     return template
 
 
-def text_column(name: str, levels: dict[str, Term]) -> Term:
+def text_column(name: str, levels: dict[str, Expression]) -> Expression:
     """The meaning of a column of text, from its inputs by their names."""
-    return Term("name", tuple(levels.values()), (name, *levels))
+    return Expression("name", tuple(levels.values()), (name, *levels))
 
 
-def _spread(argument: Term) -> tuple[Term, ...]:
+def _spread(argument: Expression) -> tuple[Expression, ...]:
     return argument.parts if argument.operation == "name" else (argument,)
 
 
-def _refuse_text(term: Term) -> Term:
+def _refuse_text(term: Expression) -> Expression:
     if term.operation == "name":
         column, *levels = term.label
         choices = ", ".join(f'"{level}"' for level in levels[:5])

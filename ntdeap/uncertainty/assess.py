@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ntdeap.algebra.parser import parse
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.engine.dataset import Dataset
@@ -15,7 +16,6 @@ from ntdeap.model.fitted import Model
 from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement
 from ntdeap.templates.fit import Losses, some_rows
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.parser import parse
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.covariance import Linearisation
 from ntdeap.uncertainty.digits import deserved_digits

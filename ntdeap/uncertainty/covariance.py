@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ntdeap.algebra.expression import evaluate
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.model.statement import blocks
 from ntdeap.templates.fit import Losses, probabilities
-from ntdeap.templates.terms import evaluate
 
 SINGULAR = 1e-9  # with unit columns, a direction this much weaker than the strongest is not determined
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats
-from ntdeap.templates.terms import Term, evaluate
 
 NOISE_SHARE = 0.05  # the most that rounding may move a prediction on the rows; it leaves room for other rows
 FINEST = 1e-10  # of the largest prediction: as much as an exact fit is printed to
@@ -13,7 +13,7 @@ UNKNOWN_DIGITS, ALL_DIGITS = 3, 17
 
 
 def deserved_digits(
-    terms: tuple[Term, ...], X: Floats, values: Floats, errors: Floats, noise: Floats
+    terms: tuple[Expression, ...], X: Floats, values: Floats, errors: Floats, noise: Floats
 ) -> list[int]:
     """Down to each standard error's second digit, and more while rounding moves predictions too far.
 

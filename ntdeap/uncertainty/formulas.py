@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ntdeap.algebra.parser import MAX_NESTING
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import Readable
@@ -13,7 +14,6 @@ from ntdeap.export.textbook.printed import Printed, write_parts
 from ntdeap.export.textbook.stated import parts_of, terms_of
 from ntdeap.model.fitted import Model
 from ntdeap.templates.functions import MAX_TERMS
-from ntdeap.templates.parser import MAX_NESTING
 from ntdeap.templates.template import Template
 
 MAX_CONSTANTS = 300

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from ntdeap.algebra.expression import Expression, number
 from ntdeap.export.textbook.layout import Part
 from ntdeap.templates.functions import checked_call
 from ntdeap.templates.template import Template
-from ntdeap.templates.terms import Term, number
 
 _CALLS = {"abs": "Abs", "max": "Max", "min": "Min"}
 _PLAIN_CALLS = {"exp", "log", "sqrt", "sign", "signed_power", "sinh", "cosh", "tanh", "asinh"}
@@ -24,7 +24,7 @@ def parts_of(template: Template, values: Sequence[float] | None) -> tuple[list[P
         for k in range(len(template.constants))
     ]
 
-    def part(term: Term) -> Part:
+    def part(term: Expression) -> Part:
         operation, inner, label = term
         if operation == "product":
             return reduce(factor, inner[1:], part(inner[0]))
@@ -44,7 +44,7 @@ def parts_of(template: Template, values: Sequence[float] | None) -> tuple[list[P
                 return Part("**", operands)
         return _call(label, operands)
 
-    def factor(left: Part, term: Term) -> Part:
+    def factor(left: Part, term: Expression) -> Part:
         divides = term.operation == "invert"
         return Part("/" if divides else "*", (left, part(term.parts[0] if divides else term)))
 
@@ -64,36 +64,38 @@ def _call(name: str, operands: tuple[Part, ...]) -> Part:
     return Part("call" if is_known else "activation", operands, _CALLS.get(name, name))
 
 
-def terms_of(parts: Sequence[Part], constants: dict[Part, int]) -> dict[Part, Term]:
+def terms_of(parts: Sequence[Part], constants: dict[Part, int]) -> dict[Part, Expression]:
     """Each part's term. `parts` has operands first. A constant takes in the sign before it."""
-    terms: dict[Part, Term] = {}
+    terms: dict[Part, Expression] = {}
     for part in parts:
         operands = tuple(terms[operand] for operand in part.operands)
         match part.kind:
             case "input":
-                term = Term("input", (), part.value)
+                term = Expression("input", (), part.value)
             case "fixed" | "pi":
                 term = number(math.pi if part.kind == "pi" else abs(part.value))
             case "fitted":
-                term = Term("constant", (), constants[part])
-                term = Term("negate", (term,)) if part.value < 0 else term
+                term = Expression("constant", (), constants[part])
+                term = Expression("negate", (term,)) if part.value < 0 else term
             case "negate":
                 term = _negated(*operands)
             case "sum":
-                term = Term("sum", operands)
+                term = Expression("sum", operands)
             case "**":
-                term = Term("power", operands, "plain")
+                term = Expression("power", operands, "plain")
             case "*" | "/":
                 left, right = operands
-                right = right if part.kind == "*" else Term("invert", (right,))
-                term = Term("product", (*(left.parts if left.operation == "product" else [left]), right))
+                right = right if part.kind == "*" else Expression("invert", (right,))
+                term = Expression(
+                    "product", (*(left.parts if left.operation == "product" else [left]), right)
+                )
             case _:
-                term = checked_call(Term("call", operands, part.value))
+                term = checked_call(Expression("call", operands, part.value))
         terms[part] = term
     return terms
 
 
-def _negated(term: Term) -> Term:
+def _negated(term: Expression) -> Expression:
     if term.operation == "product" and term.parts[0].operation == "negate":
-        return Term("product", (term.parts[0].parts[0], *term.parts[1:]))
-    return term.parts[0] if term.operation == "negate" else Term("negate", (term,))
+        return Expression("product", (term.parts[0].parts[0], *term.parts[1:]))
+    return term.parts[0] if term.operation == "negate" else Expression("negate", (term,))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ntdeap.algebra.activations import LAW_ACTIVATIONS
+from ntdeap.algebra.poles import is_defined
 from ntdeap.core.limits import Limits
 from ntdeap.core.loss import Loss
-from ntdeap.core.poles import is_defined
 from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Archive, Entry
 from ntdeap.engine.evaluation import Evaluator
@@ -18,7 +19,6 @@ from ntdeap.engine.risk import DescriptionLength
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
 from ntdeap.laws import finishing
-from ntdeap.laws.functions import LAW_ACTIVATIONS
 from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
 from ntdeap.trees import Input, NeuralTree, Output, Unit
@@ -97,7 +97,7 @@ class Hall:
 
     def as_shown(self, sample: Sample, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
         """The trees with one free number for each constant that their formulas would show."""
-        return self._finished(finishing.own_up, sample, trees)
+        return self._finished(finishing.as_shown, sample, trees)
 
     def _shortened(self, sample: Sample, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
         view = sample.view

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ntdeap.errors import NtdeapError
-from ntdeap.kernels.layout import FIELDS, IDENTITY, INPUT, PI, PLAIN, SIGMA, struct_of
+from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN, SIGMA, struct_of
 
-_RECORD = struct_of(*FIELDS)
+_FLAGS = "kind", "free_weight", "free_bias", "free_exponent", "sign"
+_RECORD = struct_of(*_FLAGS, "label", "arity", "weight", "bias", "scale", "exponent")
 
 
 @dataclass(slots=True, eq=False)

@@ -5,8 +5,8 @@ import math
 import re
 from typing import NamedTuple
 
+from ntdeap.algebra.expression import Expression, number
 from ntdeap.errors import NtdeapError
-from ntdeap.templates.terms import Term, number
 
 MAX_CHARACTERS = 50_000
 MAX_NESTING = 40
@@ -38,7 +38,7 @@ class _Token(NamedTuple):
     place: int
 
 
-def parse(text: str) -> Term:
+def parse(text: str) -> Expression:
     """One expression, with `Name` leaves and with every function as a call."""
     if len(text) > MAX_CHARACTERS:
         raise NtdeapError(f"a template may have at most {MAX_CHARACTERS:,} characters")
@@ -74,32 +74,32 @@ class _Parser:
         found = "it ends there" if kind == "end" else f"has {text[:30]!r}"
         return NtdeapError(f"the template needs {wanted} {where}, but {found}")
 
-    def sum(self, depth: int) -> Term:
+    def sum(self, depth: int) -> Expression:
         parts = [self.product(depth)]
         while sign := self.take("+", "-"):
             part = self.product(depth)
-            parts.append(part if sign == "+" else Term("negate", (part,)))
-        return Term("sum", tuple(parts)) if parts[1:] else parts[0]
+            parts.append(part if sign == "+" else Expression("negate", (part,)))
+        return Expression("sum", tuple(parts)) if parts[1:] else parts[0]
 
-    def product(self, depth: int) -> Term:
+    def product(self, depth: int) -> Expression:
         parts = [self.signed(depth)]
         while sign := self.take("*", "/"):
             part = self.signed(depth)
-            parts.append(part if sign == "*" else Term("invert", (part,)))
-        return Term("product", tuple(parts)) if parts[1:] else parts[0]
+            parts.append(part if sign == "*" else Expression("invert", (part,)))
+        return Expression("product", tuple(parts)) if parts[1:] else parts[0]
 
-    def signed(self, depth: int) -> Term:
+    def signed(self, depth: int) -> Expression:
         if depth > MAX_NESTING:
             raise NtdeapError(f"a template may nest at most {MAX_NESTING} levels deep")
         if sign := self.take("+", "-"):
             part = self.signed(depth + 1)
-            return part if sign == "+" else Term("negate", (part,))
+            return part if sign == "+" else Expression("negate", (part,))
         base = self.atom(depth)
         if self.next.kind == "raised":
-            return Term("power", (base, number(2 if self.tokens.pop().text == "²" else 3)), "plain")
-        return Term("power", (base, self.signed(depth + 1)), "plain") if self.take("**") else base
+            return Expression("power", (base, number(2 if self.tokens.pop().text == "²" else 3)), "plain")
+        return Expression("power", (base, self.signed(depth + 1)), "plain") if self.take("**") else base
 
-    def atom(self, depth: int) -> Term:
+    def atom(self, depth: int) -> Expression:
         if self.take("("):
             return self.closed(self.sum(depth + 1))
         if self.next.kind not in ("number", "name", "quoted"):
@@ -110,15 +110,15 @@ class _Parser:
                 raise NtdeapError(f"the template's number {text[:30]} is too large")
             return number(float(text))
         if kind == "quoted":
-            return Term("name", (), Name(_unquoted(text), True))
+            return Expression("name", (), Name(_unquoted(text), True))
         if not self.take("("):
-            return Term("name", (), Name(text, False))
+            return Expression("name", (), Name(text, False))
         arguments = [self.sum(depth + 1)]
         while self.take(","):
             arguments.append(self.sum(depth + 1))
-        return self.closed(Term("call", tuple(arguments), text))
+        return self.closed(Expression("call", tuple(arguments), text))
 
-    def closed(self, term: Term) -> Term:
+    def closed(self, term: Expression) -> Expression:
         if not self.take(")"):
             raise self.fault("an operator or a closing bracket")
         return term

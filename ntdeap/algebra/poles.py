@@ -7,7 +7,7 @@ from typing import Any, assert_never
 import numpy as np
 from deap.gp import PrimitiveTree
 
-from ntdeap.core.interval import Interval, as_interval
+from ntdeap.algebra.intervals import Interval, as_interval
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
 from ntdeap.trees import Input, Node, Output, fold

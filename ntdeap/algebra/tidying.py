@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ntdeap.algebra.activations import EXP, LOG
+from ntdeap.algebra.forms import Factor, Form, Power, Sum, Term, is_unraised, slots, sums_in, write
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE, PLAIN
-from ntdeap.laws.functions import EXP, LOG
-from ntdeap.laws.terms import Factor, Form, Power, Sum, Term, is_unraised, slots, sums_in, write
 from ntdeap.trees.nodes import activation_name
 
 SIMPLE = (1, 12), (2, 7), (3, 5), (4, 5)  # denominators, each with its largest numerator

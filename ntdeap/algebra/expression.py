@@ -16,7 +16,7 @@ Operation = Literal[
 Slopes = dict[int, Any]  # by a leaf's position; those that are absent are 0
 
 
-class Term(NamedTuple):
+class Expression(NamedTuple):
     """One operation on `parts`.
 
     `label` is a number's value, a constant's or an input's position, a power's treatment of the sign (as a
@@ -24,15 +24,15 @@ class Term(NamedTuple):
     """
 
     operation: Operation
-    parts: tuple["Term", ...] = ()
+    parts: tuple["Expression", ...] = ()
     label: Any = None
 
 
-def number(value: float) -> Term:
-    return Term("number", (), float(value))
+def number(value: float) -> Expression:
+    return Expression("number", (), float(value))
 
 
-def walk(term: Term) -> Iterator[Term]:
+def walk(term: Expression) -> Iterator[Expression]:
     """The term and all beneath it, in reading order."""
     waiting = [term]
     while waiting:
@@ -41,18 +41,18 @@ def walk(term: Term) -> Iterator[Term]:
         waiting += reversed(term.parts)
 
 
-def labels(terms: Sequence[Term], operation: Operation) -> list[Any]:
+def labels(terms: Sequence[Expression], operation: Operation) -> list[Any]:
     """The distinct labels of one operation, in reading order."""
     found = (part.label for term in terms for part in walk(term) if part.operation == operation)
     return list(dict.fromkeys(found))
 
 
-def rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
+def rewritten(term: Expression, change: Callable[[Expression], Expression]) -> Expression:
     """Apply `change` to every term, from the leaves up."""
     return change(term._replace(parts=tuple(rewritten(part, change) for part in term.parts)))
 
 
-def degree(term: Term, constants: set[int]) -> float:
+def degree(term: Expression, constants: set[int]) -> float:
     """Its degree as a polynomial in those constants; infinite if it is none."""
     degrees = [degree(part, constants) for part in term.parts]
     match term.operation:
@@ -78,7 +78,7 @@ class Evaluation:
     def __init__(self, X: Floats, constants: Floats, wanted: Any = (), leaf: Operation = "constant") -> None:
         self.X, self.constants, self.wanted, self.leaf = X, constants, wanted, leaf
 
-    def __call__(self, term: Term) -> tuple[Any, Slopes]:
+    def __call__(self, term: Expression) -> tuple[Any, Slopes]:
         operation, parts, label = term
         if operation == "number":
             return np.float64(label), {}
@@ -108,7 +108,7 @@ class Evaluation:
 
 
 def evaluate(
-    terms: Sequence[Term],
+    terms: Sequence[Expression],
     X: Floats,
     constants: Floats,
     wanted: Sequence[int] = (),
@@ -133,7 +133,7 @@ def evaluate(
     return values.reshape(n_sets, width), slopes.reshape(n_sets, len(wanted), width)
 
 
-def value_of(term: Term, constants: Floats | None = None) -> float:
+def value_of(term: Expression, constants: Floats | None = None) -> float:
     """The value of a term that holds no input."""
     return evaluate([term], np.zeros((1, 0)), np.zeros((1, 0)) if constants is None else constants[None])[
         0

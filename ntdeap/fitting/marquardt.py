@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats
-from ntdeap.templates.terms import Term, evaluate
 
 RIDGE = 1e-13  # on a unit diagonal; it keeps redundant constants from making a system singular
 
@@ -29,7 +29,7 @@ class Squares:
     `y` and `weights` are flat, with one output's rows after another's.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[Expression]
     X: Floats
     y: Floats
     weights: Floats

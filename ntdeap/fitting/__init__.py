@@ -1,0 +1,1 @@
+"""Fitting constants outside the kernels, and the prices that a description length charges."""
