@@ -15,39 +15,18 @@ import time
 from functools import partial
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import pandas as pd
 from contests import against_peers, options
-from peers import in_processes, markdown
+from peers import FLOOR, boosted, in_processes, logistic, markdown
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.model_selection import StratifiedKFold
 
 from ntdeap import NeuralTreeClassifier
 from ntdeap.estimators.splits import split_at_random
 from ntdeap.tables import encode, learn_rules, read_table
 from ntdeap.tables.targets import read_classes
-
-FLOOR = 0.01  # below this a table is solved, and ratios of losses are noise
-
-
-def logistic(X, y, folds):
-    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=5000))
-    grid = {"logisticregression__C": np.logspace(-2, 3, 6)}
-    return GridSearchCV(model, grid, scoring="neg_log_loss", cv=folds).fit(X, y)
-
-
-def boosted(X, y, folds):
-    """LightGBM with its number of trees set by cross-validation; a fixed number overfits log loss."""
-    settings = {"learning_rate": 0.05, "min_child_samples": 10, "n_jobs": 1, "verbose": -1}
-    task = {"objective": "multiclass", "num_class": y.max() + 1} if y.max() > 1 else {"objective": "binary"}
-    stop = lightgbm.early_stopping(50, verbose=False)
-    curves = lightgbm.cv(settings | task, lightgbm.Dataset(X, y), 2000, folds=folds, callbacks=[stop])
-    return lightgbm.LGBMClassifier(n_estimators=len(next(iter(curves.values()))), **settings).fit(X, y)
 
 
 def measure(job):

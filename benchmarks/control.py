@@ -7,31 +7,13 @@ python benchmarks/control.py [--seeds 5] [--evaluations 30000] [--preset default
 
 import time
 
-import gymnasium
 import numpy as np
 from contests import options
+from episodes import TASKS, mean_return
 from peers import in_processes, markdown
 
 import ntdeap
 from ntdeap.search.linear_search import best_linear
-
-# The environment, what turns an output into its action, and the mean return that passes.
-TASKS = {
-    "pole": ("CartPole-v1", lambda output: int(output > 0), 500),
-    "pendulum": ("Pendulum-v1", lambda output: [output], -200),
-}
-
-
-def mean_return(task, tree):
-    name, action, _ = TASKS[task]
-    environment, total = gymnasium.make(name), 0.0
-    f = ntdeap.TreeFunction(tree, environment.observation_space.shape[0])
-    for episode in range(100):
-        (state, _), over = environment.reset(seed=episode), False
-        while not over:
-            state, reward, fell, timed_out, _ = environment.step(action(f(*state)))
-            total, over = total + reward, fell or timed_out
-    return total / 100
 
 
 def scalar_call(tree, n_inputs, n_calls=200_000):

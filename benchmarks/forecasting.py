@@ -80,8 +80,8 @@ def load_tasks(folder):
     }
 
 
-def neural_tree(task, seconds, seed):
-    """The forecasts, the model's size, and whether each outcome fell within its 90% interval."""
+def neural_tree(task, seconds, seed, intervals=True):
+    """The forecasts, the forecaster, and whether each outcome fell within its 90% interval."""
     given = {"lags": task.lags}
     if task.u is not None:
         given["input_lags"] = range(1, task.lags + 1)
@@ -91,10 +91,15 @@ def neural_tree(task, seconds, seed):
     for origin, actual in zip(task.origins, outcomes(task, task.origins), strict=True):
         known = {"history": task.x[:origin], "inputs": None if task.u is None else task.u}
         paths.append(forecaster.predict(**known))
-        if task.real:
+        if intervals and task.real:
             lower, upper = forecaster.predict_interval(**known)
             covered += list((lower <= actual) & (actual <= upper))
-    return np.array(paths), forecaster.n_weights_, covered
+    return np.array(paths), forecaster, covered
+
+
+def error_of(paths, task):
+    error = np.mean((paths - outcomes(task, task.origins)) ** 2) / task.x[task.n_train :].var()
+    return max(error, FLOOR) if np.isfinite(error) else np.inf
 
 
 def measure(job):
@@ -102,15 +107,15 @@ def measure(job):
     size = covered = None
     with np.errstate(all="ignore"):
         if method == "ntdeap":
-            paths, size, covered = neural_tree(task, seconds, seed)
+            paths, forecaster, covered = neural_tree(task, seconds, seed)
+            size = forecaster.n_weights_
         elif method in OPERONS:
             paths = operon_on_lags(task, seconds, seed, OPERONS[method])
         elif method == "ESN":
             paths = echo_state(task, seed)
         else:
             paths = (autoregression if method == "linear AR" else narx)(task)
-        error = np.mean((paths - outcomes(task, task.origins)) ** 2) / task.x[task.n_train :].var()
-    return max(error, FLOOR) if np.isfinite(error) else np.inf, size, covered
+        return error_of(paths, task), size, covered
 
 
 def seeds_for(method, n_seeds):

@@ -10,14 +10,13 @@ Operon's wheel has no AVX-512 code, and `--avx2` holds ntdeap to the same instru
 import argparse
 import os
 import sys
-import time
-import timeit
 from functools import partial
 
 import numpy as np
 import pyoperon as op
 from deap import gp
 from peers import markdown
+from workloads import N_TREES, draw_trees, error_only_toolbox, seconds
 
 import ntdeap
 from ntdeap.engine import tasks
@@ -28,27 +27,8 @@ from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.trials import TrialRule
 from ntdeap.trees import fold
 
-N_INPUTS, N_TREES, N_TRIALS = 10, 200, 200
+N_TRIALS = 200
 AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": ""}
-
-
-def seconds(jobs):
-    """The best time of each job. They take turns, so that a slow spell of the machine hits all alike."""
-    timers = [timeit.Timer(job, timer=time.process_time) for job in jobs]
-    numbers = [max(int(0.02 / max(timer.timeit(1), 1e-5)), 1) for timer in timers]
-    rounds, started = [], time.process_time()
-    while len(rounds) < 3 or time.process_time() - started < 2:
-        rounds.append([timer.timeit(n) / n for timer, n in zip(timers, numbers, strict=True)])
-    return np.min(rounds, axis=0)
-
-
-def draw_trees(toolbox, count, least, most):
-    """The papers' random trees, of `least` to `most` nodes."""
-    trees = []
-    while len(trees) < count:
-        if least <= len(tree := toolbox.individual()) - 1 <= most:
-            trees.append(tree)
-    return trees
 
 
 def trial_speed_up(rows, flats):
@@ -87,10 +67,7 @@ def as_operon(tree, hashes):
 
 
 def measure(n_rows, activations):
-    generator = np.random.default_rng(0)
-    X, y = generator.uniform(-1, 1, (n_rows, N_INPUTS)), generator.uniform(-1, 1, n_rows)
-    settings = {"scaling": "none", "max_fan_in": 5, "initial_layers": 4, "activations": activations}
-    toolbox = ntdeap.make_toolbox(ntdeap.Problem(X, y), "paper", "error-only", seed=0, **settings)
+    toolbox, X, y = error_only_toolbox(n_rows, activations)
     trees, evaluator = draw_trees(toolbox, N_TREES, 20, 60), toolbox.evaluator
     rows = evaluator.dataset.rows(evaluator.sample.view.n_blocks, evaluator.dispatcher.activations)
     flats = list(map(evaluator.codec.encode, trees))

@@ -67,13 +67,13 @@ def is_the_law(tree, law, noisy, n_useless=0):
     """Under noise the constants are first refitted on clean rows, and only the law's own odd exponents may
     be left to that. A constant that can then be set to 0 without harm is a spare term."""
     import ntdeap
-    from ntdeap.model.prediction import predict
 
     def padded(X):
         return np.hstack([X, np.ones((len(X), n_useless))])
 
     def holds(tree):
-        return matches(lambda X: predict(tree, padded(X))[:, 0], law)
+        function = ntdeap.TreeFunction(tree, len(law["ranges"]) + n_useless)
+        return matches(lambda X: function(*padded(X).T), law)
 
     if any(getattr(node, "index", -1) >= len(law["ranges"]) for node in tree):
         return False

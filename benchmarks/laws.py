@@ -18,35 +18,38 @@ import numpy as np
 import pandas as pd
 import peers
 from law_checks import draw, is_the_law, passes_srbench, read_laws
+from workloads import load_kernels
 
 import ntdeap
 
 N_ROWS, SECONDS = 1000, 10
 
 
-def run(job):
-    law, args = job
-    random = np.random.default_rng(args.seed)
+def search(law, noise=0.0, seconds=SECONDS, seed=0, n_useless=0, by_sympy=False):
+    random = np.random.default_rng(seed)
     X, y = draw(law, N_ROWS, random)
-    y = y + random.normal(0, args.noise * np.sqrt(np.mean(y**2)), N_ROWS)
-    useless = random.uniform(1, 5, (N_ROWS, args.useless)) - 3 * (np.arange(args.useless) % 2)
-    names = [*law["ranges"], *(f"useless{k}" for k in range(args.useless))]
-    warm = ntdeap.Problem(X[:50], y[:50] + random.normal(0, y.std(), 50), loss="auto")
-    ntdeap.evolve(ntdeap.make_toolbox(warm, seed=0), 4, 3)  # loads the kernels, as a peer is loaded
+    y = y + random.normal(0, noise * np.sqrt(np.mean(y**2)), len(y))
+    useless = random.uniform(1, 5, (len(y), n_useless)) - 3 * (np.arange(n_useless) % 2)
+    names = [*law["ranges"], *(f"useless{k}" for k in range(n_useless))]
+    load_kernels()
     started = time.process_time()
     problem = ntdeap.Problem(np.hstack([X, useless]), y, input_names=names, loss="auto")
-    result = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=args.seed, max_time=args.seconds))
-    seconds = time.process_time() - started
-    found = is_the_law(result.best, law, args.noise > 0, args.useless)
+    result = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed, max_time=seconds))
+    spent = time.process_time() - started
     return {
         "name": law["name"],
         "tool": "ntdeap",
-        "found": found,
-        "srbench": args.sympy and passes_srbench(ntdeap.to_sympy(result.model), law),
-        "seconds": seconds,
+        "found": is_the_law(result.best, law, noise > 0, n_useless),
+        "srbench": by_sympy and passes_srbench(ntdeap.to_sympy(result.model), law),
+        "seconds": spent,
         "formula": ntdeap.formula(result.model, 4),
         "stop": f"{result.stop_reason} {len(result.logbook)}",
     }
+
+
+def run(job):
+    law, args = job
+    return search(law, args.noise, args.seconds, args.seed, args.useless, args.sympy)
 
 
 def run_pysr(laws, args):

@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from workloads import problem_for, timed
 
 import ntdeap
 from ntdeap.parallel.workers import Workers
@@ -38,24 +39,6 @@ TARGET_CASES = [("laser", "paper", 0.009, 150), ("mackey-glass-85", "default", 0
 SEEDS = range(100, 107)
 LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec timeout 600 "$@"', "sh"]
 SCOOP = [sys.executable, "-m", "scoop", "-q", "--hosts", "127.0.0.1", "--external-hostname", "127.0.0.1"]
-
-
-def problem_for(source):
-    """A plugin, or so many rows of Friedman's first function with noise."""
-    if isinstance(source, str):
-        return ntdeap.load_problem(source)
-    rng = np.random.default_rng(0)
-    X = rng.random((source, 10))
-    y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3] + 5 * X[:, 4]
-    return ntdeap.Problem(X, y + rng.normal(size=source))
-
-
-def timed(case, **back_end):
-    source, preset, islands, size, generations = case
-    toolbox = ntdeap.make_toolbox(problem_for(source), preset, seed=0, **back_end)
-    started = time.perf_counter()
-    result = ntdeap.evolve(toolbox, size, generations, islands=islands)
-    return time.perf_counter() - started, result.train_error
 
 
 def timed_by_island(case):

@@ -6,6 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+FLOOR = 0.01  # below this log loss a table is solved, and ratios of losses are noise
+
 
 def linear(X, y):
     from sklearn.linear_model import LinearRegression
@@ -18,6 +20,54 @@ def lightgbm(X, y, seed):
 
     settings = {"learning_rate": 0.05, "min_child_samples": 10, "num_threads": 1, "seed": seed, "verbose": -1}
     return lightgbm.train(settings, lightgbm.Dataset(X, y), 400).predict
+
+
+def elastic_net(X, y, folds):
+    """On standardised data, with the kind and the strength of its penalty set by cross-validation."""
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.linear_model import ElasticNetCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    net = ElasticNetCV(l1_ratio=[0.02, 0.5, 1], alphas=np.logspace(1, -4, 21), cv=folds, tol=1e-3)
+    model = TransformedTargetRegressor(make_pipeline(StandardScaler(), net), transformer=StandardScaler())
+    return model.fit(X, y)
+
+
+def logistic(X, y, folds, strengths=(0.01, 0.1, 1, 10, 100, 1000)):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=5000))
+    grid = {"logisticregression__C": strengths}
+    return GridSearchCV(model, grid, scoring="neg_log_loss", cv=folds).fit(X, y)
+
+
+def boosted(X, y, folds, classes=True, leaves=(31,)):
+    """LightGBM with its number of trees, and of leaves, set by cross-validation; a fixed number overfits."""
+    import lightgbm
+
+    settings = {"learning_rate": 0.05, "min_child_samples": 10, "n_jobs": 1, "verbose": -1}
+    task = {"objective": "multiclass", "num_class": y.max() + 1} if y.max() > 1 else {"objective": "binary"}
+    task, trials = task if classes else {"objective": "regression"}, []
+    for n_leaves in leaves:
+        stop, tried = lightgbm.early_stopping(50, verbose=False), settings | task | {"num_leaves": n_leaves}
+        curves = lightgbm.cv(tried, lightgbm.Dataset(X, y), 2000, folds=folds, callbacks=[stop])
+        losses = next(iter(curves.values()))
+        trials.append((losses[-1], len(losses), n_leaves))
+    _, n_trees, n_leaves = min(trials)
+    kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
+    return kind(n_estimators=n_trees, num_leaves=n_leaves, **settings).fit(X, y)
+
+
+def ebm(X, y, classes, seed):
+    """An explainable boosting machine, which bags and stops early by itself."""
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+    kind = ExplainableBoostingClassifier if classes else ExplainableBoostingRegressor
+    return kind(n_jobs=1, random_state=seed).fit(X, y)
 
 
 def operon(X, y, seconds, seed, functions="sin"):

@@ -6,12 +6,12 @@ python benchmarks/planted.py [--runs 30] [--jobs 1]
 import time
 
 import numpy as np
+import pandas as pd
 import peers
 from contests import options
 
 import ntdeap
 from ntdeap import Input, NeuralTree, pi, sigma
-from ntdeap.model.prediction import predict
 
 N_INPUTS, N_ROWS = 20, 1000
 
@@ -45,26 +45,34 @@ def plant(seed):
         if 6 <= tree.n_weights <= 15:
             break
     X = generator.uniform(-2, 2, (2 * N_ROWS, N_INPUTS))
-    y = predict(tree, X)[:, 0]
+    y = ntdeap.TreeFunction(tree, N_INPUTS)(*X.T)
     return tree, ntdeap.Problem(X[:N_ROWS], y[:N_ROWS], X[N_ROWS:], y[N_ROWS:])
 
 
 def measure(seed):
-    """Whether the tree was recovered, the seconds, and our test MSE and a line's ÷ the variance."""
+    """Our test MSE and a line's are divided by the variance."""
     tree, problem = plant(seed)
-    started = time.perf_counter()
+    started = time.process_time()
     result = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed))
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     wanted = {node.index for node in tree if isinstance(node, Input)}
     linear = np.mean((peers.linear(problem.X, problem.y)(problem.X_test) - problem.y_test) ** 2)
-    recovered = result.test_error < 1e-10 and set(result.model.used_inputs) == wanted
-    return recovered, seconds, result.test_error / problem.y_test.var(), linear / problem.y_test.var()
+    return {
+        "found": result.test_error < 1e-10 and set(result.model.used_inputs) == wanted,
+        "seconds": seconds,
+        "error": result.test_error / problem.y_test.var(),
+        "linear": linear / problem.y_test.var(),
+        "stop": f"{result.stop_reason} {len(result.logbook)}",
+        "formula": ntdeap.formula(result.model, 4),
+        "truth": ntdeap.formula(tree, 4),
+    }
 
 
 if __name__ == "__main__":
     parser = options(__doc__)
     parser.add_argument("--runs", type=int, default=30)
     args = parser.parse_args()
-    hits, seconds, ours, linear = np.transpose(list(peers.in_processes(measure, range(args.runs), args.jobs)))
-    print(f"recovered {hits.sum():.0f} of {args.runs}; a run took {np.median(seconds):.1f} s (median)")
+    runs = pd.DataFrame(peers.in_processes(measure, range(args.runs), args.jobs))
+    hits, seconds, ours, linear = runs.found, runs.seconds, runs.error, runs.linear
+    print(f"recovered {hits.sum():.0f} of {args.runs}; a run took {np.median(seconds):.1f} CPU s (median)")
     print(f"test MSE ÷ variance: at worst {ours.max():.2g}; a linear model's median {np.median(linear):.2g}")

@@ -12,11 +12,18 @@ import ntdeap
 NAMES = ["mackey-glass", "mackey-glass-85", "laser"]
 
 
+def search(name, seed, seconds, preset="default"):
+    """Without `seconds`, the preset's own budget applies."""
+    return ntdeap.evolve(ntdeap.make_toolbox(ntdeap.load_problem(name), preset, seed=seed), max_time=seconds)
+
+
 def run(job):
-    name, seed, seconds = job
-    return ntdeap.evolve(
-        ntdeap.make_toolbox(ntdeap.load_problem(name), seed=seed), max_time=seconds
-    ).test_error
+    return search(*job).test_error
+
+
+def linear_error(name):
+    problem = ntdeap.load_problem(name)
+    return np.mean((peers.linear(problem.X, problem.y)(problem.X_test) - problem.y_test) ** 2)
 
 
 if __name__ == "__main__":
@@ -26,7 +33,5 @@ if __name__ == "__main__":
     jobs = [(name, seed, args.seconds) for name in NAMES for seed in range(args.seeds)]
     found = np.reshape(list(peers.in_processes(run, jobs, args.jobs)), (len(NAMES), -1))
     for name, errors in zip(NAMES, found, strict=True):
-        problem = ntdeap.load_problem(name)
-        linear = np.mean((peers.linear(problem.X, problem.y)(problem.X_test) - problem.y_test) ** 2)
-        rows.append([f"`{name}`", np.median(errors), errors.min(), errors.max(), linear])
+        rows.append([f"`{name}`", np.median(errors), errors.min(), errors.max(), linear_error(name)])
     print(peers.markdown(["Problem", "Median", "Best", "Worst", "Linear"], rows))

@@ -12,6 +12,7 @@ The documented tables are in the UCI Machine Learning Repository, in PMLB, and i
 """
 
 import argparse
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,6 @@ from contests import SUMMARY, summary
 from sklearn.model_selection import train_test_split
 
 import ntdeap
-from ntdeap.kernels.jit import running_seconds
 
 SMALL = 300
 METHODS = {
@@ -72,7 +72,7 @@ def run(job):
     X, X_test, y, y_test = split(job.table, job.seed, **sample)
     if job.tool == "ntdeap":  # loads the kernels, as importing a peer loads its library
         ntdeap.evolve(ntdeap.make_toolbox(ntdeap.Problem(X[:50], y[:50]), seed=0), 16, 14)
-    started = running_seconds()
+    started = time.process_time()
     if job.tool == "ntdeap":
         max_time = settings.pop("max_time", None)
         toolbox = ntdeap.make_toolbox(ntdeap.Problem(X, y), seed=job.seed, **settings)
@@ -82,7 +82,7 @@ def run(job):
         predict = peers.linear(X, y)
     else:
         predict = getattr(peers, job.tool)(X, y, seed=job.seed, **settings)
-    seconds = running_seconds() - started
+    seconds = time.process_time() - started
     error = np.mean((predict(X_test) - y_test) ** 2) / y_test.var()
     record = {"table": job.table.stem, "method": job.method, "seed": job.seed}
     return record | {"error": error, "seconds": seconds, "weights": n_weights}

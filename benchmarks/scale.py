@@ -21,6 +21,7 @@ import pandas as pd
 from deap import algorithms, gp, tools
 from numba.extending import is_jitted
 from peers import markdown
+from workloads import three_terms
 
 import ntdeap
 from ntdeap.engine import precompile
@@ -48,13 +49,6 @@ def process(*arguments, **environment):
         command, env=variables, capture_output=True, check=True
     ).stdout.split()
     return float(seconds), round(int(kilobytes) / 1000)
-
-
-def three_terms(n_rows, n_columns):
-    generator = np.random.default_rng(0)
-    X = generator.normal(size=(n_rows, n_columns))
-    a, b, c, d = (X[:, k % n_columns] for k in (1, 7, 12, 18))
-    return X, 2 * a + b * c + 3 * np.tanh(2 * d) + 0.1 * generator.normal(size=n_rows)
 
 
 def tree_of(n_nodes, rng):

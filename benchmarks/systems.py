@@ -23,11 +23,30 @@ from ntdeap import NeuralTreeForecaster
 
 GIVEN = 50
 SETTINGS = {"lags": 10, "season": 1, "max_weights": 60}
+# The next state from the last two states (a, b) and inputs (u, v), and what the sensor makes of a state.
+MADE_UP = {
+    "saturating drive": (lambda a, b, u, v: 1.5 * a - 0.7 * b + np.tanh(2 * u) + 0.3 * v, np.positive),
+    "saturating sensor": (lambda a, b, u, v: 1.2 * a - 0.5 * b + 0.5 * u + 0.2 * v, np.arctan),
+    "stiffening spring": (lambda a, b, u, v: 1.6 * a - 0.85 * b - 0.1 * a**3 + 0.2 * u, np.positive),
+    "heat exchanger": (lambda a, b, u, v: 0.8 * a - 0.15 * a * u + 0.4 * u + 0.1 * v, np.positive),
+    "quadratic drag": (lambda a, b, u, v: a - 0.2 * a * abs(a) + 0.3 * u, np.positive),
+}
 
 
 def read_record(path):
     table = pd.read_csv(path)
     return table["y"].to_numpy(), table["u"].to_numpy()
+
+
+def made_up_record(name, seed, length=2000):
+    """y and u of a system of `MADE_UP`. The input is smoothed noise, and y has noise of 1% of its spread."""
+    random = np.random.default_rng(seed)
+    u, x = lfilter([0.7], [1, -0.5], random.normal(size=length)), np.zeros(length)
+    step, sensor = MADE_UP[name]
+    for t in range(2, length):
+        x[t] = step(x[t - 1], x[t - 2], u[t - 1], u[t - 2])
+    y = sensor(x)
+    return y + random.normal(0, 0.01 * y.std(), length), u
 
 
 def rms_error(simulate, y, u):
