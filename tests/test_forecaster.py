@@ -25,7 +25,7 @@ from ntdeap import (
 )
 from ntdeap.export import to_python
 from ntdeap.forecasting.forms import Space, embed, make_form
-from ntdeap.forecasting.history import History, Term
+from ntdeap.forecasting.history import History, Lag
 from ntdeap.forecasting.patterns import find_season
 from ntdeap.forecasting.recursion import Recursion, diverges
 from ntdeap.forecasting.search import Search
@@ -76,7 +76,7 @@ def business():
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32), st.integers(1, 150), st.integers(1, 9))
 def test_the_kernel_agrees_with_one_prediction_after_another(seed, n_origins, steps):
-    random, terms = np.random.default_rng(seed), (Term(0, 1), Term(1, 3), Term(2, 0), Term(2, 2))
+    random, terms = np.random.default_rng(seed), (Lag(0, 1), Lag(1, 3), Lag(2, 0), Lag(2, 2))
     a, b, c, d = (Input(k, random.normal(), centre=0.1 * k, scale=1 + k) for k in range(4))
     tree = NeuralTree.of(sigma(a, pi(b, c), bias=0.2), sigma(a, b, d, activation="tanh", weight=3))
     bounds = np.array([[-1.5], [2.0]])
@@ -96,7 +96,7 @@ def test_the_kernel_agrees_with_one_prediction_after_another(seed, n_origins, st
 
 @pytest.mark.parametrize("units", [(), (1.0,), (100.0,)])
 def test_a_tree_of_differences_is_the_same_function_of_raw_lags(units):
-    terms = tuple(Term(0, lag) for lag in range(1, 16))
+    terms = tuple(Lag(0, lag) for lag in range(1, 16))
     space, form = Space(history_of(sales()), terms, units), make_form(terms, 1, (1, 12))
     tree = NeuralTree.of(
         sigma(Input(0, 0.4, centre=1, scale=2), sigma(Input(1), activation="tanh", weight=0.1))
@@ -114,7 +114,7 @@ def test_nothing_after_the_origin_matters(chaos):
     values = logistic_map(200, 0.6)[:, None]
     changed = np.vstack([values[:100], -values[100:]])
     paths = [
-        Recursion(chaos.model_, (Term(0, 1), Term(0, 2))).run(history_of(v), np.array([100]), 20)
+        Recursion(chaos.model_, (Lag(0, 1), Lag(0, 2))).run(history_of(v), np.array([100]), 20)
         for v in (values, changed)
     ]
     forecast = chaos.predict(horizon=20, history=values[:100, 0])
@@ -147,7 +147,7 @@ def test_integers_give_what_floats_give_at_any_horizon():
 def test_no_window_crosses_from_one_recording_to_the_next():
     recordings = [logistic_map(40, start) for start in (0.1, 0.25, 0.4, 0.55, 0.7)]
     history = history_of(*recordings)
-    windows = history.windows((Term(0, 1), Term(0, 2)), history.rows(2))
+    windows = history.windows((Lag(0, 1), Lag(0, 2)), history.rows(2))
     np.testing.assert_array_equal(windows, np.vstack([lag_windows(r, 2).X for r in recordings]))
     assert np.isnan(history.outcomes(np.array([38]), 4)).ravel().tolist() == [False, False, True, True]
     fitted = forecaster(1, generations=15).fit(recordings)  # one crossing would spoil an exact fit
@@ -162,7 +162,7 @@ def test_a_noisy_logistic_map_is_learnt_and_stays_bounded(chaos):
 
 
 def test_divergence_is_seen_with_and_without_guards():
-    history, terms = history_of(logistic_map(100)), (Term(0, 1),)
+    history, terms = history_of(logistic_map(100)), (Lag(0, 1),)
     for slope, bounds in (0.9, None), (1.1, None), (0.9, [[-1], [2]]), (1.1, [[-1], [2]]):
         model = Model(
             NeuralTree.of(sigma(Input(0, slope))), ("x",), output_bounds=bounds and np.array(bounds)

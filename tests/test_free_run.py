@@ -19,13 +19,13 @@ from ntdeap.forecasting.dynamics.objective import FreeRun, Stretches
 from ntdeap.forecasting.dynamics.proposals import Proposer
 from ntdeap.forecasting.dynamics.search import EDITS, FreeRunSearch
 from ntdeap.forecasting.dynamics.system import Equation, Variables, n_weights
-from ntdeap.forecasting.history import History, Term
+from ntdeap.forecasting.history import History, Lag
 
 
 def variables_of(values, n_targets, terms, n_states):
     names = tuple("abcd"[: values.shape[1]])
     history = History(values, names, n_targets, (len(values),), np.zeros(values.shape, bool))
-    return Variables(history, tuple(Term(*term) for term in terms), n_states, values)
+    return Variables(history, tuple(Lag(*term) for term in terms), n_states, values)
 
 
 def tangle(random):
@@ -35,7 +35,7 @@ def tangle(random):
     variables = variables_of(values, 2, [(0, 1), (0, 2), (1, 1), (2, 0), (2, 3)], 4)
 
     def leaf(*term):
-        return variables.leaf(Term(*term), random.uniform(-0.5, 0.5))
+        return variables.leaf(Lag(*term), random.uniform(-0.5, 0.5))
 
     system = (
         Equation(0, sigma(leaf(0, 1), leaf(3, 0), leaf(2, 3), pi(leaf(1, 1), leaf(4, 2)), bias=0.2)),
@@ -99,10 +99,10 @@ def test_edits_count_their_weights_truly_and_grafts_start_without_effect(seed):
 
 def test_a_state_that_reads_nothing_becomes_a_bias():
     variables = variables_of(np.random.default_rng(0).normal(size=(99, 2)), 1, [(0, 1), (1, 0)], 2)
-    target = sigma(variables.leaf(Term(1, 0), 0.5), variables.leaf(Term(2, 0), 2.0), bias=0.25)
+    target = sigma(variables.leaf(Lag(1, 0), 0.5), variables.leaf(Lag(2, 0), 2.0), bias=0.25)
     system = (
         Equation(0, target),
-        Equation(2, sigma(variables.leaf(Term(3, 1), 3.0))),
+        Equation(2, sigma(variables.leaf(Lag(3, 1), 3.0))),
         Equation(3, sigma(sigma(activation="tanh", bias=0.5, weight=0.1))),
     )
     ((_, (top, leaf)),) = variables.tidy(system)
@@ -141,8 +141,8 @@ def test_stretches_stay_short_on_chaos():
     while len(x) < 500:
         x.append(3.9 * x[-1] * (1 - x[-1]))
     variables = variables_of((x + np.random.default_rng(0).normal(0, 0.002, 500))[:, None], 1, [(0, 1)], 0)
-    leaf = variables.leaf(Term(0, 1))
-    start = (Equation(0, sigma(variables.leaf(Term(0, 1), -0.7), pi(leaf, leaf, weight=-1.1), bias=1.1)),)
+    leaf = variables.leaf(Lag(0, 1))
+    start = (Equation(0, sigma(variables.leaf(Lag(0, 1), -0.7), pi(leaf, leaf, weight=-1.1), bias=1.1)),)
     search = FreeRunSearch(variables, Plan(1, 200, 200, 0.8, np.ones(1), 5, simulates=False), 0)
     search.run([start], 1, np.inf, lambda idle: idle > 4)
     assert search.safe_length <= 16 and search.front[-1].error < 0.25

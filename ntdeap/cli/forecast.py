@@ -180,7 +180,7 @@ def _fit(
     recordings: list["Recording"], targets: list[str], inputs: list[str], args: argparse.Namespace
 ) -> tuple["Fitted", bool]:
     from ntdeap.forecasting.fitted import check_future
-    from ntdeap.forecasting.search import Budget
+    from ntdeap.forecasting.search import FitBudget
     from ntdeap.forecasting.training import Specification, train
     from ntdeap.kernels.jit import running_seconds
 
@@ -199,7 +199,7 @@ def _fit(
         args.states,
     )
     with progress_bar(args.quiet) as callback:
-        budget = Budget(args.max_time, args.max_weights, args.generations, args.jobs, args.seed, callback)
+        budget = FitBudget(args.max_time, args.max_weights, args.generations, args.jobs, args.seed, callback)
         fitted, _, interrupted = train(recordings, targets, inputs, specification, budget, running_seconds())
     return fitted, interrupted
 

@@ -1,54 +1,83 @@
-"""Levenberg-Marquardt on many sets of a template's constants at once."""
+"""Levenberg-Marquardt on many sets of constants at once, whatever their residuals come from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats
 
 RIDGE = 1e-13  # on a unit diagonal; it keeps redundant constants from making a system singular
 
 
-class Objective(Protocol):
+class LeastSquares(Protocol):
+    """A source of residuals and their Jacobian J, such as rows or a free run. Each row of `sets` is a try."""
+
     @property
     def linear(self) -> Sequence[int]:
         """The constants that `costs` solves for, which need no damping."""
 
-    def costs(self, sets: Floats) -> Floats: ...
-
-    def parabolas(self, sets: Floats) -> tuple[Floats, Floats]: ...
-
-
-@dataclass
-class Squares:
-    """Weighted least squares, with the `linear` constants solved exactly (variable projection).
-
-    `y` and `weights` are flat, with one output's rows after another's.
-    """
-
-    terms: Sequence[Expression]
-    X: Floats
-    y: Floats
-    weights: Floats
-    linear: Sequence[int] = ()
-
     def costs(self, sets: Floats) -> Floats:
-        """Each set's cost. Its linear constants are solved first, in place."""
-        sets[:, self.linear] = 0
-        values, basis = evaluate(self.terms, self.X, sets, self.linear)
-        residuals = self.y - values
-        if self.linear:
-            sets[:, self.linear] = solve(*normal_equations(basis, self.weights, residuals), RIDGE)
-            residuals -= (sets[:, None, self.linear] @ basis)[:, 0]
-        return (residuals * residuals) @ self.weights
+        """Each set's sum of squares."""
 
     def parabolas(self, sets: Floats) -> tuple[Floats, Floats]:
-        """Each set's curvature matrix and its downhill gradient."""
-        values, slopes = evaluate(self.terms, self.X, sets, range(sets.shape[1]))
-        return normal_equations(slopes, self.weights, self.y - values)
+        """Each set's normal equations: `JᵀJ` and `Jᵀ·residuals`."""
+
+
+class Damping(NamedTuple):
+    """The defaults suit random starts."""
+
+    first: float = 1e-2
+    relief: float = 0.1  # its factor after a step that gains
+    most: float = 1e8  # a set gives up here
+    # A constant whose effect has faded keeps this share of its damping, or it would run off to infinity.
+    memory: float = 0.5
+
+
+FROM_AFAR = Damping()
+
+
+def descend(
+    problem: LeastSquares,
+    sets: Floats,
+    steps: int,
+    tolerance: float = 1e-7,
+    schedule: Damping = FROM_AFAR,
+    stops: Callable[[float, float], bool] | None = None,
+) -> tuple[Floats, Floats]:
+    """The sets and their costs after up to `steps` trial steps, the cheapest first.
+
+    A set stops once a step changes its cost by less than the share `tolerance`. All stop once `stops` says
+    so, which is given the least cost before and after each step.
+    """
+    sets = sets.copy()
+    with np.errstate(all="ignore"):
+        costs = problem.costs(sets)
+        costs[~np.isfinite(costs)] = np.inf
+        damped = np.ones(sets.shape[1])
+        damped[list(problem.linear)] = 0
+        damping, floors = np.full(len(sets), schedule.first), np.zeros(sets.shape)
+        active, better = np.flatnonzero(costs < np.inf), np.ones(1, bool)
+        for _ in range(steps if damped.any() and len(active) else 0):
+            if better.any():
+                curvature, gradient = problem.parabolas(sets[active])
+            diagonal = curvature.diagonal(axis1=1, axis2=2)
+            floors[active] = np.fmax(floors[active] * schedule.memory, diagonal * damped)
+            ridges = damping[active, None] * damped + RIDGE
+            trial = sets[active] + solve(curvature, gradient, ridges, floors[active])
+            found, before = problem.costs(trial), costs[active]
+            better = found < before
+            sets[active[better]], costs[active[better]] = trial[better], found[better]
+            settled = np.abs(found - before) <= tolerance * np.abs(before)
+            settled &= ~better | (damping[active] < 1e-6)
+            damping[active] = np.maximum(damping[active] * np.where(better, schedule.relief, 8), RIDGE)
+            going = ~settled & (damping[active] < schedule.most)
+            if not going.any() or (stops and stops(before.min(), costs[active].min())):
+                break
+            if not going.all():
+                active, curvature, gradient = active[going], curvature[going], gradient[going]
+    order = np.argsort(costs, kind="stable")
+    return sets[order], costs[order]
 
 
 def normal_equations(slopes: Floats, weights: Floats, residuals: Floats) -> tuple[Floats, Floats]:
@@ -66,37 +95,3 @@ def solve(curvature: Floats, gradient: Floats, damping: Floats | float, floor: F
     places = np.arange(matrix.shape[1])
     matrix[:, places, places] += damping
     return np.linalg.solve(matrix, scaled[..., None])[..., 0] * scales
-
-
-def descend(objective: Objective, sets: Floats, steps: int, tolerance: float = 1e-7) -> tuple[Floats, Floats]:
-    """The sets and their costs after up to `steps` steps, the cheapest first.
-
-    A set stops once a step changes its cost by less than the share `tolerance`.
-    """
-    sets = sets.copy()
-    with np.errstate(all="ignore"):
-        costs = objective.costs(sets)
-        costs[~np.isfinite(costs)] = np.inf
-        damped = np.ones(sets.shape[1])
-        damped[list(objective.linear)] = 0
-        damping, floors = np.full(len(sets), 1e-2), np.zeros(sets.shape)
-        active = np.flatnonzero(costs < np.inf)
-        for _ in range(steps if damped.any() else 0):
-            if not len(active):
-                break
-            curvature, gradient = objective.parabolas(sets[active])
-            # A constant whose effect has faded keeps some of its damping, or it would run off to infinity.
-            floors[active] = np.fmax(floors[active] / 2, curvature.diagonal(axis1=1, axis2=2) * damped)
-            trial = sets[active] + solve(
-                curvature, gradient, damping[active, None] * damped + RIDGE, floors[active]
-            )
-            found, before = objective.costs(trial), costs[active]
-            better = found < before
-            sets[active[better]], costs[active[better]] = trial[better], found[better]
-            settled = np.abs(found - before) <= tolerance * np.abs(before)
-            settled &= ~better | (damping[active] < 1e-6)
-            damping[active] *= np.where(better, 0.1, 8)
-            np.maximum(damping, RIDGE, out=damping)
-            active = active[~settled & (damping[active] < 1e8)]
-    order = np.argsort(costs, kind="stable")
-    return sets[order], costs[order]

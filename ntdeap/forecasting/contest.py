@@ -9,7 +9,7 @@ from ntdeap.forecasting.free_run import refine
 from ntdeap.forecasting.history import History, reach_of, spaced
 from ntdeap.forecasting.one_step import LATEST_REFIT, explore
 from ntdeap.forecasting.recursion import Recursion
-from ntdeap.forecasting.search import Budget, Search
+from ntdeap.forecasting.search import FitBudget, Search
 from ntdeap.forecasting.selection import Holdout, choose
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import FrontMember
@@ -21,15 +21,15 @@ ONE_STEP_GENERATIONS = 60  # of a driven series that is given no budget
 FRONT_ROWS, FRONT_ORIGINS = 20_000, 512  # for one-step errors, without and with hidden states
 
 
-class Choice(NamedTuple):
+class Finalist(NamedTuple):
     final: Recursion
     stages: dict[float, Recursion]  # by the share of the series that each was fitted on
     logged: bool
 
 
 def compete(
-    line: Choice, search: Search, n_states: int, budget: Budget, started: float
-) -> tuple[Choice, list[FrontMember], Sequence[Any], bool]:
+    line: Finalist, search: Search, n_states: int, budget: FitBudget, started: float
+) -> tuple[Finalist, list[FrontMember], Sequence[Any], bool]:
     """The winner among the line and both searches' trees, the front, the logbook, and whether Ctrl-C came."""
     history, plan = search.space.history, search.plan
     if len(search.rows(plan.cut)) < FEWEST_SEARCH_ROWS:
@@ -49,7 +49,7 @@ def compete(
             holdout = Holdout(history, plan, holdout.line, max(steps, plan.horizon))
     choice = line
     if winner := choose(candidates, holdout):
-        choice = Choice(winner[0], {plan.cut: winner[1].recursion}, winner[1].logged)
+        choice = Finalist(winner[0], {plan.cut: winner[1].recursion}, winner[1].logged)
     front = _front(choice.final, [line.final, *(candidate.recursion for candidate in candidates)], history)
     return choice, front, result.model.logbook, interrupted
 

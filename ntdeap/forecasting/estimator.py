@@ -19,7 +19,7 @@ from ntdeap.forecasting.outliers import Cleaned
 from ntdeap.forecasting.patterns import Lags
 from ntdeap.forecasting.preprocessing import outlier_notes
 from ntdeap.forecasting.recordings import Recording, time_step
-from ntdeap.forecasting.search import Budget
+from ntdeap.forecasting.search import FitBudget
 from ntdeap.forecasting.training import Specification, train
 from ntdeap.kernels.jit import running_seconds
 
@@ -88,7 +88,7 @@ class NeuralTreeForecaster(BaseEstimator):
         given = _read(series, inputs)
         specification = Specification(**{name: getattr(self, name) for name in Specification._fields})
         n_jobs = 1 if self.n_jobs is None else self.n_jobs
-        budget = Budget(self.max_time, self.max_weights, self.generations, n_jobs, seed)
+        budget = FitBudget(self.max_time, self.max_weights, self.generations, n_jobs, seed)
         fitted, cleaned, self.interrupted_ = train(
             given.recordings, given.targets, given.inputs, specification, budget, started
         )

@@ -9,7 +9,7 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files.json_checks import within
-from ntdeap.forecasting.history import History, Indices, Term, Terms, reach_of
+from ntdeap.forecasting.history import History, Indices, Lag, Terms, reach_of
 from ntdeap.forecasting.intervals import Spread
 from ntdeap.forecasting.outliers import clean
 from ntdeap.forecasting.preprocessing import (
@@ -72,7 +72,7 @@ class Fitted:
         return self.names[len(self.targets) :]
 
     @property
-    def used_terms(self) -> list[Term]:
+    def used_terms(self) -> list[Lag]:
         """Those of the measured columns."""
         return [term for term in self.recursion.used_terms if term.column < len(self.names)]
 

@@ -9,8 +9,8 @@ from ntdeap.forecasting.dynamics.objective import Member, tune
 from ntdeap.forecasting.dynamics.search import FreeRunSearch
 from ntdeap.forecasting.dynamics.system import Variables
 from ntdeap.forecasting.recursion import Recursion
-from ntdeap.forecasting.search import Budget
-from ntdeap.forecasting.selection import Candidate, Holdout
+from ntdeap.forecasting.search import FitBudget
+from ntdeap.forecasting.selection import Contender, Holdout
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.search.run import Progress
 
@@ -20,13 +20,13 @@ SEARCH_SHARE, SPARE = 0.88, 0.02  # of the time left: for breeding, and for what
 
 
 class Refined(NamedTuple):
-    candidates: list[Candidate]
+    candidates: list[Contender]
     steps: int  # how long a run the series can be followed for
     interrupted: bool
 
 
 def refine(
-    earlier: Sequence[Candidate], holdout: Holdout, n_states: int, budget: Budget, started: float
+    earlier: Sequence[Contender], holdout: Holdout, n_states: int, budget: FitBudget, started: float
 ) -> Refined:
     """Breed for free-run error. Given a time, it starts afresh on settling, unless it will plainly lose."""
     history, plan = holdout.history, holdout.plan
@@ -39,7 +39,7 @@ def refine(
     deadline, now = started + budget.seconds, running_seconds()
     search_deadline = now + SEARCH_SHARE * (deadline - now)
     search = FreeRunSearch(variables, plan, budget.seed)
-    candidates: list[Candidate] = []
+    candidates: list[Contender] = []
     promising = False
     spent, steps, limit = 0, 1, math.inf if budget.generations is None else budget.generations
 
@@ -68,7 +68,7 @@ def refine(
         search.run(starts, budget.n_jobs, search_deadline, stops)
         front, steps = search.front, max(steps, search.safe_length)
         found = [
-            Candidate(
+            Contender(
                 variables.recursion(m.system), partial(finals, m, search.safe_length), False, _optimism(m)
             )
             for m in front

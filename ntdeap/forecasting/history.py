@@ -14,7 +14,7 @@ from ntdeap.core.problem import Floats
 Indices = NDArray[np.intp]
 
 
-class Term(NamedTuple):
+class Lag(NamedTuple):
     """One input of a forecaster's tree: a column of the history, `lag` steps back."""
 
     column: int
@@ -24,10 +24,11 @@ class Term(NamedTuple):
         return f"{names[self.column]}[t-{self.lag}]" if self.lag else f"{names[self.column]}[t]"
 
 
-Terms = tuple[Term, ...]
+Terms = tuple[Lag, ...]
+Term = Lag  # its name in forecasters that 0.2.0 pickled
 
 
-def reach_of(terms: Sequence[Term]) -> int:
+def reach_of(terms: Sequence[Lag]) -> int:
     return max((term.lag for term in terms), default=0)
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ntdeap.core.problem import Floats
+from ntdeap.fitting.surgeon import Surgeon
 from ntdeap.forecasting.forms import Form, Space, lag_polynomial, make_form
-from ntdeap.forecasting.history import Term
+from ntdeap.forecasting.history import Lag
 from ntdeap.model.fitted import Model
 from ntdeap.trees import sigma
 
@@ -60,7 +61,7 @@ def fit_line(form: Form, X: Floats, y: Floats, season: int, precision: Floats) -
     return Line(form.anchor + form.basis @ weights, centres - input_centres @ weights, noise)
 
 
-def _prior_scale(term: Term, season: int) -> float:
+def _prior_scale(term: Lag, season: int) -> float:
     years, rest = divmod(term.lag, season) if season > 1 else (0, term.lag)
     return 1 / (max(years, 1) * (rest + (years > 0)))
 
@@ -109,19 +110,17 @@ def prune(line: Line, space: Space, X: Floats, max_weights: int) -> Line:
     for k in range(n_targets):
         noise = line.noise[k] / sizes[k] ** 2 + 1e-11
         inverse = np.linalg.inv(moments + np.eye(len(means)) * noise)
-        weights, kept = line.slopes[:, k] * sizes[columns] / sizes[k], np.ones(len(means), bool)
-        allowance = PRUNING * noise
+        surgeon = Surgeon(line.slopes[:, k] * sizes[columns] / sizes[k], inverse)
+        allowance, kept = PRUNING * noise, np.ones(len(means), bool)
         while kept.any():
-            costs = np.where(kept, weights**2 / np.maximum(inverse.diagonal(), 1e-300), np.inf)
+            costs = np.where(kept, surgeon.saliencies(), np.inf)
             weakest = int(costs.argmin())
             allowance -= costs[weakest]
             if allowance < 0 and kept.sum() <= most:
                 break
-            direction = inverse[weakest] / inverse[weakest, weakest]
-            weights -= weights[weakest] * direction
-            inverse -= np.outer(inverse[weakest], direction)
+            surgeon.pin(weakest)
             kept[weakest] = False
-        slopes[:, k] = kept * weights * sizes[k] / sizes[columns]
+        slopes[:, k] = kept * surgeon.values * sizes[k] / sizes[columns]
     return Line(slopes, line.constant + means @ (line.slopes - slopes), line.noise)
 
 

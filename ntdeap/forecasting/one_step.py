@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from ntdeap.forecasting.recursion import Recursion
-from ntdeap.forecasting.search import Budget, Search
-from ntdeap.forecasting.selection import Candidate, Holdout
+from ntdeap.forecasting.search import FitBudget, Search
+from ntdeap.forecasting.selection import Contender, Holdout
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.search.answer import Result
 from ntdeap.search.loop import evolve
@@ -21,14 +21,14 @@ LATEST_REFIT = 0.9  # with a later cut, the held-out rows add too little to be w
 
 
 def explore(
-    search: Search, budget: Budget, deadline: float, holdout: Holdout
-) -> tuple[list[Candidate], Result]:
+    search: Search, budget: FitBudget, deadline: float, holdout: Holdout
+) -> tuple[list[Contender], Result]:
     """The candidates, latest first, and the last run's result.
 
     A close fit to a clean series can amplify its own small errors until it diverges. If the fittest tree
     does, the search starts again with noise in the lags, which teaches the trees to return to the series.
     """
-    found: list[Candidate] = []
+    found: list[Contender] = []
     monitor = _Monitor(budget, holdout)
     generations, seconds = budget.generations, None
     while True:
@@ -39,7 +39,7 @@ def explore(
         trees = [*(member.tree for member in result.front), *monitor.steady]
         pairs = zip(search.recursions(trees, search.plan.cut), trees, strict=True)
         found = [
-            Candidate(r, partial(_finals, search, t), bool(search.space.log_units)) for r, t in pairs
+            Contender(r, partial(_finals, search, t), bool(search.space.log_units)) for r, t in pairs
         ] + found
         if not monitor.jitter or result.interrupted:
             return found, result
@@ -57,7 +57,7 @@ def _finals(search: Search, tree: NeuralTree) -> Iterator[Recursion]:
 class _Monitor:
     """A callback that counts several runs as one, and stops a run that diverges or will plainly lose."""
 
-    def __init__(self, budget: Budget, holdout: Holdout) -> None:
+    def __init__(self, budget: FitBudget, holdout: Holdout) -> None:
         self.callback, self.checks, self.holdout = budget.callback, list(CHECKS), holdout
         self.last = Progress(0, None, 0.0, None, {}, [], None)
 

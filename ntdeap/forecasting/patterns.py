@@ -9,7 +9,7 @@ import numpy as np
 from ntdeap.core.lags import checked_lags
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count, unknown_name
-from ntdeap.forecasting.history import History, Term, Terms
+from ntdeap.forecasting.history import History, Lag, Terms
 
 Lags = int | Iterable[int]
 MAX_TERMS, MOST_RECENT = 500, 25
@@ -113,7 +113,7 @@ def choose_terms(
         own = sorted({*range(1, recent + 1), *(lag for lag in seasonal if lag < shortest - 3)})
     else:
         own = sorted(checked_lags(lags, shortest))
-    terms = [Term(column, lag) for column in range(history.n_targets) for lag in own]
+    terms = [Lag(column, lag) for column in range(history.n_targets) for lag in own]
     outside = names[history.n_targets :]
     if input_lags is not None and not outside:
         raise NtdeapError("input lags are given, but there are no outside inputs")
@@ -126,6 +126,6 @@ def choose_terms(
         wanted = given.get(name)
         if wanted is None:
             wanted = range(min(recent if lags is None else max(own), MOST_RECENT) + 1)
-        terms += [Term(column, lag) for lag in sorted(checked_lags(wanted, shortest, least=0))]
+        terms += [Lag(column, lag) for lag in sorted(checked_lags(wanted, shortest, least=0))]
     require_count("the number of lags, over all columns,", len(terms), 1, MAX_TERMS)
     return tuple(terms)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntdeap.core.problem import Floats
-from ntdeap.forecasting.history import History, Indices, Term, Terms, reach_of, spaced
+from ntdeap.forecasting.history import History, Indices, Lag, Terms, reach_of, spaced
 from ntdeap.kernels.recursion import Wiring, run_freely
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import CompiledTree, bounds_array
@@ -33,7 +33,7 @@ class Recursion(NamedTuple):
         return len(self.model.output_names) - self.n_states
 
     @property
-    def used_terms(self) -> list[Term]:
+    def used_terms(self) -> list[Lag]:
         return [self.terms[index] for index in self.model.used_inputs]
 
     def run(self, history: History, origins: Indices, steps: int) -> Floats:

@@ -25,7 +25,7 @@ BOUNDED_UNITS: dict[str, Any] = {"activations": ("tanh", "gaussian"), "kinds": (
 
 
 @dataclass(frozen=True)
-class Budget:
+class FitBudget:
     max_time: float | None = None
     max_weights: int | None = None
     generations: int | None = None
@@ -79,7 +79,7 @@ class Search:
             return Problem(X @ self.form.basis, y - X @ self.form.anchor)
         return Problem(X, y, input_names=self.space.input_names, output_names=self.space.output_names)
 
-    def toolbox(self, budget: Budget) -> Toolbox:
+    def toolbox(self, budget: FitBudget) -> Toolbox:
         settings: dict[str, Any] = dict(
             BOUNDED_UNITS if self.form else {}, max_weights=self.plan.max_weights, exponents=False
         )

@@ -7,7 +7,7 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields
-from ntdeap.forecasting.history import Term
+from ntdeap.forecasting.history import Lag
 from ntdeap.forecasting.intervals import Spread
 from ntdeap.forecasting.preprocessing import Preprocessing, scaled_names
 from ntdeap.forecasting.times.closures import MOST_HOLIDAYS, PHASES
@@ -82,12 +82,12 @@ def _read_preprocessing(entry: Any, n_targets: int) -> Preprocessing:
     return steps
 
 
-def _read_term(entry: Any, n_columns: int, n_targets: int) -> Term:
+def _read_term(entry: Any, n_columns: int, n_targets: int) -> Lag:
     if len(checked(entry, LIST, "a term")) != 2:
         raise NtdeapError("a term must be a column and a lag")
     require_count("a term's column", entry[0], 0, n_columns - 1)
     require_count("a term's lag", entry[1], int(entry[0] < n_targets), MAX_LAG)
-    return Term(*entry)
+    return Lag(*entry)
 
 
 def _read_rows(rows: Any, width: int) -> Floats:

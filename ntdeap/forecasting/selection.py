@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntdeap.core.problem import Floats
+from ntdeap.fitting import costs
 from ntdeap.forecasting.autoregression import Plan
 from ntdeap.forecasting.history import History, reach_of, spaced
 from ntdeap.forecasting.recursion import LARGEST_ERROR, Recursion, diverges, log_error
@@ -14,11 +15,10 @@ from ntdeap.forecasting.recursion import LARGEST_ERROR, Recursion, diverges, log
 ORIGINS, FEWEST_ORIGINS, MOST_STEPS = 256, 32, 50_000  # the last is for all the origins together
 # A tree must beat the line by MARGIN + STANDARD_ERROR / √trials, in log RMS error.
 MARGIN, STANDARD_ERROR = 0.02, 1.0
-WEIGHT_COST = 2.0  # in log RMS error, times the number of independent rows
 LONGEST_MEMORY = 10.0  # the most rows that count as one
 
 
-class Candidate(NamedTuple):
+class Contender(NamedTuple):
     """A model of the rows before the cut. `finals` gives forms of it for all the rows, the best first."""
 
     recursion: Recursion
@@ -31,12 +31,8 @@ class Holdout:
     """Log RMS errors of free runs of `steps`, and the margin by which a tree must beat the line."""
 
     def __init__(self, history: History, plan: Plan, line: Recursion, steps: int | None = None) -> None:
-        self.history, self.plan, self.line, self.steps = (
-            history,
-            plan,
-            line,
-            min(steps or plan.steps, plan.steps),
-        )
+        self.history, self.plan, self.line = history, plan, line
+        self.steps = min(steps or plan.steps, plan.steps)
         self.reach = reach_of(line.terms)
         self.rows, self.earlier = history.rows(self.reach, plan.cut), history.rows(self.reach, end=plan.cut)
         n_trials = len(self.rows) / math.sqrt(min(self.steps, len(self.rows)))
@@ -63,7 +59,7 @@ class Holdout:
         """Whether a tree with these errors has half the margin in hand."""
         return bool((self.line_errors - errors).max() >= self.margin / 2)
 
-    def is_promising(self, candidates: Sequence[Candidate]) -> bool:
+    def is_promising(self, candidates: Sequence[Contender]) -> bool:
         """Whether any has half the margin in hand, on the held-out rows or on the earlier ones."""
         recursions = [candidate.recursion for candidate in candidates]
         *earlier, line = self.errors([*recursions, self.line], held_out=False)[:, 0]
@@ -71,7 +67,7 @@ class Holdout:
         return bool(gain >= self.margin / 2) or self.is_within_reach(self.errors(recursions).min(axis=0))
 
 
-def choose(candidates: Sequence[Candidate], holdout: Holdout) -> tuple[Recursion, Candidate] | None:
+def choose(candidates: Sequence[Contender], holdout: Holdout) -> tuple[Recursion, Contender] | None:
     """The best tree that does not diverge, refitted, if it clearly beats the line on the held-out rows."""
     history, horizon = holdout.history, holdout.plan.horizon
     recursions = [candidate.recursion for candidate in candidates]
@@ -82,7 +78,8 @@ def choose(candidates: Sequence[Candidate], holdout: Holdout) -> tuple[Recursion
     earlier = holdout.errors([*recursions, holdout.line], held_out=False)[:, 0]
     scores = (held_errors + earlier[:-1] + [candidate.optimism for candidate in candidates]) / 2
     memory = holdout.memory(recursions[scores.argmin()]) if holdout.plan.simulates else 1
-    scores += WEIGHT_COST * memory * np.array([r.model.n_weights for r in recursions]) / len(holdout.earlier)
+    price = costs.forecast_weight(len(holdout.earlier) / memory)
+    scores += price * np.array([r.model.n_weights for r in recursions])
     # A true gain shows on the earlier rows too, where a plain level that suits one late stretch does not.
     wins = (held_errors < cutoff) & (earlier[:-1] < earlier[-1] - holdout.margin / 2)
     if holdout.plan.simulates:  # the held-out rows hold too few long runs to show the margin alone

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.forecasting.autoregression import Plan, autoregress, with_logs
-from ntdeap.forecasting.contest import Choice, compete, is_driven
+from ntdeap.forecasting.contest import Finalist, compete, is_driven
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.forms import Space
 from ntdeap.forecasting.history import History, Indices, Terms, reach_of, spaced
@@ -31,7 +31,7 @@ from ntdeap.forecasting.preprocessing import (
 )
 from ntdeap.forecasting.recordings import Recording, join, time_step
 from ntdeap.forecasting.recursion import Recursion, rms_by_step
-from ntdeap.forecasting.search import Budget, Search
+from ntdeap.forecasting.search import FitBudget, Search
 from ntdeap.forecasting.section import MAX_HORIZON
 
 FEWEST_ROWS = 4
@@ -65,7 +65,7 @@ def train(
     targets: Sequence[str],
     inputs: Sequence[str],
     specification: Specification,
-    budget: Budget,
+    budget: FitBudget,
     started: float,
 ) -> Trained:
     """`started` is a reading of `running_seconds`."""
@@ -94,7 +94,7 @@ def train(
         if trending or plan.season > 1:
             space = with_logs(space, plan)
         linear = autoregress(space, plan, _refit_shares(history, terms, plan.cut))
-        line = Choice(linear.stages.pop(1.0), linear.stages, bool(space.log_units))
+        line = Finalist(linear.stages.pop(1.0), linear.stages, bool(space.log_units))
         search = Search.choose(space, linear.best_form, plan, trending)
         choice, front, logbook, interrupted = compete(line, search, n_states, budget, started)
         errors, owners = _backtest(choice, history, reach_of(terms), max(plan.steps, SPREAD_STEPS))
@@ -126,7 +126,7 @@ def threadpools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _check(history: History, specification: Specification, budget: Budget) -> None:
+def _check(history: History, specification: Specification, budget: FitBudget) -> None:
     if budget.max_time is not None:
         require_number("max_time", budget.max_time, 1e-6)
     if budget.seed is not None:
@@ -143,7 +143,7 @@ def _check(history: History, specification: Specification, budget: Budget) -> No
         require_count("horizon", specification.horizon, 1, MAX_HORIZON)
 
 
-def _plan(history: History, terms: Terms, season: int, horizon: int | None, budget: Budget) -> Plan:
+def _plan(history: History, terms: Terms, season: int, horizon: int | None, budget: FitBudget) -> Plan:
     """Unless a horizon is given, a driven series is judged as a simulation, by long runs."""
     simulates = horizon is None and is_driven(history)
     horizon = horizon or int(np.clip(season, *DEFAULT_HORIZONS))
@@ -171,7 +171,7 @@ def _refit_shares(history: History, terms: Terms, cut: float) -> list[float]:
     return sorted({*shares[np.searchsorted(shares, wanted[wanted < cut])].tolist(), cut, 1.0})
 
 
-def _backtest(choice: Choice, history: History, reach: int, steps: int) -> tuple[Floats, Indices]:
+def _backtest(choice: Finalist, history: History, reach: int, steps: int) -> tuple[Floats, Indices]:
     """Each stage's errors from the origins up to the next stage, and the recording of each origin."""
     errors, owners = [], []
     for start, end in pairwise([*choice.stages, 1.0]):

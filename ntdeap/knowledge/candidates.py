@@ -1,6 +1,5 @@
 """Whole formulas with values for their constants: how they compare, and the models that they make."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +8,12 @@ import numpy as np
 from ntdeap.algebra.expression import walk
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
+from ntdeap.fitting import costs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.templates.fit import Losses
 from ntdeap.templates.template import Template
 from ntdeap.templates.trees import as_tree
 
-OPERATION_COST = 0.5  # in nats
 ROUNDING = 1e-11  # predictions this close to their targets, as a share, are exact
 
 
@@ -57,14 +56,12 @@ def description_length(candidate: Candidate, problem: Problem) -> float:
     """The nats for the rows given the formula, for its constants (Schwarz) and for its operations."""
     loss, n_rows, count = problem.loss, problem.n_rows, len(candidate.values)
     error = candidate.error(problem)
-    if loss.noise_power is None:
-        misfit = n_rows * error
-    else:
+    if loss.noise_power is not None:
         exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
-        left = max(n_rows - count, 1e-9) / n_rows
-        misfit = n_rows * math.log(max(error, exact, 1e-300) / left) / loss.noise_power
+        error = max(error, exact, 1e-300) * n_rows / max(n_rows - count, 1e-9)
     size = sum(1 for side in candidate.template.sides for _ in walk(side))
-    return misfit + count * math.log(n_rows) / 2 + OPERATION_COST * size
+    misfit = costs.misfit(error, n_rows, loss.noise_power)
+    return misfit + count * costs.constant(n_rows) + costs.OPERATION * size
 
 
 def front_of(chosen: FrontMember, others: Sequence[FrontMember]) -> list[FrontMember]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, terms_in, write
 from ntdeap.algebra.tidying import is_simple, tidy
-from ntdeap.kernels import evidence
+from ntdeap.fitting import costs
+from ntdeap.fitting.surgeon import Surgeon, inverse_root
 from ntdeap.kernels.arrays import pack
-from ntdeap.kernels.evidence import linearised
+from ntdeap.kernels.evidence import LARGEST_DENOMINATOR, linearised, noise_variance
 from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.marquardt import FitRule, fit_weights
 from ntdeap.kernels.rows import Rows
@@ -22,20 +23,14 @@ REFIT = FitRule(25, 0.0, 1e-5, 1e-7)
 BLUR = 1e11  # proposals take an exact fit's error to be this much larger, so that a free direction shows
 MOST_ROUNDING = 1.0  # nats; rounding moves a constant by hardly more than its standard error
 LONG_MOVE = 0.2  # of a number's size; the linear model says nothing of the others after a longer one
-UNIT_WEIGHT_COST, ROUND_NUMBER_COST = (
-    3.0,
-    6.0,
-)  # nats: most coefficients depend on the units, and are not round
 IRRATIONALS = (1.0, math.pi, 1 / math.pi, math.pi**2, math.pi**-2, math.sqrt(2), 1 / math.sqrt(2 * math.pi))
 
-exponent_cost, noise_variance = evidence.exponent_cost.py_func, evidence.noise_variance.py_func
 Targets = Callable[[Slot, float], Iterator[tuple[float, float]]]  # values, each with the nats it saves
 
 
 def nats_of(error: float, rows: Rows) -> float:
     """The rows' negative log likelihood at this error, but for a constant."""
-    error = max(error, rows.rounding)
-    return rows.n_values * (math.log(error) / rows.noise_power if rows.noise_power else error)
+    return costs.misfit(max(error, rows.rounding), rows.n_values, rows.noise_power)
 
 
 class Move(NamedTuple):
@@ -50,7 +45,7 @@ class Snapper:
 
     def __init__(self, rows: Rows, inputs: Inputs, form: Form) -> None:
         self.rows, self.inputs, self.form = rows, inputs, form
-        self._input_cost = evidence.NODE_COST + math.log(len(inputs.scales))
+        self._input_cost = costs.input_among(len(inputs.scales))
         self._refused: set[tuple[Slot, float]] = set()
 
     def snap(self) -> Form:
@@ -64,7 +59,7 @@ class Snapper:
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
             if slot.name != "exponent" and (slot.name == "weight" or slot.owner not in units):
-                cost = ROUND_NUMBER_COST + 1 if slot.owner in units else UNIT_WEIGHT_COST
+                cost = costs.ROUND_NUMBER + 1 if slot.owner in units else costs.UNIT_WEIGHT
                 yield math.copysign(units.get(slot.owner, 1), value), -cost
 
         return self._pin(targets)
@@ -101,16 +96,13 @@ class Snapper:
         if isinstance(owner, Term):
             yield 0.0, self._cost_of(owner)
         elif slot.name == "bias":
-            yield 0.0, -evidence.NO_INTERCEPT_COST * (owner in self.form)
+            yield 0.0, -costs.NO_INTERCEPT * (owner in self.form)
         else:
-            saving = evidence.FREE_EXPONENT_COST
-            yield (
-                0.0,
-                saving + (self._input_cost if isinstance(owner, Power) else self._cost_of(Term([owner]))),
-            )
-            near = {round(value * n) / n for n in range(1, evidence.LARGEST_DENOMINATOR + 1)}
+            factor = self._input_cost if isinstance(owner, Power) else self._cost_of(Term([owner]))
+            yield 0.0, costs.FREE_EXPONENT + factor
+            near = {round(value * n) / n for n in range(1, LARGEST_DENOMINATOR + 1)}
             for target in filter(is_simple, sorted({*near, math.copysign(1, value)} - {0})):
-                yield target, saving - exponent_cost(target)
+                yield target, costs.FREE_EXPONENT - costs.exponent(target)
 
     def _cost_of(self, term: Term) -> float:
         """The nats of its structure, roughly."""
@@ -129,9 +121,8 @@ class Snapper:
                     setattr(move.slot.owner, move.slot.name, move.target)
                     setattr(move.slot.owner, f"free_{move.slot.name}", False)
                 new_error = self.refit()
-                if nats_of(new_error, self.rows) - nats_of(error, self.rows) < sum(
-                    move.saving for move in moves
-                ):
+                loss = nats_of(new_error, self.rows) - nats_of(error, self.rows)
+                if loss < sum(move.saving for move in moves):
                     error = new_error
                     break
                 _assign(free, before)
@@ -158,24 +149,20 @@ class Snapper:
             return []
         sizes, covariance = self._covariance(free, values)
         places, aims, savings = (np.array(column) for column in zip(*options, strict=True))
-        moves: list[Move] = []
         with np.errstate(all="ignore"):
+            surgeon, moves = Surgeon(values, covariance, 1e-30 * sizes**2), list[Move]()
             while True:
-                variances = np.maximum(covariance.diagonal(), 1e-30 * sizes**2)
-                saved = savings + (1 + np.log1p(sizes**2 / variances) / 2)[places]
-                losses = (values[places] - aims) ** 2 / (2 * variances[places])
+                saved = savings + costs.precision(sizes, surgeon.variances)[places]
+                losses = surgeon.saliencies(places, aims) / 2
                 merits = np.nan_to_num(np.where(losses < most_loss, saved - losses, -1), nan=-1)
                 best = merits.argmax()
-                place, shift = places[best], aims[best] - values[places[best]]
-                is_long = abs(shift) > LONG_MOVE * sizes[place]
+                place, aim = places[best], float(aims[best])
+                is_long = abs(aim - surgeon.values[place]) > LONG_MOVE * sizes[place]
                 if merits[best] <= 0 or (is_long and moves):
                     return moves
-                pull = covariance[place] / variances[place]
-                followed = values + pull * shift
-                values = followed if np.isfinite(followed).all() else values
-                covariance = covariance - np.outer(pull, covariance[place])
+                surgeon.pin(place, aim)
                 savings[places == place] = -np.inf
-                moves.append(Move(free[place], float(aims[best]), saved[best], values))
+                moves.append(Move(free[place], aim, saved[best], surgeon.values))
                 if is_long:
                     return moves
 
@@ -184,17 +171,13 @@ class Snapper:
         rows = self.rows
         loss, hessian, *_, uncentring = linearised(rows, pack([write(self.form)])[0])
         floor = rows.rounding * rows.weight * BLUR
-        noise = noise_variance(max(loss, floor), rows.n_values, rows.weight, rows.noise_power)
+        noise = noise_variance.py_func(max(loss, floor), rows.n_values, rows.weight, rows.noise_power)
         natural = np.array([self._has_natural_unit(slot) for slot in free])
         with np.errstate(all="ignore"):
             sizes = np.hypot((2 * np.eye(len(free)) - uncentring) @ values, natural) + 1e-150
             scaled = np.nan_to_num(np.tril(hessian) * np.outer(sizes, sizes) / noise, posinf=0, neginf=0)
             scaled += np.tril(scaled, -1).T + np.eye(len(free))
-            outer = uncentring * sizes
-            roots = np.sqrt(scaled.diagonal())
-            correlations = np.nan_to_num(scaled / np.outer(roots, roots))
-            strengths, directions = np.linalg.eigh(correlations)
-            spread = outer / roots @ (directions / np.sqrt(np.maximum(strengths, 1e-13)))
+            spread = uncentring * sizes @ inverse_root(scaled, 1e-13)
             return sizes, spread @ spread.T
 
     def _has_natural_unit(self, slot: Slot) -> bool:
@@ -212,10 +195,10 @@ def _round_numbers_near(value: float) -> Iterator[tuple[float, float]]:
     """Short decimals, and small fractions of 1, π and a few more, each with its cost in nats."""
     for digits in range(1, 7):
         if abs(number := float(f"{value:.{digits}g}")) != 1:
-            yield number, ROUND_NUMBER_COST + digits * math.log(10)
+            yield number, costs.ROUND_NUMBER + digits * math.log(10)
     for position, factor in enumerate(IRRATIONALS):
         for most in 8, 64:
             fraction = Fraction(value / factor).limit_denominator(most)
             if 0 < abs(fraction.numerator) <= 64 and (position or abs(fraction) != 1):
                 size = math.log(abs(fraction.numerator) * fraction.denominator)
-                yield float(fraction) * factor, ROUND_NUMBER_COST + size + 2 * (position > 0)
+                yield float(fraction) * factor, costs.ROUND_NUMBER + size + costs.IRRATIONAL * (position > 0)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ntdeap.core.loss import Floats
-from ntdeap.fitting.marquardt import Squares, descend
+from ntdeap.fitting.marquardt import descend
+from ntdeap.fitting.squares import Squares
 from ntdeap.templates.starts import Starts
 
 DRAWS = 400  # in one round

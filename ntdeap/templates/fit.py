@@ -11,7 +11,8 @@ from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.fitting.marquardt import Squares, descend, normal_equations
+from ntdeap.fitting.marquardt import descend, normal_equations
+from ntdeap.fitting.squares import Squares
 from ntdeap.templates.explore import explore
 from ntdeap.templates.starts import Starts, linear_constants
 from ntdeap.templates.template import Template

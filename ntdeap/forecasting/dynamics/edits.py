@@ -6,12 +6,13 @@ then gives the derivatives of them all, and forward selection takes those that w
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from ntdeap.core.problem import Floats
-from ntdeap.forecasting.dynamics.objective import RIDGE, FreeRun, Stretches, normalised
+from ntdeap.fitting.surgeon import Surgeon, inverse_root, normalised
+from ntdeap.forecasting.dynamics.objective import RIDGE, FreeRun, Stretches
 from ntdeap.forecasting.dynamics.system import Equation, Nodes, System, children_of, n_weights, subtree_end
 from ntdeap.trees import Unit
 
@@ -67,13 +68,15 @@ def screen(proposal: Proposal, stretches: Stretches, weight_cost: float) -> tupl
     gradient, new = gradient / sizes, np.searchsorted(run.owners, tops)
     old = np.setdiff1d(np.arange(len(sizes)), new)
     # What is left of the grafts' derivatives, and of the error, once the old weights have done their best.
-    solved = _inverse(matrix[np.ix_(old, old)]) @ np.column_stack([matrix[np.ix_(old, new)], gradient[old]])
-    floor, error = error * 1e-6, error - float(gradient[old] @ solved[:, -1])
-    left = np.column_stack([matrix[np.ix_(new, new)], gradient[new]]) - matrix[np.ix_(new, old)] @ solved
+    root = inverse_root(matrix[np.ix_(old, old)], RIDGE)
+    shared, gained = matrix[np.ix_(new, old)] @ root, gradient[old] @ root
+    floor, error = error * 1e-6, error - float(gained @ gained)
+    left = matrix[np.ix_(new, new)] - shared @ shared.T + 100 * RIDGE * np.eye(len(new))
+    selection = Surgeon(gradient[new] - shared @ gained, left, 100 * RIDGE)
     costs = weight_cost * np.array([n_weights((Equation(0, graft.nodes),)) for graft in grafts])
     taken: list[int] = []
     for _ in range(min(most, len(grafts))):
-        gains = left[:, -1] ** 2 / (np.abs(left.diagonal()) + 100 * RIDGE)
+        gains = selection.saliencies()
         scores = np.log(np.maximum(error - gains, floor)) + costs
         scores[taken] = math.inf
         best = int(scores.argmin())
@@ -81,19 +84,19 @@ def screen(proposal: Proposal, stretches: Stretches, weight_cost: float) -> tupl
             break
         taken.append(best)
         error -= gains[best]
-        left = left - np.outer(left[:, best], left[best]) / (abs(left[best, best]) + 100 * RIDGE)
+        selection.pin(best)
     child = stretches.variables.tidy(grafted(system, [grafts[k] for k in taken])[0])
     return math.log(max(error, floor)) + weight_cost * n_weights(child), child
 
 
 def prune(system: System, stretches: Stretches, count: int, random: np.random.Generator) -> System:
-    """Drop `count` links or biases by Optimal Brain Surgeon (Hassibi and Stork, 1993), if it has so many."""
+    """Drop `count` links or biases by Optimal Brain Surgeon, if it has so many."""
     run = FreeRun(system, stretches)
     weights = run.weights
     if not len(weights) or run.error(weights) == math.inf:
         return system
-    matrix, sizes = normalised(run.linearise()[0])
-    inverse = _inverse(matrix) / sizes / sizes[:, None]
+    root = inverse_root(run.linearise()[0], RIDGE)
+    surgeon = Surgeon(weights, root @ root.T)
     nodes = [node for equation in system for node in equation.nodes]
     sums = [at for at, node in enumerate(nodes) if isinstance(node, Unit) and node.kind == "sigma"]
     links = [child for at in sums if nodes[at].arity > 1 for child in children_of(nodes, at)]
@@ -102,21 +105,16 @@ def prune(system: System, stretches: Stretches, count: int, random: np.random.Ge
     # Dropping a link also frees the weights beneath it.
     savings = np.where(run.is_bias, 1, np.searchsorted(run.owners, spans) - np.arange(len(spans)))
     while allowed.any() and savings[dropped].sum() < count:
-        saliencies = weights**2 / np.maximum(inverse.diagonal(), 1e-300) / savings
-        saliencies = np.where(allowed, saliencies * random.lognormal(0, 0.5, len(weights)), math.inf)
+        saliencies = surgeon.saliencies() / savings * random.lognormal(0, 0.5, len(weights))
+        least = np.argsort(np.where(allowed, saliencies, math.inf))[: min(PRUNING_TRIALS, allowed.sum())]
         # The quadratic model may be far off, so the least salient are run, with its correction and without.
-        trials = [
-            (slot, np.where(np.arange(len(weights)) == slot, 0, weights - share * weights[slot] * direction))
-            for slot in np.argsort(saliencies)[: min(PRUNING_TRIALS, allowed.sum())]
-            for direction in [inverse[slot] / max(inverse[slot, slot], 1e-300)]
-            for share in (1, 0)
-        ]
-        slot, weights = min(trials, key=lambda trial: run.error(trial[1]))
-        inverse = inverse - np.outer(inverse[slot], inverse[slot]) / max(inverse[slot, slot], 1e-300)
+        trials = product(least, [0.0], [1.0, 0.0])
+        slot, target, share = min(trials, key=lambda trial: run.error(surgeon.followed(*trial)))
+        surgeon.pin(slot, target, share)
         allowed[slot : slot + savings[slot]] = False
         dropped.append(slot)
     cut = {(int(run.owners[slot]), bool(run.is_bias[slot])) for slot in dropped}
-    return stretches.variables.tidy(_without(run.member(weights).system, cut))
+    return stretches.variables.tidy(_without(run.member(surgeon.values).system, cut))
 
 
 def _without(system: System, cut: set[tuple[int, bool]]) -> list[Equation]:
@@ -132,8 +130,3 @@ def _without(system: System, cut: set[tuple[int, bool]]) -> list[Equation]:
         equations.append(Equation(column, nodes))
         offset += len(old)
     return equations
-
-
-def _inverse(matrix: Floats) -> Floats:
-    strengths, directions = np.linalg.eigh(matrix)
-    return np.asarray(directions / (np.maximum(strengths, 0) + RIDGE) @ directions.T)

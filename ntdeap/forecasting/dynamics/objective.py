@@ -1,4 +1,4 @@
-"""The error of free runs over stretches of a history, and its minimum by Levenberg-Marquardt."""
+"""The error of free runs over stretches of a history, and its minimum."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ntdeap.core.problem import Floats
+from ntdeap.fitting.marquardt import Damping, descend
+from ntdeap.fitting.surgeon import normalised
 from ntdeap.forecasting.dynamics.system import Equation, System, Variables, n_weights
 from ntdeap.forecasting.history import reach_of, spaced
 from ntdeap.forecasting.recursion import EXACT, windows, wire
@@ -20,10 +22,10 @@ from ntdeap.trees.flat import unflatten
 
 OVERLAP = 4  # on a short record, each row lies in about this many stretches
 CHUNK_ROWS = 1024  # of the Jacobian at a time, which then stays in the cache
-FIRST_DAMPING, DAMPINGS = 1e-6, (1e-15, 1e3)
+FROM_NEARBY = Damping(first=1e-6, relief=0.2, most=1e3, memory=0.0)
 FOLDS = 8
 RIDGE = 1e-12  # on a matrix whose diagonal is 1
-TRIAL_STEPS = 4
+TRIAL_STEPS, TRIALS_A_STEP = 4, 4  # the steps before a fit may be given up, and the tries allowed for each
 SETTLED = 1e-3  # the share of the error below which two gains in a row end a fit
 
 
@@ -78,6 +80,8 @@ class FreeRun:
     The nodes at the positions `held` have nothing free, and those at `unbiased` no free bias.
     """
 
+    linear = ()
+
     def __init__(
         self, system: System, stretches: Stretches, held: Sequence[int] = (), unbiased: Sequence[int] = ()
     ) -> None:
@@ -113,6 +117,14 @@ class FreeRun:
         error = float(np.square(self.residuals).sum())
         return max(error, EXACT**4) if math.isfinite(error) else math.inf
 
+    def costs(self, sets: Floats) -> Floats:
+        return np.array([self.error(weights) for weights in sets])
+
+    def parabolas(self, sets: Floats) -> tuple[Floats, Floats]:
+        """For a single set, which `descend` has always just run."""
+        hessian, gradient = self.linearise()
+        return hessian[None], gradient[None]
+
     def linearise(self) -> tuple[Floats, Floats]:
         """`JᵀJ` and `Jᵀ·residuals` for the last run."""
         sums = sum((_products(table) for _, table in self._tables()), np.zeros((len(self.owners) + 1,) * 2))
@@ -132,9 +144,7 @@ class FreeRun:
         whole, sizes = normalised(sums[:, :-1, :-1].sum(axis=0))
         hessians, gradients = sums[:, :-1, :-1] / sizes / sizes[:, None], sums[:, :-1, -1:] / sizes[:, None]
         whole = whole + RIDGE * np.eye(len(sizes))
-        gradients -= hessians @ np.linalg.solve(
-            whole, gradients.sum(axis=0)
-        )  # as they would be at the minimum
+        gradients -= hessians @ np.linalg.solve(whole, gradients.sum(axis=0))  # as at the minimum
         moves = np.linalg.solve(whole - hessians, gradients)
         return float(
             np.square(self.residuals).sum() + abs(np.sum(moves * (2 * gradients + hessians @ moves)))
@@ -170,36 +180,21 @@ def _products(table: Floats) -> Floats:
     return products if np.abs(products).max() < 1e200 else np.zeros_like(products)
 
 
-def normalised(hessian: Floats) -> tuple[Floats, Floats]:
-    """The matrix with a diagonal of 1, and what its rows and columns were divided by."""
-    sizes = np.sqrt(hessian.diagonal())
-    sizes = np.where(sizes > 1e-100, sizes, 1)
-    return hessian / sizes / sizes[:, None], sizes
-
-
 def tune(
     system: System, stretches: Stretches, steps: int, deadline: float, cutoff: float = math.inf
 ) -> Member:
     """At most `steps` of Levenberg-Marquardt. They end sooner if the error is not heading below `cutoff`."""
-    run = FreeRun(system, stretches)
-    weights, damping, idle = run.weights, FIRST_DAMPING, 0
-    error = run.error(weights)
-    for step in range(steps if len(weights) and error < math.inf else 0):
-        if running_seconds() > deadline:
-            break
-        hessian, gradient = run.linearise()
-        matrix, sizes = normalised(hessian)
-        strengths, directions = np.linalg.eigh(matrix)
-        along, before = directions.T @ (gradient / sizes), error
-        while damping < DAMPINGS[1]:
-            trial = weights + directions @ (along / (np.maximum(strengths, 0) + damping)) / sizes
-            if (found := run.error(trial)) < error:
-                weights, error, damping = trial, found, max(damping / 5, DAMPINGS[0])
-                break
-            damping *= 8
-        idle = idle + 1 if error > (1 - SETTLED) * before else 0
-        hopeless = step >= TRIAL_STEPS and error * (error / before) ** (steps - step) > cutoff
-        if error == before or idle == 2 or hopeless:
-            break
-    member = run.member(weights)
+    run, ratios = FreeRun(system, stretches), list[float]()
+
+    def stops(before: float, error: float) -> bool:
+        if error == before:
+            return running_seconds() > deadline
+        ratios.append(error / before)
+        left = steps - len(ratios)
+        hopeless = len(ratios) > TRIAL_STEPS and error * ratios[-1] ** (left + 1) > cutoff
+        settled = len(ratios) > 1 and min(ratios[-2:]) > 1 - SETTLED
+        return hopeless or settled or not left or running_seconds() > deadline
+
+    trials = TRIALS_A_STEP * steps * (running_seconds() <= deadline)
+    member = run.member(descend(run, run.weights[None], trials, 0.0, FROM_NEARBY, stops)[0][0])
     return member._replace(risk=run.risk()) if member.error < cutoff else member

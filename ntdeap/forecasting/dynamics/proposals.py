@@ -7,7 +7,7 @@ import numpy as np
 
 from ntdeap.forecasting.dynamics.edits import Graft, Proposal
 from ntdeap.forecasting.dynamics.system import STATE_LAGS, Equation, Nodes, System, Variables, children_of
-from ntdeap.forecasting.history import Term
+from ntdeap.forecasting.history import Lag
 from ntdeap.trees import Input, Unit, pi, sigma
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Proposer:
             k, host = self._pick(hosts) if self.random.random() < 0.6 else (self._equation(), 0)
             nodes, term = system[k].nodes, self._term(system, k)
             if not nodes[host].free_bias and (host or k < self.n_targets or self.random.random() < 0.2):
-                grafts[k, host, Term(-1, 0)] = Graft(k, host, sigma(bias=1.0, free_bias=False, weight=0.0))
+                grafts[k, host, Lag(-1, 0)] = Graft(k, host, sigma(bias=1.0, free_bias=False, weight=0.0))
             if term not in self.variables.terms_in(nodes[at] for at in children_of(nodes, host)):
                 grafts[k, host, term] = Graft(k, host, [self.variables.leaf(term, 0.0)])
         return Proposal(system, list(grafts.values())[: N_GRAFTS + 16], self._pick([1, 2, 4, 6]))
@@ -64,16 +64,14 @@ class Proposer:
         gain = self._unit_gain(feedback, source)
         main = self._pick(drives)
         nodes = sigma(
-            *(leaf(Term(column, lag), weight) for lag, weight in enumerate(feedback, 1)),
+            *(leaf(Lag(column, lag), weight) for lag, weight in enumerate(feedback, 1)),
             leaf(main).replace(weight=gain),  # the state's scale is arbitrary, so one weight is fixed
             *(leaf(term, 0.0) for term in drives if term != main and len(feedback) > 1),
         )
         system = (*self.system, Equation(column, nodes))
         if len(self.spare_columns) == 1 or self.random.random() < 0.25:
             return self._offer(system, len(system) - 1)
-        return self._offer(
-            self._with_function(system, Term(column, 0), self.spare_columns[1]), self.n_targets
-        )
+        return self._offer(self._with_function(system, Lag(column, 0), self.spare_columns[1]), self.n_targets)
 
     def latent_target(self) -> Proposal:
         """A state takes over a target's equation, and the target becomes a function of it."""
@@ -82,36 +80,36 @@ class Proposer:
         def renamed(nodes: Nodes) -> Nodes:
             terms = [variables.terms[node.index] if isinstance(node, Input) else None for node in nodes]
             return [
-                variables.leaf(Term(column, term.lag)).with_link_of(node)
+                variables.leaf(Lag(column, term.lag)).with_link_of(node)
                 if term and term.column == k and term.lag <= STATE_LAGS
                 else node
                 for node, term in zip(nodes, terms, strict=True)
             ]
 
         system = [Equation(own, renamed(nodes)) for own, nodes in self.system]
-        nodes, now, last = system[k].nodes, Term(column, 0), min(t for t in variables.terms if t.column == k)
+        nodes, now, last = system[k].nodes, Lag(column, 0), min(t for t in variables.terms if t.column == k)
         # While the measured values last, their difference from the state corrects it, as in an observer.
         if last.lag <= STATE_LAGS and (gain := self._pick([0.0, 0.1, 0.5])):
-            nodes = sigma(nodes, variables.leaf(last, gain), variables.leaf(Term(column, last.lag), -gain))
+            nodes = sigma(nodes, variables.leaf(last, gain), variables.leaf(Lag(column, last.lag), -gain))
         system[k] = Equation(k, sigma(variables.leaf(now)))
         system.insert(self.n_targets, Equation(column, nodes))
         grafts = [Graft(k, 0, self._unit([now] * 3, weight=0.0)) for _ in range(N_GRAFTS // 2)]
         return Proposal(variables.tidy(system), grafts, self._pick([1, 2]))
 
-    def _with_function(self, system: System, term: Term, column: int) -> System:
+    def _with_function(self, system: System, term: Lag, column: int) -> System:
         equation = Equation(column, sigma(self._unit([term] * 3)))
         return (*system[: self.n_targets], equation, *system[self.n_targets :])
 
     def _offer(self, system: System, state: int) -> Proposal:
         """A new state's lags, for one of the other equations."""
         k = self._pick([k for k, equation in enumerate(system) if equation.column not in self.spare_columns])
-        terms = [Term(system[state].column, lag) for lag in range(k > state, STATE_LAGS + 1)]
+        terms = [Lag(system[state].column, lag) for lag in range(k > state, STATE_LAGS + 1)]
         grafts = [Graft(k, 0, [self.variables.leaf(term, 0.0)]) for term in terms]
         if state == len(system) - 1 and len(system[state].nodes) > 1:
             grafts += [Graft(k, 0, self._unit([self._pick(terms[:2])] * 3, weight=0.0)) for _ in range(8)]
         return Proposal(system, grafts, self._pick([2, 4, STATE_LAGS]))
 
-    def _unit(self, terms: Sequence[Term], **link: float) -> Nodes:
+    def _unit(self, terms: Sequence[Lag], **link: float) -> Nodes:
         """A product of some of three terms, or an activation of the first and perhaps the second."""
         leaf, random = self.variables.leaf, self.random
         if random.random() < 0.4:
@@ -149,7 +147,7 @@ class Proposer:
     def _readable_columns(self, system: System) -> list[int]:
         return [*range(len(self.variables.history.names)), *(e.column for e in system[self.n_targets :])]
 
-    def _term(self, system: System, k: int) -> Term:
+    def _term(self, system: System, k: int) -> Lag:
         """One that equation `k` may read, with short lags likelier."""
         column = self._pick(self._readable_columns(system))
         least = any(equation.column == column for equation in system[: k + 1])

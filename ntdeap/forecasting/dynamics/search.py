@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 from joblib import effective_n_jobs
 
+from ntdeap.fitting import costs
 from ntdeap.forecasting.autoregression import Plan
 from ntdeap.forecasting.dynamics.edits import Proposal, prune, screen
 from ntdeap.forecasting.dynamics.objective import Member, Stretches, tune
@@ -27,7 +28,6 @@ PROGRESS = 3  # a gain counts once it is worth this many weights
 CARRIED = 8  # the members of the front that move on to longer stretches
 BROOD = 8  # the children of a generation
 TUNING_STEPS = 40
-LEAST_WEIGHT_COST, WEIGHT_COST = 0.002, 20.0  # in log MSE: the larger of the first and the second ÷ the rows
 # Each edit's odds, the hidden states that it needs to spare, and how many proposals are screened for it.
 EDITS: dict[Callable[[Proposer], Proposal] | None, tuple[float, int, int]] = {
     Proposer.links: (3, 0, 1),
@@ -51,7 +51,7 @@ class FreeRunSearch:
         )
         self.balances = not plan.simulates  # a simulation is judged by its plain error
         self.seeds, self.deadline = np.random.SeedSequence(seed), math.inf
-        self.weight_cost = max(LEAST_WEIGHT_COST, WEIGHT_COST / len(variables.seen))
+        self.weight_cost = costs.free_run_weight(len(variables.seen))
         self.stretches = self.first_stretches = Stretches(
             variables, min(FIRST_LENGTH, plan.steps), plan.cut, SEARCH_STEPS // GROWTH
         )

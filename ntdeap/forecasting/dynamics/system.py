@@ -10,7 +10,7 @@ import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
-from ntdeap.forecasting.history import History, Term, Terms, reach_of
+from ntdeap.forecasting.history import History, Lag, Terms, reach_of
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.model.fitted import Model
 from ntdeap.trees import Input, NeuralTree, Node, Output, Unit, fold, sigma
@@ -72,7 +72,7 @@ class Variables:
 
     @cached_property
     def terms(self) -> Terms:
-        hidden = (Term(column, lag) for column in self.state_columns for lag in range(STATE_LAGS + 1))
+        hidden = (Lag(column, lag) for column in self.state_columns for lag in range(STATE_LAGS + 1))
         return (*self.measured_terms, *hidden)
 
     @cached_property
@@ -98,19 +98,19 @@ class Variables:
         return np.hstack([bounds, np.full((2, self.n_states), 1e9) * [[-1], [1]]])
 
     @cached_property
-    def _leaves(self) -> dict[Term, Input]:
+    def _leaves(self) -> dict[Lag, Input]:
         centres, scales = self.scaling
         return {
             term: Input(index, 1.0, None, centres[term.column], scales[term.column], free_weight=False)
             for index, term in enumerate(self.terms)
         }
 
-    def leaf(self, term: Term, weight: float | None = None) -> Input:
+    def leaf(self, term: Lag, weight: float | None = None) -> Input:
         """A standardised value. Its weight is free if one is given."""
         leaf = self._leaves[term]
         return leaf if weight is None else leaf.replace(weight=weight, free_weight=True)
 
-    def terms_in(self, nodes: Iterable[Node]) -> list[Term]:
+    def terms_in(self, nodes: Iterable[Node]) -> list[Lag]:
         return [self.terms[node.index] for node in nodes if isinstance(node, Input)]
 
     def root(self, columns: Sequence[int], names: Sequence[str] = ()) -> Output:
@@ -164,7 +164,7 @@ class Variables:
         moved = dict(zip(hidden, self.state_columns, strict=False))
         read = {term for equation in system for term in self.terms_in(equation.nodes) if term.column in moved}
         old_terms = [*self.measured_terms, *sorted(read)]
-        terms = tuple(Term(moved.get(column, column), lag) for column, lag in old_terms)
+        terms = tuple(Lag(moved.get(column, column), lag) for column, lag in old_terms)
         nodes = [node for equation in system for node in equation.nodes]
         for at, node in enumerate(nodes):
             if isinstance(node, Input):
