@@ -13,6 +13,7 @@ from ntdeap.kernels.losses import output, summed_loss
 from ntdeap.kernels.program import Program, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 from ntdeap.kernels.shared import shared
+from ntdeap.kernels.ties import find_repeats, number_of
 
 PANEL_BYTES = 400_000  # every tree visits this much data before the next part leaves main memory
 
@@ -31,18 +32,22 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
             shape = prepare_tree(program, rows, tree)
             reals[k, 0] += summed_loss(program, rows, shape.n_units, first, last, math.inf) / rows.weight
             if first == 0:
-                counts[k, 0], counts[k, 1], counts[k, 4] = shape.n_weights, len(tree), shape.n_parts
+                repeats = find_repeats(program, tree, shape)
+                counts[k, 0], counts[k, 1], counts[k, 4] = shape.n_weights - repeats, len(tree), shape.n_parts
                 counts[k, 2], counts[k, 3] = _count_layers_and_linear_terms(program, tree, shape.n_tops)
-                reals[k, 1] = _squared_weights(tree)
+                reals[k, 1] = _squared_weights(program, tree, repeats)
     return reals, counts
 
 
 @inline
-def _squared_weights(tree: Any) -> float:
+def _squared_weights(program: Program, tree: Any, repeats: int) -> float:
     squares = 0.0
     for node in tree:
         weight, bias = node.free_weight * node.weight, node.free_bias * node.bias
         squares += weight * weight + bias * bias
+    for index in range(len(tree) if repeats else 0):
+        if program.steps[index].leader >= 0 and tree[index].tied < 2:
+            squares -= number_of(tree[index], tree[index].tied) ** 2
     return squares
 
 

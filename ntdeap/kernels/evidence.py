@@ -14,6 +14,7 @@ from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN
 from ntdeap.kernels.program import Program, Shape, is_plain_sum, prepare_tree
 from ntdeap.kernels.rows import Rows, load_left_out_share
 from ntdeap.kernels.shared import shared
+from ntdeap.kernels.ties import find_repeats, join_repeats
 
 # The code for a tree's structure, in nats. An input also costs the logarithm of the number of inputs.
 NODE_COST = 1.0
@@ -58,12 +59,15 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
         shape = prepare_tree(program, rows, tree)
         loss = linearise(program, work, rows, shape, False)
         add_prior(program, work, rows, tree, loss, decay)
+        count = shape.n_weights - find_repeats(program, tree, shape)
         if not in_full:
             differentiate(program, work, rows, shape, 0)
-        elif loss < math.inf and shape.n_weights < max(rows.n_values, rows.n_outputs + 1):
-            left_out = max(_leave_one_out(program, work, rows, shape, loss), rows.rounding * rows.weight)
+        elif loss < math.inf and count < max(rows.n_values, rows.n_outputs + 1):
+            left_out = max(
+                _leave_one_out(program, work, rows, shape, count, loss), rows.rounding * rows.weight
+            )
             found[k, 0] = left_out / rows.weight
-            found[k, 1] = _precision_cost(program, work, rows, tree, shape, left_out)
+            found[k, 1] = _precision_cost(program, work, rows, tree, shape, count, left_out)
             found[k, 2] = _structure_cost(program, rows, tree)
     return found, loss, work.hessian, work.groups, work.residuals, work.jacobian, program.steps
 
@@ -74,12 +78,17 @@ def _damping(rows: Rows) -> float:
 
 
 @hot
-def _leave_one_out(program: Program, work: Derivatives, rows: Rows, shape: Shape, loss: float) -> float:
-    """The summed loss on rows that a linearised refit left out, one at a time."""
+def _leave_one_out(
+    program: Program, work: Derivatives, rows: Rows, shape: Shape, count: int, loss: float
+) -> float:
+    """The summed loss on rows that a linearised refit of `count` parameters left out, one at a time.
+
+    The leverages are those of the untied tree, which are no smaller.
+    """
     if rows.loss.softmax:
-        even = loss + shape.n_weights * rows.weight / rows.n_values
+        even = loss + count * rows.weight / rows.n_values
     else:  # what rows of equal leverage would give
-        even = loss / (1 - shape.n_weights / max(rows.n_values, shape.n_weights + 1)) ** 2
+        even = loss / (1 - count / max(rows.n_values, count + 1)) ** 2
     if not (shape.smooth and rows.loss.has_slope):
         return even
     if not factorise_damped(work.hessian, work.groups, _damping(rows), work.factor):
@@ -118,7 +127,7 @@ def _left_out_excess(work: Derivatives, rows: Rows, block: int, noise: float) ->
 
 @hot
 def _precision_cost(
-    program: Program, work: Derivatives, rows: Rows, tree: Any, shape: Shape, loss: float
+    program: Program, work: Derivatives, rows: Rows, tree: Any, shape: Shape, count: int, loss: float
 ) -> float:
     """½·log det(I + S·H·S/σ²): each constant pays for the digits that the data ask of it.
 
@@ -126,7 +135,9 @@ def _precision_cost(
     """
     size, sizes = shape.n_weights, work.ridges
     if not (shape.smooth and rows.loss.has_slope):
-        return size * math.log(rows.n_values) / 2
+        return count * math.log(rows.n_values) / 2
+    if count < size:
+        join_repeats(program.steps[: len(tree)], work)
     noise = math.sqrt(noise_variance(loss, rows.n_values, rows.weight, rows.noise_power))
     for slot in range(size):
         sizes[slot] = abs(work.weights[slot]) / noise

@@ -34,6 +34,7 @@ from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_pr
 from ntdeap.kernels.rows import Rows, aligned
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, simplify
+from ntdeap.kernels.ties import hold_ties
 
 ADD, MULTIPLY, SUBSTITUTE = 0, 1, 2  # v + t·term, v·(1 + t·term), and another subtree for v
 ROOM = LARGEST_TERM + 4  # the most nodes that one edit adds
@@ -79,6 +80,7 @@ def grow_trees(
         drawn = edits[: _draw_edits(draft, program, shape, edits, space, rule)]
         loss = _measure_edits(draft, program, work, shape, drawn, sums)
         ridge = add_prior(program, work, rows, tree, loss, rule.decay)
+        hold_ties(program, work, tree)
         best, step = _best_edit(draft, work, shape, drawn, sums, vectors, ridge)
         length = copy_nodes(child, 0, tree, 0, len(tree))
         if best >= 0:

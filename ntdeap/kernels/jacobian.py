@@ -1,7 +1,7 @@
 """Reverse-mode derivatives, and the Gauss-Newton model of the loss that they give.
 
 Rows are scaled so that, for a step d in the weights, the loss is about `loss − 2·gradient·d + d·hessian·d`
-under every loss: each row is weighted by the loss's curvature there. Each output has weights of its own, so
+under every loss: each row is weighted by the loss's curvature there. Each output has slots of its own, so
 the Hessian is kept in the groups of `algebra`: one for each output, unless a softmax couples them all.
 """
 
@@ -14,14 +14,7 @@ from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK, WIDTH, add_dot, finish_dot, load, load_at, spread, store
 from ntdeap.kernels.layout import CURVATURE, INPUT, PI, SIGMA, SLOPE
 from ntdeap.kernels.losses import block_loss, log_normaliser, output, put_derivatives
-from ntdeap.kernels.program import (
-    Program,
-    Shape,
-    is_plain_sum,
-    longest,
-    new_program,
-    prepare_tree,
-)
+from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
 from ntdeap.kernels.shared import shared
 
@@ -52,12 +45,13 @@ class Derivatives(NamedTuple):
 def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivatives]:
     """Buffers that are large enough for every tree of a batch."""
     n_nodes, like = longest(starts), rows.blocks
-    program, size, width = new_program(rows, n_nodes), 1, 1
+    program, size, width, joined = new_program(rows, n_nodes), 1, 1, rows.loss.softmax
     for k in range(len(starts) - 1):
-        size = max(size, prepare_tree(program, rows, nodes[starts[k] : starts[k + 1]]).n_weights)
+        shape = prepare_tree(program, rows, nodes[starts[k] : starts[k + 1]])
+        size, joined = max(size, shape.n_weights), joined | shape.tied
         for top in range(rows.n_outputs):
             width = max(width, program.first_slots[top + 1] - program.first_slots[top])
-    width = size if rows.loss.softmax else width
+    width = size if joined else width
     work = Derivatives(
         aligned(2 * n_nodes, BLOCK, like),
         aligned(size, BLOCK, like),

@@ -28,6 +28,8 @@ FIELDS: dict[str, tuple[str, Any]] = {
     "free_bias": ("?", False),
     "free_exponent": ("?", False),
     "sign": ("B", PLAIN),
+    "tied": ("B", 0),  # which of `NUMBERS` the tie is on
+    "tie": ("H", 0),  # 0 for none; see `ties`
     "label": ("I", IDENTITY),  # an input's column, or a unit's activation key
     "arity": ("I", 0),
     "weight": ("d", 1.0),
@@ -36,18 +38,8 @@ FIELDS: dict[str, tuple[str, Any]] = {
     "exponent": ("d", 1.0),
 }
 LINK_FIELDS = ("free_weight", "weight")  # those that describe the link to the node's parent
-
-
-def _record_type() -> np.dtype:
-    """The padding gets names too, or numpy would leave it out of copies."""
-    aligned: Any = np.dtype([(name, code) for name, (code, _) in FIELDS.items()], align=True)
-    fields: Any = dict(aligned.fields)
-    used = {offset + byte for dtype, offset in fields.values() for byte in range(dtype.itemsize)}
-    fields |= {f"padding{byte}": ("B", byte) for byte in range(aligned.itemsize) if byte not in used}
-    return np.dtype(fields, align=True)
-
-
-NODE = _record_type()
+NUMBERS = ("weight", "bias", "exponent")  # those that may be free, in the order of their slots
+NODE = np.dtype([(name, code) for name, (code, _) in FIELDS.items()], align=True)  # it has no padding
 
 
 def offset_of(field: str) -> int:
@@ -71,5 +63,5 @@ def pack_node(**values: Any) -> bytes:
     return _WHOLE_RECORD.pack(*(_BLANK_VALUES | values).values())
 
 
-# Equal trees must have equal bytes, padding included, so kernels start each new node as a copy of this one.
+# Equal trees must have equal bytes, so kernels start each new node as a copy of this one.
 BLANK = np.frombuffer(pack_node(), NODE)

@@ -6,20 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.kernels.algebra import dot, factorise, solve
-from ntdeap.kernels.jacobian import (
-    SMOOTHING,
-    Derivatives,
-    add_prior,
-    linearise,
-    new_workspace,
-    write_weights,
-)
+from ntdeap.kernels.jacobian import SMOOTHING, Derivatives, add_prior, linearise, new_workspace, write_weights
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import Program, Shape, prepare_tree, set_weights
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
+from ntdeap.kernels.ties import find_repeats, join_repeats
 
 MOST_DAMPING = 1e4
 POOR_SHARE = 0.7  # of the gain that the model promised
@@ -50,9 +44,7 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, cutoffs: Any
         tree = nodes[starts[k] : starts[k + 1]]
         shape = prepare_tree(program, rows, tree)
         if shape.smooth and rows.loss.has_slope:
-            size = shape.n_parts if rule.by_parts else shape.n_weights
-            cutoff = cutoffs[size] * rows.weight if size < len(cutoffs) else math.inf
-            errors[k] = _fit(program, work, rows, shape, tree, move, rule, cutoff) / rows.weight
+            errors[k] = _fit(program, work, rows, shape, tree, move, rule, cutoffs) / rows.weight
     return errors
 
 
@@ -67,18 +59,15 @@ def _try_scaling(
     for index in range(len(tree)):
         step = program.steps[index]
         slot, in_sum = step.weight_slot, step.parent < 0 or tree[step.parent].label == IDENTITY
-        if (
-            slot >= 0
-            and in_sum
-            and step.host_slot < 0
-            and abs(move[slot]) < MOST_SCALING * abs(weights[slot])
-        ):
+        alone = slot >= 0 and step.host_slot < 0 and not tree[index].tie
+        if alone and in_sum and abs(move[slot]) < MOST_SCALING * abs(weights[slot]):
             tree[index].weight = weights[slot] * math.exp(move[slot] / weights[slot])
     set_weights(program, tree)
     scaled = whole_loss(program, rows, shape.n_units, min(trial, most))
     if scaled < trial:
         return scaled
     write_weights(program, tree, weights, move, 1.0)
+    set_weights(program, tree)
     return trial
 
 
@@ -91,8 +80,12 @@ def _fit(
     tree: Any,
     move: Any,
     rule: FitRule,
-    cutoff: float,
+    cutoffs: Any,
 ) -> float:
+    n_repeats = find_repeats(program, tree, shape)
+    rank = shape.n_parts if rule.by_parts else shape.n_weights - n_repeats
+    cutoff = cutoffs[rank] * rows.weight if rank < len(cutoffs) else math.inf
+    linked = program.steps[: len(tree) if n_repeats else 0]
     size, damping, weights = shape.n_weights, rule.damping, work.weights
     work.smoothing[0], trial = SMOOTHING, math.inf
     for steps_left in range(rule.n_steps - 1, -1, -1):
@@ -101,6 +94,8 @@ def _fit(
             return loss if loss < math.inf else math.inf
         work.smoothing[0] = max(work.smoothing[0] * SHARPENING, LEAST_SMOOTHING)
         add_prior(program, work, rows, tree, loss, rule.decay)
+        if n_repeats:
+            join_repeats(linked, work)
         gain = trial = -math.inf
         # A step that changes the loss by next to nothing, either way, is not tried again shorter.
         while gain <= -rule.tolerance * loss and damping < MOST_DAMPING:
@@ -110,6 +105,9 @@ def _fit(
                 for k in range(rows.n_outputs):
                     first = work.groups[k]
                     solve(work.factor[first:], work.groups[k + 1] - first, move[first:])
+                for step in linked:
+                    if step.leader >= 0:
+                        move[step.tied_slot] = move[linked[step.leader].tied_slot]
                 write_weights(program, tree, weights, move, 1.0)
                 set_weights(program, tree)
                 allowed = loss

@@ -41,8 +41,10 @@ STEP = np.dtype(
         ("bias_slot", "i4"),
         ("exponent_slot", "i4"),
         ("host_slot", "i4"),  # for a plain input in a sum, the slot of that sum's bias
+        ("tied_slot", "i4"),  # this and the next are set by `ties.find_repeats`
+        ("leader", "i4"),  # the earlier node that has the same parameter; -1 if none has
         ("raised", "?"),
-        ("weighted", "?"),  # whether a pi unit has a free link
+        ("weighted", "?"),  # whether a pi unit has a free link that is not tied
         ("sign", "u1"),
     ],
     align=True,
@@ -70,9 +72,10 @@ class Program(NamedTuple):
 class Shape(NamedTuple):
     n_units: int
     n_tops: int
-    n_weights: int
+    n_weights: int  # slots, of which a tied parameter has one for each place
     n_parts: int  # terms and brackets
     smooth: bool  # whether every activation has a slope
+    tied: bool
 
 
 @helper
@@ -114,6 +117,11 @@ def is_raised(node: Any) -> bool:
 
 
 @inline
+def is_tied(node: Any, field: int) -> bool:
+    return (node.tie != 0) & (node.tied == field)
+
+
+@inline
 def is_bare(unit: Any) -> bool:
     """Whether a unit passes its net input on as it is."""
     return unit.label == IDENTITY and not is_raised(unit)
@@ -132,14 +140,14 @@ def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
     """
     steps, units = program.steps, program.units
     n_units = n_links = n_tops = n_slots = n_parts = 0
-    parent, smooth = -1, True
+    parent, smooth, tied = -1, True, False
     for index in range(len(nodes)):
         node, step = nodes[index], steps[index]
         if node.kind > PI:
             raise NtdeapError(UNKNOWN_KIND)
         step.kind, step.parent, step.end, step.layer, step.function = node.kind, parent, index + 1, 0, 0
         step.raised, step.sign, step.weighted, step.host_slot = is_raised(node), node.sign, False, -1
-        free = node.free_weight
+        free, tied = node.free_weight, tied | (node.tie != 0)
         if parent < 0:  # an output counts as one sum of at least one term
             program.tops[n_tops], program.first_slots[n_tops], step.link = index, n_slots, n_links
             n_tops, n_links = n_tops + 1, n_links + 1
@@ -148,9 +156,11 @@ def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
             above = steps[np.uintp(parent)]
             step.link = above.vacant
             above.vacant += 1
-            free &= not above.weighted  # of a pi unit's free links, only the first gets a slot
-            above.weighted |= free & (above.kind == PI)
+            if not is_tied(node, 0):  # of a pi unit's other free links, only the first gets a slot
+                free &= not above.weighted
+                above.weighted |= free & (above.kind == PI)
             hosted = (node.kind == INPUT) & (not step.raised) & (above.kind == SIGMA)
+            hosted &= not is_tied(nodes[np.uintp(parent)], 1)
             step.host_slot = above.bias_slot if hosted else -1
         program.links[step.link] = index
         if node.arity > (len(nodes) - n_links) * (node.kind != INPUT):
@@ -180,7 +190,7 @@ def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
     program.first_slots[n_tops] = n_slots
     for low in range(n_units // 2):
         units[low], units[n_units - 1 - low] = units[n_units - 1 - low], units[low]
-    return Shape(n_units, n_tops, n_slots, n_parts, smooth)
+    return Shape(n_units, n_tops, n_slots, n_parts, smooth, tied)
 
 
 @inline

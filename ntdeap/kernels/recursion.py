@@ -81,7 +81,7 @@ def run_sensitivities(
     This is real-time recurrent learning (Williams and Zipser, 1989): an output's derivative is its own by
     the weight, plus that of each value which is fed back, times the output's slope by that value. The
     paths are known, so each lane of a block takes one time. `rows` must give every lane a weight of 1, and
-    the tree's inputs must have no exponents and no bounds.
+    the tree's inputs must have no exponents and no bounds. Each place of a tied number has its own column.
     """
     rows = shared(rows)
     program, work = new_workspace(rows, tree, np.array([0, len(tree)]))

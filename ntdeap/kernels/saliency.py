@@ -17,6 +17,7 @@ from ntdeap.kernels.program import Program, prepare_tree
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, cut, simplify
+from ntdeap.kernels.ties import hold_ties
 
 DROP_TERM, DROP_BIAS = 0, 1
 DAMPING = 1e-4
@@ -38,6 +39,7 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
         tree = nodes[new_starts[k] : copy_nodes(nodes, new_starts[k], nodes, starts[k], starts[k + 1])]
         shape, length = prepare_tree(program, rows, tree), len(tree)
         add_prior(program, work, rows, tree, linearise(program, work, rows, shape, True), decay)
+        hold_ties(program, work, tree)
         if factorise_damped(work.hessian, work.groups, DAMPING, work.factor):
             _invert(work, inverse)
             length = _cut_once(program, work, tree, inverse, vectors, group, seeds[k : k + 1], spread)

@@ -1,4 +1,4 @@
-"""Rewrites that keep a tree's function and never add a free weight."""
+"""Rewrites that keep a tree's function and never add a free weight, so they leave tied numbers alone."""
 
 import math
 from typing import Any
@@ -56,16 +56,27 @@ def cut(tree: Any, first: int, last: int) -> int:
 def simplify(program: Program, rows: Rows, tree: Any) -> int:
     """Rewrite in place until nothing applies, and return the new length."""
     while True:
-        prepare_tree(program, rows, tree)
-        size = UNCHANGED
+        size, tied = UNCHANGED, prepare_tree(program, rows, tree).tied
         for index in range(len(tree) - 1, -1, -1):
-            if tree[index].kind != INPUT:
+            if tree[index].kind != INPUT and not (tied and _touches_tie(program, tree, index)):
                 size = _rewrite(program, tree, index)
                 if size != UNCHANGED:
                     break
         if size == UNCHANGED:
             return len(tree)
         tree = tree[:size]
+
+
+@hot
+def _touches_tie(program: Program, tree: Any, index: int) -> bool:
+    """A rewrite may change a unit, its children, its parent, and the other factors of a product above."""
+    parent, found = program.steps[index].parent, False
+    for unit in (np.int32(index), parent if parent >= 0 else np.int32(index)):
+        step = program.steps[unit]
+        found |= tree[unit].tie != 0
+        for link in range(step.first, step.last if unit == index or step.kind == PI else step.first):
+            found |= tree[program.links[link]].tie != 0
+    return found
 
 
 @hot

@@ -26,6 +26,7 @@ from ntdeap.kernels.program import (
 )
 from ntdeap.kernels.rows import Rows, aligned
 from ntdeap.kernels.shared import shared
+from ntdeap.kernels.ties import find_repeats, number_of
 
 
 class TrialRule(NamedTuple):
@@ -63,14 +64,15 @@ def _search(
     state: Any,
     rule: TrialRule,
 ) -> None:
-    n_units = prepare_tree(program, rows, tree).n_units
-    n_blocks = len(rows.blocks)
+    shape = prepare_tree(program, rows, tree)
+    n_units, n_blocks, tied = shape.n_units, len(rows.blocks), find_repeats(program, tree, shape) > 0
     stores = 2 * n_units * n_blocks <= len(stored)
     n_genes = 0
     for gene in range(3 * len(tree)):  # a node's weight, bias and exponent are genes 3i, 3i + 1 and 3i + 2
         node = tree[gene // 3]
         genes[n_genes] = gene
-        n_genes += (node.free_weight, node.free_bias, node.free_exponent)[gene % 3]
+        if not (tied and program.steps[gene // 3].leader >= 0 and node.tied == gene % 3):
+            n_genes += (node.free_weight, node.free_bias, node.free_exponent)[gene % 3]
     for position in range(n_units if stores else 0):
         unit = program.units[position]
         address, stride = row_address(stored, 2 * position * n_blocks), stored.strides[0]
@@ -81,6 +83,8 @@ def _search(
     best, stalled = whole_loss(program, rows, 0 if stores else n_units, math.inf), 0
     for _ in range(rule.n_trials if n_genes else 0):
         n_changes = _mutate(tree, genes[:n_genes], changes, state, rule)
+        if tied:
+            n_changes = _follow_leaders(program, tree, changes, n_changes)
         if stores:
             n_units = _list_stale_units(program, changes[:n_changes])
             _swap_stores(program, n_units, spares)
@@ -111,13 +115,26 @@ def _mutate(tree: Any, genes: Any, changes: Any, state: Any, rule: TrialRule) ->
         position = below(state, len(genes))
     while position < len(genes):
         gene = genes[position]
-        node = tree[gene // 3]
-        old = (node.weight, node.bias, node.exponent)[gene % 3]
+        old = number_of(tree[gene // 3], gene % 3)
         step = rule.step_range * math.exp(-math.log(2) * rule.precision * uniform(state))  # equation 14
         _set_gene(tree, gene, -old if step == 0 else old + step if uniform(state) < 0.5 else old - step)
         changes[count, 0], changes[count, 1] = gene, old
         count += 1
         position += len(genes) if lone else 1 + int(-math.log(1 - uniform(state)) * gap)
+    return count
+
+
+@hot
+def _follow_leaders(program: Program, tree: Any, changes: Any, count: int) -> int:
+    """Give each repeat of a tied number its leader's value, and return how many changes that makes in all."""
+    for index in range(len(tree)):
+        node, leader = tree[index], program.steps[index].leader
+        old = number_of(node, node.tied)
+        new = number_of(tree[leader], tree[leader].tied) if leader >= 0 else old
+        if new != old:
+            _set_gene(tree, 3 * index + node.tied, new)
+            changes[count, 0], changes[count, 1] = 3 * index + node.tied, old
+            count += 1
     return count
 
 

@@ -1,43 +1,23 @@
-"""A tree's free weights as one vector, and its outputs' derivatives by them."""
+"""The derivatives of a tree's outputs by its own numbers."""
 
 from typing import Any
 
-import numpy as np
-
-from ntdeap.kernels.jacobian import differentiate, new_workspace, write_weights
-from ntdeap.kernels.jit import hot, kernel
+from ntdeap.kernels.jacobian import differentiate, new_workspace
+from ntdeap.kernels.jit import kernel
 from ntdeap.kernels.lanes import BLOCK
-from ntdeap.kernels.program import Program, Shape, new_program, prepare_tree
+from ntdeap.kernels.program import prepare_tree
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
 
 
-@hot
-def _prepare_plainly(program: Program, rows: Rows, tree: Any) -> Shape:
-    """Each slot holds a node's own number, and no bias is taken at the centre of the data."""
-    shape = prepare_tree(program, rows, tree)
-    for index in range(len(tree)):
-        program.steps[index].host_slot = -1
-    return shape
-
-
-@kernel
-def number_weights(rows: Rows, tree: Any, first: float) -> None:
-    """Overwrite the free weights with `first`, `first + 1` and so on, in the order of their slots."""
-    rows = shared(rows)
-    program = new_program(rows, len(tree))
-    numbers = np.empty(_prepare_plainly(program, rows, tree).n_weights)
-    for slot in range(len(numbers)):
-        numbers[slot] = first + slot
-    write_weights(program, tree, numbers, numbers, 0.0)
-
-
 @kernel
 def fill_jacobian(rows: Rows, tree: Any, starts: Any, out: Any) -> None:
-    """`out` has shape (rows, outputs, weights) and holds zeros. `rows` have weight 1 and squared loss."""
+    """`out` has shape (rows, outputs, slots) and holds zeros. `rows` have weight 1 and squared loss."""
     rows = shared(rows)
     program, work = new_workspace(rows, tree, starts)
-    shape = _prepare_plainly(program, rows, tree)
+    shape = prepare_tree(program, rows, tree)
+    for step in program.steps:  # no bias is taken at the centre of the data
+        step.host_slot = -1
     for block in range(len(rows.blocks)):
         differentiate(program, work, rows, shape, block)
         for lane in range(min(BLOCK, len(out) - block * BLOCK)):

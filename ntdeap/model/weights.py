@@ -9,11 +9,13 @@ from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.arrays import aligned_zeros, read_only
 from ntdeap.kernels.lanes import BLOCK
+from ntdeap.kernels.layout import NODE, NUMBERS, offset_of
 from ntdeap.kernels.rows import EXTRA_COLUMNS, fill_columns
-from ntdeap.kernels.weights import fill_jacobian, number_weights
+from ntdeap.kernels.weights import fill_jacobian
 from ntdeap.model.prediction import CompiledTree
-from ntdeap.trees import Input, NeuralTree, Node, count_weights, rewrite
+from ntdeap.trees import Input, NeuralTree, Node, rewrite
 from ntdeap.trees.flat import flatten, root_of, unflatten
+from ntdeap.trees.tree import free_places
 
 
 class WeightVector:
@@ -22,20 +24,22 @@ class WeightVector:
     def __init__(self, tree: Sequence[Node]) -> None:
         self._tree, self._root = tree, root_of(tree)
         self._names = {node.index: node.name for node in tree if isinstance(node, Input)}
-        self._numbers = np.frombuffer(flatten(tree), np.float64)
-        ready = CompiledTree(tree, max(self._names, default=0) + 1)
-        # The kernels decide what is free and in which order, so they are asked to mark those numbers twice.
-        marked = ready.nodes.view(np.float64)
-        number_weights(ready.rows, ready.nodes, 0.5)
-        slots = marked.copy()
-        number_weights(ready.rows, ready.nodes, 0.0)
-        places = np.flatnonzero(slots.view(np.int64) != marked.view(np.int64))
-        self._places = places[np.argsort(slots[places])]
-        self.values: Floats = self._numbers[self._places]
+        records, found = np.frombuffer(bytearray(flatten(tree)), NODE), free_places(tree)
+        order = {key: k for k, key in enumerate(dict.fromkeys(found.values()))}
+        ties = {key: key[0] for key in order if isinstance(key, tuple)}
+        if len(set(ties.values())) < len(ties):  # places that have parted must not join at equal values
+            for (node, _), key in found.items():
+                if key in ties:
+                    records["tie"][node - 1] = order[key] + 1
+        offsets = [(node - 1) * NODE.itemsize + offset_of(NUMBERS[field]) for node, field in found]
+        self._numbers, self._places = records.view(np.float64), np.array(offsets, np.intp) // 8
+        self.owners = np.array([order[key] for key in found.values()], np.intp)  # each place's weight
+        self.values: Floats = np.empty(len(order))
+        self.values[self.owners] = self._numbers[self._places]
 
     def nodes(self, weights: Floats) -> list[Node]:
         numbers = self._numbers.copy()
-        numbers[self._places] = weights
+        numbers[self._places] = np.asarray(weights)[self.owners]
         return unflatten(numbers.tobytes(), self._root, self._names)  # type: ignore[arg-type]
 
     def tree(self, weights: Floats) -> NeuralTree:
@@ -48,6 +52,8 @@ class WeightVector:
 
 def get_weights(tree: Sequence[Node]) -> Floats:
     """The free weights, biases and exponents of `tree`, in prefix order: `tree.n_weights` numbers.
+
+    A tied number stands where it first appears.
 
     Example:
         >>> ntdeap.get_weights(ntdeap.NeuralTree.of(ntdeap.sigma(ntdeap.Input(0, 2.0), bias=0.5)))
@@ -93,7 +99,11 @@ def jacobian(tree: Sequence[Node], X: ArrayLike) -> Floats:
     blocks = aligned_zeros((-(-len(X) // BLOCK), X.shape[1] + n_outputs + EXTRA_COLUMNS, BLOCK), np.float64)
     fill_columns(blocks, 0, read_only(X), np.arange(len(X)), ready.rows.centres, ready.rows.scales)
     blocks[:, -EXTRA_COLUMNS] = 1
-    out = np.zeros((len(X), n_outputs, count_weights(tree)))
+    vector = WeightVector(tree)
+    out = np.zeros((len(X), n_outputs, len(vector.owners)))
     fill_jacobian(ready.rows._replace(blocks=blocks), ready.nodes, np.array([0, len(ready.nodes)]), out)
+    if len(vector.values) < len(vector.owners):
+        by_place, out = out, np.zeros((len(X), n_outputs, len(vector.values)))
+        np.add.at(out.T, vector.owners, by_place.T)
     out *= ready.scaling[1][:, None]
     return out[:, 0] if n_outputs == 1 else out

@@ -1,14 +1,16 @@
 """A template with values for its constants, as a neural tree."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, labels, number, value_of
+from ntdeap.algebra.expression import Expression, labels, number, value_of, walk
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.trees import Input, NeuralTree, Node, Output, Unit, fold
+from ntdeap.trees.tree import join_subtrees
 
 _FIXED: dict[str, Any] = {"free_weight": False, "free_bias": False}
 
@@ -16,8 +18,8 @@ _FIXED: dict[str, Any] = {"free_weight": False, "free_bias": False}
 def as_tree(
     terms: Sequence[Expression], constants: Floats, input_names: Sequence[str], output_names: Sequence[str]
 ) -> NeuralTree:
-    """The tree of the same function. A tree ties no numbers, so a constant is free in one place only."""
-    builder = _Builder(constants, input_names)
+    """The tree of the same function. Constant k, if it stands in several places, has the tie k + 1."""
+    builder = _Builder(terms, constants, input_names)
     return NeuralTree([Output(output_names), *(node for term in terms for node in builder.nodes(term))])
 
 
@@ -53,38 +55,62 @@ def as_terms(tree: Sequence[Node]) -> tuple[Expression, ...]:
     return fold(tree, visit)
 
 
-def _varies(term: Expression) -> bool:
-    return bool(labels([term], "input"))
+def _has_room(top: Input | Unit, arguments: dict[str, Any]) -> bool:
+    """Whether a node has a plain link, and would not get a second tie."""
+    return top.weight == 1 and not top.free_weight and not (top.tie and "tie" in arguments)
 
 
 class _Builder:
-    def __init__(self, constants: Floats, input_names: Sequence[str]) -> None:
-        self.constants, self.input_names, self.placed = constants, input_names, set[int]()
+    """A part that holds no input and no tie becomes one number, as does a tied constant on its own."""
 
-    def number(self, term: Expression) -> tuple[float, bool]:
-        """The value of a term without inputs, and whether it holds a constant that has no place yet."""
+    def __init__(self, terms: Sequence[Expression], constants: Floats, input_names: Sequence[str]) -> None:
+        self.constants, self.input_names = constants, input_names
+        parts = [part for term in terms for part in walk(term)]
+        uses = Counter(part.label for part in parts if part.operation == "constant")
+        # `through_logarithm` writes these bases twice.
+        signed = [part.parts for part in parts if (part.operation, part.label) == ("power", "keep")]
+        uses.update(labels([base for base, exponent in signed if exponent.operation != "number"], "constant"))
+        self.repeated = {label for label, count in uses.items() if count > 1}
+
+    def varies(self, term: Expression) -> bool:
+        return bool(labels([term], "input") or self.repeated.intersection(labels([term], "constant")))
+
+    def is_number(self, term: Expression) -> bool:
+        return term.operation == "constant" or not self.varies(term)
+
+    def number(self, term: Expression, field: str) -> dict[str, Any]:
+        """The arguments that make it a node's weight, bias or exponent."""
         value = value_of(term, self.constants)
         if not np.isfinite(value):
             raise NtdeapError("a part of the template that holds no column is infinite or undefined")
-        new = set(labels([term], "constant")) - self.placed
-        self.placed |= set(sorted(new)[:1])
-        return value, bool(new)
+        tie = {"tie": term.label + 1, "tied": field} if self.varies(term) else {}
+        return {field: value, f"free_{field}": bool(labels([term], "constant"))} | tie
+
+    def split(self, whole: Expression, field: str) -> tuple[dict[str, Any], list[list[Any]]]:
+        """A sum's bias or a product's weight, and the subtrees of its other parts."""
+        rest = [part for part in whole.parts if self.varies(part)]
+        steady = tuple(part for part in whole.parts if not self.varies(part))
+        own = whole._replace(parts=steady or (number(field == "weight"),))
+        if not steady and (tied := [part for part in rest if self.is_number(part)]):
+            own = rest.pop(rest.index(tied[0]))
+        return self.number(own, field), list(map(self.nodes, rest))
 
     def nodes(self, term: Expression) -> list[Any]:
         operation, parts, label = term
-        if not _varies(term):
-            bias, free = self.number(term)
-            return [Unit("sigma", 0, bias=bias, free_weight=False, free_bias=free)]
+        if self.is_number(term):
+            return [Unit("sigma", 0, **_FIXED | self.number(term, "bias"))]
         match operation:
             case "input":
                 return [Input(label, name=self.input_names[label], free_weight=False)]
             case "negate":
                 top, *rest = self.nodes(parts[0])
+                if top.tie and top.tied == "weight":
+                    return [Unit("sigma", 1, weight=-1.0, **_FIXED), top, *rest]
                 return [top.replace(weight=-top.weight), *rest]
             case "sum":
                 return self.unit(parts, "identity")
             case "product":
-                return self.product(parts)
+                return self.product(term)
             case "invert":
                 return self.power(parts[0], number(-1), "plain")
             case "power":
@@ -92,36 +118,22 @@ class _Builder:
         return self.unit(parts[0].parts if parts[0].operation == "sum" else parts, label)
 
     def unit(self, parts: Sequence[Expression], activation: str) -> list[Node]:
-        steady = tuple(part for part in parts if not _varies(part))
-        bias, free = self.number(Expression("sum", steady or (number(0),)))
-        children = [self.nodes(part) for part in parts if _varies(part)]
-        top = Unit("sigma", len(children), activation, bias=bias, free_weight=False, free_bias=free)
-        return [top, *(node for child in children for node in child)]
+        bias, children = self.split(Expression("sum", tuple(parts)), "bias")
+        return [Unit("sigma", len(children), activation, **_FIXED | bias), *join_subtrees(children)]
 
-    def product(self, parts: Sequence[Expression]) -> list[Node]:
-        steady = tuple(part for part in parts if not _varies(part))
-        weight, free = self.number(Expression("product", steady or (number(1),)))
-        children = [self.nodes(part) for part in parts if _varies(part)]
-        if len(children) == 1 and (children[0][0].weight, children[0][0].free_weight) == (1, False):
-            top, *rest = children[0]
-        else:
-            top, rest = Unit("pi", len(children), **_FIXED), [node for child in children for node in child]
-        return [top.replace(weight=weight, free_weight=free), *rest]
+    def product(self, term: Expression) -> list[Node]:
+        weight, children = self.split(term, "weight")
+        if len(children) == 1 and _has_room(children[0][0], weight):
+            return [children[0][0].replace(**weight), *children[0][1:]]
+        return [Unit("pi", len(children), **_FIXED | weight), *join_subtrees(children)]
 
     def power(self, base: Expression, exponent: Expression, sign: str) -> list[Node]:
-        if _varies(exponent):
+        if not self.is_number(exponent):
             return self.nodes(self.through_logarithm(base, exponent, sign))
-        top, *rest = self.nodes(base)
-        if (top.weight, top.free_weight, top.exponent, top.free_exponent, top.sign) != (
-            1,
-            False,
-            1,
-            False,
-            "plain",
-        ):
+        (top, *rest), raising = self.nodes(base), self.number(exponent, "exponent")
+        if not _has_room(top, raising) or (top.exponent, top.free_exponent, top.sign) != (1, False, "plain"):
             top, rest = Unit("sigma", 1, **_FIXED), [top, *rest]
-        value, free = self.number(exponent)
-        return [top.replace(exponent=value, free_exponent=free, sign=sign), *rest]
+        return [top.replace(sign=sign, **raising), *rest]
 
     def through_logarithm(self, base: Expression, exponent: Expression, sign: str) -> Expression:
         """A node's exponent is a number, so `u**x` becomes `exp(x*log(u))`."""

@@ -19,6 +19,7 @@ from ntdeap.kernels.layout import (
     KEEP,
     LINK_FIELDS,
     NODE,
+    NUMBERS,
     PI,
     PLAIN,
     SIGMA,
@@ -37,9 +38,11 @@ Sign = Literal["plain", "keep", "drop"]
 _SIGNS: dict[str, int] = {"plain": PLAIN, "keep": KEEP, "drop": DROP}
 _KIND_OFFSET = offset_of("kind")
 # Masks over a record that is read as one number.
-_LINK_BITS = sum((256 ** NODE[field].itemsize - 1) << 8 * offset_of(field) for field in LINK_FIELDS)
-_OTHER_BITS = ~_LINK_BITS
-POWER_FIELDS = ("exponent", "free_exponent", "sign")
+_BITS = {field: (256 ** NODE[field].itemsize - 1) << 8 * offset_of(field) for field in NODE.names or ()}
+_LINK_BITS = sum(map(_BITS.__getitem__, LINK_FIELDS))
+_LINK_AND_TIE_BITS, _TIED_BITS = _LINK_BITS | _BITS["tie"], _BITS["tied"]
+_LAST_FIELDS = ("exponent", "free_exponent", "sign", "tie", "tied")
+MOST_TIES = 2**16 - 1
 _ACTIVATION_NAMES = {activation_key("identity"): "identity"}  # a worker may meet it before any Unit
 
 
@@ -59,11 +62,17 @@ def _record_field(field: str) -> Any:
     return property(lambda node: unpack(node.record)[0])
 
 
-def _power_fields(exponent: float, free_exponent: bool, sign: str) -> dict[str, Any]:
+def _last_fields(exponent: float, free_exponent: bool, sign: str, tie: int, tied: str) -> dict[str, Any]:
     require_finite(exponent)
     if sign not in _SIGNS:
         raise unknown_name("sign", sign, _SIGNS)
-    return {"exponent": exponent, "free_exponent": free_exponent, "sign": _SIGNS[sign]}
+    fields = {"exponent": exponent, "free_exponent": free_exponent, "sign": _SIGNS[sign]}
+    if tied not in NUMBERS:
+        raise unknown_name("number to tie", tied, NUMBERS)
+    if tie != 0:
+        require_count("a tie", tie, 0, MOST_TIES)
+        fields |= {"tie": tie, "tied": NUMBERS.index(tied)}
+    return fields
 
 
 def power(base: Any, exponent: float, sign: str = "plain") -> Any:
@@ -83,7 +92,12 @@ class _Linked(Value):
     __slots__ = ()
     exponent = _record_field("exponent")
     free_exponent = _record_field("free_exponent")
-    _sign_code = _record_field("sign")
+    tie = _record_field("tie")
+    _sign_code, _tied_code = _record_field("sign"), _record_field("tied")
+
+    @property
+    def tied(self) -> str:
+        return NUMBERS[self._tied_code]
 
     @property
     def sign(self) -> Sign:
@@ -99,7 +113,8 @@ class _Linked(Value):
         """A copy with another node's link weight. It skips the constructor, being on the hot path."""
         twin = object.__new__(type(self))
         mine, theirs = int.from_bytes(self.record, "little"), int.from_bytes(other.record, "little")
-        twin.record = (mine & _OTHER_BITS | theirs & _LINK_BITS).to_bytes(len(self.record), "little")
+        link = _LINK_BITS if (mine | theirs) & _TIED_BITS else _LINK_AND_TIE_BITS  # a weight takes its tie
+        twin.record = (mine & ~link | theirs & link).to_bytes(len(self.record), "little")
         slot = "name" if self.record[_KIND_OFFSET] == INPUT else "arity"
         setattr(twin, slot, getattr(self, slot))
         return twin
@@ -119,6 +134,9 @@ class Input(_Linked, gp.Terminal):
         free_exponent: Whether the exponent is tuned and counted.
         sign: What a negative base u gives: "plain" is `u**p`, which is undefined unless p is whole;
             "keep" is `-abs(u)**p`, and "drop" is `abs(u)**p`.
+        tie: A number from 1 to 65,535, or 0 for none. A tree's free numbers that have the same tie and
+            the same value are one parameter, which is tuned and counted once.
+        tied: The number that the tie is on: "weight" or "exponent", or a unit's "bias".
 
     Example:
         >>> ntdeap.formula(ntdeap.NeuralTree.of(ntdeap.Input(0, 3.0, name="r", exponent=-2)))
@@ -126,7 +144,7 @@ class Input(_Linked, gp.Terminal):
     """
 
     __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
-    fields = ("index", "weight", "name", "centre", "scale", "free_weight", *POWER_FIELDS)
+    fields = ("index", "weight", "name", "centre", "scale", "free_weight", *_LAST_FIELDS)
     arity = 0
     ret = float
     free_weight = _record_field("free_weight")
@@ -146,11 +164,15 @@ class Input(_Linked, gp.Terminal):
         exponent: float = 1.0,
         free_exponent: bool = False,
         sign: str = "plain",
+        tie: int = 0,
+        tied: str = "weight",
     ) -> None:
         require_count("an input's index", index, 0, 2**31)
         require_finite(weight, centre, scale)
         if scale <= 0:
             raise NtdeapError(f"an input's scale must be positive, not {scale}")
+        if tied == "bias":
+            raise NtdeapError("an input has no bias to tie")
         self.name = f"x{index}" if name is None else name
         self.record = pack_node(
             kind=INPUT,
@@ -159,7 +181,7 @@ class Input(_Linked, gp.Terminal):
             free_weight=free_weight,
             bias=centre,
             scale=scale,
-            **_power_fields(exponent, free_exponent, sign),
+            **_last_fields(exponent, free_exponent, sign, tie, tied),
         )
 
     @property
@@ -189,6 +211,8 @@ class Unit(_Linked, gp.Primitive):
         exponent: The power that the activation is raised to.
         free_exponent: Whether the exponent is tuned and counted.
         sign: As for `Input`.
+        tie: As for `Input`.
+        tied: As for `Input`.
 
     Example:
         >>> unit = ntdeap.Unit("sigma", 1, "tanh", weight=2.0, bias=0.5)
@@ -197,7 +221,7 @@ class Unit(_Linked, gp.Primitive):
     """
 
     __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
-    fields = ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias", *POWER_FIELDS)
+    fields = ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias", *_LAST_FIELDS)
     ret = float
     free_weight = _record_field("free_weight")
     free_bias = _record_field("free_bias")
@@ -217,6 +241,8 @@ class Unit(_Linked, gp.Primitive):
         exponent: float = 1.0,
         free_exponent: bool = False,
         sign: str = "plain",
+        tie: int = 0,
+        tied: str = "weight",
     ) -> None:
         if kind not in _KINDS:
             raise unknown_name("kind of unit", kind, _KINDS)
@@ -234,7 +260,7 @@ class Unit(_Linked, gp.Primitive):
             free_weight=free_weight,
             bias=bias,
             free_bias=free_bias,
-            **_power_fields(exponent, free_exponent, sign),
+            **_last_fields(exponent, free_exponent, sign, tie, tied),
         )
 
     @property

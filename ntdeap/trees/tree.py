@@ -1,18 +1,21 @@
 """The individual, and the walks that serve any DEAP tree over our nodes."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress, product
 from typing import Any, Self, TypeVar
 
 from deap import base, gp
 
 from ntdeap.errors import NtdeapError
-from ntdeap.kernels.layout import PI, struct_of
+from ntdeap.kernels.layout import NUMBERS, PI, struct_of
 from ntdeap.trees.nodes import Input, Node, Unit
 from ntdeap.trees.output import Output
 
 T = TypeVar("T")
-_FREEDOMS = struct_of("kind", "free_weight", "free_bias", "free_exponent")
+_FREEDOMS = struct_of("kind", "free_weight", "free_bias", "free_exponent", "tied", "tie")
+_FREE_FIELDS = {flags: tuple(compress(range(3), flags)) for flags in product((False, True), repeat=3)}
+_ROOT = bytes(_FREEDOMS.size)  # nothing in it is free
 
 
 class Fitness(base.Fitness):
@@ -48,7 +51,7 @@ class NeuralTree(gp.PrimitiveTree):
 
     @property
     def n_weights(self) -> int:
-        """The free weights, biases and exponents, with a pi unit's link weights counted once."""
+        """The free weights, biases and exponents, with a pi unit's links or a tie's places counted once."""
         return count_weights(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -93,21 +96,33 @@ def fold(nodes: Sequence[Node], visit: Callable[[Any, list[T]], T]) -> T:
     return results[0]
 
 
+def free_places(nodes: Sequence[Node]) -> dict[tuple[int, int], Hashable]:
+    """The numbers that kernels tune, in order, as (node, which of `NUMBERS`), each with its parameter's key.
+
+    Of a pi unit's untied links only the first is among them, since only their product matters.
+    """
+    found: dict[tuple[int, int], Hashable] = {}
+    links: list[Any] = [[True]]  # that await a node; a pi unit's share a flag, which is set once one is free
+    for index, node in enumerate(nodes):
+        if not links:
+            raise NtdeapError("the nodes form several trees, not one")
+        taken = links.pop()
+        kind, free_weight, free_bias, free_exponent, tied, tie = _FREEDOMS.unpack(node.record or _ROOT)
+        if free_weight and taken and (tied or not tie):
+            free_weight, taken[0] = not taken[0], True
+        for field in _FREE_FIELDS[free_weight, free_bias, free_exponent]:
+            is_tied = tie and tied == field
+            found[index, field] = (tie, getattr(node, NUMBERS[field])) if is_tied else len(found)
+        if node.arity:
+            links += [[False] if kind == PI else None] * node.arity
+    if links:
+        raise NtdeapError("the nodes do not form a tree: a unit lacks children")
+    return found
+
+
 def count_weights(nodes: Sequence[Node]) -> int:
-    """Free weights, biases and exponents. A pi unit's links count once, since only their product matters."""
-    count = 0
-
-    def visit(node: Node, links: list[int]) -> int:
-        nonlocal count
-        if not (record := node.record):  # the root
-            count += sum(links)
-            return 0
-        kind, free_weight, free_bias, free_exponent = _FREEDOMS.unpack(record)
-        count += free_bias + free_exponent + (any(links) if kind == PI else sum(links))
-        return free_weight
-
-    fold(nodes, visit)
-    return count
+    """Free weights, biases and exponents. A pi unit's links count once, and so do the places of a tie."""
+    return len(set(free_places(nodes).values()))
 
 
 def rewrite(individual: Any, nodes: Iterable[Node], span: slice = slice(None)) -> None:
