@@ -14,19 +14,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ntdeap import Input, Loss, Model, NeuralTree, NtdeapError, Output, Unit, load_model, pi, sigma
+from ntdeap.core.registry import load_loss
 from ntdeap.export import formula
+from ntdeap.migrations.models import STEPS, upgraded_model
 from ntdeap.model import document as model_file
 from ntdeap.model.document import to_json
 from ntdeap.model.file import from_json
 from ntdeap.model.fitted import FrontMember
 from ntdeap.model.stored_nodes import node_from_row, node_to_row
 
-FIRST_VERSION, FIXTURE = (Path(__file__).parent / "data" / f"model-v{k}.json" for k in (1, 2))
+*OLD_FIXTURES, FIXTURE = (Path(__file__).parent / "data" / f"model-v{k}.json" for k in (1, 2, 3))
 ROWS = {"size": [2, None, 100, 8], "colour": ["red", "blue", "blue", "red"]}
 
 
-def edited(path, value):
-    document = json.loads(FIXTURE.read_text())
+def edited(path, value, file=FIXTURE):
+    document = json.loads(file.read_text())
     reduce(getitem, path[:-1], document)[path[-1]] = value
     return json.dumps(document).encode()
 
@@ -35,7 +37,7 @@ def chain(depth):
     return Model(NeuralTree([Output(), *[Unit("sigma", 1, bias=1.0)] * (depth - 1), Input(0)]), ("x",))
 
 
-@pytest.mark.parametrize("path", [FIRST_VERSION, FIXTURE])
+@pytest.mark.parametrize("path", [*OLD_FIXTURES, FIXTURE])
 def test_each_version_means_what_the_manual_says(path):
     model = load_model(path)
     size, red = np.array([2, 4, 8, 8]), np.array([1, 0, 0, 1])
@@ -48,6 +50,31 @@ def test_each_version_means_what_the_manual_says(path):
 
 def test_the_present_version_is_written_as_the_fixture_is():
     assert to_json(load_model(FIXTURE)) == FIXTURE.read_text()
+
+
+def test_the_steps_lead_from_each_version_to_the_next():
+    first, second, third = (json.loads(path.read_text()) for path in (*OLD_FIXTURES, FIXTURE))
+    assert [step(first)["version"] for step in STEPS] == list(range(2, model_file.VERSION + 1))
+    assert STEPS[0](first)["loss"] == second["loss"]
+    assert STEPS[1](second) == third == upgraded_model(third, 3)
+
+
+@pytest.mark.parametrize("name", ["squared", "absolute", "log"])
+def test_a_loss_that_version_1_only_named_is_the_plugin(name):
+    document = json.loads(edited(["loss"], name, OLD_FIXTURES[0])) | {"classes": [0, 1] * (name == "log")}
+    assert from_json(json.dumps(document).encode()).loss == load_loss(name)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_early_forecaster_gains_the_later_fields(version):
+    """0.2.0 could load such a model and save it with its section unchanged."""
+    document = json.loads(FIXTURE.with_name("forecaster-v1-tree.json").read_text())
+    section = upgraded_model(document if version == 1 else STEPS[0](document), version)["sections"][
+        "forecast"
+    ]
+    assert (section["n_states"], section["warm_up"]) == (0, 0)
+    assert not any(section["preprocessing"].values()) and len(section["preprocessing"]) == 6
+    assert section.items() > document["sections"]["forecast"].items()
 
 
 def test_a_file_of_0_1_0_predicts_as_it_did():
@@ -140,7 +167,12 @@ def test_a_deep_chain_works_and_a_deeper_one_leaves_the_old_file_whole(tmp_path)
         (b"[1]", "not a model file"),
         (b"[" * 100_000, "nests more than"),
         (edited(["sections", "deep"], json.loads("[" * 40 + "]" * 40)), "nests more than"),
-        (edited(["version"], 3), "has version 3"),
+        (edited(["version"], 4), "has version 4"),
+        (edited(["loss"], "huber", OLD_FIXTURES[0]), "unknown loss"),
+        (edited(["front", 0], 3, OLD_FIXTURES[1]), r"front\[0\]: an entry must be an object"),
+        (edited(["nodes", 1, "tie"], 70_000), "a tie must be a whole number"),
+        (edited(["nodes", 1, "tied"], "bias"), "no bias to tie"),
+        (edited(["nodes", 0, "tied"], "scale"), "unknown number to tie"),
         (edited(["nodes", 1, "index"], 2), r"nodes\[1\]: index must be a whole number from 0 to 1"),
         (edited(["nodes", 1, "weight"], float("nan")), "not a finite number"),
         (edited(["nodes", 1, "weight"], 10**400), "not a finite number"),

@@ -40,6 +40,14 @@ def test_a_regression_keeps_its_predictions_intervals_and_report(expected, capsy
     assert main(["show", "regression.json"]) == 0 and "held out" in capsys.readouterr().out
 
 
+def test_a_template_with_a_repeated_constant_keeps_its_predictions_and_its_size(expected):
+    model, then = load_model("template.json"), json.loads(Path("template-results.json").read_text())
+    rows = {"x": then["x"]}
+    np.testing.assert_allclose([model.predict(rows), *model.predict_interval(rows)], then["predictions"])
+    assert [[c.name, c.value, c.std_error] for c in model.constants] == then["constants"]
+    assert model.n_weights == then["n_weights"]
+
+
 def test_a_classifier_keeps_its_labels_and_probabilities(expected):
     model, rows = load_model("classifier.json"), pd.read_csv("pipes.csv").head(6)
     assert model.classes == ("fast", "slow", "steady")

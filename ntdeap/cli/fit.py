@@ -68,10 +68,10 @@ def run(args: argparse.Namespace) -> int:
     import numpy as np
 
     from ntdeap.cli.fit_table import choose_split, read_training, roles_of
-    from ntdeap.cli.fit_version_1 import as_begun
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
+    from ntdeap.migrations.fits import as_begun
     from ntdeap.model.metrics import serial_correlation
     from ntdeap.tables.sentinels import blank_sentinels
 
@@ -82,8 +82,7 @@ def run(args: argparse.Namespace) -> int:
     informed = Informed.of(read_training(table, roles, args, notes), knowledge_of(args))
     training = informed.training
     prepared = training.prepare()
-    if begun := as_begun(training, prepared.problem, args):
-        notes.append(f"0.1.0 began {args.checkpoint}, so the run keeps its inputs and its held-out rows")
+    if begun := as_begun(training, prepared.problem, args, notes):
         training = begun.training
         informed, prepared = replace(informed, training=training), training.prepare()
         split, split_by = Split("held out", []), None

@@ -106,7 +106,7 @@ def _scores(model: Model) -> Section:
     headings = {key: HEADINGS[key] for key in (["log_loss", "accuracy"] if model.classes else ["mse", "r2"])}
     if "loss" in stored(model, "train", dict):
         headings["loss"] = model.loss.label
-    scored = "this search" if stored(model, "split", dict) else "this model"  # version 1 saved what it scored
+    scored = "this search" if stored(model, "split", dict) else "this model"  # a split has its own searches
     labels = "this model, training", f"{scored}, held out", f"{_baseline(model)}, held out"
     found = {
         label: [stored_score(model, part, key) for key in headings]

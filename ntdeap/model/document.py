@@ -26,6 +26,7 @@ from ntdeap.files.json_checks import (
     parse,
     within,
 )
+from ntdeap.migrations.models import upgraded_model
 from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
 from ntdeap.tables.columns import rule_from_json, rule_to_json
 from ntdeap.trees import Input, NeuralTree, Node, Output, fold
@@ -33,7 +34,7 @@ from ntdeap.trees import Input, NeuralTree, Node, Output, fold
 if TYPE_CHECKING:
     from ntdeap.model.fitted import FrontMember, Model
 
-FORMAT, VERSION = "ntdeap-model", 2
+FORMAT, VERSION = "ntdeap-model", 3
 MAX_BYTES = 128_000_000
 MAX_NODES = 100_000  # in one tree
 MAX_DEPTH = 10_000
@@ -92,9 +93,10 @@ def read_document(data: bytes) -> StoredModel:
     version = fields(document, {"version": WHOLE})["version"]
     if not 1 <= version <= VERSION:
         raise NtdeapError(f"the file has version {version}, and this ntdeap reads versions 1 to {VERSION}")
+    document = upgraded_model(document, version)
     inputs, classes, front, logbook, sections = fields(document, _FILE).values()
     with within("loss"):
-        loss = _read_loss(fields(document, {"loss": TEXT if version == 1 else OBJECT})["loss"])
+        loss = _read_loss(fields(document, {"loss": OBJECT})["loss"])
     with within("inputs"):
         names = tuple(fields(entry, {"name": TEXT})["name"] for entry in inputs)
         rules = tuple(map(rule_from_json, inputs))
@@ -178,10 +180,8 @@ def _or_nan(value: Any) -> Any:
     return math.nan if value is None else value
 
 
-def _read_loss(entry: str | dict[str, Any]) -> Loss:
+def _read_loss(entry: dict[str, Any]) -> Loss:
     """Predictions do not need the loss's code, so one that is not installed keeps only its description."""
-    if isinstance(entry, str):
-        return load_loss(entry[:LONGEST_NAME])
     stored = fields(entry, _LOSS)
     stored |= {key: value[:LONGEST_NAME] for key, value in stored.items() if isinstance(value, str)}
     if stored["parameter"] is None:
@@ -196,7 +196,7 @@ def _absent_loss(prediction: Any, target: Any, parameter: Any) -> Any:
 
 
 def _read_member(entry: Any, model: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    scores = fields({"expected_error": None} | checked(entry, OBJECT, "an entry"), _SCORES)
+    scores = fields(entry, _SCORES)
     n_inputs, tree = len(model["input_names"]), _read_tree(entry, model["input_names"])
     if tree[0].names != model["tree"][0].names:
         raise NtdeapError("its outputs are not the model's")

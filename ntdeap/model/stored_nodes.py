@@ -13,7 +13,7 @@ from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files.json_checks import FLAG, LIST, NUMBER, OBJECT, TEXT, WHOLE, Kinds, checked, fields, within
 from ntdeap.trees import Input, Unit
 
-# What version 1 had. Any other field is left out at its default, and has that default where it is absent.
+# Any other field is left out at its default, and has that default where it is absent.
 _ALWAYS = {
     Input: ("index", "weight", "centre", "scale", "free_weight"),
     Unit: ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias"),

@@ -79,7 +79,7 @@ def rule_to_json(rule: InputRule) -> dict[str, Any]:
 
 
 def rule_from_json(entry: Any) -> InputRule:
-    """A checked rule. Version 1 files have none of the optional fields, whose defaults are their rule."""
+    """A checked rule. An optional field that is absent has its default."""
     found = fields(entry, _STORED)
     for key, value in fields(entry, {key: kinds for key, kinds in _OPTIONAL.items() if key in entry}).items():
         found[key] = tuple(checked(text, TEXT, key) for text in value) if isinstance(value, list) else value

@@ -30,8 +30,7 @@ from ntdeap.tables.spelling import is_date, is_number, words_of
 from ntdeap.tables.table import UNNAMED
 
 # These describe stored files, so they must not follow today's column rule or split.
-_SHARE, _FEWEST_ROWS, _MOST_LEVELS, _FEW = 0.2, 20, 50, 12
-_MOST_CLASSES = 100
+_SHARE, _FEWEST_ROWS, _MOST_LEVELS, _MOST_CLASSES, _FEW = 0.2, 20, 50, 100, 12
 _ROW_COUNT = "row numbers"
 _ID_NAME = re.compile(r"|index|idx|row ?(id)?|key|no|nr|serial|(.* )?(id|uuid|guid|identifier)( .*)?")
 
@@ -47,11 +46,14 @@ class Begun(NamedTuple):
         return replace(self.whole, rows=self.whole.rows[~self.held], y=self.whole.y[~self.held])
 
     def scores(self, result: Result) -> dict[str, Any]:
-        folds = [self.held] if self.held.any() and not result.interrupted else []
-        return validate(self.whole, folds, lambda _: result, result.model.loss) if folds else {}
+        if result.interrupted or not self.held.any():
+            return {}
+        return validate(self.whole, [self.held], lambda _: result, result.model.loss)
 
 
-def as_begun(training: Training, problem: Problem, args: argparse.Namespace) -> Begun | None:
+def as_begun(
+    training: Training, problem: Problem, args: argparse.Namespace, notes: list[str]
+) -> Begun | None:
     """None unless the checkpoint is of the rows that 0.1.0 took, and not of today's `problem`."""
     if not (args.checkpoint and Path(args.checkpoint).exists()) or training.weights is not None:
         return None
@@ -69,6 +71,7 @@ def as_begun(training: Training, problem: Problem, args: argparse.Namespace) -> 
             strata = class_codes(read.y) if read.classes else np.zeros(len(read.y))
             begun = Begun(read, _held_out(strata, share, args.seed))
             if stored == _fingerprint(begun.training.prepare().problem):
+                notes.append(f"0.1.0 began {args.checkpoint}, so the run keeps its inputs and held-out rows")
                 return begun
     return None
 
@@ -80,9 +83,8 @@ def _fingerprint(problem: Problem) -> str:
 def _with_numbers(training: Training, targets: list[str]) -> Training:
     values = np.column_stack([training.table.numbers(name) for name in targets])
     rows = np.flatnonzero(~np.isnan(values).any(axis=1))
-    return replace(
-        training, rows=rows, y=values[rows], loss="squared" if training.loss == "auto" else training.loss
-    )
+    loss = "squared" if training.loss == "auto" else training.loss
+    return replace(training, rows=rows, y=values[rows], loss=loss)
 
 
 def _with_classes(training: Training, targets: list[str]) -> Training:
@@ -123,13 +125,8 @@ class _Training(Training):
             kinds = {name: NUMBER if kind == _ROW_COUNT else kind for name, kind in kinds.items()}
         left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMBER, TEXT)}
         rules = tuple(rule for name, kind in kinds.items() for rule in _rules(table, name, kind, rows))
-        problem = Problem(
-            encode(table, rules, rows=rows),
-            self.y[part],
-            input_names=[rule.name for rule in rules],
-            output_names=self.output_names,
-            loss=self.loss,
-        )
+        X, names = encode(table, rules, rows=rows), [rule.name for rule in rules]
+        problem = Problem(X, self.y[part], input_names=names, output_names=self.output_names, loss=self.loss)
         return Prepared(problem, rules, left_out)
 
 
@@ -165,9 +162,8 @@ def _kind(table: Table, name: str) -> str:
     sample = filled[:: len(filled) // 2000 + 1]
     if 2 * sum(map(is_date, sample)) > len(sample):
         return DATES
-    if 2 * sum(map(is_number, sample)) <= len(sample):
-        return text_kind
-    if names_labels and table.cells(name).dtype.kind not in "fiu":
+    kind = table.cells(name).dtype.kind
+    if 2 * sum(map(is_number, sample)) <= len(sample) or (names_labels and kind not in "fiu"):
         return text_kind
     values = table.numbers(name)
     known = values[~np.isnan(values)]
@@ -175,5 +171,5 @@ def _kind(table: Table, name: str) -> str:
         return DATES
     if names_labels and not (known % 1).any():
         return text_kind
-    counts_rows = table.cells(name).dtype.kind in "iu" and len(known) > _FEW and (np.diff(known) == 1).all()
+    counts_rows = kind in "iu" and len(known) > _FEW and (np.diff(known) == 1).all()
     return _ROW_COUNT if counts_rows else NUMBER
