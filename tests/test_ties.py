@@ -82,6 +82,12 @@ def tied_tree(toolbox, rng):
     return NeuralTree(nodes)
 
 
+def tied_case(seed):
+    problem = make_problem(1 + seed % 2)
+    toolbox = make_box(problem=problem)
+    return problem, toolbox, tied_tree(toolbox, random.Random(seed))
+
+
 def rows_of(toolbox):
     return toolbox.evaluator.dataset.exact_rows(toolbox.evaluator.sample.view.n_blocks, SMOOTH)
 
@@ -137,6 +143,12 @@ def test_the_printed_formula_is_the_same_function(text):
     np.testing.assert_allclose(found, FORMULAS[text](1.5, 0.8, *X.T))
 
 
+def test_a_refit_copes_with_a_base_of_zero_under_an_exponent_that_is_a_formula():
+    inputs = np.vstack([[0, 0], X])
+    fitted = ntdeap.refit(tree_of("k*x**(k - 1)", [1.5]), Problem(inputs, 2.2 * inputs[:, 0] ** 1.2))
+    np.testing.assert_allclose(get_weights(fitted), [2.2], rtol=1e-3)
+
+
 def test_a_regressor_ties_the_constant_of_its_template():
     rows = {"x": X[:, 0]}
     regressor = ntdeap.NeuralTreeRegressor(template="k*x0/(k + x0)")
@@ -172,9 +184,7 @@ def test_a_link_takes_its_tie_along():
 @quick(40)
 @given(seeds)
 def test_counts_and_slopes_agree_everywhere(seed):
-    problem = make_problem(1 + seed % 2)
-    toolbox = make_box(problem=problem)
-    tree = tied_tree(toolbox, random.Random(seed))
+    problem, toolbox, tree = tied_case(seed)
     assert tree.n_weights == len(get_weights(tree)) == scored_size(toolbox, tree)
     expected = differences(tree, problem.X)
     found = ntdeap.jacobian(tree, problem.X).reshape(expected.shape)
@@ -224,9 +234,7 @@ def test_a_tied_parameter_is_priced_and_penalised_as_one():
 @quick(60)
 @given(seeds)
 def test_simplifying_and_pruning_never_add_a_weight(seed):
-    problem = make_problem(1 + seed % 2)
-    toolbox = make_box(problem=problem)
-    tree = tied_tree(toolbox, random.Random(seed))
+    problem, toolbox, tree = tied_case(seed)
     arguments = rows_of(toolbox), [flatten(tree)], [seed]
     simple = decoded(toolbox, tasks.simplify(*arguments))
     np.testing.assert_allclose(outputs_of(simple, problem.X), outputs_of(tree, problem.X), atol=1e-9)

@@ -96,6 +96,8 @@ def _fit(
         add_prior(program, work, rows, tree, loss, rule.decay)
         if n_repeats:
             join_repeats(linked, work)
+            if math.isnan(dot(work.gradient, work.gradient, size)):
+                return math.nan  # `x**(k - 1)` is built as exp((k - 1)*log(x)), which has no slope at 0
         gain = trial = -math.inf
         # A step that changes the loss by next to nothing, either way, is not tried again shorter.
         while gain <= -rule.tolerance * loss and damping < MOST_DAMPING:
