@@ -15,10 +15,12 @@ from test_export import as_rows, assert_same, sympy_values
 
 import ntdeap
 from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit
+from ntdeap.algebra.expression import evaluate
 from ntdeap.export import formula, to_c, to_dot, to_latex, to_text
 from ntdeap.export.text import Readable
 from ntdeap.export.textbook.printed import Printed
 from ntdeap.trees.tree import join_subtrees
+from ntdeap.uncertainty.formulas import template_of
 
 
 class Fitted(float):
@@ -192,11 +194,14 @@ def test_the_inputs_can_be_printed_in_another_order():
 
 
 def test_slopes_by_the_printed_constants():
-    X = np.linspace(0, 3, 7)[:, None]
-    S = X[:, 0]
+    def slopes(model):
+        template, values = template_of(model)
+        return evaluate(template.terms, S[:, None], values[None], range(len(values)))[1][0].T
+
+    S = np.linspace(0, 3, 7)
     expected = np.column_stack([S / (0.3 + S), -2.1 * S / (0.3 + S) ** 2])
-    assert_same(Printed(LAWS["2.1*S/(0.3 + S)"]).slopes(X)[:, 0], expected)
-    assert_same(Printed(LAWS["3.5 - 1.2*x"]).slopes(X)[:, 0], np.column_stack([np.ones(7), S]))
+    assert_same(slopes(LAWS["2.1*S/(0.3 + S)"]), expected)
+    assert_same(slopes(LAWS["3.5 - 1.2*x"]), np.column_stack([np.ones(7), S]))
 
 
 def test_the_text_and_latex_exports_show_the_guards():

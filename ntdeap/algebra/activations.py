@@ -5,3 +5,4 @@ from ntdeap.trees.nodes import remember_activation
 LAW_ACTIVATIONS = ("exponential", "logarithm", "sine", "cosine", "tanh", "arcsine", "relu")
 EXP, LOG, SIN, COS, TANH, ASIN, RELU = map(remember_activation, LAW_ACTIVATIONS)
 GAUSS = remember_activation("gaussian")
+ATAN, ASINH = map(remember_activation, ("arctangent", "asinh"))

@@ -1,8 +1,8 @@
-"""A formula as nested terms, and its values and slopes for many sets of constants at once."""
+"""A formula as nested operations, and the interpreter that gives its values and slopes."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ Operation = Literal[
     "number", "name", "constant", "input", "sum", "product", "negate", "invert", "power", "call", "activate"
 ]
 Slopes = dict[int, Any]  # by a leaf's position; those that are absent are 0
+T = TypeVar("T")
 
 
 class Expression(NamedTuple):
@@ -32,6 +33,17 @@ def number(value: float) -> Expression:
     return Expression("number", (), float(value))
 
 
+def call(name: str, *arguments: Expression) -> Expression:
+    return Expression("call", arguments, name)
+
+
+def joined(operation: Literal["sum", "product"], parts: Sequence[Expression]) -> Expression:
+    """The sum or the product of any number of parts."""
+    if len(parts) > 1:
+        return Expression(operation, tuple(parts))
+    return parts[0] if parts else number(operation == "product")
+
+
 def walk(term: Expression) -> Iterator[Expression]:
     """The term and all beneath it, in reading order."""
     waiting = [term]
@@ -47,9 +59,22 @@ def labels(terms: Sequence[Expression], operation: Operation) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
+def fold(term: Expression, visit: Callable[[Expression, list[T]], T]) -> T:
+    """Call `visit(term, results of its parts)` from the leaves up and from left to right, at any depth."""
+    order, waiting = [], [term]
+    while waiting:
+        order.append(term := waiting.pop())
+        waiting += term.parts
+    results: list[T] = []
+    for term in reversed(order):
+        start = len(results) - len(term.parts)
+        results[start:] = [visit(term, results[start:])]
+    return results[0]
+
+
 def rewritten(term: Expression, change: Callable[[Expression], Expression]) -> Expression:
     """Apply `change` to every term, from the leaves up."""
-    return change(term._replace(parts=tuple(rewritten(part, change) for part in term.parts)))
+    return fold(term, lambda part, parts: change(part._replace(parts=tuple(parts))))
 
 
 def degree(term: Expression, constants: set[int]) -> float:
@@ -68,6 +93,8 @@ def degree(term: Expression, constants: set[int]) -> float:
 class Evaluation:
     """Forward differentiation. Inputs have shape (rows,) and constants (sets, 1), so values broadcast.
 
+    The values are whatever numpy's functions take: arrays for points, or an `Interval` for boxes.
+
     Args:
         X: The inputs, with shape (rows, inputs).
         constants: With shape (sets, constants).
@@ -79,20 +106,23 @@ class Evaluation:
         self.X, self.constants, self.wanted, self.leaf = X, constants, wanted, leaf
 
     def __call__(self, term: Expression) -> tuple[Any, Slopes]:
+        return fold(term, self._apply)
+
+    def _apply(self, term: Expression, operands: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
         operation, parts, label = term
         if operation == "number":
             return np.float64(label), {}
         if not parts:
             value = self.X[:, label] if operation == "input" else self.constants[:, label, None]
             return value, {label: 1.0} if operation == self.leaf and label in self.wanted else {}
-        value, slopes = self(parts[0])
+        value, slopes = operands[0]
         match operation:
             case "sum":
-                for other, others in map(self, parts[1:]):
+                for other, others in operands[1:]:
                     value, slopes = value + other, _added(slopes, others)
                 return value, slopes
             case "product":
-                for other, others in map(self, parts[1:]):
+                for other, others in operands[1:]:
                     value, slopes = value * other, _added(_times(slopes, other), _times(others, value))
                 return value, slopes
             case "negate":
@@ -101,7 +131,7 @@ class Evaluation:
                 value = 1 / value
                 return value, slopes and _times(slopes, -value * value)
             case "power":
-                return _power(value, slopes, *self(parts[1]), label)
+                return _power(value, slopes, *operands[1], label)
         activation = load_activation(label)
         output = activation.value(value)
         return output, _times(slopes, activation.slope(value, output)) if slopes and activation.slope else {}
@@ -135,9 +165,8 @@ def evaluate(
 
 def value_of(term: Expression, constants: Floats | None = None) -> float:
     """The value of a term that holds no input."""
-    return evaluate([term], np.zeros((1, 0)), np.zeros((1, 0)) if constants is None else constants[None])[
-        0
-    ].item()
+    nothing = np.zeros((1, 0))
+    return evaluate([term], nothing, nothing if constants is None else constants[None])[0].item()
 
 
 def _times(slopes: Slopes, factor: Any) -> Slopes:

@@ -1,12 +1,16 @@
 """A flat tree as sums of products, which can be edited in place, and back. Any tree has this form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
+from ntdeap.algebra.expression import Expression, joined, number
 from ntdeap.errors import NtdeapError
-from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN, SIGMA, struct_of
+from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, PI, PLAIN, SIGMA, struct_of
+from ntdeap.trees.nodes import activation_name
 
+ROUNDING = 4e-15  # numbers that differ by a smaller share are one number, worked out in two ways
+_SIGN_NAMES = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
 _FLAGS = "kind", "free_weight", "free_bias", "free_exponent", "sign"
 _RECORD = struct_of(*_FLAGS, "label", "arity", "weight", "bias", "scale", "exponent")
 
@@ -42,9 +46,15 @@ class Sum:
     def is_linear(self) -> bool:
         return self.activation == IDENTITY and is_unraised(self)
 
+    @property
+    def summands(self) -> list["Term"]:
+        """The terms, and the bias as a term without factors."""
+        return [*self.terms, Term([], self.bias, self.free_bias)] if self.bias else list(self.terms)
+
     def add(self, other: "Sum") -> None:
         self.terms += other.terms
-        self.bias += other.bias
+        if other.bias:
+            self.bias = 0.0 if is_close(self.bias, -other.bias) else self.bias + other.bias
         self.free_bias |= other.free_bias
 
     def multiply(self, weight: float, free: bool = False) -> None:
@@ -89,8 +99,48 @@ class Slot(NamedTuple):
     name: str
 
 
+def is_close(one: float, other: float) -> bool:
+    return abs(one - other) < ROUNDING * abs(one) or one == other
+
+
 def is_unraised(factor: Factor) -> bool:
     return factor.exponent == 1 and not factor.free_exponent and factor.sign == PLAIN
+
+
+def is_call(factor: Factor, activation: int) -> TypeGuard[Sum]:
+    """Whether it is that activation of a sum, to no power."""
+    return isinstance(factor, Sum) and factor.activation == activation and is_unraised(factor)
+
+
+def lone_call(term: Term, activation: int) -> Sum | None:
+    """The term's only factor, if it `is_call`."""
+    return factor if len(term.factors) == 1 and is_call(factor := term.factors[0], activation) else None
+
+
+def are_same(ones: list[Factor], others: list[Factor]) -> bool:
+    """Whether two products have the same factors in the same order, with the same numbers free."""
+    waiting = [(ones, others)]
+    for ones, others in waiting:
+        if len(ones) != len(others):
+            return False
+        for one, other in zip(ones, others, strict=True):
+            if _shape(one) != _shape(other):
+                return False
+            if isinstance(one, Sum) and isinstance(other, Sum):
+                if not is_close(one.bias, other.bias):
+                    return False
+                for a, b in zip(one.terms, other.terms, strict=True):
+                    if a.free_weight != b.free_weight or not is_close(a.weight, b.weight):
+                        return False
+                    waiting.append((a.factors, b.factors))
+    return True
+
+
+def _shape(factor: Factor) -> tuple[float, ...]:
+    if isinstance(factor, Power):
+        return factor.column, factor.scale, factor.exponent, factor.free_exponent, factor.sign
+    raising = factor.exponent, factor.free_exponent, factor.sign
+    return factor.activation, len(factor.terms), factor.free_bias, *raising
 
 
 def sums_in(form: Form) -> list[Sum]:
@@ -103,6 +153,35 @@ def sums_in(form: Form) -> list[Sum]:
 
 def terms_in(form: Form) -> list[Term]:
     return [term for total in sums_in(form) for term in total.terms]
+
+
+def brackets_in(form: Form) -> list[tuple[Term, Sum]]:
+    """Each sum below an output with the term that it is a factor of, the innermost first."""
+    return [(term, factor) for term in reversed(terms_in(form)) for factor in term.sums]
+
+
+def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expression:
+    """What a sum's exponent applies to, of inputs that are raw or else already divided by `scales`."""
+    bases: dict[Sum, Expression] = {}
+
+    def times(weight: float, parts: list[Expression]) -> Expression:
+        return joined("product", parts if weight == 1 else [number(weight), *parts])
+
+    def raised(factor: Factor) -> Expression:
+        if isinstance(factor, Sum):
+            base = bases[factor]
+        else:
+            gain = (scales[factor.column] if scales else 1) / factor.scale
+            base = times(gain, [Expression("input", (), factor.column)])
+        if factor.exponent == 1 and factor.sign == PLAIN:
+            return base
+        return Expression("power", (base, number(factor.exponent)), _SIGN_NAMES[factor.sign])
+
+    for total in reversed(sums_in([top])):
+        net = joined("sum", [times(term.weight, list(map(raised, term.factors))) for term in total.summands])
+        name = activation_name(total.activation)
+        bases[total] = net if name == "identity" else Expression("activate", (net,), name)
+    return bases[top]
 
 
 def copied(term: Term) -> Term:
@@ -123,7 +202,7 @@ def read(flat: bytes) -> Form:
             )
             continue
         if kind == INPUT:
-            value, label = Sum([Term([Power(label, scale)], 1.0, False)], -bias / scale), IDENTITY
+            value, label = Sum([Term([Power(label, scale)], 1.0, False)], -bias / scale, free_bias), IDENTITY
         elif kind == SIGMA:
             value = Sum([], bias, free_bias)
             for _ in range(arity):

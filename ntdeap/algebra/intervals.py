@@ -160,6 +160,7 @@ def everywhere(
     box: Floats,
     budget: int,
     inputs: Sequence[int],
+    followed: int = 0,
 ) -> Verdict:
     """Prove a claim on a whole box, by halving the parts on which its bounds are too wide to tell.
 
@@ -169,18 +170,23 @@ def everywhere(
         box: The lows and the highs, with shape (2, inputs).
         budget: How many boxes may be tried.
         inputs: The positions of the only inputs that are worth cutting.
+        followed: If not 0, only so many doubtful boxes are followed. That goes deeper, but proves less.
     """
     lows, highs, spans = box[:1], box[1:], (box[1] - box[0]) * np.isin(range(box.shape[1]), inputs)
+    chance, is_complete = np.random.default_rng(0), True
     with np.errstate(all="ignore"):
         while True:
-            doubtful = ~np.broadcast_to(holds(Interval(lows, highs)), len(lows))
-            budget -= max(len(lows), 64)  # a round costs this much however few its boxes are
+            doubtful = np.flatnonzero(~np.broadcast_to(holds(Interval(lows, highs)), len(lows)))
+            budget -= max(len(lows), 64, 2 * followed)  # a round costs this much however few its boxes are
+            if 0 < followed < len(doubtful):
+                doubtful, is_complete = chance.permutation(doubtful)[:followed], False
             lows, highs = lows[doubtful], highs[doubtful]
             centres = (lows + highs) / 2
             if not len(centres):
-                return Verdict(True, False, centres)
-            if (failed := fails(centres)).any():
-                return Verdict(False, True, centres[failed])
+                return Verdict(is_complete, False, centres)
+            points = np.vstack([centres, np.where(chance.random(lows.shape) < 0.5, lows, highs)])
+            if (failed := fails(points)).any():
+                return Verdict(False, True, points[failed])
             if 2 * len(lows) > budget or not spans.any():
                 return Verdict(False, False, centres)
             for _ in range(max(1, (64 // len(lows)).bit_length() - 1)):

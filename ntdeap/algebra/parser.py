@@ -5,7 +5,7 @@ import math
 import re
 from typing import NamedTuple
 
-from ntdeap.algebra.expression import Expression, number
+from ntdeap.algebra.expression import Expression, call, joined, number
 from ntdeap.errors import NtdeapError
 
 MAX_CHARACTERS = 50_000
@@ -42,14 +42,14 @@ def parse(text: str) -> Expression:
     """One expression, with `Name` leaves and with every function as a call."""
     if len(text) > MAX_CHARACTERS:
         raise NtdeapError(f"a template may have at most {MAX_CHARACTERS:,} characters")
-    parser = _Parser(text)
+    parser = _Descent(text)
     term = parser.sum(0)
     if parser.next.kind != "end":
         raise parser.fault("an operator such as * or +")
     return term
 
 
-class _Parser:
+class _Descent:
     """Recursive descent, with Python's precedence."""
 
     def __init__(self, text: str) -> None:
@@ -79,14 +79,14 @@ class _Parser:
         while sign := self.take("+", "-"):
             part = self.product(depth)
             parts.append(part if sign == "+" else Expression("negate", (part,)))
-        return Expression("sum", tuple(parts)) if parts[1:] else parts[0]
+        return joined("sum", parts)
 
     def product(self, depth: int) -> Expression:
         parts = [self.signed(depth)]
         while sign := self.take("*", "/"):
             part = self.signed(depth)
             parts.append(part if sign == "*" else Expression("invert", (part,)))
-        return Expression("product", tuple(parts)) if parts[1:] else parts[0]
+        return joined("product", parts)
 
     def signed(self, depth: int) -> Expression:
         if depth > MAX_NESTING:
@@ -116,7 +116,7 @@ class _Parser:
         arguments = [self.sum(depth + 1)]
         while self.take(","):
             arguments.append(self.sum(depth + 1))
-        return self.closed(Expression("call", tuple(arguments), text))
+        return self.closed(call(text, *arguments))
 
     def closed(self, term: Expression) -> Expression:
         if not self.take(")"):

@@ -1,107 +1,64 @@
 """The search for a pole or an undefined value of a tree in a box of inputs."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
-from deap.gp import PrimitiveTree
 
-from ntdeap.algebra.intervals import Interval, as_interval
+from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, walk
+from ntdeap.algebra.forms import base_expression, read
+from ntdeap.algebra.intervals import as_interval, everywhere
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
-from ntdeap.trees import Input, Node, Output, fold
-from ntdeap.trees.nodes import power
+from ntdeap.trees import Node
+from ntdeap.trees.flat import flatten
 
-MOST_BOXES, MOST_ROUNDS = 512, 60
-
-
-def _outputs_and_divisors(tree: Sequence[Node], inputs: Any) -> tuple[list[Any], list[Any]]:
-    """Each output and each base of a negative power, at points or over boxes of shape (inputs, count)."""
-    divisors = []
-
-    def visit(node: Node, children: list[Any]) -> Any:
-        if isinstance(node, Output):
-            return children
-        if isinstance(node, Input):
-            value = (inputs[node.index] - node.centre) / node.scale
-        else:
-            match node.kind:
-                case "sigma":
-                    value = sum(children) + np.float64(node.bias)
-                case "pi":
-                    value = math.prod(children) + np.float64(node.bias)
-                case _:
-                    assert_never(node.kind)
-            value = load_activation(node.activation).value(value)
-        if node.exponent < 0:
-            divisors.append(value)
-        if node.exponent != 1 or node.sign != "plain":
-            value = power(value, node.exponent, node.sign)
-        return value * node.weight
-
-    with np.errstate(all="ignore"):
-        return fold(tree, visit), divisors
+FOLLOWED_BOXES, ROUNDS = 256, 60
+_NO_CONSTANTS = np.empty((1, 0))
 
 
 def is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
     """Whether a tree is finite over the whole box `bounds`, whose rows are the inputs' lows and highs.
 
-    Boxes that interval arithmetic cannot clear are halved. A divisor that keeps a doubt open counts as a
-    pole, but a root whose argument only touches 0 is given the benefit of it.
+    A divisor that keeps a doubt open counts as a pole, but a root whose argument only touches 0 is given the
+    benefit of it.
     """
-    suspects, start = [], 1
-    while start < len(tree):  # only the outermost subtrees that may fail need bounds
-        end = start + 1
-        if _may_be_undefined(tree[start], tree[end % len(tree)], bounds):
-            end = PrimitiveTree.searchSubtree(tree, start).stop
-            suspects.append([Output(), *tree[start:end]])
-        start = end
-    return all(_is_defined(suspect, bounds) for suspect in suspects)
-
-
-def _is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
-    used = sorted({node.index for node in tree if isinstance(node, Input)}) or [0]
-    lows, highs = bounds[0][: used[-1] + 1, None], bounds[1][: used[-1] + 1, None]
-    chance, signs = np.random.default_rng(0), None
-    for turn in range(MOST_ROUNDS):
-        outputs, divisors = _outputs_and_divisors(tree, Interval(lows, highs))
-        near_pole = np.zeros(lows.shape[1], bool)
-        for divisor in map(as_interval, divisors):
-            near_pole |= (divisor.low <= 0) & (divisor.high >= 0)
-        doubtful = near_pole.copy()
-        for output in map(as_interval, outputs):
-            doubtful |= ~(np.isfinite(output.low) & np.isfinite(output.high))
-        if not doubtful.any():
-            return True
-        kept = chance.permutation(np.flatnonzero(doubtful))[:MOST_BOXES]
-        lows, highs = lows[:, kept], highs[:, kept]
-        corners = np.where(chance.random(lows.shape) < 0.5, lows, highs)
-        points = np.hstack([corners, (lows + highs) / 2])
-        outputs, divisors = _outputs_and_divisors(tree, points)
-        found = np.sign(np.broadcast_arrays(points[0], *divisors))[1:]
-        signs = found[:, :1] if signs is None else signs
-        if not all(np.isfinite(output).all() for output in outputs) or (found * signs <= 0).any():
+    waiting = list(map(base_expression, read(flatten(list(tree)[1:]))))
+    for term in waiting:  # only the outermost parts that may fail need bounds
+        if not _may_fail(term):
+            waiting += term.parts
+        elif not _is_finite(term, bounds):
             return False
-        column = used[turn % len(used)]
-        middles = (lows[column] + highs[column]) / 2
-        lows, highs = np.hstack([lows, lows]), np.hstack([highs, highs])
-        highs[column, : len(kept)] = lows[column, len(kept) :] = middles
-    return not np.any(near_pole)
+    return True
 
 
-def _may_be_undefined(node: Node, after: Node, bounds: Floats) -> bool:
-    """False for the usual nodes, and for a power or logarithm of a positive input."""
+def _may_fail(term: Expression) -> bool:
+    if term.operation == "power":
+        exponent = term.parts[1].label
+        return exponent < 0 or (exponent % 1 > 0 and term.label == "plain")
+    return term.operation == "activate" and not load_activation(term.label).finite
 
-    def is_positive(leaf: Node) -> bool:
-        return isinstance(leaf, Input) and bounds[0][leaf.index] > leaf.centre
 
-    if isinstance(node, Output) or is_positive(node):
-        return False
-    if node.exponent < 0 or (node.exponent % 1 and node.sign == "plain"):
-        return True
-    if isinstance(node, Input):
-        return False
-    if (node.activation, node.arity, node.bias) == ("logarithm", 1, 0) and isinstance(after, Input):
-        return not (is_positive(after) and after.weight > 0)
-    return not load_activation(node.activation).finite
+def _is_finite(term: Expression, box: Floats) -> bool:
+    divisors = [part.parts[0] for part in walk(term) if part.operation == "power" and part.parts[1].label < 0]
+    near_pole = False
+
+    def holds(boxes: Any) -> Any:
+        nonlocal near_pole
+        evaluation = Evaluation(boxes, _NO_CONSTANTS)
+        value, *others = (as_interval(evaluation(part)[0]) for part in (term, *divisors))
+        crossings = sum((other.low <= 0) & (other.high >= 0) for other in others)
+        near_pole = bool(np.any(crossings))
+        return np.isfinite(value.low) & np.isfinite(value.high) & (crossings == 0)
+
+    def fails(points: Floats) -> Any:
+        """Where it is not finite, or a divisor has another sign than at the box's centre."""
+        points = np.vstack([box.mean(axis=0), points])
+        values = evaluate([term, *divisors], points, _NO_CONSTANTS)[0].reshape(-1, len(points))
+        signs = np.sign(values[1:])
+        return ~np.isfinite(values[0, 1:]) | (signs[:, 1:] * signs[:, :1] <= 0).any(axis=0)
+
+    budget = 2 * FOLLOWED_BOXES * ROUNDS
+    return not (
+        everywhere(holds, fails, box, budget, labels([term], "input"), FOLLOWED_BOXES).refuted or near_pole
+    )

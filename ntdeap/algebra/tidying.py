@@ -1,4 +1,4 @@
-"""Rewrites that keep a form's function and make it shorter."""
+"""The quick rewrites that keep a form's function, wherever that is defined, and make it shorter."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, LOG
-from ntdeap.algebra.forms import Factor, Form, Power, Sum, Term, is_unraised, slots, sums_in, write
+from ntdeap.algebra.forms import (
+    Factor,
+    Form,
+    Power,
+    Sum,
+    Term,
+    are_same,
+    is_close,
+    is_unraised,
+    lone_call,
+    slots,
+    sums_in,
+)
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE, PLAIN
 from ntdeap.trees.nodes import activation_name
 
+LARGEST_WEIGHT = 1e60  # numbers gathered in front of a product stay far from overflow
 SIMPLE = (1, 12), (2, 7), (3, 5), (4, 5)  # denominators, each with its largest numerator
 Positive = Sequence[bool]  # for each input, whether it is never negative
 
@@ -31,6 +44,10 @@ def is_simple(exponent: float) -> bool:
     )
 
 
+def is_moderate(weight: float) -> bool:
+    return 1 / LARGEST_WEIGHT < abs(weight) < LARGEST_WEIGHT
+
+
 def raised(base: float, factor: Factor) -> float:
     """`base` to the factor's power."""
     try:
@@ -40,17 +57,22 @@ def raised(base: float, factor: Factor) -> float:
     return -size if base < 0 and is_odd(factor) else size
 
 
-def tidy(form: Form, positive: Positive) -> Form:
-    """Drop what is 0 or 1, open needless brackets, and merge like factors and terms, in place."""
+def tidy(form: Form, positive: Positive, final: bool = False) -> Form:
+    """Drop what is 0 or 1, open needless brackets, and merge like factors and terms, in place.
+
+    In a `final` form, which is to be read rather than fitted, equal fitted numbers are one number, and no
+    rewrite adds a fitted number or gathers one that is extreme.
+    """
     for total in reversed(sums_in(form)):
         terms, total.terms = total.terms, []
         for term in terms:
-            _tidy_term(term, positive)
-            _add_term(total, term)
+            _tidy_term(term, positive, final)
+            add_term(total, term)
     return form
 
 
-def _add_term(total: Sum, term: Term) -> None:
+def add_term(total: Sum, term: Term) -> None:
+    """Add a tidy term to a tidy sum."""
     lone = term.factors[0] if len(term.factors) == 1 else None
     if term.weight == 0:
         return
@@ -60,9 +82,9 @@ def _add_term(total: Sum, term: Term) -> None:
         lone.multiply(term.weight, term.free_weight)
         total.add(Sum([], lone.bias, lone.free_bias))
         for inner in lone.terms:
-            _add_term(total, inner)
+            add_term(total, inner)
     elif like := next((other for other in total.terms if _are_alike(term, other)), None):
-        like.weight += term.weight
+        like.weight = 0.0 if is_close(like.weight, -term.weight) else like.weight + term.weight
         like.free_weight |= term.free_weight
     else:
         total.terms.append(term)
@@ -71,34 +93,39 @@ def _add_term(total: Sum, term: Term) -> None:
 def _are_alike(one: Term, other: Term) -> bool:
     if len(one.factors) != len(other.factors) or _order(one.factors[0]) != _order(other.factors[0]):
         return False
-    return write([Sum([Term(one.factors)])]) == write([Sum([Term(other.factors)])])
+    return are_same(one.factors, other.factors)
 
 
 def _order(factor: Factor) -> tuple[int, int]:
     return (0, factor.column) if isinstance(factor, Power) else (1, factor.activation)
 
 
-def _tidy_term(term: Term, positive: Positive) -> None:
+def _tidy_term(term: Term, positive: Positive, final: bool) -> None:
     waiting, term.factors = term.factors, []
     for factor in waiting:  # which grows as brackets open
         _settle_sign(factor, positive)
-        if factor.exponent == 0 and not factor.free_exponent and factor.sign != KEEP:
+        if _is_one(factor):
             continue
         if isinstance(factor, Sum):
             if factor.activation == EXP:
-                waiting += _tidy_exponential(term, factor)
+                waiting += _tidy_exponential(term, factor, final)
             if not factor.terms:
                 with np.errstate(all="ignore"):
-                    value = load_activation(activation_name(factor.activation)).value(np.float64(factor.bias))
-                term.weight *= raised(float(value), factor)
-                term.free_weight |= factor.free_bias or factor.free_exponent
-                continue
-            if _can_open(factor, positive):
+                    net = load_activation(activation_name(factor.activation)).value(np.float64(factor.bias))
+                if math.isfinite(value := raised(float(net), factor)) or not final:
+                    term.weight *= value
+                    term.free_weight |= factor.free_bias or factor.free_exponent
+                    continue
+            if _can_open(factor, positive) and not (final and _is_dear_to_open(term, factor)):
                 waiting += _open(term, factor)
                 continue
-        if not any(_absorb(term, kept, factor, positive) for kept in term.factors):
+        if not any(_absorb(term, kept, factor, positive, final) for kept in term.factors):
             term.factors.append(factor)
-    term.factors = sorted((f for f in term.factors if f.exponent or f.free_exponent), key=_order)
+    term.factors = sorted((factor for factor in term.factors if not _is_one(factor)), key=_order)
+
+
+def _is_one(factor: Factor) -> bool:
+    return factor.exponent == 0 and not factor.free_exponent and factor.sign != KEEP
 
 
 def _settle_sign(factor: Factor, positive: Positive) -> None:
@@ -112,18 +139,21 @@ def _is_positive(factor: Factor, positive: Positive) -> bool:
     return positive[factor.column] if isinstance(factor, Power) else factor.activation == EXP
 
 
-def _tidy_exponential(term: Term, factor: Sum) -> list[Factor]:
+def _tidy_exponential(term: Term, factor: Sum, final: bool) -> list[Factor]:
     """Its exponent moves inside, and its bias outside. Each exp(w·log u) leaves it as u**w."""
-    factor.multiply(factor.exponent, factor.free_exponent)
+    if not is_unraised(factor):
+        net = Term([Sum(factor.terms, factor.bias, factor.free_bias)], factor.exponent, factor.free_exponent)
+        factor.terms, factor.bias, factor.free_bias = [], 0.0, False
+        factor.exponent, factor.free_exponent = 1.0, False
+        add_term(factor, net)
     if abs(factor.bias) < 300:
-        term.weight *= math.exp(factor.bias)
-        term.free_weight |= factor.free_bias
-        factor.bias, factor.free_bias = 0.0, False
-    factor.exponent, factor.free_exponent = 1.0, False
+        weight = term.weight * math.exp(factor.bias)
+        if not final or (term.free_weight and is_moderate(weight)):
+            term.weight, term.free_weight = weight, term.free_weight or factor.free_bias
+            factor.bias, factor.free_bias = 0.0, False
     bases: list[Factor] = []
     for inner in list(factor.terms):
-        base = inner.factors[0]
-        if len(inner.factors) == 1 and isinstance(base, Sum) and base.activation == LOG and is_unraised(base):
+        if base := lone_call(inner, LOG):
             factor.terms.remove(inner)
             base.activation, base.exponent, base.free_exponent = IDENTITY, inner.weight, inner.free_weight
             bases.append(base)
@@ -131,39 +161,49 @@ def _tidy_exponential(term: Term, factor: Sum) -> list[Factor]:
 
 
 def _can_open(factor: Sum, positive: Positive) -> bool:
+    """Under a root, a product's one factor of unknown sign cannot be negative either."""
     if factor.activation != IDENTITY or len(factor.terms) != 1 or factor.has_bias:
         return False
-    return is_whole(factor) or all(
-        _is_positive(inner, positive) or inner.sign == DROP or (inner.sign == PLAIN and inner.exponent % 1)
-        for inner in factor.terms[0].factors
-    )
+    (inner,) = factor.terms
+    unknown = sum(is_odd(part) and not _is_positive(part, positive) for part in inner.factors)
+    return is_whole(factor) or unknown <= (factor.sign == PLAIN and inner.weight > 0)
+
+
+def _is_dear_to_open(term: Term, factor: Sum) -> bool:
+    """Whether the weight would be extreme, or a fitted exponent would go into several numbers."""
+    (inner,) = factor.terms
+    gain = raised(inner.weight, factor)
+    copies = sum(not part.free_exponent for part in inner.factors)
+    copies += abs(gain) != 1 and not (inner.free_weight or term.free_weight)
+    return (factor.free_exponent and copies > 1) or not (abs(gain) == 1 or is_moderate(term.weight * gain))
 
 
 def _open(term: Term, factor: Sum) -> list[Factor]:
     (inner,) = factor.terms
     term.weight *= raised(inner.weight, factor)
-    term.free_weight |= inner.free_weight
+    term.free_weight |= inner.free_weight or (factor.free_exponent and abs(inner.weight) != 1)
     for part in inner.factors:
-        part.sign = DROP if part.sign == KEEP and not is_odd(factor) else part.sign
+        is_square = part.sign == PLAIN and part.exponent % 2 == 0  # whose root is a magnitude
+        if (part.sign == KEEP and not is_odd(factor)) or (is_square and not is_whole(factor)):
+            part.sign = DROP
         part.exponent *= factor.exponent
         part.free_exponent |= factor.free_exponent
     return inner.factors
 
 
-def _absorb(term: Term, kept: Factor, factor: Factor, positive: Positive) -> bool:
+def _absorb(term: Term, kept: Factor, factor: Factor, positive: Positive, final: bool) -> bool:
     """Merge `factor` into `kept`, if they have one base."""
     if _order(kept) != _order(factor):
         return False
     if isinstance(kept, Sum) and isinstance(factor, Sum):
         if kept.activation == EXP:
-            kept.add(Sum([], factor.bias, factor.free_bias))
-            for inner in factor.terms:
-                _add_term(kept, inner)
+            for inner in factor.summands:
+                add_term(kept, inner)
             return True
         one, other = (Sum(total.terms, total.bias, total.free_bias) for total in (kept, factor))
-        if write([one]) != write([other]) or slots([one]):
+        if not are_same([one], [other]) or (not final and slots([one])):
             return False
-    if not (_is_positive(kept, positive) or (is_whole(kept) and is_whole(factor))):
+    if not (_is_positive(kept, positive) or kept.sign == factor.sign != KEEP):
         return False
     if isinstance(kept, Power) and isinstance(factor, Power):
         term.weight *= raised(kept.scale / factor.scale, factor)

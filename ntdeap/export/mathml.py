@@ -5,8 +5,7 @@ from html import escape
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
 from ntdeap.export.text import PLAIN_NAME, Readable, printable
-from ntdeap.export.textbook.printed import Digits, Printed, write_parts
-from ntdeap.export.textbook.stated import parts_of
+from ntdeap.export.textbook.printed import Digits, Printed, written
 from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Model
 
@@ -32,7 +31,7 @@ def named_mathml(model: Model) -> list[str]:
         return []
     template, notation = model.statement.template, _MathML(model)
     notation.names = (*model.input_names, *reversed(template.constants))
-    return _equations(model, write_parts(parts_of(template, None)[0], notation))
+    return _equations(model, [written(side, notation, {}) for side in template.sides])
 
 
 def _equations(model: Model, sides: list[Text]) -> list[str]:

@@ -32,23 +32,13 @@ def spell_out(name: str, x: Any, notation: Any) -> Any:
         ) from None
 
 
-def parts_of(name: str) -> list[ast.AST]:
-    """Every part of an activation's symbolic form; none if it is not an expression."""
-    try:
-        return list(ast.walk(_parse(load_activation(name).symbolic)))
-    except SyntaxError:
-        return []
-
-
 def mentions_of_x(name: str) -> int:
-    return sum(isinstance(part, ast.Name) and part.id == "x" for part in parts_of(name))
-
-
-def reads_well_inline(name: str) -> bool:
-    """Whether it is as short as `exp(-x**2)`. Forms with sums, cases or a repeated `x` read best by name."""
-    return mentions_of_x(name) == 1 and not any(
-        isinstance(part, ast.Add | ast.Sub | ast.Compare) for part in parts_of(name)
-    )
+    """How often an activation's symbolic form repeats its argument; 0 if it is not an expression."""
+    try:
+        parts = ast.walk(_parse(load_activation(name).symbolic))
+    except SyntaxError:
+        return 0
+    return sum(isinstance(part, ast.Name) and part.id == "x" for part in parts)
 
 
 def spell(text: str, x: Any, notation: Any) -> Any:

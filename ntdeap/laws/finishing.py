@@ -4,22 +4,23 @@ from collections.abc import Collection, Sequence
 
 from ntdeap.algebra.activations import EXP, RELU
 from ntdeap.algebra.forms import Form, Sum, read, slots, terms_in, write
+from ntdeap.algebra.fractions import cancel_fractions
+from ntdeap.algebra.idioms import complete_squares, settle_logarithms, settle_phases, spell_bells, with_hinges
+from ntdeap.algebra.normal import in_raw_scale
 from ntdeap.algebra.tidying import finite_or, rescale, tidy
 from ntdeap.kernels.rows import Rows
-from ntdeap.laws.idioms import complete_squares, spell_bells, with_hinges
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.snapping import Snapper
-from ntdeap.laws.units import cancel_fractions, in_raw_units, settle_logarithms, settle_phases
 from ntdeap.trees import Output
 
 Flats = Sequence[bytes]
-MOST_DIGITS = 250  # of a product in raw units
+MOST_DIGITS = 250  # of a product in the raw scale
 
 
 def _raw(flat: bytes, inputs: Inputs, root: Output) -> Form:
     """The root's centres count as part of the form, so that they are fitted too."""
     form = tidy(read(flat), inputs.positive)
-    return in_raw_units(_shifted(form, root, 1), len(inputs.scales), root.scales)
+    return in_raw_scale(_shifted(form, root, 1), len(inputs.scales), root.scales)
 
 
 def _shifted(form: Form, root: Output, direction: int) -> Form:
@@ -35,7 +36,7 @@ def _scaled(form: Form, rows: Rows, root: Output) -> bytes:
 def as_shown(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
     """Each tree with every constant that its formula would show counted as a free one.
 
-    It is empty where raw units would overflow.
+    It is empty where the raw scale would overflow.
     """
     forms = (_raw(flat, inputs, root) for flat in flats)
     return [
@@ -75,7 +76,7 @@ def shorten(
         cancel_fractions(form, inputs)
         snapper = Snapper(rows, inputs, form)
         snapper.snap()
-        in_raw_units(form, len(inputs.scales), root.scales)
+        in_raw_scale(form, len(inputs.scales), root.scales)
         snapper.snap_units(root.scales)
         rescale(form, inputs.scales)
         snapper.snap()
@@ -86,7 +87,7 @@ def shorten(
 def publish(
     rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output, rounds: bool
 ) -> list[bytes]:
-    """Each tree in raw units, for a root of centre 0 and scale 1. `rounds` rounds its constants."""
+    """Each tree in the raw scale, for a root of centre 0 and scale 1. `rounds` rounds its constants."""
     results = []
     for flat in flats:
         form = _raw(flat, inputs, root)

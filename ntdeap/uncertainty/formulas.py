@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ntdeap.algebra.expression import fold, walk
 from ntdeap.algebra.parser import MAX_NESTING
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import Readable
-from ntdeap.export.textbook.printed import Printed, write_parts
-from ntdeap.export.textbook.stated import parts_of, terms_of
+from ntdeap.export.textbook.printed import Printed, written
 from ntdeap.model.fitted import Model
 from ntdeap.templates.functions import MAX_TERMS
 from ntdeap.templates.template import Template
@@ -22,17 +22,13 @@ MAX_CONSTANTS = 300
 def template_of(model: Model, order: Sequence[str] = ()) -> tuple[Template, Floats]:
     """The formula that a reader sees, and its fitted numbers; an error if it is past a template's limits."""
     printed = Printed(replace(model, sections={}), order=order)
-    depths: dict[object, int] = {}
-    sizes: dict[object, int] = {}
-    for part in printed.parts:
-        depths[part] = max((depths[operand] for operand in part.operands), default=0) + (part.kind != "*")
-        sizes[part] = sum(sizes[operand] for operand in part.operands) + 1
-    too_large = max(depths.values()) > 2 * MAX_NESTING or max(sizes.values()) > MAX_TERMS // 10
-    if too_large or len(printed.fitted) > MAX_CONSTANTS:
-        raise NtdeapError("the formula is too large for its constants to be named")
-    terms = terms_of(printed.parts, {part: k for k, part in enumerate(printed.fitted)})
-    names = constant_names(len(printed.fitted), model.input_names)
-    return Template(tuple(terms[output] for output in printed.outputs), names), np.array(printed.constants)
+    for side in printed.sides:
+        depth: int = fold(side, lambda term, depths: max(depths, default=0) + (term.operation != "product"))
+        is_long = len(list(walk(side))) > MAX_TERMS // 10 or len(printed.constants) > MAX_CONSTANTS
+        if is_long or depth > 2 * MAX_NESTING:
+            raise NtdeapError("the formula is too large for its constants to be named")
+    names = constant_names(len(printed.constants), model.input_names)
+    return Template(printed.sides, names), np.array(printed.constants)
 
 
 def constant_names(count: int, taken: Collection[str]) -> tuple[str, ...]:
@@ -44,7 +40,6 @@ def constant_names(count: int, taken: Collection[str]) -> tuple[str, ...]:
 
 def named_formulas(template: Template, model: Model) -> tuple[str, ...]:
     """Each side as text, with its constants by name."""
-    outputs, _ = parts_of(template, None)
     notation = Readable(model)
     notation.names = (*model.input_names, *reversed(template.constants))
-    return tuple(side.text for side in write_parts(outputs, notation))
+    return tuple(written(side, notation, {}).text for side in template.sides)

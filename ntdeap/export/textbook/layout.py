@@ -1,131 +1,263 @@
-"""Terms in the order that they are read: fractions, roots, and no leading minus that can be avoided."""
+"""A model's normal form as it is read: fractions, roots, and no leading minus that can be avoided."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
+import numpy as np
+
+from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU
+from ntdeap.algebra.expression import Expression, call, joined, labels, number, rewritten, walk
+from ntdeap.algebra.forms import (
+    Factor,
+    Form,
+    Power,
+    Sum,
+    Term,
+    are_same,
+    is_call,
+    is_close,
+    lone_call,
+    read,
+    sums_in,
+)
+from ntdeap.algebra.normal import MOST_CANCELLATION, normalise, reading_order
+from ntdeap.algebra.parser import parse
+from ntdeap.algebra.tidying import is_odd, is_whole
+from ntdeap.core.registry import load_activation
 from ntdeap.errors import NtdeapError
 from ntdeap.export.textbook.exact import exact_factors, is_symbolic
-from ntdeap.export.textbook.terms import MINUS_ONE, Atom, Monomial, Number, Terms, reading_order, scale
+from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, NODE, PLAIN
+from ntdeap.templates.template import resolve
+from ntdeap.trees import Input, NeuralTree
+from ntdeap.trees.flat import flatten
+from ntdeap.trees.nodes import activation_name
+
+Raised = list[tuple[Expression, float]]  # the bases of a product, each with a fixed exponent
+_UNCLAMPED = {"log": LOG, "exp": EXP}
+_X = Expression("input", (), 0)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Part:
-    """One operation of a printed formula.
+def lay_out(
+    tree: NeuralTree, widths: Sequence[float], places: Sequence[int], clamps: bool
+) -> tuple[tuple[Expression, ...], list[float]]:
+    """An expression for each output, and the fitted numbers, which are its constants from left to right.
 
-    `kind` is "input" (`value` is its index), "fixed" or "fitted" (`value` is the number, of which only the
-    magnitude is printed), "pi", "sum", "negate", "*", "/", "**", or "call" or "activation" (`value` is
-    the name).
+    Args:
+        tree: The tree.
+        widths: Half the range of each input, by which cancellation is judged.
+        places: Where each input comes among the others, in a sum or a product.
+        clamps: Whether the activations `log` and `exp` show their limits.
     """
+    # Less a far centre, as in `time - 1700000000`, an input is a column that no rule can take apart.
+    leaves = [
+        (node.index, node.centre if abs(node.centre) > MOST_CANCELLATION * widths[node.index] else 0.0)
+        for node in tree
+        if isinstance(node, Input)
+    ]
+    columns = sorted(set(leaves), key=lambda leaf: (places[leaf[0]], leaf[1]))
+    nodes = np.frombuffer(flatten(tree[1:]), NODE).copy()
+    nodes["label"][nodes["kind"] == INPUT] = list(map(columns.index, leaves))
+    nodes["bias"][nodes["kind"] == INPUT] -= [centre for _, centre in leaves]
+    # Centres and scales count as fitted, and numbers that are not written do not.
+    nodes["free_bias"] = (nodes["free_bias"] | (nodes["kind"] == INPUT)) & (nodes["bias"] != 0)
+    nodes["free_weight"] &= np.abs(nodes["weight"]) != 1
+    root = tree[0]
+    outputs = zip(
+        read(nodes.tobytes()) or [Sum() for _ in root.names], root.scales, root.centres, strict=True
+    )
+    form = [Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs]
+    for total in sums_in(form):
+        _use_exact_functions(total, clamps)
+    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns)
+    sides = [layout.sum(top.summands, outermost=True) for top in form]
+    order = {label: place for place, label in enumerate(labels(sides, "constant"))}
 
-    kind: str
-    operands: tuple["Part", ...] = ()
-    value: Any = None
+    def renumbered(term: Expression) -> Expression:
+        return term._replace(label=order[term.label]) if term.operation == "constant" else term
+
+    return tuple(rewritten(side, renumbered) for side in sides), [layout.values[label] for label in order]
 
 
-def in_order(roots: Sequence[Part]) -> list[Part]:
-    """Each part once, after its operands, from left to right."""
-    found: dict[Part, None] = {}
-    waiting = [(root, False) for root in reversed(roots)]
-    while waiting:
-        part, is_ready = waiting.pop()
-        if is_ready:
-            found[part] = None
-        elif part not in found:
-            waiting += [(part, True), *((operand, False) for operand in reversed(part.operands))]
-    return list(found)
+def _use_exact_functions(total: Sum, clamps: bool) -> None:
+    """The normal form knows the rules of `exp` and `log`, and so of a bell once that is spelt out."""
+    if total.activation == GAUSS:
+        square = Sum(total.terms, total.bias, total.free_bias, exponent=2.0)
+        total.terms, total.bias, total.free_bias = [Term([square], -1.0, False)], 0.0, False
+        total.activation = EXP
+    elif not clamps:
+        total.activation = _UNCLAMPED.get(activation_name(total.activation), total.activation)
 
 
-def lay_out(outputs: Sequence[Terms]) -> list[Part]:
-    layout = _Layout()
-    for atom in sorted(_atoms_within(outputs), key=lambda atom: atom.serial):
-        layout.parts[atom] = layout.atom(atom)
-    return [layout.sum(terms, outermost=True) for terms in outputs]
-
-
-def _atoms_within(sums: Iterable[Terms]) -> set[Atom]:
-    found: set[Atom] = set()
-    waiting = list(sums)
-    while waiting:
-        for atom in {atom for monomial in waiting.pop() for atom, _ in monomial} - found:
-            found.add(atom)
-            waiting += atom.arguments
-    return found
+@cache
+def _inline(symbolic: str) -> Expression | None:
+    """An activation's formula if it is as short as `sin(x)`. With sums or a repeated `x`, its name is."""
+    try:
+        template = resolve([parse(symbolic)], {"x": _X, "E": number(math.e)})
+    except NtdeapError:
+        return None
+    operations = [part.operation for part in walk(template.sides[0])]
+    is_short = operations.count("input") == 1 and "sum" not in operations
+    return template.sides[0] if is_short and not (template.constants or template.free_parts) else None
 
 
 class _Layout:
-    def __init__(self) -> None:
-        self.parts: dict[Atom, Part] = {}
+    """Lays out the innermost sums first, so that it never recurses down a deep tree."""
 
-    def atom(self, atom: Atom) -> Part:
-        if atom.kind == "input":
-            return Part("input", value=atom.index)
-        if atom.kind == "group":
-            return self.sum(atom.arguments[0], bracketed=True)
-        if atom.kind == "power":
-            return Part("**", (self.sum(atom.arguments[0], bracketed=True), self.sum(atom.arguments[1])))
-        return Part(atom.kind, tuple(map(self.sum, atom.arguments)), atom.name)
-
-    def sum(self, terms: Terms, bracketed: bool = False, outermost: bool = False) -> Part:
-        order = reading_order(terms)
-        if not order:
-            return Part("fixed", value=0.0)
-        # The 1 of `1 + r` goes first, and in brackets so does the 0.3 of `0.3 + S`.
-        if len(order) == 2 and () in terms and not outermost and (bracketed or terms[()].value == 1):
-            order.reverse()
-        first = next((k for k, (_, number) in enumerate(order) if number.value > 0), None)
-        if first is not None:
-            order.insert(0, order.pop(first))
-        parts = [
-            self.term(*term, turn=outermost and first is None and k == 0) for k, term in enumerate(order)
+    def __init__(self, form: Form, columns: Sequence[tuple[int, float]]) -> None:
+        self.values: list[float] = []
+        self.inputs = [
+            joined("sum", [Expression("input", (), index), *([self.constant(-centre)] if centre else [])])
+            for index, centre in columns
         ]
-        return parts[0] if len(parts) == 1 else Part("sum", tuple(parts))
+        self.laid: dict[Factor, Raised] = {}
+        self.first_inputs: dict[Sum, float] = {}
+        for total in reversed(sums_in(form)[len(form) :]):
+            self.first_inputs[total] = self.first_input(total.terms)
+            self.laid[total] = self.exponential(total) if is_call(total, EXP) else self.function(total)
 
-    def term(self, monomial: Monomial, number: Number, turn: bool = False) -> Part:
-        """With `turn`, a minus in front goes into a bracket that has a difference, if there is one."""
-        if not math.isfinite(number.value):
-            raise NtdeapError("the tree's weights multiply to a number too large to write")
-        factors = [(self.parts[atom], exponent) for atom, exponent in monomial]
-        for k, (atom, exponent) in enumerate(monomial if turn else ()):
-            is_odd = atom.kind == "group" and exponent.is_whole and exponent.value % 2
-            if is_odd and any(inner.value < 0 for inner in atom.arguments[0].values()):
-                factors[k] = self.sum(scale(atom.arguments[0], MINUS_ONE), bracketed=True), exponent
-                number = number.times(MINUS_ONE)
-                break
-        size = abs(number.value)
-        if number.fitted and not (monomial and size == 1) and not is_symbolic(size):
-            front = [(Part("fitted", value=number.value), Number(1.0))]
-        else:
-            front = [(_symbol(base), Number(power)) for base, power in exact_factors(size)]
-        product = self.fraction([*front, *factors])
-        return Part("negate", (product,)) if number.value < 0 else product
+    def constant(self, value: float) -> Expression:
+        self.values.append(value)
+        return Expression("constant", (), len(self.values) - 1)
 
-    def fraction(self, factors: Sequence[tuple[Part, Number]]) -> Part:
-        """Factors with fixed negative exponents go below the line, and square roots share one sign."""
-        above: list[Part] = []
-        below: list[Part] = []
-        roots = []
-        for base, exponent in factors:
-            if exponent.fitted:
-                above.append(Part("**", (base, self.term((), exponent))))
-            elif abs(exponent.value) == 0.5:
-                roots.append((base, Number(2 * exponent.value)))
+    def first_input(self, terms: Sequence[Term]) -> float:
+        return min((self.place(factor)[1] for term in terms for factor in term.factors), default=math.inf)
+
+    def place(self, factor: Factor) -> tuple[int, float]:
+        """Inputs come first in a product, then brackets, then functions."""
+        if isinstance(factor, Power):
+            return 0 if factor.sign != DROP else 2, factor.column
+        return 1 if (factor.activation, factor.sign) == (IDENTITY, PLAIN) else 2, self.first_inputs[factor]
+
+    def function(self, total: Sum) -> Raised:
+        name = activation_name(total.activation)
+        net = self.sum(total.summands, bracketed=name == "identity" and total.sign == PLAIN)
+        if not (inline := _inline(load_activation(name).symbolic)):
+            return self.power(Expression("activate", (net,), name), total)
+        sign = 1
+        if inline.operation == "product" and inline.parts[:-1] == (number(1),) and total.sign == PLAIN:
+            inline, sign = (
+                (last.parts[0], -1) if (last := inline.parts[1]).operation == "invert" else (last, 1)
+            )
+        base = rewritten(inline, lambda part: net if part.operation == "input" else part)
+        return self.power(base, replace(total, exponent=sign * total.exponent))
+
+    def exponential(self, total: Sum) -> Raised:
+        """exp(a + n*log(u)) is u**n*exp(a)."""
+        powers, rest = [], []
+        for term in total.summands:
+            logs = [factor for factor in term.sums if is_call(factor, LOG)]
+            if len(logs) == 1:
+                exponent = self.term(replace(term, factors=[f for f in term.factors if f is not logs[0]]))
+                powers.append(
+                    Expression("power", (self.sum(logs[0].summands, bracketed=True), exponent), "plain")
+                )
             else:
-                size = Number(abs(exponent.value))
-                power = base if size.value == 1 else Part("**", (base, self.term((), size)))
-                (above if exponent.value > 0 else below).append(power)
-        if any(exponent.value > 0 for _, exponent in roots):
-            above.append(Part("call", (self.fraction(roots),), "sqrt"))
+                rest.append(term)
+        return [(base, 1) for base in (*powers, *([call("exp", self.sum(rest))] if rest else []))]
+
+    def power(self, base: Expression, factor: Factor) -> Raised:
+        exponent = self.term(Term([], factor.exponent, factor.free_exponent))
+        if factor.sign == KEEP:
+            if factor.exponent == 0:
+                return [(call("sign", base), 1)]
+            if any(part.operation == "constant" for part in walk(base)):
+                return [(call("signed_power", base, exponent), 1)]
+            if exponent == number(2):
+                return [(base, 1), (call("abs", base), 1)]
+            return [(call("sign", base), 1), *self.power(base, replace(factor, sign=DROP))]
+        base = call("abs", base) if factor.sign == DROP else base
+        return [
+            (Expression("power", (base, exponent), "plain"), 1)
+            if factor.free_exponent
+            else (base, factor.exponent)
+        ]
+
+    def sum(self, terms: Sequence[Term], bracketed: bool = False, outermost: bool = False) -> Expression:
+        order = sorted(self.with_extrema(list(terms)), key=reading_order)
+        # The 1 of `1 + r` goes first, and in brackets so does the 0.3 of `0.3 + S`.
+        if len(order) == 2 and not (outermost or order[1].factors) and (bracketed or order[1].weight == 1):
+            order.reverse()
+        if first := next((term for term in order if term.weight > 0), None):
+            order.sort(key=lambda term: term is not first)
+        elif outermost and order:
+            order[0] = self.turned(order[0])
+        return joined("sum", list(map(self.term, order)))
+
+    def with_extrema(self, terms: list[Term]) -> list[Term]:
+        """a - max(a - b, 0) is min(a, b), and b + max(a - b, 0) is max(a, b)."""
+        for term, ramp in [(term, ramp) for term in terms if (ramp := lone_call(term, RELU))]:
+            net, sign = ramp.summands, math.copysign(1, term.weight)
+            shared = {
+                inner: outer
+                for inner in net
+                for outer in terms
+                if is_close(outer.weight, -term.weight * inner.weight)
+                and are_same(outer.factors, inner.factors)
+            }
+            if shared and term in terms:
+                sides = (
+                    _scaled([inner for inner in net if inner not in shared], sign),
+                    _scaled([*shared], -sign),
+                )
+                arguments = map(self.sum, sorted(sides, key=self.first_input))
+                extremum = self.stand_in(ramp, [(call("max" if sign > 0 else "min", *arguments), 1)])
+                others = [other for other in terms if other is not term and other not in shared.values()]
+                terms = [Term([extremum], abs(term.weight), term.free_weight), *others]
+        return terms
+
+    def turned(self, term: Term) -> Term:
+        """A minus in front goes into a bracket that has a difference, if there is one."""
+        for total in sorted(term.sums, key=self.place):
+            is_odd_bracket = total.activation == IDENTITY and is_whole(total) and is_odd(total)
+            if is_odd_bracket and any(inner.weight < 0 for inner in total.summands):
+                net = self.sum(_scaled(total.summands, -1), bracketed=True)
+                turned = self.stand_in(total, [(net, total.exponent)])
+                return Term(
+                    [turned if f is total else f for f in term.factors], -term.weight, term.free_weight
+                )
+        return term
+
+    def stand_in(self, total: Sum, laid: Raised) -> Sum:
+        """A factor that has the place of `total`, and another layout."""
+        other = Sum(activation=total.activation)
+        self.laid[other], self.first_inputs[other] = laid, self.first_inputs[total]
+        return other
+
+    def term(self, term: Term) -> Expression:
+        if not math.isfinite(term.weight):
+            raise NtdeapError("the tree's weights multiply to a number too large to write")
+        factors = [pair for factor in sorted(term.factors, key=self.place) for pair in self.factor(factor)]
+        size = abs(term.weight)
+        if term.free_weight and not (factors and size == 1) and not is_symbolic(size):
+            return self.fraction([(self.constant(term.weight), 1), *factors])
+        front = [(number(math.pi if base == "pi" else base), power) for base, power in exact_factors(size)]
+        product = self.fraction([*front, *factors])
+        return Expression("negate", (product,)) if term.weight < 0 else product
+
+    def factor(self, factor: Factor) -> Raised:
+        if isinstance(factor, Sum):
+            return self.laid[factor]
+        scale = [self.constant(1 / factor.scale)] if factor.scale != 1 else []  # too extreme to move out
+        return self.power(joined("product", [*scale, self.inputs[factor.column]]), factor)
+
+    def fraction(self, factors: Raised) -> Expression:
+        """Factors with negative exponents go below the line, and square roots share one sign."""
+        above: list[Expression] = []
+        below: list[Expression] = []
+        roots = [(base, 2 * exponent) for base, exponent in factors if abs(exponent) == 0.5]
+        for base, exponent in (pair for pair in factors if abs(pair[1]) != 0.5):
+            if abs(exponent) != 1:
+                base = Expression("power", (base, self.term(Term([], abs(exponent), False))), "plain")
+            (above if exponent > 0 else below).append(base)
+        if any(exponent > 0 for _, exponent in roots):
+            above.append(call("sqrt", self.fraction(roots)))
         elif roots:
-            below.append(Part("call", (_product([base for base, _ in roots]),), "sqrt"))
-        return Part("/", (_product(above), _product(below))) if below else _product(above)
+            below.append(call("sqrt", joined("product", [base for base, _ in roots])))
+        divisor = [Expression("invert", (joined("product", below),))] if below else []
+        return joined("product", [*(above or [number(1)]), *divisor])
 
 
-def _symbol(base: float | str) -> Part:
-    return Part("pi") if base == "pi" else Part("fixed", value=float(base))
-
-
-def _product(factors: Sequence[Part]) -> Part:
-    return reduce(lambda left, right: Part("*", (left, right)), factors) if factors else _symbol(1)
+def _scaled(terms: Sequence[Term], factor: float) -> list[Term]:
+    return [replace(term, weight=factor * term.weight) for term in terms]

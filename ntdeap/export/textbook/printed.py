@@ -3,28 +3,39 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.expression import Expression, evaluate, fold, labels, number
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.export.textbook.algebra import Algebra
-from ntdeap.export.textbook.layout import Part, in_order, lay_out
-from ntdeap.export.textbook.numeric import slopes_of, values_of
-from ntdeap.export.textbook.stated import parts_of
-from ntdeap.export.walk import Notation, expressions, guarded
+from ntdeap.export.symbolic import FUNCTIONS
+from ntdeap.export.textbook.layout import lay_out
+from ntdeap.export.walk import Notation, guarded
 from ntdeap.model.fitted import Model
+from ntdeap.templates.functions import expanded
 from ntdeap.trees import Input
 
 DIGITS, ALL_DIGITS = 6, 17
 TYPED_DIGITS = 12  # a fixed number this short was typed, and is printed whole
 PROBES = 64  # points within the ranges, at which cancellation is measured
 Digits = int | Sequence[int] | None
+_CALLS = {name.lower(): name for name in (*FUNCTIONS, "Max", "Min")}
+
+
+class _Probed(NamedTuple):
+    """A part of a formula at the probes, and by how much it magnifies a relative error in each operand."""
+
+    term: Expression
+    values: Floats
+    operands: list[tuple[float, "_Probed"]]
 
 
 class Printed:
-    """The form that a model's statement has, or else its shortest equal form, within its stated bounds.
+    """The form that a model's statement has, or else its normal form, within its stated bounds.
+
+    `sides` has an expression for each output, and `constants` the fitted numbers in them from left to right.
 
     Args:
         model: The model.
@@ -35,82 +46,76 @@ class Printed:
     def __init__(self, model: Model, clamps: bool = True, order: Sequence[str] = ()) -> None:
         self.model = model
         self.ranges = _ranges(model)
-        self.deserved: dict[Part, int] = {}
+        self.deserved: list[int] = []
         if (statement := model.statement) and statement.formulas and clamps:
-            self.outputs, named = parts_of(statement.template, [c.value for c in statement.constants])
-            self.deserved = {part: c.digits for part, c in zip(named, statement.constants, strict=True)}
+            self.sides, self.constants = statement.template.sides, [c.value for c in statement.constants]
+            self.deserved = [constant.digits for constant in statement.constants]
         else:
             places = {name: k for k, name in enumerate(order or model.input_names)}
             widths = ((self.ranges[1] - self.ranges[0]) / 2).tolist()
-            algebra = Algebra(widths, [places[name] for name in model.input_names], clamps)
-            self.outputs = lay_out([algebra.shortest(terms) for terms in expressions(model, algebra)])
-        self.parts = in_order(self.outputs)
-        self.fitted = [part for part in self.parts if part.kind == "fitted"]
+            self.sides, self.constants = lay_out(
+                model.tree, widths, [places[n] for n in model.input_names], clamps
+            )
 
-    @property
-    def constants(self) -> list[float]:
-        """The fitted numbers from left to right, each with the sign that stands before it."""
-        return [part.value for part in self.fitted]
-
-    def slopes(self, inputs: Floats) -> Floats:
-        """The derivatives by the `constants`, of shape (rows, outputs, constants), at `Model.inputs`."""
-        slopes = np.zeros((len(inputs), len(self.outputs), len(self.fitted)))
-        with np.errstate(all="ignore"):
-            values = values_of(self.parts, {k: inputs[:, k] for k in self.model.used_inputs}, len(inputs))
-            for k, output in enumerate(self.outputs):
-                by_part: dict[Part, Any] = {output: 1.0}
-                for part in reversed(in_order([output])):
-                    for operand, slope in slopes_of(part, values):
-                        by_part[operand] = by_part.get(operand, 0.0) + by_part[part] * slope
-                for j, part in enumerate(self.fitted):
-                    slopes[:, k, j] = math.copysign(1, part.value) * by_part.get(part, 0.0)
-        return slopes
-
-    def rounded(self, digits: Digits = None) -> dict[Part, float]:
-        """The magnitude to print for each number.
+    def rounded(self, digits: Digits = None) -> dict[Expression, float]:
+        """The value to print for each constant, and for each fixed number that is too long.
 
         Args:
             digits: Significant digits, to which those are added that a number loses by cancellation; or
                 the exact count for each of the `constants`.
         """
-        given = self.deserved if digits is None else {}
+        given: Sequence[int] = self.deserved if digits is None else ()
         if isinstance(digits, Sequence):
-            if len(digits) != len(self.fitted):
-                raise NtdeapError(f"digits has {len(digits)} counts for {len(self.fitted)} constants")
-            given, digits = dict(zip(self.fitted, digits, strict=True)), None
+            if len(digits) != len(self.constants):
+                raise NtdeapError(f"digits has {len(digits)} counts for {len(self.constants)} constants")
+            given, digits = digits, None
         digits = DIGITS if digits is None else digits
-        for count in digits, *given.values():
+        for count in digits, *given:
             require_count("digits", count, 1, ALL_DIGITS)
-        magnitudes = {}
-        for part in (part for part in self.parts if part.kind in ("fixed", "fitted")):
-            magnitude = abs(part.value)
-            if part.kind == "fitted" or _round(magnitude, TYPED_DIGITS) != magnitude:
-                magnitude = _round(magnitude, given.get(part) or digits + self.lost_digits[part])
-            magnitudes[part] = magnitude
-        return magnitudes
+        counts = {Expression("constant", (), k): count for k, count in enumerate(given)}
+        long = {number(n): n for n in labels(self.sides, "number") if _round(n, TYPED_DIGITS) != n}
+        return {
+            leaf: _round(value, counts.get(leaf) or digits + self.lost_digits.get(leaf, 0))
+            for leaf, value in (self._exact | long).items()
+        }
+
+    @property
+    def _exact(self) -> dict[Expression, float]:
+        return {Expression("constant", (), k): value for k, value in enumerate(self.constants)}
 
     @cached_property
-    def lost_digits(self) -> dict[Part, int]:
-        """For each part, the digits by which its rounding grows on the way to the output's spread."""
-        used, ranges = self.model.used_inputs, self.ranges
-        shares = np.random.default_rng(0).random((len(used), PROBES))
-        columns = {
-            k: ranges[0, k] + s * (ranges[1, k] - ranges[0, k]) for k, s in zip(used, shares, strict=True)
-        }
-        gains = dict.fromkeys(self.parts, 0.0)
+    def lost_digits(self) -> dict[Expression, int]:
+        """For each leaf, the digits by which its rounding grows on the way to the output's spread."""
+        used, (lows, highs) = list(self.model.used_inputs), self.ranges
+        X, constants = np.zeros((PROBES, len(lows))), np.array([self.constants])
+        X[:, used] = (
+            lows[used] + np.random.default_rng(0).random((len(used), PROBES)).T * (highs - lows)[used]
+        )
+
+        def visit(term: Expression, operands: list[_Probed]) -> _Probed:
+            if not operands:
+                return _Probed(term, evaluate([term], X, constants)[0][0], [])
+            places = range(len(operands))
+            step = expanded(term._replace(parts=tuple(Expression("input", (), k) for k in places)))
+            inputs = np.column_stack([operand.values for operand in operands])
+            (values,), (slopes,) = evaluate([step], inputs, constants, places, "input")
+            size = _typical(values)
+            gains = [_typical(change) / size if size else 1.0 for change in slopes * inputs.T]
+            # A function may be flat at every probe, and steep between them.
+            least = 0.0 if term.operation == "sum" else 1.0
+            return _Probed(term, values, [(max(g, least), o) for g, o in zip(gains, operands, strict=True)])
+
         with np.errstate(all="ignore"):
-            values = values_of(self.parts, columns, PROBES)
-            for k, output in enumerate(self.outputs):
-                size = _typical(values[output])
-                gains[output] = max(gains[output], size / self._spread(k, values[output]), 1.0)
-            for part in (part for part in reversed(self.parts) if part.operands):
-                size = _typical(values[part])
-                for operand, slope in slopes_of(part, values):
-                    gain = _typical(slope * values[operand]) / size if size else 1.0
-                    # A function may be flat at every probe, and steep between them.
-                    gain = gain if part.kind == "sum" else max(gain, 1.0)
-                    gains[operand] = max(gains[operand], min(gains[part] * gain, 10.0**ALL_DIGITS))
-        return {part: int(math.log10(max(gain, 1.0))) for part, gain in gains.items()}
+            tops = [fold(side, visit) for side in self.sides]
+        waiting = [
+            (max(_typical(top.values) / self._spread(k, top.values), 1.0), top) for k, top in enumerate(tops)
+        ]
+        lost: dict[Expression, int] = {}
+        for gain, (term, _, operands) in waiting:
+            waiting += [(min(gain * own, 10.0**ALL_DIGITS), operand) for own, operand in operands]
+            if not operands:
+                lost[term] = max(lost.get(term, 0), int(math.log10(max(gain, 1.0))))
+        return lost
 
     def _spread(self, k: int, values: Floats) -> float:
         """How far an output varies. Over the box, collinear inputs move it far more than in any row."""
@@ -122,39 +127,58 @@ class Printed:
             spreads.append(4 * abs(self.model.tree[0].scales[k]))  # two deviations on each side
         return min((spread for spread in spreads if spread > 0), default=math.inf)
 
-    def write(self, notation: Notation, magnitudes: Mapping[Part, float] | None = None) -> list[Any]:
-        """One expression for each output, with the `rounded` magnitudes or else the full ones."""
-        sides = write_parts(self.outputs, notation, magnitudes)
+    def write(self, notation: Notation, rounded: Mapping[Expression, float] | None = None) -> list[Any]:
+        """One expression for each output, with the `rounded` numbers or else the full ones."""
+        sides = [written(side, notation, rounded or self._exact) for side in self.sides]
         return guarded(self.model, notation, sides) if self.model.states_bounds else sides
 
 
-def write_parts(
-    outputs: Sequence[Part], notation: Notation, magnitudes: Mapping[Part, float] | None = None
-) -> list[Any]:
-    written: dict[Part, Any] = {}
-    for part in in_order(outputs):
-        operands = [written[operand] for operand in part.operands]
-        match part.kind:
+def written(side: Expression, notation: Notation, numbers: Mapping[Expression, float]) -> Any:
+    """An expression in a notation. Constant k is the input at -1 - k, unless it is among the `numbers`."""
+
+    def visit(term: Expression, operands: list[Any]) -> Any:
+        operation, parts, label = term
+        match operation:
+            case "number":
+                return notation.pi() if label == math.pi else notation.number(numbers.get(term, label))
+            case "constant":
+                return notation.number(numbers[term], True) if term in numbers else notation.input(-1 - label)
             case "input":
-                written[part] = notation.input(part.value)
-            case "fixed" | "fitted":
-                magnitude = abs(part.value) if magnitudes is None else magnitudes[part]
-                written[part] = notation.number(magnitude, part.kind == "fitted")
-            case "pi":
-                written[part] = notation.pi()
+                return notation.input(label)
             case "sum":
-                written[part] = notation.sum(operands)
+                return notation.sum(operands)
             case "negate":
-                written[part] = notation.negate(*operands)
-            case "call" if part.value == "signed_power":
-                written[part] = notation.signed_power(*operands)
+                return notation.negate(*operands)
+            case "invert":  # the product that it stands in divides by it
+                return operands[0]
+            case "product":
+                product = operands[0]
+                for part, operand in zip(parts[1:], operands[1:], strict=True):
+                    product = notation.operate("/" if part.operation == "invert" else "*", product, operand)
+                return product
+            case "power":
+                return notation.operate("**", *operands)
             case "call":
-                written[part] = notation.call(part.value, *operands)
-            case "activation":
-                written[part] = notation.activate(part.value, *operands)
-            case operator:
-                written[part] = notation.operate(operator, *operands)
-    return [written[output] for output in outputs]
+                return function(label, *operands)
+        return notation.activate(label, *operands)
+
+    def function(name: str, *arguments: Any) -> Any:
+        match name:
+            case "pow":
+                return notation.operate("**", *arguments)
+            case "signed_power":
+                return notation.signed_power(*arguments)
+            case "cbrt":
+                third = notation.operate("/", notation.number(1.0), notation.number(3.0))
+                return notation.signed_power(arguments[0], third)
+            case "log10" | "log2":
+                base = notation.call("log", notation.number(float(name[3:])))
+                return notation.operate("/", notation.call("log", *arguments), base)
+        return (
+            notation.call(_CALLS[name], *arguments) if name in _CALLS else notation.activate(name, *arguments)
+        )
+
+    return fold(side, visit)
 
 
 def _ranges(model: Model) -> Floats:
@@ -167,8 +191,8 @@ def _ranges(model: Model) -> Floats:
     return ranges
 
 
-def _round(magnitude: float, digits: int) -> float:
-    return float(f"{magnitude:.{min(digits, ALL_DIGITS)}g}")
+def _round(value: float, digits: int) -> float:
+    return float(f"{value:.{min(digits, ALL_DIGITS)}g}")
 
 
 def _typical(values: Floats) -> float:

@@ -1,16 +1,73 @@
 """Equal forms that a reader knows better than those which a search arrives at."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ntdeap.algebra.activations import EXP, GAUSS, RELU
-from ntdeap.algebra.forms import Form, Power, Sum, Term, copied, read, sums_in, terms_in, write
+from ntdeap.algebra.activations import COS, EXP, GAUSS, LOG, RELU, SIN
+from ntdeap.algebra.domain import Domain, base_of
+from ntdeap.algebra.forms import (
+    Form,
+    Power,
+    Sum,
+    Term,
+    brackets_in,
+    copied,
+    is_call,
+    read,
+    sums_in,
+    terms_in,
+    write,
+)
+from ntdeap.algebra.normal import negate
+from ntdeap.algebra.tidying import is_odd, is_whole, raised
 from ntdeap.kernels.layout import DROP, IDENTITY, PLAIN
-from ntdeap.laws.inputs import Inputs
 
 
-def complete_squares(form: Form, inputs: Inputs) -> None:
+def settle_signs(form: Form, inputs: Domain) -> None:
+    """A bracket that keeps one sign is made positive, and then needs no rule for negative bases."""
+    for term, total in brackets_in(form):
+        if total.sign != PLAIN:
+            with np.errstate(all="ignore"):
+                base = base_of(total, inputs)
+            if (base >= 0).all() or (
+                (base < 0).all() and total.activation == IDENTITY and negate(term, total)
+            ):
+                total.sign = PLAIN
+
+
+def settle_phases(form: Form) -> None:
+    """A wave becomes whichever of sine and cosine has the smaller phase, with a positive frequency."""
+    for term, total in brackets_in(form):
+        if total.activation in (SIN, COS) and total.terms and (total.sign != PLAIN or is_whole(total)):
+            if total.terms[0].weight < 0:
+                negate(term, total)
+            phase = total.bias + (math.pi / 2 if total.activation == COS else 0)
+            quarters = round(phase / (math.pi / 2))
+            total.bias, total.activation = phase - quarters * (math.pi / 2), COS if quarters % 2 else SIN
+            term.weight *= -1 if quarters // 2 % 2 and is_odd(total) else 1
+
+
+def settle_logarithms(form: Form, inputs: Domain) -> None:
+    """A common exponent leaves the logarithm of a product, and a ratio turns to give a positive term."""
+    for term, total in brackets_in(form):
+        if not is_call(total, LOG) or total.has_bias or len(total.terms) != 1:
+            continue
+        (inner,) = total.terms
+        exponents = [factor.exponent for factor in inner.factors if not factor.free_exponent]
+        is_plain = not inner.sums and all(inputs.positive[p.column] for p in inner.powers)
+        if not (term.free_weight and is_plain and exponents and inner.weight > 0):
+            continue
+        common = min(map(abs, exponents))
+        is_ratio = min(exponents) < 0 < max(exponents)
+        common *= -1 if (term.weight if is_ratio else exponents[0]) < 0 else 1
+        term.weight, inner.weight = term.weight * common, raised(inner.weight, Power(0, 1, 1 / common))
+        for factor in inner.factors:
+            factor.exponent /= common
+
+
+def complete_squares(form: Form, inputs: Domain) -> None:
     """exp(b·x − a·x²) becomes a bell, exp(−a·(x − c)²), if its peak is among the rows."""
     for term in terms_in(form):
         for total in (factor for factor in term.sums if factor.activation == EXP and term.free_weight):
@@ -60,12 +117,8 @@ def with_hinges(form: Form) -> Iterator[Form]:
                 line = Sum(list(map(copied, inner.terms)), inner.bias)
                 line.multiply(-term.weight, free=True)
                 twin[output].add(line)
-                inner.activation, inner.sign, term.weight, term.free_weight = (
-                    RELU,
-                    PLAIN,
-                    2 * term.weight,
-                    True,
-                )
+                inner.activation, inner.sign = RELU, PLAIN
+                term.weight, term.free_weight = 2 * term.weight, True
                 yield twin
 
 
