@@ -7,7 +7,7 @@ import numpy as np
 from peers import geometric_mean
 
 STANDARD_ERRORS, N_RESAMPLES = 1.5, 1000
-LEAST_RATIO, MOST_RATIO = 1e-3, 1e3  # so that one solved or wild case does not swamp the others
+LEAST_RATIO, MOST_RATIO = 1e-6, 1e3  # so that one solved or wild case does not swamp the others
 
 
 class Figure(NamedTuple):
