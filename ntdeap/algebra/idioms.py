@@ -56,15 +56,17 @@ def settle_logarithms(form: Form, inputs: Domain) -> None:
             continue
         (inner,) = total.terms
         exponents = [factor.exponent for factor in inner.factors if not factor.free_exponent]
-        is_plain = not inner.sums and all(inputs.positive[p.column] for p in inner.powers)
-        if not (term.free_weight and is_plain and exponents and inner.weight > 0):
+        signed = [f for f in inner.factors if not (isinstance(f, Power) and inputs.positive[f.column])]
+        is_plain = not any(map(is_odd, signed))
+        common = min(map(abs, exponents), default=0)
+        if not (is_plain and common and inner.weight > 0 and (term.free_weight or common == 1)):
             continue
-        common = min(map(abs, exponents))
         is_ratio = min(exponents) < 0 < max(exponents)
         common *= -1 if (term.weight if is_ratio else exponents[0]) < 0 else 1
         term.weight, inner.weight = term.weight * common, raised(inner.weight, Power(0, 1, 1 / common))
         for factor in inner.factors:
             factor.exponent /= common
+            factor.sign = DROP if factor in signed else factor.sign
 
 
 def complete_squares(form: Form, inputs: Domain) -> None:

@@ -135,7 +135,7 @@ def rescale_bracket(term: Term, total: Sum, shifts: bool = False) -> None:
         total.multiply(1.0, free=True)
         setattr(parts[place][0], f"free_{parts[place][1]}", False)
     if shifted and total.activation == IDENTITY and total.exponent == 2 and total.terms[0].weight < 0:
-        total.multiply(-1)
+        negate(term, total)
     total.multiply(1 / pivot)
     term.weight *= raised(pivot, total)
     for inner in total.terms:
@@ -151,11 +151,15 @@ def absorb_into_logarithms(total: Sum) -> None:
     """
     for term, log in [(t, factor) for t in total.terms for factor in t.sums if is_call(factor, LOG)]:
         others = [factor for factor in term.factors if factor is not log]
-        twin = next((t for t in total.terms if t.free_weight and are_same(t.factors, others)), None)
-        if twin and term.weight and term in total.terms and log.count_fixed() < 2:
-            if abs(shift := twin.weight / term.weight) < MOST_SHIFT:
+        twins = (
+            t for t in total.summands if are_same(t.factors, others) and (t.factors or not t.free_weight)
+        )
+        if (twin := next(twins, None)) and term.weight and term in total.terms:
+            shift = twin.weight / term.weight
+            if log.count_fixed() <= twin.free_weight and abs(shift) < MOST_SHIFT:
                 log.multiply(math.exp(shift), free=True)
-                total.terms.remove(twin)
+                add_term(total, replace(twin, weight=-twin.weight))
+                total.terms = [kept for kept in total.terms if kept.weight]
         elif total.free_bias and not others and log.terms:
             lead = log.summands[0]
             if lead.weight > 0 and (len(log.summands) == 1 or not log.count_fixed()):

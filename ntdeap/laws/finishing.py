@@ -1,12 +1,15 @@
 """Tasks that turn a tree of the search into a formula for a reader."""
 
+import math
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from ntdeap.algebra.activations import EXP, RELU
-from ntdeap.algebra.forms import Form, Sum, read, slots, terms_in, write
+from ntdeap.algebra.forms import Form, Slot, Sum, read, slots, terms_in, write
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.idioms import complete_squares, settle_logarithms, settle_phases, spell_bells, with_hinges
-from ntdeap.algebra.normal import in_raw_scale
+from ntdeap.algebra.normal import in_raw_scale, normalise
 from ntdeap.algebra.tidying import finite_or, rescale, tidy
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
@@ -15,6 +18,7 @@ from ntdeap.trees import Output
 
 Flats = Sequence[bytes]
 MOST_DIGITS = 250  # of a product in the raw scale
+STEPS = 12  # on the way from a spare constant to a simple number
 
 
 def _raw(flat: bytes, inputs: Inputs, root: Output) -> Form:
@@ -60,7 +64,7 @@ def shorten(
     def snapped(form: Form) -> Form:
         return Snapper(rows, inputs, rescale(tidy(form, inputs.positive), inputs.scales)).snap()
 
-    results = []
+    results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
         form = snapped(read(flat))
         form = min(
@@ -71,17 +75,50 @@ def shorten(
         if EXP in keys:
             spell_bells(form)
             tidy(form, inputs.positive)
-        settle_phases(form)
-        settle_logarithms(form, inputs)
-        cancel_fractions(form, inputs)
-        snapper = Snapper(rows, inputs, form)
-        snapper.snap()
-        in_raw_scale(form, len(inputs.scales), root.scales)
-        snapper.snap_units(root.scales)
-        rescale(form, inputs.scales)
-        snapper.snap()
+        for _ in range(len(slots(form)) + 1):
+            settle_phases(form)
+            settle_logarithms(form, inputs)
+            cancel_fractions(form, inputs)
+            snapper = Snapper(rows, inputs, form)
+            snapper.snap()
+            normalise(in_raw_scale(form, len(inputs.scales), root.scales), widths)
+            snapper.snap_units(root.scales)
+            had_spare = _fix_spare_constant(snapper, root)
+            rescale(tidy(form, inputs.positive) if had_spare else form, inputs.scales)
+            snapper.snap()
+            if not had_spare:
+                break
         results.append(finite_or(write(form), flat))
     return results
+
+
+def _fix_spare_constant(snapper: Snapper, root: Output) -> bool:
+    """Fix one constant of an exact fit at 0 or ±1, if the others can make up for that. Whether there was one.
+
+    It goes there in steps, since the others may have to follow a curve that no linear model foresees.
+    """
+
+    def is_exact_at(slot: Slot, value: float) -> bool:
+        setattr(*slot, value)
+        return snapper.refit() <= snapper.rows.rounding
+
+    if not snapper.refit() <= snapper.rows.rounding:
+        return False
+    tops = zip(snapper.form, root.scales, strict=True)
+    ones = {owner: 1 / scale for top, scale in tops for owner in (top, *top.terms)}
+    values = {slot: getattr(*slot) for slot in slots(snapper.form)}
+    paths = [(slot, np.linspace(value, 0, STEPS)) for slot, value in values.items()]
+    for slot, value in values.items():
+        one = math.copysign(ones.get(slot.owner, 1), value)
+        paths.append((slot, np.geomspace(value or one, one, STEPS)))
+    for slot, path in paths:
+        setattr(slot.owner, f"free_{slot.name}", False)
+        if all(is_exact_at(slot, step) for step in path[1:].tolist()):
+            return True
+        setattr(slot.owner, f"free_{slot.name}", True)
+        for other, before in values.items():
+            setattr(*other, before)
+    return False
 
 
 def publish(
