@@ -53,6 +53,21 @@ def walk(term: Expression) -> Iterator[Expression]:
         waiting += reversed(term.parts)
 
 
+def compacted(terms: Sequence[Expression]) -> tuple[tuple[Expression, ...], list[int]]:
+    """The terms with their constants numbered from 0 in reading order, and the position that each had."""
+    places = {label: place for place, label in enumerate(labels(terms, "constant"))}
+
+    def renumbered(term: Expression) -> Expression:
+        return term._replace(label=places[term.label]) if term.operation == "constant" else term
+
+    return tuple(rewritten(term, renumbered) for term in terms), list(places)
+
+
+def parts_of(term: Expression, operation: Literal["sum", "product"]) -> tuple[Expression, ...]:
+    """Its summands or its factors. Any other term is its own only one."""
+    return term.parts if term.operation == operation else (term,)
+
+
 def labels(terms: Sequence[Expression], operation: Operation) -> list[Any]:
     """The distinct labels of one operation, in reading order."""
     found = (part.label for term in terms for part in walk(term) if part.operation == operation)
@@ -170,10 +185,12 @@ def value_of(term: Expression, constants: Floats | None = None) -> float:
 
 
 def _times(slopes: Slopes, factor: Any) -> Slopes:
-    return {k: factor if type(s) is float and s == 1 else s * factor for k, s in slopes.items()}
+    return slopes and {k: factor if type(s) is float and s == 1 else s * factor for k, s in slopes.items()}
 
 
 def _added(slopes: Slopes, others: Slopes) -> Slopes:
+    if not (slopes and others):
+        return slopes or others
     return slopes | {k: slopes[k] + slope if k in slopes else slope for k, slope in others.items()}
 
 

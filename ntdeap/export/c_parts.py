@@ -2,7 +2,7 @@
 
 HEADER = """\
 /* A neural tree exported by ntdeap. C99; link with -lm, and do not use -ffast-math.
- * A row is one double for each of ${name}_columns, in that order and in raw units. NAN is a blank. */
+ * A row is one double for each of ${name}_columns, in that order and unscaled. NAN is a blank. */
 
 #include <math.h>
 #include <string.h>

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, number, walk
+from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, number, parts_of, walk
 from ntdeap.algebra.intervals import Interval, Verdict, as_interval, everywhere
 from ntdeap.core.loss import Floats
 from ntdeap.core.registry import load_activation
@@ -133,8 +133,7 @@ class Constraints:
 
 def _part_with(position: int, term: Expression) -> Expression | None:
     """The terms of the outermost sum that hold an input."""
-    parts = term.parts if term.operation == "sum" else (term,)
-    kept = tuple(part for part in parts if position in labels([part], "input"))
+    kept = tuple(part for part in parts_of(term, "sum") if position in labels([part], "input"))
     return Expression("sum", kept) if kept else None
 
 

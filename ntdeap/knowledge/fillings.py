@@ -1,6 +1,5 @@
 """A template with a formula in the place of each of its free parts."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate, number, rewritten
+from ntdeap.algebra.expression import Expression, evaluate, joined, parts_of, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.fitting.marquardt import descend
@@ -82,11 +81,8 @@ def _merged(term: Expression) -> Expression:
     """A sum within a sum, or a product within a product, needs no brackets."""
     if term.operation not in ("sum", "product"):
         return term
-    parts = (part.parts if part.operation == term.operation else (part,) for part in term.parts)
-    first, *rest = itertools.chain(*parts)
-    neutral = number(term.operation == "product")
-    rest = [part for part in rest if part != neutral]
-    return term._replace(parts=(first, *rest)) if rest else first
+    first, *rest = (inner for part in term.parts for inner in parts_of(part, term.operation))
+    return joined(term.operation, [first, *(part for part in rest if part != joined(term.operation, ()))])
 
 
 def values_of(terms: Sequence[Expression], X: Floats, constants: Floats | None = None) -> Floats:

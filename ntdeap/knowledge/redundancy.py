@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, labels, number, rewritten
+from ntdeap.algebra.expression import Expression, compacted, joined, number, parts_of, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
@@ -40,34 +40,25 @@ def _frozen(filling: Filling) -> Expression:
     )
 
 
-def _summands(term: Expression) -> tuple[Expression, ...]:
-    return term.parts if term.operation == "sum" else (term,)
-
-
 def _without_offset(filling: Filling) -> Filling | None:
-    kept = tuple(part for part in _summands(filling.term) if part.operation != "constant")
-    if len(kept) == len(_summands(filling.term)):
-        return None
-    return _compacted(Expression("sum", kept) if kept[1:] else kept[0] if kept else number(0), filling.values)
+    summands = parts_of(filling.term, "sum")
+    kept = [part for part in summands if part.operation != "constant"]
+    return _filling(kept, filling.values) if len(kept) < len(summands) else None
 
 
 def _without_scale(filling: Filling) -> Filling | None:
     """Divided by its offset, or else by its first coefficient. Every term must have a coefficient."""
-    summands = sorted(_summands(filling.term), key=lambda part: part.operation != "constant")
-    fronts = [part.parts[0] if part.operation == "product" else part for part in summands]
+    summands = sorted(parts_of(filling.term, "sum"), key=lambda part: part.operation != "constant")
+    fronts = [parts_of(part, "product")[0] for part in summands]
     if any(front.operation != "constant" for front in fronts) or not filling.values[fronts[0].label]:
         return None
     values = filling.values.copy()
     values[[front.label for front in fronts]] /= values[fronts[0].label]
     rest = summands[0].parts[1:]
-    factors = rest if rest and rest[0].operation != "invert" else (number(1), *rest)
-    summands[0] = Expression("product", factors) if factors[1:] else factors[0]
-    return _compacted(Expression("sum", tuple(summands)) if summands[1:] else summands[0], values)
+    summands[0] = joined("product", rest if rest and rest[0].operation != "invert" else (number(1), *rest))
+    return _filling(summands, values)
 
 
-def _compacted(term: Expression, values: Floats) -> Filling:
-    used = labels([term], "constant")
-    term = rewritten(
-        term, lambda t: t._replace(label=used.index(t.label)) if t.operation == "constant" else t
-    )
+def _filling(summands: list[Expression], values: Floats) -> Filling:
+    (term,), used = compacted([joined("sum", summands)])
     return Filling(term, values[used])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, number
+from ntdeap.algebra.expression import Expression, call, joined, number
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import rows_of
@@ -64,13 +64,9 @@ def _features(part: Expression, sample: Problem, logarithms: bool) -> list[Expre
     plain, curved = [], []
     for term, values in zip(part.parts, values_of(part.parts, sample.X).T, strict=True):
         if logarithms and values.min() > 0:
-            term, values = Expression("call", (term,), "log"), np.log(values)
-        plain.append(
-            Expression(
-                "product",
-                (Expression("sum", (term, number(-values.mean()))), number(1 / (values.std() or 1))),
-            )
-        )
+            term, values = call("log", term), np.log(values)
+        centred = joined("sum", [term, number(-values.mean())])
+        plain.append(joined("product", [centred, number(1 / (values.std() or 1))]))
         curved += plain[-1:] * (len(np.unique(values)) > 2)
     squares = [(term, term) for term in curved]
     pairs = itertools.combinations(plain[:MAX_FEATURES], 2)
@@ -84,5 +80,5 @@ def _polynomial(features: Sequence[Expression], logarithms: bool) -> Filling:
     terms = tuple(
         Expression("product", (Expression("constant", (), k + 1), term)) for k, term in enumerate(features)
     )
-    growth = Expression("product", (level, Expression("call", (Expression("sum", terms),), "exp")))
+    growth = Expression("product", (level, call("exp", Expression("sum", terms))))
     return Filling(growth if logarithms else Expression("sum", (level, *terms)), np.ones(len(features) + 1))

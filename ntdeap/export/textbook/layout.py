@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU
-from ntdeap.algebra.expression import Expression, call, joined, labels, number, rewritten, walk
+from ntdeap.algebra.expression import Expression, call, compacted, joined, number, rewritten, walk
 from ntdeap.algebra.forms import (
     Factor,
     Form,
@@ -71,13 +71,8 @@ def lay_out(
     for total in sums_in(form):
         _use_exact_functions(total, clamps)
     layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns)
-    sides = [layout.sum(top.summands, outermost=True) for top in form]
-    order = {label: place for place, label in enumerate(labels(sides, "constant"))}
-
-    def renumbered(term: Expression) -> Expression:
-        return term._replace(label=order[term.label]) if term.operation == "constant" else term
-
-    return tuple(rewritten(side, renumbered) for side in sides), [layout.values[label] for label in order]
+    sides, used = compacted([layout.sum(top.summands, outermost=True) for top in form])
+    return sides, [layout.values[position] for position in used]
 
 
 def _use_exact_functions(total: Sum, clamps: bool) -> None:
