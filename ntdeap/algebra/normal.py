@@ -81,14 +81,16 @@ def _settle_numbers(term: Term) -> None:
 
 def _gather(term: Term) -> None:
     """One fitted number in front, a·(b·x + c) as a'·(x + c'), and no bracket that is all minus signs."""
+    loose = [t for t in term.sums if t.activation == IDENTITY and all(abs(s.weight) != 1 for s in t.summands)]
+    fitted = [total for total in loose if not total.count_fixed()]
+    # A number in front is worth writing if it saves another, or shows the centre in x - c.
+    term.free_weight |= len(fitted) > 1 or any(len(total.terms) == 1 for total in fitted)
     for total in term.sums:
-        is_ramp = is_call(total, RELU) and abs(term.weight) != 1
-        if is_ramp or (total.activation == IDENTITY and all(abs(t.weight) != 1 for t in total.summands)):
-            if is_ramp or term.free_weight or not total.count_fixed():
-                term.free_weight |= not total.count_fixed()
-                rescale_bracket(term, total, shifts=True)
-                if total.terms and is_close(total.terms[0].weight, -1):
-                    negate(term, total)
+        if (total in loose and term.free_weight) or (is_call(total, RELU) and abs(term.weight) != 1):
+            term.free_weight |= not total.count_fixed()
+            rescale_bracket(term, total, shifts=True)
+            if total.terms and is_close(total.terms[0].weight, -1):
+                negate(term, total)
         elif term.free_weight and total.exponent < 0 and len(total.terms) == 1 and is_whole(total):
             rescale_bracket(term, total)  # a saturating curve is V·S/(K + S), and not k·S/(1 + S/K)
         if total.terms and all(inner.weight < 0 for inner in total.summands):
