@@ -35,7 +35,6 @@ from ntdeap.trees.flat import flatten
 from ntdeap.trees.nodes import activation_name
 
 Raised = list[tuple[Expression, float]]  # the bases of a product, each with a fixed exponent
-_UNCLAMPED = {"log": LOG, "exp": EXP}
 _X = Expression("input", (), 0)
 
 
@@ -68,21 +67,18 @@ def lay_out(
         read(nodes.tobytes()) or [Sum() for _ in root.names], root.scales, root.centres, strict=True
     )
     form = [Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs]
-    for total in sums_in(form):
-        _use_exact_functions(total, clamps)
-    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns)
+    _spell_gaussians(form)
+    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns, clamps)
     sides, used = compacted([layout.sum(top.summands, outermost=True) for top in form])
     return sides, [layout.values[position] for position in used]
 
 
-def _use_exact_functions(total: Sum, clamps: bool) -> None:
-    """The normal form knows the rules of `exp` and `log`, and so of a bell once that is spelt out."""
-    if total.activation == GAUSS:
+def _spell_gaussians(form: Form) -> None:
+    """Each becomes exp(-u**2), whose rules the normal form knows."""
+    for total in (total for total in sums_in(form) if total.activation == GAUSS):
         square = Sum(total.terms, total.bias, total.free_bias, exponent=2.0)
         total.terms, total.bias, total.free_bias = [Term([square], -1.0, False)], 0.0, False
         total.activation = EXP
-    elif not clamps:
-        total.activation = _UNCLAMPED.get(activation_name(total.activation), total.activation)
 
 
 @cache
@@ -100,7 +96,8 @@ def _inline(symbolic: str) -> Expression | None:
 class _Layout:
     """Lays out the innermost sums first, so that it never recurses down a deep tree."""
 
-    def __init__(self, form: Form, columns: Sequence[tuple[int, float]]) -> None:
+    def __init__(self, form: Form, columns: Sequence[tuple[int, float]], clamps: bool) -> None:
+        self.clamps = clamps
         self.values: list[float] = []
         self.inputs = [
             joined("sum", [Expression("input", (), index), *([self.constant(-centre)] if centre else [])])
@@ -128,6 +125,8 @@ class _Layout:
     def function(self, total: Sum) -> Raised:
         name = activation_name(total.activation)
         net = self.sum(total.summands, bracketed=name == "identity" and total.sign == PLAIN)
+        if name in ("log", "exp") and not self.clamps:
+            return self.power(call(name, net), total)
         if not (inline := _inline(load_activation(name).symbolic)):
             return self.power(Expression("activate", (net,), name), total)
         sign = 1
