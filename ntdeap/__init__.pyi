@@ -1,3 +1,5 @@
+from .breeders.base import Breeder as Breeder
+from .breeders.base import Edit as Edit
 from .core.activation import Activation as Activation
 from .core.lags import lag_windows as lag_windows
 from .core.loss import Loss as Loss

@@ -18,14 +18,14 @@ from ntdeap.core.simulation import Simulation
 from ntdeap.engine.costs import Cost
 from ntdeap.export.conformance import check_export
 from ntdeap.export.symbolic import spell
-from ntdeap.search.conformance import check_operator, check_preset
+from ntdeap.search.conformance import check_breeder, check_operator, check_preset
 from ntdeap.trees import Input, NeuralTree, sigma
 
 _SIZES = np.concatenate([np.geomspace(1e-4, 30, 60), np.arange(1, 65) / 16])
 POINTS = np.concatenate([-_SIZES, [0], _SIZES]).astype(np.float32).astype(np.float64)
 KERNEL_TOLERANCES = {np.float64: 1e-10, np.float32: 2e-5}
 _SCORES = [
-    Score(error, size, size + 1, 1 + size // 10, size / 2, n_rows=100, error_unit=4.0)
+    Score(error, size, size + 1, 1 + size // 10, size / 2, n_rows=100, error_unit=4.0, risk=error * 1.1**size)
     for size in (1, 5, 60)
     for error in (0.0, 1e-12, 0.01, 4.0, 1e6)
 ]
@@ -41,7 +41,7 @@ def check_package(name: str) -> None:
     checks = {"activation": check_activation, "fitness": check_fitness, "problem": check_problem}
     checks["loss"] = check_loss
     checks["export"] = check_export
-    checks |= {"operator": check_operator, "preset": check_preset}
+    checks |= {"operator": check_operator, "preset": check_preset, "breeder": check_breeder}
     entries = distribution(name).entry_points
     plugins = [(kind, entry.name) for kind, group in GROUPS.items() for entry in entries.select(group=group)]
     _require(plugins, f"{name} has no entry point in {', '.join(GROUPS.values())}")

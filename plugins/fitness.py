@@ -1,4 +1,4 @@
-"""The papers' ways to trade error against size. Their E is the error on the scaled target."""
+"""Ways to trade error against size. The papers' E is the error on the scaled target."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,19 @@ def scaled_error(score: Score) -> float:
     return score.error / score.error_unit
 
 
+class DescriptionLength:
+    """The nats that state the tree and then the rows, on the scale of an error."""
+
+    reads_risk = True
+
+    def __call__(self, score: Score) -> float:
+        return score.risk / score.error_unit if score.risk < 1e100 else math.inf
+
+
 class ErrorOnly:
     """The error alone; only the preset's limits hold the size down."""
+
+    reads_risk = False
 
     def __call__(self, score: Score) -> float:
         return scaled_error(score)

@@ -213,7 +213,7 @@ def test_the_stored_version_1_file_resumes(path):
         (lambda text: "x,y\n1,2\n", "not an ntdeap checkpoint"),
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: text.replace('"epoch": 0', '"epoch": 1'), "checksum"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3"),
+        (lambda text: text.replace('"version": 1', '"version": 9'), "version 9"),
         (lambda text: text[:160] + "[" * 100_000, "damaged"),
     ],
 )

@@ -1,5 +1,7 @@
 """The default search fits no noise, counts no copy twice, and sets gross errors aside."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from ntdeap import Input, NeuralTree, Problem, Score, evolve, make_toolbox, pi, 
 from ntdeap.engine.residuals import gross_errors, is_noise
 from ntdeap.engine.tasks import Evidence
 from ntdeap.export.textbook.printed import Printed
+from ntdeap.search.formula_hall import FormulaHall
 
 
 def fitted(X, y, generations=14, **more):
@@ -120,7 +123,7 @@ def test_passing_through_the_rows_that_are_not_zero_is_no_fit():
     line = sigma(*(Input(k, weights[k]) for k in (1, 2, 3)), bias=weights[0])
     trees = [NeuralTree.of(pi(Input(0, free_weight=False), line)), NeuralTree.of(Input(0, y[:4].mean()))]
     scores = toolbox.evaluator.score_all(trees)
-    passing, plain = toolbox.strategy.hall.criterion.risks(trees, scores)
+    passing, plain = toolbox.evaluator.risks(trees, scores)
     assert scores[0].error < 1e-9 < scores[1].error
     assert plain < passing
 
@@ -143,20 +146,21 @@ def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
 def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
     X = np.random.default_rng(0).uniform(50, 60, (30, 1))
     toolbox = make_toolbox(Problem(X, 2 * X[:, 0]))
-    hall, (leaf,) = toolbox.strategy.hall, toolbox.evaluator.dataset.inputs
-    wing = hall.new_wings(30)[0]
+    hall, (leaf,) = FormulaHall(toolbox), toolbox.evaluator.dataset.inputs
+    ranking = hall.rankings[0]
     for exponent, n_kept in (-5e4, 0), (-5.0, 1):
         vanishing = leaf.replace(scale=40.0, exponent=exponent, free_exponent=True)
-        hall.offer(wing, [NeuralTree([toolbox.evaluator.dataset.root, *sigma(leaf, vanishing, bias=0.1)])])
-        assert len(wing.archive.niches) == n_kept
+        hall.offer(ranking, [NeuralTree([toolbox.evaluator.dataset.root, *sigma(leaf, vanishing, bias=0.1)])])
+        assert len(ranking.archive.niches) == n_kept
 
 
 def test_a_spare_weight_makes_a_laws_form_no_cheaper():
     X = np.random.default_rng(0).uniform(1, 5, (50, 3))
-    criterion = make_toolbox(Problem(X, X.prod(axis=1))).strategy.hall.criterion
+    evaluator = make_toolbox(Problem(X, X.prod(axis=1))).evaluator
+    nats = partial(evaluator.criterion._nats, sample=evaluator.sample, dataset=evaluator.dataset)
     prices = []
     for n_weights in 1, 2:
         score = Score(0.1, n_weights, 5, 2, 1.0, 50, 1.0)
-        short, long = (criterion._nats(Evidence(0.01, 0.0, structure), score) for structure in (10.0, 30.0))
+        short, long = (nats(Evidence(0.01, 0.0, structure), score) for structure in (10.0, 30.0))
         prices.append(long - short)
     assert prices[1] > 0.95 * prices[0]

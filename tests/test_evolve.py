@@ -221,23 +221,11 @@ def test_a_model_or_its_front_can_start_a_run():
         assert evolve(make_box(seed=1), 8, 0, start=start).train_error <= first.train_error * 1.05
 
 
-def test_walks_are_made_of_the_toolboxs_operators_and_leave_their_parents_alone():
-    toolbox = make_box(max_weights=12, climb_rounds=4)
-    parents = toolbox.founders()
-    before, free = list(map(list, parents)), toolbox.climb(parents)
-    assert list(map(list, parents)) == before
-    assert min(error_of(tree, toolbox.problem) for tree in free) < 0.8 * error_of(
-        parents[-1], toolbox.problem
-    )
-    toolbox.register("grow", lambda tree: (tree,))
-    assert max(map(len, toolbox.climb(parents))) == max(map(len, parents)) < max(map(len, free))
-
-
 def test_a_size_limit_on_the_variation_aliases_holds_for_the_answer():
     toolbox = make_box()
     for alias in "mate", "mutate", "inject", "prune", "grow":
-        toolbox.decorate(alias, gp.staticLimit(len, 8))
-    assert len(evolve(toolbox, 40, 12).best) <= 8 < len(evolve(make_box(), 40, 12).best)
+        toolbox.decorate(alias, gp.staticLimit(len, 6))
+    assert len(evolve(toolbox, 40, 12).best) <= 6 < len(evolve(make_box(), 40, 12).best)
 
 
 def test_a_setting_that_no_chosen_part_reads_is_reported():
@@ -270,17 +258,3 @@ def test_noise_gets_a_model_no_worse_than_a_constant(loss):
         np.median([evolve(make_toolbox(problem, seed=seed), None, 15).test_error for seed in range(3)])
         < 1.1 * constant
     )
-
-
-def test_guards_that_are_asked_for_hold_wild_rows_and_let_an_exact_law_extrapolate():
-    generator = np.random.default_rng(0)
-    X = generator.uniform(-1, 1, (300, 2))
-    law, far = X[:, 0] * X[:, 1], [[50.0, 40.0]]
-    noisy = evolve(
-        make_box(problem=Problem(X, law + 0.1 * generator.normal(size=300)), guard_margin=0.05), None, 5
-    ).model
-    assert abs(noisy.predict(far)[0]) < 3
-    assert noisy.predict([[1.2, 1.0]])[0] == pytest.approx(1.2, abs=0.15)
-    assert evolve(make_box(problem=Problem(X, law), guard_margin=0.05), None, 5).model.predict(far)[
-        0
-    ] == pytest.approx(2000)

@@ -86,7 +86,7 @@ def test_each_islands_best_reaches_the_next_one(monkeypatch):
     assert len({report.leaders[0] for report in first}) == 3
     for k, report in enumerate(first):
         assert second[first[(k + 1) % 3].state].immigrants == report.emigrants
-        assert report.emigrants[0][0] == report.leaders[0]
+        assert report.emigrants["papers"][0] == report.leaders[0]
 
 
 def test_the_answer_is_the_best_of_all_islands_and_the_log_counts_them_all():

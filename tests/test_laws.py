@@ -29,7 +29,7 @@ from ntdeap.engine.dataset import View
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
 from ntdeap.laws import finishing, units
-from ntdeap.laws.edits import edit_laws
+from ntdeap.laws.edits import EDIT_ODDS, edit_laws
 from ntdeap.laws.styles import Style
 from ntdeap.model.prediction import predict
 from ntdeap.trees.nodes import remember_activation
@@ -72,9 +72,15 @@ def law_tree(toolbox, rng):
         list(map(remember_activation, ("identity", *LAW_ACTIVATIONS))),
     )
     for _ in range(rng.randint(1, 4)):
-        style = Style(rng.random() < 0.5, 14, None)
+        style, change = Style(rng.random() < 0.5, 14, None), rng.choice(list(EDIT_ODDS))
         flats = edit_laws(
-            exact_rows(toolbox), flats, [rng.getrandbits(32)], dataset.law_inputs, keys, True, style
+            exact_rows(toolbox),
+            flats,
+            [rng.getrandbits(32)],
+            change,
+            dataset.law_inputs,
+            frozenset(keys),
+            style,
         )
     return NeuralTree(codec.decode(flats[0]))
 

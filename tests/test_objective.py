@@ -73,7 +73,8 @@ def test_each_tree_is_evaluated_once_and_the_log_counts_it(preset, own):
     result = evolve(toolbox, 20, 5)
     assert set(Counter(tree for tree, _ in asked).values()) == {1}
     assert len(asked) == result.n_evaluations
-    refitted = preset == "default" and not own  # its answer is one more tree
+    # The default's answer is one more tree or, under an own objective, the fittest of the finished ones.
+    refitted = (preset == "default") * (2 * toolbox.preset.max_weights if own else 1)
     assert 0 <= len(asked) - sum(result.logbook.select("evals")) <= refitted
     assert not own or result.best.fitness.values == min(values for _, values in asked)
 
@@ -138,15 +139,18 @@ def test_a_penalty_on_an_input_gives_the_best_tree_without_it(preset):
 
 
 def test_a_penalty_that_first_bites_late_is_still_obeyed(tmp_path):
+    def has_powers(tree):
+        return any(node.exponent != 1 for node in tree[1:])
+
     def search(generations, **options):
         toolbox = make_box(problem=make_problem(), search_steps=3)
         usual = toolbox.evaluate
-        toolbox.register("evaluate", lambda tree: (usual(tree)[0] + (tree.n_weights > 8),))
+        toolbox.register("evaluate", lambda tree: (usual(tree)[0] + has_powers(tree),))
         return evolve(toolbox, 16, generations, **options)
 
     result = search(14)
     assert "by_value" in result.logbook[-1] and "by_value" not in result.logbook[0]
-    assert result.best.n_weights <= 8
+    assert not has_powers(result.best)
     for generations in 1, 13:
         search(generations, checkpoint=tmp_path / "run.json")
     assert outcome(search(14, checkpoint=tmp_path / "run.json")) == outcome(result)

@@ -96,7 +96,8 @@ def test_a_random_simulation_repeats_on_workers_and_after_a_checkpoint(preset, t
 
     before, result = random.getstate(), search(4)
     assert result.train_error == result.logbook[-1]["min"] <= result.logbook[0]["min"]
-    assert preset == "paper-1994" or (result.train_error < -9.9 and result.train_error != result.test_error)
+    assert preset == "paper-1994" or result.train_error < -9.9
+    assert result.train_error != result.test_error or result.train_error == -10  # which is the least
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
         search(2, tmp_path / "run.json", map=pool.map, n_jobs=2)
     assert outcome(search(4, tmp_path / "run.json")) == outcome(result)

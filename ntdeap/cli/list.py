@@ -12,6 +12,7 @@ from ntdeap.errors import NtdeapError
 
 KINDS = {
     "problems": "problem",
+    "breeders": "breeder",
     "fitness": "fitness",
     "activations": "activation",
     "losses": "loss",
@@ -39,7 +40,7 @@ def _plugin_rows(kind: str) -> Iterator[tuple[str, str, str]]:
     for name, entries in sorted(installed(kind).items()):
         try:
             plugin = load_plugin(kind, name)
-            skipped = int(kind == "export")  # its first argument is the model
+            skipped = int(kind in ("export", "breeder"))  # its first argument is the model, or the toolbox
             summary, *more = [plugin.symbolic] if kind == "activation" else _describe(plugin, skipped)
         except NtdeapError as error:
             summary, more = "UNUSABLE: " + " ".join(str(error).split()), []

@@ -24,6 +24,7 @@ GROUPS = {
     "export": "ntdeap.exports",
     "operator": "ntdeap.operators",
     "preset": "ntdeap.presets",
+    "breeder": "ntdeap.breeders",
 }
 _registered_activations: dict[str, Activation] = {}
 

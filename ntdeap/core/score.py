@@ -19,6 +19,9 @@ class Score(NamedTuple):
         error_unit: `error / error_unit` is the error on the scaled target, the papers' E.
         n_linear: The inputs that are plain terms of an output.
         n_parts: The terms of sums, and the sums below an output.
+        risk: The description length of the tree and the rows, on the scale of `error`. It takes work, so it
+            is given only to a variant whose `reads_risk` is true or, if it has none, under the strategy
+            "archive". Elsewhere it is 1e100.
 
     Example:
         >>> ntdeap.Score(0.1, 5, 4, 2, squared_weights=3.0, n_rows=100, error_unit=1.0).complexity
@@ -34,6 +37,7 @@ class Score(NamedTuple):
     error_unit: float  # error / error_unit is the error on the scaled target
     n_linear: int = 0  # inputs that are plain terms of an output
     n_parts: int = 0  # terms of sums, and sums below an output
+    risk: float = WORST
 
     @property
     def complexity(self) -> int:

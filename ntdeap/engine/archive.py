@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ntdeap.core.limits import Limits
 from ntdeap.core.score import WORST, FitnessVariant, Score, choose
 
+FRONT_WEIGHTS = 10_000  # in all the trees of a front together
 SAME_TREE = 1e-4  # errors this close, at one size, come from one structure
 
 
@@ -16,11 +17,6 @@ class Entry(NamedTuple):
     risk: float  # what it is ranked by, on the scale of an error
     score: Score
     tree: Any
-
-    @property
-    def expected(self) -> Score:
-        """The score with the risk for its error: what a model is chosen by."""
-        return self.score._replace(error=self.risk)
 
 
 Risks = Callable[[Sequence[Any], Sequence[Score]], list[float]]
@@ -30,8 +26,8 @@ def training_errors(trees: Sequence[Any], scores: Sequence[Score]) -> list[float
     return [score.error for score in scores]
 
 
-def _fits_better(score: Score, rival: Entry) -> bool:
-    return score.error < rival.risk
+def _fits_better(score: Score, rival: Score) -> bool:
+    return score.error < rival.error
 
 
 class Archive:
@@ -42,7 +38,7 @@ class Archive:
         depth: int,
         limits: Limits | None = None,
         risks: Risks = training_errors,
-        could_beat: Callable[[Score, Entry], bool] = _fits_better,
+        could_beat: Callable[[Score, Score], bool] = _fits_better,
         size_of: Callable[[Score], int] = attrgetter("n_weights"),
     ) -> None:
         """`could_beat` is a quick test of whether a tree is worth working out its risk for."""
@@ -66,7 +62,7 @@ class Archive:
 
     def update(self, trees: Sequence[Any], scores: Sequence[Score]) -> list[Entry]:
         """Offer trees, and return the entries of those whose training error left them a chance."""
-        hopeful = [k for k, score in enumerate(scores) if self._has_chance(score)]
+        hopeful = [k for k, score in enumerate(scores) if self.has_chance(score)]
         trees, scores = [trees[k] for k in hopeful], [scores[k] for k in hopeful]
         entries = list(map(Entry, self.risks(trees, scores), scores, trees))
         for entry in entries:
@@ -91,7 +87,14 @@ class Archive:
     def preferred(self, fitness: FitnessVariant) -> Entry | None:
         """The leader that a fitness variant would give as the answer."""
         leaders = self.leaders()
-        return leaders[choose(fitness, [entry.expected for entry in leaders])] if leaders else None
+        scores = [entry.score._replace(risk=entry.risk) for entry in leaders]
+        return leaders[choose(fitness, scores)] if leaders else None
+
+    def least_risky(self) -> Entry | None:
+        return min(self.leaders(), key=attrgetter("risk"), default=None)
+
+    def trees(self) -> list[Any]:
+        return [entry.tree for entry in self]
 
     def front(self) -> list[Entry]:
         """The leaders whose error or risk is below that of every smaller one."""
@@ -103,6 +106,12 @@ class Archive:
                 error, risk = min(error, entry.score.error), min(risk, entry.risk)
         return front
 
+    def thinned_front(self) -> list[Entry]:
+        """The front or, if it is too large to finish quickly, its least risky and every so manyth."""
+        front, best = self.front(), self.least_risky()
+        stride = math.ceil(sum(entry.score.n_weights for entry in front) / FRONT_WEIGHTS) or 1
+        return [entry for place, entry in enumerate(front) if place % stride == 0 or entry is best]
+
     def cutoffs(self) -> list[float]:
         """For each size, the scaled training error that a new tree should get below."""
         cutoffs = [math.inf] * (max(self.niches, default=0) + 1)
@@ -111,8 +120,8 @@ class Archive:
                 cutoffs[size] = niche[-1].score.error / niche[-1].score.error_unit
         return cutoffs
 
-    def _has_chance(self, score: Score) -> bool:
+    def has_chance(self, score: Score) -> bool:
         niche = self.niches.get(self.size_of(score), [])
         if not self.limits.allow_score(score) or score.error >= WORST:
             return False
-        return len(niche) < self.depth or self.could_beat(score, niche[-1])
+        return len(niche) < self.depth or self.could_beat(score, niche[-1].score)

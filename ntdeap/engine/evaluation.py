@@ -4,11 +4,13 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
+from ntdeap.core.limits import Limits
 from ntdeap.core.score import WORST, FitnessVariant, Score, safe_fitnesses
 from ntdeap.engine import tasks
-from ntdeap.engine.archive import Archive
+from ntdeap.engine.archive import Archive, Entry
 from ntdeap.engine.codec import Codec
 from ntdeap.engine.costs import CostedDataset, CostJob
 from ntdeap.engine.dataset import Dataset, View
@@ -16,6 +18,7 @@ from ntdeap.engine.dispatch import Dispatcher, Task
 from ntdeap.engine.lineage import Lineage
 from ntdeap.engine.memory import Memory, key_of
 from ntdeap.engine.precompile import finish_compiling
+from ntdeap.engine.risk import Criterion, could_beat
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.parallel.workers import Workers
@@ -30,9 +33,21 @@ class Evaluator:
     """Scores mean all the rows, except inside a generation, where they mean the sample of its lineage."""
 
     def __init__(
-        self, dataset: Dataset, activations: tuple[str, ...], fitness: FitnessVariant, workers: Workers
+        self,
+        dataset: Dataset,
+        activations: tuple[str, ...],
+        fitness: FitnessVariant,
+        workers: Workers,
+        criterion: Criterion,
+        gives_risks: bool,
     ) -> None:
-        self.fitness, self.workers = fitness, workers
+        self.fitness, self.workers, self.criterion, self.gives_risks = (
+            fitness,
+            workers,
+            criterion,
+            gives_risks,
+        )
+        self.search_sample = Sample(dataset, dataset.most_search_rows)  # all the rows that a search uses
         self.codec = Codec(dataset.root, [leaf.name for leaf in dataset.inputs])
         self.dispatcher = Dispatcher(workers, activations)
         self._lineage = Lineage(Sample(dataset), Archive(1))
@@ -89,20 +104,45 @@ class Evaluator:
             self.codec.overwrite(individual, flat)
         return [(individual,) for individual in individuals]
 
-    def ask(self, task: Task, trees: Sequence[Tree], *settings: Any) -> list[Any]:
-        """The result for each tree of a task that draws no random numbers, which the sample remembers."""
-        if task is tasks.weigh:  # only a full search weighs evidence, and it will need every kernel
-            finish_compiling()
-        return self.sample.recall(
-            (task, settings), self._encode(trees), lambda flats: self.run(task, flats, *settings)
-        )
-
     def score_all(self, trees: Sequence[Tree]) -> list[Score]:
-        """Each tree's raw error and size."""
-        if not self.has_cost:
-            return self.measure_all(trees)
-        pairs = zip(self.measure_all(trees), self._costs_of(self._encode(trees)), strict=True)
-        return [score._replace(error=min(max(cost, -WORST), WORST), error_unit=1.0) for score, cost in pairs]
+        """Each tree's raw error and size, and its risk if the fitness variant reads that."""
+        scores = self.measure_all(trees)
+        if self.has_cost:
+            costs = (min(max(cost, -WORST), WORST) for cost in self._costs_of(self._encode(trees)))
+            pairs = zip(scores, costs, strict=True)
+            return [score._replace(error=cost, error_unit=1.0, risk=cost) for score, cost in pairs]
+        return self._weighed(trees, scores) if self.gives_risks else scores
+
+    def evidence(self, trees: Sequence[Tree]) -> list[tasks.Evidence]:
+        """What the description length needs to know of each tree."""
+        finish_compiling()  # only a full search weighs evidence, and it will need every kernel
+        weigh, decay = tasks.weigh, self.criterion.decay
+        return self.sample.recall(weigh, self._encode(trees), lambda flats: self.run(weigh, flats, decay))
+
+    def risks(self, trees: Sequence[Tree], scores: Sequence[Score]) -> list[float]:
+        """The description lengths of trees with these scores, on the scale of an error."""
+        return [score.risk for score in self._weighed(trees, scores)]
+
+    def _weighed(self, trees: Sequence[Tree], scores: Sequence[Score]) -> list[Score]:
+        def weigh(places: Sequence[int]) -> list[Score]:
+            evidence = self.evidence([trees[k] for k in places])
+            return [
+                scores[k]._replace(risk=self.criterion.risk(found, scores[k], self.sample, self.dataset))
+                for k, found in zip(places, evidence, strict=True)
+            ]
+
+        return self.sample.recall("risk", range(len(trees)), weigh, self._encode(trees))
+
+    def new_archive(self, depth: int, limits: Limits, size: str = "n_weights") -> Archive:
+        """An empty archive that ranks by risk, with a niche for each value of a field of `Score`."""
+        return Archive(depth, limits, self.risks, self._could_beat, attrgetter(size))
+
+    def _could_beat(self, score: Score, rival: Score) -> bool:
+        return could_beat(score, rival, self.sample)
+
+    def offer(self, archive: Archive, trees: Sequence[Tree]) -> list[Entry]:
+        """Offer trees to an archive, on the present sample; see `Archive.update`."""
+        return archive.update(trees, self.measure_all(trees))
 
     def measure_all(self, trees: Sequence[Tree]) -> list[Score]:
         """The kernels' scores, which run no code of the user's. Under a cost, only their sizes mean much."""

@@ -1,14 +1,18 @@
 """A run's dealings with the alias `evaluate_all`: each distinct tree goes to it once, within the budget.
 
-While its values are the built-in fitness, the kernels may work on that fitness directly. The first value
-that differs shows that the objective is the user's own. So what counts is the values, not who gives them.
+What counts is the values, not who gives them. While they rise with the built-in fitness, whatever else they
+charge for size, the kernels' fits serve them. Values that do not show that the objective is the user's own.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ntdeap.core.score import WORST
+from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.memory import Memory, key_of
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.parallel.workers import WAVE_SECONDS
@@ -17,13 +21,13 @@ from ntdeap.trees import NeuralTree
 T = TypeVar("T")
 Values = tuple[float, ...]
 REMEMBERED_TREES = 10_000
+COMPARED_TREES = 200  # of a batch, each with every other
+TIE = 1e-9  # built-in values this close may be rounded to one by whatever is added to them
+BUILT_IN, REWEIGHED, OWN = KINDS = "built-in", "reweighed", "own"
 
 
-class ValuesDiffer(Exception):
-    """The objective has turned out to be the user's own. `found` holds the values that showed it."""
-
-    def __init__(self, view: Any, found: dict[bytes, Values]) -> None:
-        self.view, self.found = view, found
+class OwnObjective(Exception):
+    """The objective has turned out to be the user's own."""
 
 
 def worst_values(tree: NeuralTree) -> Values:
@@ -31,27 +35,39 @@ def worst_values(tree: NeuralTree) -> Values:
 
 
 class Objective:
-    """`is_own` tells whether only the values can be trusted. Past a budget, new trees count as the worst."""
+    """Its `kind` is what its values have shown it to be. Past a budget, new trees count as the worst."""
 
-    def __init__(self, toolbox: Any, is_own: bool) -> None:
-        self.toolbox, self.is_own = toolbox, is_own
+    def __init__(self, toolbox: Any, kind: str = BUILT_IN, individual: type = NeuralTree) -> None:
+        self.toolbox, self.kind, self.individual = toolbox, kind, individual
         self.memory = Memory(REMEMBERED_TREES)  # None for a tree that was counted, but has no value here
         self.n_evaluations = 0
         self.most_evaluations = self.deadline = math.inf
         self.cut_short: str | None = None  # which budget has left some work undone
+        self.is_concluding = False
         self._trials: dict[bytes, Values] = {}
 
     @property
+    def is_own(self) -> bool:
+        return self.kind == OWN
+
+    @property
     def n_left(self) -> float:
-        if self.cut_short == "time":
+        if self.cut_short == "time" and (self.is_own or not self.is_concluding):
             return 0
-        # The built-in strategies end with a refit, and keep one evaluation to check it.
-        return max(self.most_evaluations - self.n_evaluations - (not self.is_own), 0)
+        # The answer is chosen after a last refit, among a few trees if the values are not known beforehand.
+        few = min(self.most_evaluations / 10, 50) // 1
+        reserve = 0 if self.is_concluding or self.is_own else 1 + few * (self.kind == REWEIGHED)
+        return max(self.most_evaluations - self.n_evaluations - reserve, 0)
 
     def limit_time(self, deadline: float) -> None:
         """The kernels drop a generation that runs late. The user's evaluations are too dear to lose."""
-        workers = self.toolbox.evaluator.workers
-        self.deadline, workers.deadline = (deadline, math.inf) if self.is_own else (math.inf, deadline)
+        self.deadline = deadline
+        self.toolbox.evaluator.workers.deadline = deadline if self.kind == BUILT_IN else math.inf
+
+    def judging(self) -> AbstractContextManager[None]:
+        """An objective of the user's own always sees the same rows, whichever lineage breeds."""
+        evaluator = self.toolbox.evaluator
+        return evaluator.serving(evaluator.search_sample if self.is_own else evaluator.lineage)
 
     def age(self) -> None:
         """Call this between generations."""
@@ -62,54 +78,113 @@ class Objective:
         """Keep values that were found and counted elsewhere."""
         self.memory.young[self._key(tree)] = values
 
+    def as_individual(self, tree: NeuralTree) -> NeuralTree:
+        """The tree in the class that the alias `individual` makes."""
+        return tree if isinstance(tree, self.individual) else self.individual(tree)
+
     def values(self, trees: Sequence[NeuralTree], lasting: bool = True) -> list[Values]:
         """Each tree's values. Unless `lasting`, new ones are remembered for this generation only."""
-        memory, keys = self.memory, list(map(self._key, trees))
+        with self.judging():
+            kind, keys = self.kind, self._learn(trees, lasting)
+            if kind != self.kind:
+                return self.values(trees, lasting)
+            if kind == BUILT_IN:  # it moves with the sample and the Occam factor
+                found = zip(keys, self.toolbox.evaluator.evaluate_all(trees), strict=True)
+                return [values if key in self.memory.young else (WORST,) for key, values in found]
+        return [
+            self.memory.young.get(key) or self._trials.get(key) or worst_values(tree)
+            for key, tree in zip(keys, trees, strict=True)
+        ]
+
+    def trial_values(self, trees: Sequence[NeuralTree], lasting: bool = True) -> list[Values]:
+        """The same, but a tree that is not feasible counts as the worst."""
+        allowed = self.toolbox.allowed(trees)
+        found = dict(zip(map(id, allowed), self.values(allowed, lasting), strict=True))
+        return [found.get(id(tree)) or worst_values(tree) for tree in trees]
+
+    def _learn(self, trees: Sequence[NeuralTree], lasting: bool) -> list[bytes]:
+        """Ask about the trees that are new, and return the keys of all."""
+        memory, kind, keys = self.memory, self.kind, list(map(self._key, trees))
         new: dict[bytes, NeuralTree] = {}
         lost: dict[bytes, NeuralTree] = {}  # a checkpoint holds no values, since the code may have changed
         for key, tree in zip(keys, trees, strict=True):
             if memory.recalls(key):
-                if self.is_own and memory.young[key] is None:
+                if kind != BUILT_IN and memory.young[key] is None:
                     lost[key] = tree
             elif key not in self._trials:
                 new[key] = tree
             elif lasting:
                 memory.young[key] = self._trials[key]
         if lost:
-            memory.young.update(zip(lost, self.toolbox.evaluate_all(list(lost.values())), strict=True))
-        if len(new) > self.n_left:
-            self.cut_short = self.cut_short or "evaluations"
-        for part in self.in_time(list(new)[: int(min(self.n_left, len(new)))]):
-            (memory.young if lasting else self._trials).update(self._ask({key: new[key] for key in part}))
-        if not self.is_own:  # the built-in fitness moves with the sample and the Occam factor
-            found = zip(keys, self.toolbox.evaluator.evaluate_all(trees), strict=True)
-            return [values if key in memory.young else (WORST,) for key, values in found]
-        return [
-            memory.young.get(key) or self._trials.get(key) or worst_values(tree)
-            for key, tree in zip(keys, trees, strict=True)
-        ]
+            memory.young.update(zip(lost, self._evaluated(list(lost.values())), strict=True))
+        if new := self._affordable(new):
+            self._ask(list(new.values()), memory.young if lasting else self._trials)
+        return keys
+
+    def count(self, trees: Sequence[NeuralTree]) -> None:
+        """Count trees that the kernels have scored, and that no code of the user's would be asked about."""
+        new = self._affordable({key: None for key in map(self._key, trees) if not self.memory.recalls(key)})
+        self.memory.young.update(new)
+        self.n_evaluations += len(new)
+
+    def _affordable(self, new: dict[bytes, T]) -> dict[bytes, T]:
+        if len(new) <= self.n_left:
+            return new
+        self.cut_short = self.cut_short or "evaluations"
+        return dict(list(new.items())[: int(self.n_left)])
 
     def in_time(self, items: list[T]) -> Iterator[list[T]]:
         """The items in slices, between which the deadline is seen. A run's first tree goes alone."""
-        size = self.toolbox.evaluator.workers.count if self.deadline < math.inf else len(items)
+        size = self.toolbox.evaluator.workers.count
         while items:
-            started, count = running_seconds(), size if self.n_evaluations else 1
-            if started >= self.deadline and self.n_evaluations:
+            is_timed, started = self.kind != BUILT_IN and self.deadline < math.inf, running_seconds()
+            if is_timed and started >= self.deadline and self.n_evaluations:
                 self.cut_short = "time"
                 return
+            count = 1 if not self.n_evaluations else size if is_timed else len(items)
             yield items[:count]
             items = items[count:]
             size *= 4 if 4 * (running_seconds() - started) < WAVE_SECONDS else 1
 
-    def _ask(self, trees: dict[bytes, NeuralTree]) -> dict[bytes, Any]:
-        given = list(trees.values())
-        found = dict(zip(trees, map(tuple, self.toolbox.evaluate_all(given)), strict=True))
-        self.n_evaluations += len(given)
-        if self.is_own:
-            return found
-        if list(found.values()) != self.toolbox.evaluator.evaluate_all(given):
-            raise ValuesDiffer(self.toolbox.evaluator.sample.view, found)
-        return dict.fromkeys(found)
+    def _ask(self, trees: list[NeuralTree], known: dict[bytes, Any]) -> None:
+        evaluator, found = self.toolbox.evaluator, list[Values]()
+        for part in self.in_time(trees):
+            found += (values := self._evaluated(part))
+            self.n_evaluations += len(part)
+            if self.kind == BUILT_IN and values != evaluator.evaluate_all(part):
+                self.kind = REWEIGHED
+                self.limit_time(self.deadline)
+        trees = trees[: len(found)]
+        known.update(
+            (self._key(t), None if self.kind == BUILT_IN else v) for t, v in zip(trees, found, strict=True)
+        )
+        if self.kind == REWEIGHED and trees and not _follows(found, trees, evaluator):
+            raise OwnObjective
+
+    def _evaluated(self, trees: list[NeuralTree]) -> list[Values]:
+        evaluator = self.toolbox.evaluator
+        workers, was_alone = evaluator.workers, evaluator.workers.alone
+        workers.alone |= self.kind == REWEIGHED and not evaluator.dataset.travels(evaluator.sample.view)
+        try:
+            return list(map(tuple, self.toolbox.evaluate_all(list(map(self.as_individual, trees)))))
+        finally:
+            workers.alone = was_alone
 
     def _key(self, tree: NeuralTree) -> bytes:
-        return key_of(self.toolbox.evaluator.codec.encode(tree))
+        """Values that build on the built-in ones hold only for the rows that those were taken on."""
+        evaluator = self.toolbox.evaluator
+        rows = evaluator.sample.key if self.kind == REWEIGHED else b""
+        return key_of(evaluator.codec.encode(tree) + (b"" if rows == evaluator.search_sample.key else rows))
+
+
+def _follows(found: list[Values], trees: list[NeuralTree], evaluator: Evaluator) -> bool:
+    """Whether, of any two trees, one that is no larger and has the better built-in fitness is preferred."""
+    if any(len(values) != 1 for values in found):
+        return False
+    trees = trees[:COMPARED_TREES]
+    values, fitness = np.ravel(found[: len(trees)]), np.ravel(evaluator.evaluate_all(trees))
+    scores = zip(trees, evaluator.measure_all(trees), strict=True)
+    sizes = np.array([(len(tree), score.n_weights, score.n_units, score.n_layers) for tree, score in scores])
+    is_better = fitness[:, None] + TIE * (1 + np.abs(fitness[:, None])) < fitness
+    dominates = is_better & (sizes[:, None] <= sizes).all(axis=2)
+    return not np.any(dominates & (values[:, None] >= values))

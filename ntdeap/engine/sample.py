@@ -38,6 +38,7 @@ class Sample:
         self.count = self.n_rows * dataset.values_a_row  # of observations
         self.error_unit = dataset.unit_of(self.loss)
         self.exact_error = dataset.rounding(self.view) * self.error_unit
+        self.key = repr(self.state()).encode()  # equal for equal samples, in any process
         self._known: dict[Hashable, dict[Hashable, Any]] = {}
         self._n_bytes = 0
 
@@ -52,9 +53,7 @@ class Sample:
 
     @classmethod
     def from_state(cls, dataset: Dataset, state: Any, losses: Sequence[Loss | None] = ()) -> "Sample":
-        """The sample of a `state`, or of a plain number of rows. Its loss must be among `losses`."""
-        if not isinstance(state, dict):
-            state = {"rows": state, "exact": False, "loss": None, "outliers": [], "power": None}
+        """The sample of a `state`. Its loss must be among `losses`."""
         rows, exact, named, outliers, power = fields(state, _STATE).values()
         require_count("rows", rows, 1, 2**53)
         for row in outliers:
@@ -70,7 +69,7 @@ class Sample:
     def recall(
         self,
         question: Hashable,
-        flats: Sequence[bytes],
+        flats: Sequence[Any],
         work_out: Callable[[Any], Sequence[T]],
         keys: Sequence[Hashable] | None = None,
     ) -> list[T]:

@@ -33,7 +33,7 @@ def measure(rows: Rows, flats: Flats, seeds: Seeds, n_rows: int, error_unit: flo
     weights, units, layers, linear, parts = counts.T.tolist()
     fields = errors.tolist(), weights, units, layers, squares.tolist(), repeat(n_rows), repeat(error_unit)
     # As `Score._make` does, but with no Python code run for each tree.
-    return list(map(tuple.__new__, repeat(Score), zip(*fields, linear, parts, strict=False)))
+    return list(map(tuple.__new__, repeat(Score), zip(*fields, linear, parts, repeat(WORST), strict=False)))
 
 
 class Evidence(NamedTuple):

@@ -1,17 +1,17 @@
-"""Constraints on the one search: it prefers trees that keep them, and answers with one that is proved to."""
+"""Constraints on the one search: only trees that keep them are feasible, and its answer is proved to."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ntdeap.algebra.expression import Expression, number
 from ntdeap.core.problem import Problem
-from ntdeap.core.score import WORST, Score
+from ntdeap.core.score import WORST
+from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.sample import Sample
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import Candidate, description_length, front_of, rows_of, without
@@ -28,8 +28,6 @@ from ntdeap.trees import NeuralTree
 from ntdeap.trees.flat import flatten
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
-PENALTY = 10.0  # multiplies the risk of a tree that breaks a claim, so that it breeds only for want of others
-FLOOR_COST = 5.0  # nats for the floor that a formula which goes below 0 will be given
 MENDED = 3  # of a front that was not steered, the trees that get a fit under the constraints
 REMEMBERED = 8  # samples of rows, of which the best refused tree is kept
 EVIDENCE = (
@@ -39,48 +37,39 @@ NO_VALUES = np.empty(0)
 
 
 class Steering:
-    """Called with a toolbox, it stands in for the criterion that trees are ranked by, and adds a check.
+    """Called with a toolbox, it becomes the alias `feasible`.
 
-    A tree that goes below 0 is only charged for it, since a floor mends that at no cost on the rows.
+    A tree may go below 0, since a floor mends that at no cost on the rows.
     """
 
     def __init__(self, constraints: Constraints) -> None:
-        self.constraints, self.points = constraints, constraints.probe_rows()
         self.directions = constraints.only(lambda claim: claim.input is not None)
-        self.breaches: dict[bytes, tuple[bool, bool]] = {}
+        self.points = self.directions.probe_rows()
         self.proofs: dict[bytes, bool] = {}
         self.refused: dict[Sample, tuple[float, NeuralTree]] = {}
 
     def __call__(self, toolbox: Toolbox) -> None:
-        if hall := getattr(toolbox.strategy, "hall", None):
-            self.criterion, hall.criterion = hall.criterion, self
-            hall.checks.append(self.is_proved)
+        if self.directions.claims:
+            toolbox.register("feasible", self.is_feasible, evaluator=toolbox.evaluator)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("criterion"), name)
-
-    def risks(self, trees: Sequence[NeuralTree], scores: Sequence[Score] = ()) -> list[float]:
-        sample, risks = self.criterion.evaluator.sample, self.criterion.risks(trees, scores)
-        for k, (tree, risk) in enumerate(zip(trees, risks, strict=True)):
-            if risk >= WORST:
-                continue
-            is_broken, is_negative = self.breach(tree)
-            if is_broken and risk < self.refused.get(sample, (WORST,))[0]:
+    def is_feasible(self, tree: NeuralTree, evaluator: Evaluator, thorough: bool = False) -> bool:
+        """Probes decide which trees breed. One that would be an answer needs a proof."""
+        if not self._breaks(tree):
+            return not thorough or self.is_proved(tree)
+        if (sample := evaluator.sample).view.power is None:
+            (risk,) = evaluator.risks([tree], evaluator.measure_all([tree]))
+            if risk < self.refused.get(sample, (WORST,))[0]:
                 self.refused = dict([*self.refused.items(), (sample, (risk, tree))][-REMEMBERED:])
-            risk = self.criterion.charged(risk, FLOOR_COST * is_negative)
-            risks[k] = min(risk * PENALTY if is_broken else risk, WORST)
-        return risks
+        return False
 
-    def breach(self, tree: NeuralTree) -> tuple[bool, bool]:
-        if (flat := flatten(tree)) not in self.breaches:
-            self.breaches[flat] = self.constraints.breach(predict(tree, self.points))
-        return self.breaches[flat]
+    def _breaks(self, tree: NeuralTree) -> bool:
+        return bool(self.directions.claims) and self.directions.breach(predict(tree, self.points))[0]
 
     def is_proved(self, tree: NeuralTree) -> bool:
         """Whether it rises and falls as it should."""
         if (flat := flatten(tree)) not in self.proofs:
             self.proofs[flat] = not (
-                self.breach(tree)[0] or doubts(self.directions, as_terms(tree), NO_VALUES, thorough=False)
+                self._breaks(tree) or doubts(self.directions, as_terms(tree), NO_VALUES, thorough=False)
             )
         return self.proofs[flat]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU, SIN, TANH
+from ntdeap.algebra.activations import ASIN, COS, EXP, GAUSS, LOG, RELU, SIN
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
@@ -16,6 +16,9 @@ from ntdeap.trees.nodes import activation_name
 
 RATES = (0.4, 1.0, 2.2, 5.0, 12.0, 35.0)  # of an argument whose largest size is 1
 CYCLES = (*np.arange(0.125, 1, 0.125).tolist(), *np.arange(1, 5, 0.25).tolist())  # over its range
+SPECIAL = frozenset(
+    (IDENTITY, EXP, LOG, SIN, COS, ASIN, RELU, GAUSS)
+)  # edits or curves are written for these
 PLACES = 7  # of a bend, a root or a peak within that range
 
 
@@ -38,7 +41,7 @@ class Curve(NamedTuple):
         return curve
 
 
-def _families(low: float, high: float, unit: float) -> list[list[Curve]]:
+def _families(low: float, high: float, unit: float, others: list[int]) -> list[list[Curve]]:
     """For an argument between `low` and `high`, which is 1 in the user's units where it is 1/`unit`."""
     span, both = high - low, ("rate", "bias")
     places = np.linspace(low, high, 2 * PLACES + 1)[1::2].tolist()
@@ -65,8 +68,8 @@ def _families(low: float, high: float, unit: float) -> list[list[Curve]]:
         [Curve(LOG, rate, 1, 1, ("rate",)) for rate in RATES],
         [Curve(EXP, rate, 0, 1, ("rate",)) for rate in signed],
         [Curve(EXP, -rate, 0, 1, ("rate",), offset=1) for rate in RATES],
-        [Curve(TANH, rate, 0, 1, ("rate",)) for rate in RATES[1:]],
-        centred(TANH, (4, 10)),
+        *([Curve(other, rate, 0, 1, ("rate",)) for rate in RATES[1:]] for other in others),
+        *(centred(other, (4, 10)) for other in others),
         centred(GAUSS, (2, 4, 10)),
         centred(RELU, (-1, 1)),
         [Curve(SIN, rate, float(phase), 1, both) for rate, phase in waves],
@@ -81,7 +84,7 @@ def dictionary(argument: bytes, unit: float, activations: frozenset[int]) -> lis
     """
     u = np.frombuffer(argument)
     families = []
-    for family in _families(u.min(), u.max(), unit):
+    for family in _families(u.min(), u.max(), unit, sorted(activations - SPECIAL)):
         if not family or family[0].activation not in activations:
             continue
         rates, biases, exponents = (np.array([[curve[k]] for curve in family], float) for k in (1, 2, 3))

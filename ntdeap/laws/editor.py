@@ -7,11 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from ntdeap.algebra.activations import TANH
 from ntdeap.algebra.forms import Form, Term, read, sums_in
 from ntdeap.algebra.tidying import rescale
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
 from ntdeap.kernels.rows import Rows
+from ntdeap.laws.curves import SPECIAL
 from ntdeap.laws.inputs import Inputs, notable_inputs
 
 T = TypeVar("T")
@@ -114,6 +116,10 @@ class Editor:
         """Let a term's exponents give way to a new part."""
         for power in term.powers:
             self.inputs.free(power)
+
+    def curve(self) -> int:
+        """Any of the activations that no edit is written for, such as tanh."""
+        return self.random.choice(sorted(self.activations - SPECIAL) or [TANH])
 
     def sign(self) -> int:
         return self.pick(1, -1)

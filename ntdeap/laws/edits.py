@@ -17,7 +17,7 @@ from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import Style
 from ntdeap.laws.units import base_of
 
-ATTEMPTS = 4  # at an edit whose activations are all allowed
+ATTEMPTS = 8  # at an edit whose activations are all allowed
 
 
 def multiply(editor: Editor) -> None:
@@ -75,7 +75,7 @@ def multiply_sum(editor: Editor) -> None:
     elif editor.chance(0.5):
         inner.free_exponent, inner.sign = True, editor.pick(KEEP, DROP)
     else:
-        inner.activation = editor.draw(OUTER_ODDS)
+        inner.activation = editor.draw(OUTER_ODDS) or editor.curve()
         inner.multiply(0.2 if inner.activation == ASIN else 1.0)
     total.terms, total.bias, total.free_bias = [term], 0.0, False
 
@@ -180,8 +180,8 @@ def drop_part(editor: Editor) -> bool:
     return bool(terms or brackets or biased)
 
 
-Edit = Callable[[Editor], None]
-EDIT_ODDS: dict[Edit, float] = {
+Change = Callable[[Editor], object]
+EDIT_ODDS: dict[Change, float] = {
     multiply: 0.28,
     vary_by_level: 0.08,
     add_term: 0.24,
@@ -191,6 +191,7 @@ EDIT_ODDS: dict[Edit, float] = {
     change_function: 0.06,
     multiply_sum: 0.08,
     round_exponents: 0.02,
+    pursue: 1.5,
 }
 
 
@@ -198,28 +199,23 @@ def edit_laws(
     rows: Rows,
     flats: Sequence[bytes],
     seeds: Sequence[int],
+    change: Change,
     inputs: Inputs,
-    keys: Sequence[int],
-    grows: bool,
+    activations: frozenset[int],
     style: Style,
 ) -> list[bytes]:
-    """A task: each tree after one edit that adds to it or, unless it `grows`, takes from it.
-
-    `keys` are those of the activations that it may add.
-    """
+    """A task: each tree after one change, which may add the activations of those keys."""
     edited, most_parts = [], style.most_parts * rows.n_outputs
-    odds = EDIT_ODDS | {pursue: style.pursuit / (1 - style.pursuit) * (rows.n_outputs == 1)}
-    activations = frozenset(keys)
     suspicions: dict[bytes, list[float]] = {}
     with np.errstate(all="ignore"):
         for flat, seed in zip(flats, seeds, strict=True):
             for attempt in range(ATTEMPTS):
                 editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, activations, suspicions)
-                while grows and editor.count_parts() > most_parts - 2 and drop_part(editor):
+                while change is not drop_part and editor.count_parts() > most_parts - 2 and drop_part(editor):
                     editor.survey()
-                allowed = {*keys, *(total.activation for total in editor.sums)}
+                allowed = {*activations, *(total.activation for total in editor.sums)}
                 try:
-                    (editor.draw(odds) if grows else drop_part)(editor)
+                    change(editor)
                 except OverflowError:  # of a power of a far-fetched exponent
                     continue
                 if all(total.activation in allowed for total in sums_in(editor.form)):

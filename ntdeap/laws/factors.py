@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ntdeap.algebra.activations import ASIN, EXP, LOG, RELU, SIN, TANH
+from ntdeap.algebra.activations import ASIN, EXP, LOG, RELU, SIN
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 from ntdeap.laws.editor import Editor
@@ -100,8 +100,8 @@ def strongest_wave(editor: Editor, argument: np.ndarray) -> tuple[float, float]:
     return frequency, (float(np.angle(spectrum[peak])) + math.pi / 2 - frequency * low) % (2 * math.pi)
 
 
-def sigmoid(editor: Editor) -> Sum:
-    return Sum([editor.sized(1.0)], activation=TANH)
+def any_curve(editor: Editor) -> Sum:
+    return Sum([editor.sized(1.0)], activation=editor.curve())
 
 
 def angle(editor: Editor) -> Sum:
@@ -126,9 +126,9 @@ def less_one(argument: Term, editor: Editor) -> Sum:
     return Sum([Term([Sum([argument], activation=EXP)], -1.0, editor.chance(0.3))], 1.0)
 
 
-def _bent(activation: int, bias: float = 0.0) -> Callable[[Term, Editor], Sum]:
+def _bent(activation: int | None, bias: float = 0.0) -> Callable[[Term, Editor], Sum]:
     def bend(argument: Term, editor: Editor) -> Sum:
-        return Sum([argument], bias, activation=activation)
+        return Sum([argument], bias, activation=activation or editor.curve())
 
     return bend
 
@@ -141,7 +141,7 @@ FACTOR_ODDS: dict[Callable[[Editor], Sum], float] = {
     varying_power: 0.06,
     logarithm: 0.07,
     wave: 0.2,
-    sigmoid: 0.04,
+    any_curve: 0.06,
     angle: 0.04,
     least: 0.04,
 }
@@ -150,10 +150,10 @@ CURVE_ODDS = {
     less_one: 0.25,
     _bent(LOG, 1.0): 0.15,
     _bent(SIN): 0.15,
-    _bent(TANH): 0.07,
+    _bent(None): 0.1,
     _bent(ASIN): 0.08,
 }
-OUTER_ODDS = {EXP: 1.0, LOG: 1.0, SIN: 1.0, ASIN: 1.0, TANH: 0.5}
+OUTER_ODDS = {EXP: 1.0, LOG: 1.0, SIN: 1.0, ASIN: 1.0, None: 0.7}  # None is any other curve
 
 
 def new_factor(editor: Editor) -> Sum:

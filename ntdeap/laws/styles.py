@@ -15,18 +15,18 @@ class Style(NamedTuple):
     most_parts: int  # terms and brackets for each output; large trees fit anything, and crowd out the law
     knee: float | None  # errors are relative above so many of the target's medians; None is nowhere
     power: float | None = None  # the trees give this power of a target of one sign; 0 is its logarithm
-    pursuit: float = 0.0  # the share of edits that take their terms from a dictionary
+    pursues: bool = False  # whether edits may take their terms from a dictionary
 
 
 STYLES = [
     Style(True, 6, 1.0),
-    Style(True, 14, None, pursuit=0.6),
+    Style(True, 14, None, pursues=True),
     Style(True, 6, 0.05, power=0),
     Style(False, 7, 0.05),
     Style(True, 7, None, power=-1),
     Style(True, 9, 0.05),
     Style(True, 8, 1.0, power=2),
-    Style(True, 14, 1.0, pursuit=0.6),
+    Style(True, 14, 1.0, pursues=True),
     Style(False, 4, None),
     Style(True, 12, 1.0),
     Style(True, 7, 0.05, power=-2),

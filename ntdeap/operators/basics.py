@@ -64,6 +64,11 @@ def population(n: int, toolbox: Any) -> list[NeuralTree]:
     return [toolbox.individual() for _ in range(n)]
 
 
+def anything(individual: NeuralTree) -> bool:
+    """The alias `feasible`, until it is replaced."""
+    return True
+
+
 def clone(individual: NeuralTree) -> NeuralTree:
     return individual.__deepcopy__({}) if type(individual) is NeuralTree else copy.deepcopy(individual)
 

@@ -1,4 +1,4 @@
-"""Selection, survival and stopping that go by fitness values alone, whichever their sign."""
+"""Selection and survival that go by fitness values alone, whichever their sign."""
 
 import random
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ from deap import tools
 
 from ntdeap.core.limits import Limits
 from ntdeap.engine.evaluation import Evaluator
-from ntdeap.operators.control import SMALL_GAIN, Logbook
 from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import NeuralTree
 
@@ -62,15 +61,3 @@ def keep_nondominated(population: Sequence[NeuralTree], offspring: Sequence[Neur
     for tree in sorted([*population, *offspring], key=len):
         distinct.setdefault(fitness_of(tree), tree)
     return tools.selNSGA2(list(distinct.values()), max(len(population), len(offspring)))
-
-
-def has_stalled(logbook: Logbook, span: int | None, column: str, within: str) -> bool:
-    """Whether `span` generations gained under 1% of the column's size, or of its whole fall if that is less.
-
-    The rows that count are the last ones that agree in `within`. An objective's zero may be anywhere.
-    """
-    if span is None or len(logbook) <= span or logbook[-1 - span].get(within) != logbook[-1][within]:
-        return False
-    first = next(row[column] for row in logbook if row.get(within) == logbook[-1][within])
-    before, now = logbook[-1 - span][column], logbook[-1][column]
-    return before - now <= SMALL_GAIN * min(abs(before), first - now)

@@ -1,5 +1,6 @@
 """What a run does next and when it ends. These read only the logbook, so a resumed run decides alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -40,26 +41,24 @@ def stop(
 ) -> str | None:
     """The reason to stop, if any: the papers' three rules, an exact fit, or `patience` idle generations."""
     last = logbook[-1]
-    if min_fitness is not None and last["min"] <= min_fitness:
-        return "fitness"
-    if min_variance is not None and last["variance"] <= min_variance:
-        return "variance"
-    if generations is not None and last["gen"] >= generations:
-        return "generations"
-    if last.get("exact", 0) >= EXACT_GENERATIONS:
-        return "exact"
-    if patience is not None and (
-        last["idle"] >= patience
-        if "idle" in last
-        else gain_over(logbook, patience, "least_risk", "rows") < SMALL_GAIN
-    ):
-        return "stalled"
-    return None
+    sign, fittest = (-1, last["max"]) if last.get("maximises") else (1, last["min"])
+    reasons = {
+        "fitness": min_fitness is not None and sign * fittest <= sign * min_fitness,
+        "variance": min_variance is not None and last["variance"] <= min_variance,
+        "generations": generations is not None and last["gen"] >= generations,
+        "exact": last.get("exact", 0) >= EXACT_GENERATIONS,
+        "stalled": patience is not None and last.get("idle", 0) >= patience,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def gain_over(logbook: Logbook, span: int, column: str, within: str) -> float:
-    """The share by which a column fell in the last `span` generations; 1 if `within` changed in that time."""
-    if len(logbook) <= span or logbook[-1][within] != logbook[-1 - span][within]:
-        return 1.0
-    before = logbook[-1 - span][column]
-    return 1 - logbook[-1][column] / before if before > 0 else 0.0
+def relative_fall(before: float, after: float, first: float = math.inf) -> float:
+    """How far a cost fell, as a share of its size or of its whole fall since `first`, if that is less.
+
+    An objective's zero may be anywhere.
+    """
+    return (
+        min((before - after) / (min(abs(before), first - after) or math.ulp(0)), 1.0)
+        if after < before
+        else 0.0
+    )

@@ -117,10 +117,10 @@ def improve(
     trees again and have wide plateaus, so their trials are remembered and their ties are kept.
     """
     seeds, starts = [rng.getrandbits(64) for _ in individuals], list(individuals)
-    values = objective.values(starts)
+    values = objective.trial_values(starts)
     if propose and n_trials:
         proposals = [propose(tree, random.Random(seed)) for tree, seed in zip(starts, seeds, strict=True)]
-        for k, found in enumerate(objective.values(proposals)):
+        for k, found in enumerate(objective.trial_values(proposals)):
             if min(_gains(starts[k], found, values[k])) >= 0:
                 starts[k], values[k] = proposals[k], found
     climbers = [
@@ -132,7 +132,9 @@ def improve(
         if not searching or objective.cut_short:
             break
         trials = [climber.propose() for climber in searching]
-        for climber, trial, found in zip(searching, trials, objective.values(trials, binary), strict=True):
+        for climber, trial, found in zip(
+            searching, trials, objective.trial_values(trials, binary), strict=True
+        ):
             climber.judge(trial, found)
     for individual, climber in zip(individuals, climbers, strict=True):
         if climber.best is not individual:

@@ -1,13 +1,11 @@
 """First trees: the papers' random ones, and linear models to start the default search from."""
 
 import random
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ntdeap.engine.evaluation import Evaluator
-from ntdeap.laws.founders import founding_laws
 from ntdeap.operators.local_search import levenberg_marquardt
 from ntdeap.trees import NeuralPrimitiveSet, NeuralTree, Node, Unit
 
@@ -36,26 +34,6 @@ def random_tree(
             pending += below
         nodes[top] = nodes[top].replace(weight=1.0, free_weight=False)  # an output has no link to weigh
     return NeuralTree(nodes)
-
-
-def founders(
-    evaluator: Evaluator, max_weights: int, decay: float, activations: Sequence[str], rng: Any = random
-) -> list[NeuralTree]:
-    """Linear trees or, for a lineage of laws, the simplest laws."""
-    if not evaluator.lineage.laws:
-        return linear_trees(evaluator, max_weights, decay)
-    dataset = evaluator.dataset
-    return [
-        NeuralTree(evaluator.codec.decode(flat))
-        for flat in founding_laws(dataset.law_inputs, dataset.root.arity, "exponential" in activations, rng)
-    ]
-
-
-def unless_laws(
-    population: Callable[[int], list[NeuralTree]], evaluator: Evaluator, n: int
-) -> list[NeuralTree]:
-    """Random trees are no start for a law."""
-    return [] if evaluator.lineage.laws else population(n)
 
 
 def linear_trees(evaluator: Evaluator, max_weights: int, decay: float = 0.0) -> list[NeuralTree]:

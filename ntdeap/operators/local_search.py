@@ -9,8 +9,6 @@ from ntdeap.engine.batching import Batched
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.kernels.marquardt import FitRule
 from ntdeap.kernels.trials import TrialRule
-from ntdeap.laws.fitting import fit_laws
-from ntdeap.laws.styles import style_of
 from ntdeap.trees import NeuralTree
 
 TOLERANCE, FIRST_DAMPING = 1e-4, 2e-4
@@ -74,15 +72,9 @@ def levenberg_marquardt(
 
     `decay` is the precision of a prior on the weights. Trees with threshold units, and losses
     without a slope, get BGA trials instead.
-    A law that shows promise has its exponents freed, and snapped again.
     """
     rule, trials = fit_rules(steps, decay)
     cutoffs = evaluator.lineage.archive.cutoffs()
-    if evaluator.lineage.laws:
-        noise, rigid = evaluator.lineage.noise, style_of(evaluator.lineage.epoch).rigid
-        return evaluator.edit(
-            individuals, fit_laws, evaluator.dataset.law_inputs, cutoffs, noise, rigid, rng=rng
-        )
     return evaluator.edit(individuals, tasks.fit, rule, cutoffs, trials, rng=rng, effort=steps)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from ntdeap.engine.evaluation import Evaluator
 
 THRIFT = 1.5
-LAW_BROODS = 3  # laws are bred in generations this many times smaller, so that each builds on the last sooner
 fitness_of = attrgetter("fitness.wvalues")  # greater is fitter
 
 
@@ -42,16 +41,9 @@ def select_by_size(
 
     Small trees keep supplying new structures, while most work goes where the answer will come from.
     """
-    if evaluator.lineage.laws:
-        return _select_laws(individuals, -(-k // LAW_BROODS), evaluator, rng)
-    by_size: dict[int, list[Any]] = {}
-    for individual, score in zip(individuals, evaluator.score_all(individuals), strict=True):
-        by_size.setdefault(score.n_weights, []).append(individual)
+    by_size = _grouped(individuals, evaluator, "n_weights")
     sizes = sorted(by_size)
-    if entry := evaluator.lineage.archive.preferred(evaluator.fitness):
-        preferred = entry.score.n_weights
-    else:
-        preferred = evaluator.score_all([max(individuals, key=fitness_of)])[0].n_weights
+    preferred = evaluator.measure_all([max(individuals, key=fitness_of)])[0].n_weights
     width = 1.5 + 0.05 * preferred
     near = [math.exp(-abs(size - preferred) / width) for size in sizes]
     below = [size <= preferred + 2 * width for size in sizes]
@@ -65,13 +57,18 @@ def select_by_size(
     ]
 
 
-def _select_laws(individuals: Sequence[Any], k: int, evaluator: Evaluator, rng: Any) -> list[Any]:
+def select_by_parts(individuals: Sequence[Any], k: int, evaluator: Evaluator, rng: Any = random) -> list[Any]:
     """Evenly over the numbers of parts, since a small tree that fits badly may be one edit from the law."""
-    by_parts: dict[int, list[Any]] = {}
-    for individual, score in zip(individuals, evaluator.score_all(individuals), strict=True):
-        by_parts.setdefault(score.n_parts, []).append(individual)
+    by_parts = _grouped(individuals, evaluator, "n_parts")
     niches = rng.choices(list(by_parts.values()), [(1 + parts) ** -THRIFT for parts in by_parts], k=k)
     return [niche[int(len(niche) * rng.random() ** 2)] for niche in niches]
+
+
+def _grouped(individuals: Sequence[Any], evaluator: Evaluator, size: str) -> dict[int, list[Any]]:
+    groups: dict[int, list[Any]] = {}
+    for individual, score in zip(individuals, evaluator.measure_all(individuals), strict=True):
+        groups.setdefault(getattr(score, size), []).append(individual)
+    return groups
 
 
 def keep_archive(population: Sequence[Any], offspring: Sequence[Any], evaluator: Evaluator) -> list[Any]:
@@ -82,5 +79,5 @@ def keep_archive(population: Sequence[Any], offspring: Sequence[Any], evaluator:
     archive = evaluator.lineage.archive
     kept = {id(entry.tree) for entry in archive}
     others = [tree for tree in population if id(tree) not in kept]
-    archive.update(others, evaluator.score_all(others))
-    return [entry.tree for entry in archive] or list(offspring)
+    evaluator.offer(archive, others)
+    return archive.trees() or list(offspring)

@@ -13,9 +13,7 @@ from ntdeap.engine.evaluation import Evaluator
 from ntdeap.kernels.grafts import Palette
 from ntdeap.kernels.growth import GrowthRule
 from ntdeap.kernels.layout import activation_key
-from ntdeap.laws.edits import edit_laws
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.styles import style_of
 
 SALIENCY_SPREAD = 10.0
 NO_CURVES = ("identity", "logarithm", "arcsine")  # the last two are undefined over most of a network's sums
@@ -58,22 +56,10 @@ def grow(
     """Of many random edits, make the one that promises to remove most of the residual.
 
     An edit adds a term or a factor somewhere or, at the substitution rate, swaps a subtree for a like one.
-    `changes` are fields of `growth`. In a lineage of laws it makes one of the random edits of `laws.edits`.
+    `changes` are fields of `growth`.
     """
-    if evaluator.lineage.laws:
-        return _edit_laws(individuals, evaluator, ["identity", *growth._replace(**changes).activations], rng)
     settings = growth._replace(**changes).task_settings(evaluator.dataset.law_inputs)
     return evaluator.edit(individuals, tasks.grow, *settings, rng=rng)
-
-
-def _edit_laws(
-    individuals: Sequence[Any], evaluator: Evaluator, activations: Sequence[str], rng: Any
-) -> list[tuple[Any]]:
-    """Without activations, not even identity, a part is dropped."""
-    keys, style = list(map(activation_key, activations)), style_of(evaluator.lineage.epoch)
-    return evaluator.edit(
-        individuals, edit_laws, evaluator.dataset.law_inputs, keys, bool(keys), style, rng=rng
-    )
 
 
 @Batched
@@ -87,16 +73,11 @@ def prune_by_saliency(
     """Drop the term or bias that the error misses least, and correct the other weights.
 
     Saliencies are blurred by a random factor of up to `spread`; 1 always makes the least harmful cut.
-    In a lineage of laws, whose edits jump further, the part is drawn at random.
     """
-    if evaluator.lineage.laws:
-        return _edit_laws(individuals, evaluator, [], rng)
     return evaluator.edit(individuals, tasks.prune, float(decay), float(spread), rng=rng)
 
 
 @Batched
 def simplify(individuals: Sequence[Any], evaluator: Evaluator) -> list[tuple[Any]]:
     """Merge nested sums and products, repeated terms and redundant weights. The function stays the same."""
-    if evaluator.lineage.laws:  # their edits tidy them
-        return [(individual,) for individual in individuals]
     return evaluator.edit(individuals, tasks.simplify)

@@ -30,13 +30,11 @@ class Variation(NamedTuple):
     guided: bool = False
 
 
-def vary(
-    parents: Sequence[NeuralTree], toolbox: Any, limits: Limits, climbs: bool = False, rng: Any = random
-) -> list[NeuralTree]:
+def vary(parents: Sequence[NeuralTree], toolbox: Any, limits: Limits, rng: Any = random) -> list[NeuralTree]:
     """One child for each parent, edited by each operator of `toolbox.variation` at its rate.
 
     A child that the unguided ones take past the limits is its parent again. Otherwise it is simplified
-    before any growth. With `climbs`, the children are replaced by what `climb` finds from them.
+    before any growth.
     """
     steps = [(_checked(variation, toolbox), variation) for variation in toolbox.variation]
     children, unguided = [], []
@@ -50,12 +48,12 @@ def vary(
             child, edited = toolbox.clone(parent), False
         children.append(child)
         unguided.append(edited)
-    if climbs or any(variation.alias == "grow" and variation.rate for _, variation in steps):
+    if any(variation.alias == "grow" and variation.rate for _, variation in steps):
         apply_to(toolbox.simplify, children, unguided)
     for operator, variation in steps:
         if variation.guided:
             apply_to(operator, children, [rng.random() < variation.rate for _ in parents])
-    return toolbox.climb(children) if climbs else children
+    return children
 
 
 def _checked(variation: Variation, toolbox: Any) -> Callable[..., Any]:
@@ -65,24 +63,6 @@ def _checked(variation: Variation, toolbox: Any) -> Callable[..., Any]:
     if not hasattr(toolbox, variation.alias):
         raise NtdeapError(f"toolbox.variation names {variation.alias!r}, which has not been registered")
     return getattr(toolbox, variation.alias)
-
-
-def climb(
-    individuals: Sequence[NeuralTree], toolbox: Any, rounds: int, pruning: float, rng: Any = random
-) -> list[NeuralTree]:
-    """Every tree on a walk of `rounds` steps from each given one, which is left as it is.
-
-    A step is `local_search`, and then `prune` with the chance `pruning`, or else `grow`.
-    """
-    walkers = list(map(toolbox.clone, individuals))
-    met: list[NeuralTree] = []
-    for _ in range(rounds):
-        apply_to(toolbox.local_search, walkers, [True] * len(walkers))
-        met += map(toolbox.clone, walkers)
-        shrinks = [rng.random() < pruning for _ in walkers]
-        apply_to(toolbox.prune, walkers, shrinks)
-        apply_to(toolbox.grow, walkers, [not shrink for shrink in shrinks])
-    return met + walkers
 
 
 def apply_to(

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 
-class ByValue(cloudpickle.Pickler):
+class ValuePickler(cloudpickle.Pickler):
     """A script's function travels with the globals that it reads, so a worker sees them as they are now."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -35,7 +35,7 @@ class Portable:
 
     def obstacle(self) -> Exception | None:
         """What keeps it from travelling, if anything does."""
-        for dumps in ByValue.dumps, pickle.dumps:  # by name, it may read such a thing as an open file
+        for dumps in ValuePickler.dumps, pickle.dumps:  # by name, it may read such a thing as an open file
             if not isinstance(self._pickled, bytes):
                 try:
                     self._pickled = dumps(self.function)

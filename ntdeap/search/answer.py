@@ -1,7 +1,6 @@
-"""From a finished run to its answer: a last fit in float64, the choice of model, its guards and the front."""
+"""From a finished run to its answer: a last fit in float64, the choice of model, its bound and the front."""
 
 from dataclasses import KW_ONLY, dataclass
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,19 @@ from deap import tools
 
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Problem
+from ntdeap.core.score import WORST, safe_fitness
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.sample import Sample
+from ntdeap.errors import NtdeapError
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
-from ntdeap.search.bounds import with_bound, with_guards
+from ntdeap.search.bounds import with_bound
+from ntdeap.search.formula_hall import FormulaHall
+from ntdeap.search.hall import Ranking
 from ntdeap.search.run import Run
-from ntdeap.search.toolbox import Toolbox, make_toolbox
+from ntdeap.search.screening import screen
+from ntdeap.search.toolbox import make_toolbox
 from ntdeap.trees import NeuralTree
 
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
@@ -70,17 +74,38 @@ class Result:
         return self.stop_reason == "interrupted"
 
 
+def final_ranking(run: Run, hurried: bool) -> Ranking:
+    """The hall of fame, after the breeders' last proposals. `hurried` leaves out what is slow."""
+    toolbox, is_settled = run.toolbox, hurried or run.n_exact
+    extra = [] if isinstance(run.hall, FormulaHall) else [run.best]
+    for lineage in run.lineages:
+        breeder, lineage.standing = run.breeder_of(lineage), run.hall.standing()
+        with toolbox.evaluator.serving(lineage):
+            if not (hurried and breeder.finds_laws):
+                run.nominate(breeder.finalists(), in_full=True)
+            if not (is_settled or breeder.finds_laws or breeder.by_values):
+                extra += toolbox.founders()  # float32 may have dropped a line that it could not resolve
+    if not is_settled:
+        screen(run)
+    return run.hall.final(extra, hurried)
+
+
 def conclude(run: Run, reason: str) -> Result:
-    toolbox, problem = run.toolbox, run.toolbox.problem
-    choice = run.allowed(run.strategy.choose(run, hurried=reason == "interrupted"))
-    loss = choice.sample.loss if choice.sample else problem.loss
-    outliers = toolbox.evaluator.dataset.positions(choice.sample.view.outliers if choice.sample else ())
+    toolbox, problem, hurried = run.toolbox, run.toolbox.problem, reason == "interrupted"
+    sample, _ = ranking = final_ranking(run, hurried)
+    if (chosen := run.preferred(ranking)) is None:
+        raise NtdeapError(f"the run found no tree with a finite error within the {toolbox.answer_limits}")
+    if safe_fitness(toolbox.evaluator.fitness, chosen.score._replace(risk=chosen.risk)) >= WORST:
+        raise NtdeapError("the fitness variant gave no finite value for any tree")
+    loss, outliers = sample.loss, toolbox.evaluator.dataset.positions(sample.view.outliers)
     members = [
-        _member(toolbox, entry, loss)._replace(chosen=entry is choice.chosen, expected_error=expected)
-        for entry, expected in zip_longest(choice.leaders, choice.expected_errors or ())
+        _member(run, entry._replace(tree=tree), loss)._replace(
+            chosen=entry is chosen, expected_error=expected
+        )
+        for entry, tree, expected in run.hall.presented(ranking, chosen, hurried)
     ]
-    if outliers and choice.sample:
-        members = [_expecting_outliers(member, problem, choice.sample, outliers) for member in members]
+    if outliers:
+        members = [_expecting_outliers(member, problem, sample, outliers) for member in members]
     answer = next(member for member in members if member.chosen)
     front: list[FrontMember] = []
     for member in members:
@@ -123,9 +148,14 @@ def _last_population(run: Run, answer: NeuralTree) -> list[NeuralTree]:
 def seconds_to_conclude(run: Run) -> float:
     """A rough forecast of what `conclude` will take, for a time budget to set aside."""
     toolbox = run.toolbox
-    sizes = [entry.score.n_weights for entry in run.hall.front()]
+    sizes = [entry.score.n_weights for entry in run.hall.leading.archive.front()]
     errors = toolbox.problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + toolbox.problem.n_inputs / 2))
-    return run.strategy.seconds_to_choose(run) + errors * 1e-9 + len(sizes) * 3e-4
+    front = run.lineages[0].archive.thinned_front()
+    return (
+        run.hall.seconds_to_finish([entry.score.n_weights for entry in front])
+        + errors * 1e-9
+        + len(sizes) * 3e-4
+    )
 
 
 def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
@@ -148,21 +178,19 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
     evaluator.codec.adopt(twin)
     if toolbox.has_own_objective:
         return toolbox.local_search(twin, steps=500)[0]
-    with evaluator.serving(Sample(evaluator.dataset, evaluator.dataset.most_search_rows)):
+    with evaluator.serving(evaluator.search_sample):
         return polished([twin], evaluator, 200, toolbox.preset.weight_decay)[0]
 
 
-def _member(toolbox: Toolbox, entry: Entry, loss: Loss) -> FrontMember:
-    """A tree with its error, and with a bound or guards if it is to have them."""
-    problem, dataset, margin = toolbox.problem, toolbox.evaluator.dataset, toolbox.preset.guard_margin
+def _member(run: Run, entry: Entry, loss: Loss) -> FrontMember:
+    """A tree with its error, and with a bound if it is to have one."""
+    problem, dataset = run.toolbox.problem, run.toolbox.evaluator.dataset
     bounds: dict[str, Any] = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
     bounds["output_bounds"] = problem.loss.sign_bounds(problem.y)  # the user asked for a loss of one sign
     model = Model(NeuralTree(entry.tree), problem.input_names, loss, **bounds)
     outputs, weights = predict(model.tree, problem.X), problem.row_weights
     seen = outputs if weights is None else outputs[weights > 0]
-    if margin is not None:
-        model = with_guards(model, entry.score, dataset, seen, margin)
-    elif toolbox.strategy.bounds_formulas and not loss.classifies:
+    if isinstance(run.hall, FormulaHall) and not loss.classifies:
         model = with_bound(model, entry.score, dataset, seen)
     return FrontMember(model, loss.mean(model.guarded(outputs), problem.y, weights), False)
 

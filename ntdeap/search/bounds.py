@@ -1,4 +1,4 @@
-"""What keeps a model sane on rows unlike those it saw: the bound in an empirical formula, and guards."""
+"""What keeps a model sane on rows unlike those it saw: the bound in an empirical formula."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,6 @@ from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
 from ntdeap.trees import Input
 
-CERTAINTY = 4  # times the rows: the longest odds that a classifier gives against a class
 DOUBTFUL_WEIGHTS = 4  # this many weights outside the linear terms halve the margin
 MARGIN, WIDEST_MARGIN = 0.05, 1.0  # in target ranges: of the most doubtful bound, and of any worth stating
 LAW_CONSTANTS, LAW_MENTIONS = 6, 16  # outside its linear terms, a law has no more constants or inputs
@@ -39,24 +38,13 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
     return replace(model, output_bounds=_within(bounds, model.output_bounds))
 
 
-def with_guards(model: Model, score: Score, dataset: Dataset, seen: Floats, margin: float) -> Model:
-    """The model with its inputs and outputs clipped to their ranges, widened by `margin` or more."""
-    margin /= _doubt(score, dataset)
-    model = replace(model, input_bounds=_widened(dataset.input_bounds, margin))
-    if dataset.loss.classifies:
-        longest_odds = np.full(dataset.root.arity, math.log(CERTAINTY * dataset.n_rows))
-        return replace(model, output_bounds=np.stack([-longest_odds, longest_odds]))
-    bounds = _around(dataset.target_bounds, margin, seen)
-    return replace(model, output_bounds=_within(bounds, model.output_bounds))
-
-
 def _n_nonlinear(score: Score, dataset: Dataset) -> int:
     return max(score.n_weights - score.n_linear - dataset.root.arity, 0)
 
 
 def _doubt(score: Score, dataset: Dataset) -> float:
     """Up to 1. An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot."""
-    unexplained = score.error / score.error_unit * (2 if dataset.loss.classifies else 1)
+    unexplained = score.error / score.error_unit
     return min(math.sqrt(max(unexplained, 1e-12)) * (1 + _n_nonlinear(score, dataset) / DOUBTFUL_WEIGHTS), 1)
 
 

@@ -16,16 +16,17 @@ from ntdeap.core.score import describe
 from ntdeap.errors import NtdeapError
 from ntdeap.files.atomic import write_atomically
 from ntdeap.files.json_checks import LIST, OBJECT, TEXT, WHOLE, fields, within
+from ntdeap.migrations.checkpoints import upgraded_state
 from ntdeap.search.islands import Islands, IslandsSnapshot
 from ntdeap.search.presets import PRESETS, suited_to
-from ntdeap.search.settings import Budget
+from ntdeap.search.settings import Stopping
 from ntdeap.search.single import Single
-from ntdeap.search.snapshot import SOME_TREES, Snapshot, upgraded, variant_state
+from ntdeap.search.snapshot import Snapshot, variant_state
 
-FORMAT, VERSION = "ntdeap-checkpoint", 2
+FORMAT, VERSION = "ntdeap-checkpoint", 3
 MOST_BYTES = 1_000_000_000
 SHORTEST_INTERVAL, WRITING_SHARE = 0.25, 0.03  # seconds between writes, and the time that writing may take
-BUDGET = [field.name for field in dataclasses.fields(Budget)]
+BUDGET = [field.name for field in dataclasses.fields(Stopping)]
 _ORIGIN = {"data": TEXT, "preset": TEXT, "settings": OBJECT, "chosen": LIST}
 
 
@@ -43,7 +44,7 @@ class Checkpointer:
     def __enter__(self) -> Self:
         if self.path and self.path.exists():
             with within(f"cannot resume from {self.path}"):
-                state = _read(self.path)
+                state = _read(self.path, self._origin["settings"]["start"])
                 self._check_origin(state)
                 try:
                     self.search.restore(state)
@@ -92,8 +93,6 @@ class Checkpointer:
             for name, old in then["settings"].items()
             if old != now["settings"].get(name, old)
         }
-        if then["settings"].get("start") == SOME_TREES and now["settings"]["start"]:
-            del changes["start"]
         if "islands" in then["settings"] and "islands" not in now["settings"]:
             changes["islands"] = f"islands was {_brief(then['settings']['islands'])}, not 1"
         changes |= {name: f"{name} was not set" for name in now["chosen"] if name not in then["settings"]}
@@ -137,7 +136,7 @@ def _origin(search: Single | Islands) -> dict[str, Any]:
     return json.loads(json.dumps(origin))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, start: str | None = None) -> dict[str, Any]:
     if not path.is_file() or path.stat().st_size > MOST_BYTES:
         raise NtdeapError(f"it is not a file of at most {MOST_BYTES:,} bytes")
     with path.open("rb") as file:
@@ -147,11 +146,11 @@ def _read(path: Path) -> dict[str, Any]:
         try:
             document = json.loads(path.read_bytes())
             version = fields(document, {"version": WHOLE})["version"]
-            if version in (1, VERSION):
+            if 1 <= version <= VERSION:
                 checksum, state = fields(document, {"sha256": TEXT, "state": OBJECT}).values()
                 if _checksum(json.dumps(state)) != checksum:
                     raise NtdeapError("its checksum is wrong")
-                return upgraded(state) if version == 1 else state
+                return upgraded_state(state, version, start)
         except (ValueError, RecursionError) as error:
             raise NtdeapError(str(error)) from None
     raise NtdeapError(f"it has version {_brief(version)}, and this ntdeap reads up to version {VERSION}")

@@ -1,12 +1,14 @@
-"""Conformance checks for operator and preset plugins, which `ntdeap.testing` offers."""
+"""Conformance checks for operator, breeder and preset plugins, which `ntdeap.testing` offers."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ntdeap.breeders.base import Breeder
 from ntdeap.core.operator import Operator
 from ntdeap.core.problem import Problem
+from ntdeap.core.registry import load_plugin
 from ntdeap.errors import NtdeapError
 from ntdeap.parallel.generators import borrowed_generators, seed_generators
 from ntdeap.search.loop import evolve
@@ -34,6 +36,27 @@ def check_operator(operator: Operator | str) -> None:
 
     _require_repeatable(lambda: toolbox("default"))
     _require_repeatable(lambda: toolbox("paper"))
+
+
+def check_breeder(breeder: Callable[[Toolbox], Breeder] | str) -> None:
+    """Short runs with it, alone and beside the default's breeders, end well and repeat for a seed.
+
+    Args:
+        breeder: A subclass of `Breeder`, or a plugin's name.
+
+    Example:
+        >>> ntdeap.testing.check_breeder("laws")
+    """
+
+    def toolbox(alone: bool) -> Toolbox:
+        built = make_toolbox(_small_problem(), seed=0, search_steps=2)
+        own = (load_plugin("breeder", breeder) if isinstance(breeder, str) else breeder)(built)
+        if own.applies():
+            built.breeders = {"checked": own} if alone else built.breeders | {"checked": own}
+        return built
+
+    _require_repeatable(lambda: toolbox(True))
+    _require_repeatable(lambda: toolbox(False))
 
 
 def check_preset(preset: Preset | str) -> None:

@@ -12,11 +12,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from ntdeap.core.registry import installed, load_activation, register_activation
-from ntdeap.engine.objective import Values
+from ntdeap.engine.objective import BUILT_IN, Values
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.operators.by_value import best_by_size, improving
 from ntdeap.parallel.generators import borrowed_generators, one_at_a_time, seed_generators
-from ntdeap.parallel.portable import ByValue
+from ntdeap.parallel.portable import ValuePickler
 from ntdeap.search.island_pickles import WithData, dump_state, load_state
 from ntdeap.search.single import Budget, Single
 from ntdeap.search.toolbox import Toolbox
@@ -36,14 +36,14 @@ class Order(NamedTuple):
     state: bytes | int  # a seed, at first
     n_generations: int  # the length that its logbook should reach
     budget: Budget  # this island's share; the time counts from when the task begins
-    immigrants: list[list[Migrant]]  # for each lineage
+    immigrants: dict[str, list[Migrant]]  # for each breeder
     is_own: bool
 
 
 class Report(NamedTuple):
     state: bytes
     rows: list[dict[str, Any]]  # the new ones of its logbook
-    emigrants: list[list[Migrant]]
+    emigrants: dict[str, list[Migrant]]
     leaders: list[Migrant]  # its answer so far, and then the front of its hall of fame
     n_evaluations: int
     is_own: bool
@@ -58,7 +58,9 @@ class Blueprint:
     def __init__(self, toolbox: Toolbox, size: int, start: list[NeuralTree]) -> None:
         self.digest, self.size = f"islands {uuid.uuid4()}", size
         self.runs_users_code = toolbox.is_customised
-        self._first_state = ByValue.dumps((_attributes(toolbox.evaluator.fitness), toolbox.library.blocks))
+        self._first_state = ValuePickler.dumps(
+            (_attributes(toolbox.evaluator.fitness), toolbox.library.blocks)
+        )
         self._idle, self._pickled = [(toolbox, start)], b""
         self._activations = {
             name: None if name in installed("activation") else load_activation(name)
@@ -120,12 +122,14 @@ def _follow(order: Order, blueprint: Blueprint, toolbox: Toolbox, start: list[Ne
     if order.is_own and not run.objective.is_own:
         run.attempt(run.go_over)
     reason = island.stop_reason(order.budget)
-    for k, migrants in enumerate(order.immigrants if reason in (None, *LOCAL_REASONS) else ()):
+    for name in [each.breeder for each in run.lineages] if reason in (None, *LOCAL_REASONS) else ():
         # A lineage that is about to start afresh is left to do so.
-        if k < len(run.lineages) and run.lineages[k].population:
-            trees = receive(island, k, migrants)
-            lineage = run.lineages[k % len(run.lineages)]
-            lineage.population = [*lineage.population, *trees]
+        if any(each.breeder == name and each.population for each in run.lineages):
+            trees = receive(island, order.immigrants.get(name, ()))
+            island.admit(name, trees)
+            for lineage in (each for each in run.lineages if each.breeder == name):
+                with toolbox.evaluator.serving(lineage):
+                    lineage.population = [*lineage.population, *toolbox.allowed(trees)]
     while len(island.logbook) < order.n_generations and reason in (None, *LOCAL_REASONS):
         seed = toolbox.rng.getrandbits(64)
         if blueprint.runs_users_code:
@@ -134,14 +138,13 @@ def _follow(order: Order, blueprint: Blueprint, toolbox: Toolbox, start: list[Ne
     return report_on(island, n_rows, reason)._replace(seconds=running_seconds() - started)
 
 
-def receive(island: Single, lineage: int, migrants: Sequence[Migrant]) -> list[NeuralTree]:
-    """Offer migrants to an island's archives, and return them as trees."""
+def receive(island: Single, migrants: Sequence[Migrant]) -> list[NeuralTree]:
+    """The migrants as trees, which the island need not evaluate again."""
     distinct, objective = dict(migrants), island.run.objective
     trees = [NeuralTree(island.toolbox.evaluator.codec.decode(flat)) for flat in distinct]
     for tree, values in zip(trees, distinct.values(), strict=True):
-        if values or not objective.is_own:  # its own island has evaluated it
+        if values or objective.kind == BUILT_IN:  # its own island has evaluated it
             objective.note(tree, values)
-    island.admit(lineage, trees)
     return trees
 
 
@@ -154,7 +157,7 @@ def report_on(island: Single, n_rows: int, reason: str | None) -> Report:
             Migrant(evaluator.codec.encode(tree), tree.fitness.values if is_own else None) for tree in trees
         ]
 
-    emigrants = []
+    emigrants = {}
     for lineage in run.lineages:
         with evaluator.serving(lineage):
             run.attempt(lambda trees=lineage.population: run.assign_fitness(trees))  # type: ignore[misc]
@@ -162,8 +165,10 @@ def report_on(island: Single, n_rows: int, reason: str | None) -> Report:
         front = improving([niche[0] for niche in niches.values()])
         # The fittest, and smaller ones spread along the front.
         places = [math.ceil(len(front) * k / N_MIGRANTS) - 1 for k in range(N_MIGRANTS, 0, -1)]
-        emigrants.append(packed([front[place] for place in places if front]))
-    leaders = packed([run.best, *(entry.tree for entry in run.hall.front())])
+        emigrants[lineage.breeder] = packed([front[place] for place in places if front])
+    leaders = packed(
+        [run.best, *(improving(run.fittest) or [e.tree for e in run.hall.leading.archive.front()])]
+    )
     shared = toolbox.rng.getstate(), _attributes(evaluator.fitness), toolbox.library.blocks
     state = dump_state((run, *shared), toolbox)
     counts = island.n_evaluations, is_own

@@ -10,14 +10,14 @@ from operator import attrgetter
 from typing import Any
 
 from ntdeap.engine.dataset import Dataset
-from ntdeap.parallel.portable import ByValue
+from ntdeap.parallel.portable import ValuePickler
 from ntdeap.parallel.workers import Workers
 from ntdeap.search.toolbox import Toolbox
 
 _record = attrgetter("record")
 
 
-class WithData(ByValue):
+class WithData(ValuePickler):
     """A whole search needs what a data set otherwise leaves at home."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -37,7 +37,7 @@ def _blank(kind: type) -> Any:
 
 def _parts_of(toolbox: Toolbox) -> list[Any]:
     evaluator = toolbox.evaluator
-    return [toolbox, toolbox.strategy, toolbox.preset, evaluator, evaluator.dataset, evaluator.dataset.root]
+    return [toolbox, toolbox.preset, evaluator, evaluator.dataset, evaluator.dataset.root]
 
 
 def _part(position: int) -> Any:
@@ -61,7 +61,7 @@ def load_state(pickled: bytes, toolbox: Toolbox) -> Any:
     return _StateReader(records, body, toolbox).load()
 
 
-class _StateWriter(ByValue):
+class _StateWriter(ValuePickler):
     def __init__(self, stream: io.BytesIO, toolbox: Toolbox) -> None:
         super().__init__(stream)
         self._root = toolbox.evaluator.codec.root

@@ -84,7 +84,7 @@ class Islands:
         done, share = len(self.logbook), self._share_of(budget, time_left)
         length = (done // self.interval + 1) * self.interval
         length = length if budget.generations is None else min(length, budget.generations + 1)
-        arrivals = self._migrate() if done and done % self.interval == 0 else [[] for _ in self._seeds]
+        arrivals = self._migrate() if done and done % self.interval == 0 else [{} for _ in self._seeds]
         states: list[Any] = [report.state for report in self._reports] or self._seeds
         is_own = any(report.is_own for report in self._reports)
         orders = [
@@ -102,11 +102,11 @@ class Islands:
             max_evaluations=budget.max_evaluations and budget.max_evaluations // count,
         )
 
-    def _migrate(self) -> list[list[list[Migrant]]]:
-        """Each island's immigrants, by lineage."""
-        groups = [[list(group) for group in report.emigrants] for report in self._reports]
-        for k in range(max(map(len, groups))):
-            if ring := [own[k] for own in groups if k < len(own) and own[k]]:
+    def _migrate(self) -> list[dict[str, list[Migrant]]]:
+        """Each island's immigrants, by breeder."""
+        groups = [{name: list(group) for name, group in report.emigrants.items()} for report in self._reports]
+        for name in {name for own in groups for name in own}:
+            if ring := [own[name] for own in groups if own.get(name)]:
                 tools.migRing(ring, N_MIGRANTS, lambda group, count: group[:count])
         return groups
 
@@ -142,8 +142,7 @@ class Islands:
         leading = self._leading()
         home = self._opened(leading)
         leaders = [migrant for report in self._reports if report is not leading for migrant in report.leaders]
-        for k in range(len(home.run.lineages)):
-            island.receive(home, k, leaders)
+        home.run.attempt(lambda: home.run.take_leaders(island.receive(home, leaders)))
         result = home.conclude(reason)
         self._n_merging = home.n_evaluations - leading.n_evaluations
         model = result.model.with_run(result.front, thinned(self.logbook))

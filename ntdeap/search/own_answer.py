@@ -10,17 +10,24 @@ from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.prediction import predict
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
-from ntdeap.search.answer import Result, thinned
+from ntdeap.search.answer import Result, final_ranking, thinned
 from ntdeap.search.run import Run
 from ntdeap.trees import NeuralTree
 
 
 def conclude(run: Run, reason: str) -> Result:
-    """Nothing is refitted or guarded, since either would change what was optimised."""
+    """Nothing is refitted or bounded once it is judged, since that would change what was optimised."""
     toolbox, problem, dataset = run.toolbox, run.toolbox.problem, run.toolbox.evaluator.dataset
-    leaders = [kept.tree for kept in run.hall if _is_finite(kept.tree)]
+    proposes = any(lineage.archive.niches for lineage in run.lineages)
+    if proposes and run.objective.n_left and reason != "interrupted":
+        ranking = final_ranking(run, hurried=False)
+        if best := ranking.archive.least_risky():
+            run.judge([tree for _, tree, _ in run.hall.presented(ranking, best, False)])
+    leaders = list(filter(_is_finite, run.fittest))
     if not leaders:
-        raise NtdeapError(f"the objective gave no finite value for any tree within the {run.hall.limits}")
+        raise NtdeapError(
+            f"the objective gave no finite value for any tree within the {toolbox.answer_limits}"
+        )
     trees = improving(leaders)
     if isinstance(dataset, CostedDataset):
         errors = [score.error for score in toolbox.evaluator.score_all(trees)]
@@ -36,7 +43,9 @@ def conclude(run: Run, reason: str) -> Result:
     elif problem.X_test is not None and problem.y_test is not None:
         test_error = problem.loss.mean(model.outputs(problem.X_test), problem.y_test)
     pareto = tools.ParetoFront(similar=lambda one, other: fitness_of(one) == fitness_of(other))
-    pareto.update([*leaders, *(t for t in run.population if _is_finite(t) and run.hall.limits.allow(t))])
+    pareto.update(
+        [*leaders, *(t for t in run.population if _is_finite(t) and toolbox.answer_limits.allow(t))]
+    )
     return Result(model, run.logbook, run.population, reason, errors[-1], test_error, pareto=tuple(pareto))
 
 

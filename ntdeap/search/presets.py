@@ -11,8 +11,13 @@ from ntdeap.engine.costs import has_own_cost
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.operators.random_edits import defined_everywhere
 from ntdeap.search import settings as parts
-from ntdeap.search.local_searches import LOCAL_SEARCHES
-from ntdeap.search.strategies import STRATEGIES
+
+BREEDERS = {"generational": ("papers",), "archive": ("networks", "laws")}  # of each strategy, unless given
+LOCAL_SEARCHES: dict[str, tuple[type[parts.Part], ...]] = {  # with the settings that each reads
+    "bga": (parts.Trials, parts.TrialSteps),
+    "hill-climb": (parts.Trials,),
+    "levenberg-marquardt": (parts.Prior,),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +27,12 @@ class Preset(
     parts.TrialSteps,
     parts.Trials,
     parts.Schedule,
-    parts.Walks,
-    parts.Growth,
+    parts.Grafts,
     parts.Crossover,
     parts.Rates,
     parts.Truncation,
     parts.Population,
-    parts.Budget,
+    parts.Stopping,
     parts.Trees,
 ):
     """The settings of all the parts, as keywords. The defaults are the 1997 paper's algorithm.
@@ -40,7 +44,7 @@ class Preset(
         50
     """
 
-    strategy: str = parts.one_of("generational", STRATEGIES)
+    strategy: str = parts.one_of("generational", BREEDERS)
     local_search: str = parts.one_of("bga", LOCAL_SEARCHES)
 
     def replace(self, **changes: Any) -> "Preset":
@@ -50,11 +54,18 @@ class Preset(
             raise unknown_name("setting", name, known)
         return dataclasses.replace(self, **changes)
 
+    @property
+    def chosen_breeders(self) -> tuple[str, ...]:
+        return self.breeders or BREEDERS[self.strategy]
+
     def unread(self) -> set[str]:
         """The fields that none of the chosen parts reads."""
-        read = [parts.Trees, parts.Budget, parts.Population, parts.Rates, parts.Crossover, parts.Schedule]
-        read += [*STRATEGIES[self.strategy].reads, *LOCAL_SEARCHES[self.local_search].reads]
-        read += [parts.Growth, parts.Prior] * bool(self.growth_rate or self.climb_rounds)
+        read = [parts.Trees, parts.Stopping, parts.Population, parts.Rates, parts.Crossover, parts.Schedule]
+        read += [*LOCAL_SEARCHES[self.local_search], *[parts.Truncation] * ("papers" in self.chosen_breeders)]
+        read += [parts.Risk, parts.Prior] * (
+            self.strategy == "archive" or self.fitness == "description-length"
+        )
+        read += [parts.Grafts, parts.Prior] * bool(self.growth_rate)
         names = {field.name for part in read for field in dataclasses.fields(part)}
         return {field.name for field in dataclasses.fields(self)} - names - {"strategy", "local_search"}
 
@@ -69,7 +80,7 @@ PRESETS = {
         max_weights=40,
         max_nodes=parts.MOST_NODES,
         strategy="archive",
-        fitness="error-only",
+        fitness="description-length",
         population_size=120,
         generations=3000,
         max_time=30.0,

@@ -1,22 +1,26 @@
-"""The state of a run between generations, and its logbook."""
+"""The state of a run between generations, and the ways by which trees enter it."""
 
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from deap import base, tools
 
-from ntdeap.core.score import WORST
-from ntdeap.engine.objective import Objective, ValuesDiffer
+from ntdeap.breeders.base import Breeder
+from ntdeap.engine.archive import Entry
+from ntdeap.engine.lineage import Lineage
+from ntdeap.engine.objective import BUILT_IN, OWN, Objective, OwnObjective
 from ntdeap.errors import NtdeapError
+from ntdeap.operators.by_value import best_by_size
+from ntdeap.operators.control import relative_fall
 from ntdeap.operators.selection import fitness_of
-from ntdeap.search.static_limits import static_limits
-from ntdeap.search.strategies.base import Choice, Strategy
-from ntdeap.search.strategies.by_value import ByValue
+from ntdeap.search.formula_hall import FormulaHall
+from ntdeap.search.hall import Hall, Ranking
+from ntdeap.search.scheduler import Scheduler
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.trees import NeuralTree
 from ntdeap.trees.tree import Fitness
@@ -40,23 +44,52 @@ class Progress(NamedTuple):
 
 
 class Run:
-    """With the toolbox's generator, library and fitness variant, this is all that a run is."""
+    """With the toolbox's generator, library and fitness variant, this is all that a run is.
+
+    Breeders propose trees to the `hall`, which ranks them by the table. Under an objective of the user's
+    own, that judges whatever they propose, and the `fittest` of each size give the answer.
+    """
 
     def __init__(self, toolbox: Toolbox) -> None:
-        self.toolbox, self.objective = toolbox, Objective(toolbox, is_own=False)
-        self.fitness_type, self.static_limits = _fitness_type(toolbox), static_limits(toolbox)
-        self.n_logged = 0  # the evaluations that the logbook has counted
-        self.logbook = tools.Logbook()
+        individual = _new_individual(toolbox)
+        self.toolbox, self.objective = toolbox, Objective(toolbox, individual=type(individual))
+        self.fitness_type = type(individual.fitness)
+        self.logbook, self.n_logged = tools.Logbook(), 0  # the evaluations that it has counted
         self.logbook.header = HEADER
-        self._begin(toolbox.strategy)
-        if toolbox.evaluator.has_cost or self.fitness_type.weights != Fitness.weights:
-            self.go_over()
-
-    def _begin(self, strategy: Strategy) -> None:
-        self.strategy, self.lineages = strategy, strategy.new_lineages()
-        self.lineage = self.lineages[0]  # the one that breeds, or that bred last
-        self.hall = strategy.new_archive(strategy.answer_limits)  # outlives restarts
+        self.hall = (FormulaHall if toolbox.preset.strategy == "archive" else Hall)(toolbox)
+        self.fittest: list[NeuralTree] = []
         self.best = NeuralTree()  # the answer so far; empty before the first generation
+        self.scheduler, self.gain = Scheduler(), 0.0  # of the turn in hand
+        self.first_cost = math.inf  # under the user's own objective
+        self.n_exact = 0  # turns since the hall has held an exact fit
+        self.lineages: list[Lineage] = []
+        self._enlist(by_values=False)
+        # A breeder that goes by values stands by, unless it is asked for by name or there is no other.
+        is_chosen = any(
+            each.by_values and name in toolbox.preset.breeders for name, each in toolbox.breeders.items()
+        )
+        is_alone = all(each.by_values for each in toolbox.breeders.values())
+        if (
+            toolbox.evaluator.has_cost
+            or self.fitness_type.weights != Fitness.weights
+            or is_chosen
+            or is_alone
+        ):
+            self.go_over()
+        if not self.lineages:
+            raise NtdeapError(
+                f"none of the breeders {list(toolbox.preset.chosen_breeders)} suits this problem"
+            )
+        self.lineage = self.lineages[0]  # the one that breeds, or that bred last
+
+    def _enlist(self, by_values: bool) -> None:
+        for name, breeder in self.toolbox.breeders.items():
+            if breeder.by_values == by_values and breeder.applies():
+                self.lineages.append(breeder.new_lineage(name))
+                self.scheduler.join(name)
+
+    def breeder_of(self, lineage: Lineage) -> Breeder:
+        return self.toolbox.breeders[lineage.breeder]
 
     @property
     def population(self) -> list[NeuralTree]:
@@ -65,25 +98,11 @@ class Run:
     def with_best(self) -> list[NeuralTree]:
         return [*self.population, self.best] if self.best else self.population
 
-    def allows(self, tree: NeuralTree) -> bool:
-        return all(key(tree) <= max_value for key, max_value in self.static_limits)
-
-    def allowed(self, choice: Choice) -> Choice:
-        """A strategy's choice, without the trees that are past a static limit."""
-        places = [place for place, entry in enumerate(choice.leaders) if self.allows(entry.tree)]
-        leaders = [choice.leaders[place] for place in places] or self.hall.leaders()
-        is_kept = any(entry is choice.chosen for entry in leaders)
-        return choice._replace(
-            leaders=leaders,
-            chosen=choice.chosen if is_kept else min(leaders, key=lambda entry: entry.risk),
-            expected_errors=choice.expected_errors and [choice.expected_errors[place] for place in places],
-        )
-
     def assign_fitness(self, individuals: Sequence[NeuralTree]) -> None:
         if self.objective.is_own and individuals:
             if self.fitness_type is Fitness:
                 self.fitness_type = _minimising(len(self.objective.values(individuals[:1])[0]))
-            for individual in individuals:  # founders and starting trees come with the plain kind
+            for individual in individuals:  # the hall's trees come with the plain kind
                 if type(individual.fitness) is not self.fitness_type:
                     individual.fitness = self.fitness_type()
         for individual, values in zip(individuals, self.objective.values(individuals), strict=True):
@@ -103,43 +122,127 @@ class Run:
         try:
             try:
                 return work()
-            except ValuesDiffer as evidence:
-                self.go_over(evidence)
+            except OwnObjective:
+                self.go_over()
             return work()
         finally:
             self.toolbox.objective = outer
 
-    def go_over(self, evidence: ValuesDiffer | None = None) -> None:
-        """Go on by the objective's values alone, from the trees that the run has."""
-        objective, evaluator, epoch = self.objective, self.toolbox.evaluator, self.lineage.epoch
-        trees = [
-            *(entry.tree for entry in self.hall),
-            *(t for each in self.lineages for t in each.population),
-        ]
-        self._begin(ByValue(self.toolbox))
-        objective.is_own = True
-        objective.limit_time(evaluator.workers.deadline)
-        objective.memory.reset((), ())
-        if evidence and evidence.view == self.lineage.sample.view:
-            objective.memory.young.update(evidence.found)
+    def go_over(self) -> None:
+        """From now on the objective's values judge, and breeders that go by them join in.
+
+        The papers' breeder gives way, since it has no ranking of its own to propose by.
+        """
+        trees = self.hall.trees()
+        for lineage in self.lineages:
+            with self.toolbox.evaluator.serving(lineage):
+                trees += self.breeder_of(lineage).as_answers(lineage.population)
+        self.objective.kind = OWN
+        self.lineages = [each for each in self.lineages if self.breeder_of(each).proposes]
+        self._enlist(by_values=True)
+        if not any(self.breeder_of(each).by_values for each in self.lineages):
+            raise NtdeapError("this objective needs a breeder that goes by its values, such as 'by-value'")
+        self.lineage = self.lineages[-1]
+        for lineage in self.lineages:
+            if lineage.sample.view.power is not None:  # the objective knows only the target itself
+                self.restart(lineage, "restart")
         if self.logbook:
             self.lineage.population = list({id(tree): tree for tree in trees}.values())
-            self.lineage.epoch = epoch + 1
-            with evaluator.serving(self.lineage):
-                self.strategy.admit(self, self.population)
-                self.best = self.strategy.best_so_far(self)
+            self.judge(self.population)
+            self.best = max(self.fittest or self.population, key=fitness_of)
+
+    def restart(self, lineage: Lineage, renewal: str) -> None:
+        """Begin a new epoch: on more rows, or afresh."""
+        lineage.epoch, lineage.risks = lineage.epoch + 1, ()
+        lineage.n_restarts += renewal != "rows"
+        with self.toolbox.evaluator.serving(lineage):
+            self.breeder_of(lineage).begin_epoch(renewal)
+
+    def admit(self, trees: Sequence[NeuralTree]) -> None:
+        """Offer evaluated trees to the archive of the lineage in hand, and from there to the hall of fame."""
+        evaluator = self.toolbox.evaluator
+        lineage, breeder = evaluator.lineage, self.breeder_of(evaluator.lineage)
+        if self.objective.is_own:
+            self.judge(trees)
+        if not breeder.by_values:
+            entries = breeder.nominees(evaluator.offer(lineage.archive, trees))
+            self.nominate(entries, in_full=False)
+            # The objective may prefer another size than the risk does.
+            fittest = max(entries, key=lambda entry: fitness_of(entry.tree), default=None)
+            if fittest and fittest.risk > min(entry.risk for entry in entries) and not breeder.finds_laws:
+                self.nominate([fittest] * any(fittest is e for e in lineage.archive.leaders()), in_full=True)
+
+    def nominate(self, entries: Sequence[Entry], in_full: bool) -> None:
+        """Propose trees of the lineage in hand to the hall. The others hear of laws that enter."""
+        if not entries:
+            return
+        evaluator, entries = self.toolbox.evaluator, list({id(entry): entry for entry in entries}.values())
+        lineage, breeder = evaluator.lineage, self.breeder_of(evaluator.lineage)
+        answers = breeder.as_answers([entry.tree for entry in entries])
+        known, before = self.hall.trees(), self.hall.standing().risk
+        self.hall.admit(
+            [e._replace(tree=t) for e, t in zip(entries, answers, strict=True)], breeder.finds_laws, in_full
+        )
+        arrivals = [
+            tree for tree in self.hall.rankings[0].archive.trees() if all(tree is not old for old in known)
+        ]
+        if self.objective.is_own:
+            self.judge(arrivals)
+        else:
+            self.gain += as_nats(relative_fall(before, self.hall.standing().risk))
+        for other in self.lineages if breeder.finds_laws else ():
+            with evaluator.serving(other):
+                self.breeder_of(other).welcome(arrivals if other is not lineage else [])
+
+    def judge(self, trees: Sequence[NeuralTree]) -> None:
+        """Put trees to the user's own objective. Those of other breeders join the ones that go by it."""
+        evaluator, before = self.toolbox.evaluator, self.cost(self.fittest)
+        self.assign_fitness(offered := [*self.fittest, *trees])
+        with self.objective.judging():
+            niches = best_by_size(offered, evaluator, self.toolbox.answer_limits)
+        self.fittest = [niche[0] for niche in niches.values()]
+        if self.first_cost == math.inf:
+            self.first_cost = self.cost(self.fittest)
+        elif self.fittest:
+            self.gain += as_nats(relative_fall(before, self.cost(self.fittest), self.first_cost))
+        proposer = self.toolbox.breeders.get(evaluator.lineage.breeder)
+        for lineage in self.lineages if trees and proposer and not proposer.by_values else ():
+            if (breeder := self.breeder_of(lineage)).by_values:
+                with evaluator.serving(lineage):
+                    self.assign_fitness(lineage.population)
+                    lineage.population = breeder.survive(lineage.population, list(trees))
+
+    def take_leaders(self, trees: Sequence[NeuralTree]) -> None:
+        """Those of other runs on the same problem, as they are."""
+        if self.objective.is_own:
+            self.judge(trees)
+        for ranking in () if self.objective.is_own else self.hall.rankings:
+            self.hall.offer(ranking, trees)
+
+    @staticmethod
+    def cost(trees: Sequence[NeuralTree]) -> float:
+        """The best that the trees reach in each objective, summed so that lower is better."""
+        return -sum(map(max, zip(*map(fitness_of, trees), strict=True))) if trees else math.inf
+
+    def preferred(self, ranking: Ranking) -> Entry | None:
+        """The entry that `evaluate` puts first."""
+        evaluator, (sample, archive) = self.toolbox.evaluator, ranking
+        if self.objective.kind in (BUILT_IN, OWN):
+            return archive.preferred(evaluator.fitness)
+        leaders = sorted(archive.leaders(), key=attrgetter("risk"))  # a budget may not last for them all
+        with evaluator.serving(sample):
+            values = self.objective.values([entry.tree for entry in leaders])
+        return leaders[values.index(min(values))] if leaders else None
 
     @contextmanager
     def generation(self) -> Iterator[None]:
-        """Lend the next lineage to the operators. A generation that is cut short leaves no trace."""
-        lineages = [replace(lineage, archive=lineage.archive.copy()) for lineage in self.lineages]
-        before = vars(self) | {"lineages": lineages}
-        before |= {"lineage": lineages[self.lineages.index(self.lineage)], "hall": self.hall.copy()}
+        """A generation that is cut short leaves no trace."""
+        lineages = [lineage.copy() for lineage in self.lineages]
+        before = vars(self) | {"lineages": lineages, "lineage": lineages[self.lineages.index(self.lineage)]}
+        before |= {"hall": self.hall.copy(), "scheduler": self.scheduler.copy()}
         try:
             self.objective.age()
-            self.lineage = self.strategy.next_lineage(self)
-            with self.toolbox.evaluator.serving(self.lineage):
-                yield
+            yield
         except BaseException as error:
             vars(self).update(before)
             cause = error.__context__
@@ -149,54 +252,24 @@ class Run:
                 raise KeyboardInterrupt from None
             raise
 
-    def record(self, breeds: bool) -> None:
-        """Log the generation, and let the fitness variant adapt to its best tree."""
-        evaluator = self.toolbox.evaluator
-        fittest = max(self.with_best(), key=fitness_of).fitness.values[0]
-        self.best = self.strategy.best_so_far(self)
-        self.assign_fitness([self.best])
-        sizes, (best,) = evaluator.measure_all(self.population), evaluator.score_all([self.best])
-        values = [value for tree in self.population if abs(value := tree.fitness.values[0]) < WORST] or [
-            fittest
-        ]
-        mean = math.fsum(values) / len(values)
-        self.logbook.record(
-            gen=len(self.logbook),
-            evals=self.objective.n_evaluations - self.n_logged,
-            min=min(fittest, *values),
-            mean=mean,
-            max=max(fittest, *values),
-            variance=math.fsum((value - mean) ** 2 for value in values) / len(values),
-            error=best.error,
-            n_weights=best.n_weights,
-            n_units=best.n_units,
-            n_layers=best.n_layers,
-            mean_weights=sum(score.n_weights for score in sizes) / len(sizes),
-            **self.strategy.risks(self),
-            rows=evaluator.sample.n_rows,
-            epoch=self.lineage.epoch,
-            breeds=breeds,
-        )
-        self.logbook[-1].update(self.strategy.notes(self))
-        self.n_logged = self.objective.n_evaluations
-        # The user's own objective is asked once a tree, so what it is built on must stand still.
-        if hasattr(evaluator.fitness, "update") and not self.objective.is_own:
-            evaluator.fitness.update(best)
-            self.rescore()
+
+def as_nats(fall: float) -> float:
+    """The logarithm of the factor by which a risk fell. A leap counts as a fall to a tenth."""
+    return -math.log1p(-min(fall, 0.9))
 
 
-def _fitness_type(toolbox: Toolbox) -> type[base.Fitness]:
-    """That of a new individual, which is made without moving any generator."""
+def _new_individual(toolbox: Toolbox) -> Any:
+    """It is made without moving any generator."""
     states = toolbox.rng.getstate(), random.getstate()
-    fitness = getattr(toolbox.population(n=1)[0], "fitness", None)
+    individual = (toolbox.population(n=1) or [toolbox.individual()])[0]
     toolbox.rng.setstate(states[0])
     if random.getstate() != states[1]:
         random.setstate(states[1])
-    if not isinstance(fitness, base.Fitness):
+    if not isinstance(getattr(individual, "fitness", None), base.Fitness):
         raise NtdeapError(
             "an individual needs a DEAP fitness; make it a NeuralTree or a class from `creator`"
         )
-    return type(fitness)
+    return individual
 
 
 @cache

@@ -71,7 +71,7 @@ class Trees(Part):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Budget(Part):
+class Stopping(Part):
     """A resumed run may change these."""
 
     generations: int = between(150, 0)
@@ -88,7 +88,7 @@ class Population(Part):
     restart_patience: int | None = None
     sample_rows: int = 16_384
     smoothing: float = 0.0
-    guard_margin: float | None = None
+    breeders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,15 +110,9 @@ class Crossover(Part):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Growth(Part):
+class Grafts(Part):
     growth_candidates: int = between(48, 1, 1000)
     substitution_rate: float = share(0.15)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Walks(Part):
-    climb_rounds: int = between(0, 0, 1000)
-    climb_pruning: float = share(0.25)
 
 
 @dataclass(frozen=True, kw_only=True)

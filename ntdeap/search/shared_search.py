@@ -9,7 +9,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from ntdeap.engine.batching import batch_form
-from ntdeap.engine.objective import Objective, Values
+from ntdeap.engine.objective import BUILT_IN, OWN, Objective, Values
 from ntdeap.parallel.generators import borrowed_generators, one_at_a_time, seed_generators
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.trees import NeuralTree, rewrite
@@ -55,10 +55,8 @@ class _Search:
 
     def __init__(self, toolbox: Toolbox, effort: dict[str, int], allowance: float) -> None:
         self.toolbox, self.effort, self.allowance = toolbox, effort, allowance
-        self.lineage, self.is_own = (
-            replace(toolbox.evaluator.lineage, population=[]),
-            toolbox.has_own_objective,
-        )
+        self.lineage = replace(toolbox.evaluator.lineage, population=[])
+        self.is_own = toolbox.has_own_objective
 
     def __call__(self, tree: NeuralTree, seed: int) -> Searched:
         with one_at_a_time, borrowed_generators(), self.toolbox.evaluator.serving(self.lineage):
@@ -70,16 +68,18 @@ class _Search:
         toolbox, codec, workers = self.toolbox, self.toolbox.evaluator.codec, self.toolbox.evaluator.workers
         known = {codec.encode(tree): tree.fitness.values} if self.is_own and tree.fitness.valid else {}
         evaluate, n_known, cut_short = toolbox.evaluate, len(known), False
+        objective = Objective(toolbox, OWN if self.is_own else BUILT_IN)
 
         def counted(trial: NeuralTree) -> Values:
             if (flat := codec.encode(trial)) not in known:
                 if len(known) - n_known + 1 > self.allowance:
                     raise _Spent
-                known[flat] = tuple(evaluate(trial))
+                with objective.judging():
+                    known[flat] = tuple(evaluate(trial))
             return known[flat]
 
         outer = toolbox.objective, workers.alone
-        toolbox.evaluate, toolbox.objective, workers.alone = counted, Objective(toolbox, self.is_own), True
+        toolbox.evaluate, toolbox.objective, workers.alone = counted, objective, True
         try:
             (tree,) = toolbox.local_search(tree, **self.effort)
         except _Spent:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from deap import tools
 
+from ntdeap.engine.objective import BUILT_IN
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.parallel.workers import OutOfTime
@@ -13,7 +14,6 @@ from ntdeap.search import answer, own_answer
 from ntdeap.search.generation import advance
 from ntdeap.search.run import Run
 from ntdeap.search.snapshot import Snapshot, restore
-from ntdeap.search.static_limits import static_limits
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.trees import NeuralTree
 
@@ -41,7 +41,7 @@ class Single:
     def begun(cls, toolbox: Toolbox, size: int, start: list[NeuralTree]) -> Self:
         """A new run. The starting trees also enter its archive as they are."""
         single = cls(Run(toolbox), size, start)
-        single.admit(0, list(map(toolbox.clone, start)))
+        single.admit(single.run.lineages[0].breeder, list(map(toolbox.clone, start)))
         return single
 
     @property
@@ -64,18 +64,15 @@ class Single:
     def cut_short(self) -> str | None:
         return self.run.objective.cut_short
 
-    def admit(self, lineage: int, trees: list[NeuralTree]) -> None:
-        """Offer trees from outside to the archives."""
+    def admit(self, breeder: str, trees: list[NeuralTree]) -> None:
+        """Offer trees from outside to a breeder's archive, or to the last one's if it has left the run."""
         run = self.run
 
         def admit() -> None:
-            last, run.lineage = run.lineage, run.lineages[lineage % len(run.lineages)]
-            try:
-                with self.toolbox.evaluator.serving(run.lineage):
-                    run.assign_fitness(trees)
-                    run.strategy.admit(run, trees)
-            finally:
-                run.lineage = last
+            lineage = next((each for each in run.lineages if each.breeder == breeder), run.lineages[-1])
+            with self.toolbox.evaluator.serving(lineage):
+                run.assign_fitness(allowed := self.toolbox.allowed(trees))
+                run.admit(allowed)
 
         run.attempt(admit)
 
@@ -107,15 +104,17 @@ class Single:
         finally:
             objective.limit_time(math.inf)
         if not run.logbook:  # there was no time for it, so a small one gives the answer
-            if objective.is_own:
+            if objective.kind != BUILT_IN:
                 objective.most_evaluations = objective.n_evaluations + min(objective.n_left, SMALL_GENERATION)
             advance(run, min(self.size, SMALL_GENERATION), self.start)
         return False
 
     def conclude(self, reason: str) -> answer.Result:
         run = self.run
-        if not run.objective.is_own:  # the last refit is always checked
-            run.objective.most_evaluations = math.inf
+        objective = run.objective
+        objective.is_concluding = True
+        if not objective.is_own:  # the last refit is always checked
+            objective.most_evaluations = max(objective.most_evaluations, objective.n_evaluations + 1)
         return run.attempt(lambda: (own_answer if run.objective.is_own else answer).conclude(run, reason))
 
     def snapshot(self, with_global_random: bool) -> Snapshot:
@@ -133,6 +132,8 @@ def starting_trees(trees: Iterable[Any], toolbox: Toolbox) -> list[NeuralTree]:
         toolbox.evaluator.codec.adopt(tree)
         if not toolbox.limits.allow(tree):
             raise NtdeapError(f"a starting tree of {tree.n_weights} weights is past the {toolbox.limits}")
-        if any(key(tree) > max_value for key, max_value in static_limits(toolbox)):
+        if not toolbox.within_static_limits([tree]):
             raise NtdeapError(f"a starting tree of {len(tree)} nodes is past a static limit on the toolbox")
+        if not toolbox.allowed([tree]):
+            raise NtdeapError("a starting tree is not feasible")
     return copies

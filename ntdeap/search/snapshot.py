@@ -3,26 +3,41 @@
 import base64
 import copy
 import json
+import math
 import random
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from typing import Any
 
+from ntdeap.core.registry import load_loss
+from ntdeap.core.score import WORST
 from ntdeap.engine.memory import KEY_BYTES
-from ntdeap.errors import NtdeapError, require_count, require_number
+from ntdeap.engine.objective import KINDS, OWN
+from ntdeap.engine.sample import Sample
+from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
+from ntdeap.laws.styles import compressed
 from ntdeap.model.stored_nodes import node_from_row, node_to_row
+from ntdeap.search.hall import Ranking
 from ntdeap.search.run import Run
+from ntdeap.search.scheduler import Account
 from ntdeap.search.settings import MOST_INDIVIDUALS, MOST_NODES
 from ntdeap.trees import NeuralTree, Node, Output, fold
 
-_STATE = {"nodes": LIST, "trees": LIST, "lineages": LIST, "last": WHOLE, "best": WHOLE, "hall": LIST + WHOLE}
+_STATE = {"nodes": LIST, "trees": LIST, "lineages": LIST, "last": TEXT, "best": WHOLE, "hall": LIST}
+_STATE |= {"fittest": LIST, "scheduler": OBJECT, "first_cost": NUMBER + NULL, "n_exact": WHOLE}
 _STATE |= {"library": LIST, "fitness": OBJECT, "random": LIST, "global_random": LIST + NULL}
-_STATE |= {"own_objective": FLAG, "evaluated": LIST + NULL, "elapsed": NUMBER, "logbook": LIST}
-_LINEAGE = {"population": LIST, "archive": LIST, "sample": WHOLE + LIST + OBJECT, "epoch": WHOLE}
+_STATE |= {"objective": TEXT, "evaluated": LIST + NULL, "elapsed": NUMBER, "logbook": LIST}
+_RANKING = {"archive": LIST, "sample": OBJECT}
+_LINEAGE = _RANKING | {
+    "breeder": TEXT,
+    "population": LIST,
+    "epoch": WHOLE,
+    "n_restarts": WHOLE,
+    "risks": LIST,
+}
 _STEERING = ["gen", "evals", "min", "mean", "max", "variance", "error", "n_weights", "mean_weights"]
 _STEERING += ["risk", "least_risk", "rows", "epoch"]
 _OUTPUT = {"centres": LIST, "scales": LIST, "arity": WHOLE}
-_SETTINGS_OF_VERSION_1 = {"fan_in_floor": 1, "exponents": False, "screen_outliers": False}
-SOME_TREES = "some trees"  # version 1's digest of its starting trees rests on that version's scaling
 
 
 class Snapshot:
@@ -37,28 +52,30 @@ class Snapshot:
         self._state = {
             "lineages": [
                 {
+                    **self._ranking(lineage),
+                    **{name: getattr(lineage, name) for name in ("breeder", "epoch", "n_restarts")},
                     "population": list(map(self._place, lineage.population)),
-                    "archive": [self._place(entry.tree) for entry in lineage.archive],
-                    "sample": lineage.sample.state(),
-                    "epoch": lineage.epoch,
+                    "risks": [min(risk, WORST) for risk in lineage.risks],
                 }
                 for lineage in run.lineages
             ],
-            "last": run.lineages.index(run.lineage),
+            "last": run.lineage.breeder,
             "best": self._place(run.best),
-            "hall": self._hall(run),
+            "hall": list(map(self._ranking, run.hall.rankings)),
+            "fittest": list(map(self._place, run.fittest)),
+            "scheduler": asdict(run.scheduler),
+            "first_cost": run.first_cost if run.first_cost < math.inf else None,
+            "n_exact": run.n_exact,
             "library": [(fitness, self._place(block)) for fitness, block in toolbox.library.blocks],
             "fitness": variant_state(toolbox.evaluator.fitness),
             "random": toolbox.rng.getstate()[1:],
             "global_random": random.getstate()[1:] if with_global_random else None,
-            "own_objective": run.objective.is_own,
+            "objective": run.objective.kind,
             "elapsed": elapsed,
         }
 
-    def _hall(self, run: Run) -> int | list[int]:
-        """The position of the lineage whose archive it is, or else its trees."""
-        owners = [k for k, lineage in enumerate(run.lineages) if lineage.archive is run.hall]
-        return owners[0] if owners else [self._place(entry.tree) for entry in run.hall]
+    def _ranking(self, ranked: Any) -> dict[str, Any]:
+        return {"archive": list(map(self._place, ranked.archive.trees())), "sample": ranked.sample.state()}
 
     def _place(self, tree: Any) -> int:
         if id(tree) not in self._places:
@@ -92,23 +109,6 @@ def variant_state(variant: Any) -> dict[str, Any]:
     return state
 
 
-def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    """A state of version 1 in today's form. It had one lineage, and no record of what was evaluated."""
-    lineage = {key: state.get(key) for key in _LINEAGE} | {"sample": state.get("rows")}
-    settings = _SETTINGS_OF_VERSION_1 | fields(state, {"settings": OBJECT})["settings"]
-    if settings.get("start"):
-        settings["start"] = SOME_TREES
-    state = state | {"settings": settings}
-    return state | {"lineages": [lineage], "last": 0, "own_objective": False, "evaluated": None}
-
-
-class _StoredLineage(NamedTuple):
-    population: list[NeuralTree]
-    archive: list[NeuralTree]
-    sample: Any
-    epoch: int
-
-
 def restore(run: Run, values: Any) -> float:
     """Return the seconds that the run had taken. Every node and tree is checked before a kernel sees it."""
     toolbox, evaluator, state = run.toolbox, run.toolbox.evaluator, fields(values, _STATE)
@@ -120,18 +120,15 @@ def restore(run: Run, values: Any) -> float:
             fold(tree, lambda node, children: None)
             if _outputs(tree[1:]):
                 raise NtdeapError("an output node stands below the root")
-    if state["own_objective"] and not run.objective.is_own:
-        run.go_over()
+    if state["objective"] not in KINDS:
+        raise unknown_name("kind of objective", state["objective"], KINDS)
+    if state["objective"] == OWN and not run.objective.is_own:
+        run.attempt(run.go_over)
+    run.objective.kind = OWN if run.objective.is_own else state["objective"]
     with within("lineages"):
-        stored = [_read_lineage(entry, trees) for entry in state["lineages"]]
-        hall, (best,) = state["hall"], _whole_trees(trees, [state["best"]])
-        if isinstance(hall, int):
-            require_count("hall", hall, 0, len(stored) - 1)
-        else:
-            hall = _whole_trees(trees, hall)
-        require_count("last", state["last"], 0, len(stored) - 1)
-        if not any(lineage.population for lineage in stored):
-            raise NtdeapError("there is no population")
+        _refill(run, state, trees)
+    with within("scheduler"):
+        _restore_scheduler(run, state)
     with within("library"):
         blocks = [(float(value), tuple(_picked(trees, [place], 1)[0])) for value, place in state["library"]]
         if any(_outputs(block) for _, block in blocks):
@@ -143,10 +140,10 @@ def restore(run: Run, values: Any) -> float:
     own_state = _generator_state(state["random"])
     global_state = None if state["global_random"] is None else _generator_state(state["global_random"])
 
-    _restore_variant(evaluator.fitness, state["fitness"], evaluator.measure_all([best])[0])
+    _restore_variant(evaluator.fitness, state["fitness"], evaluator.score_all([run.best])[0])
     toolbox.library.blocks = blocks[: toolbox.library.capacity]
     run.logbook.extend(state["logbook"])
-    run.attempt(lambda: _refill(run, stored, state["last"], hall, best))
+    run.attempt(lambda: _rescore(run))
     if evaluated:
         run.objective.memory.reset(*evaluated)
     run.n_logged = run.objective.n_evaluations = int(sum(row["evals"] for row in run.logbook))
@@ -156,32 +153,57 @@ def restore(run: Run, values: Any) -> float:
     return state["elapsed"]
 
 
-def _refill(
-    run: Run, stored: list[_StoredLineage], last: int, hall: int | list[NeuralTree], best: NeuralTree
-) -> None:
-    """If the strategy has fewer lineages than were stored, its last one takes in the rest."""
-    serving, final = run.toolbox.evaluator.serving, len(run.lineages) - 1
-    for k, (lineage, kept) in enumerate(zip(run.lineages, stored, strict=False)):
-        lineage.sample, lineage.epoch = run.strategy.restored_sample(kept.sample), kept.epoch
-        lineage.population = [
-            tree for each in (stored[k:] if k == final else [kept]) for tree in each.population
-        ]
-        with serving(lineage):
-            run.strategy.refill(run, lineage.archive, kept.archive)
-            run.assign_fitness(lineage.population)
-    run.lineage, run.best = run.lineages[min(last, final)], best
-    with serving(run.lineage):
-        if isinstance(hall, int) and len(stored) == len(run.lineages):
-            run.hall = run.lineages[hall].archive
-        else:
-            run.strategy.refill(run, run.hall, stored[hall].archive if isinstance(hall, int) else hall)
-        run.rescore()
+def _refill(run: Run, state: dict[str, Any], trees: list[NeuralTree]) -> None:
+    """Give the lineages and the hall their trees. A breeder that the file does not know starts afresh."""
+    evaluator, lineages = run.toolbox.evaluator, {lineage.breeder: lineage for lineage in run.lineages}
+    losses = [load_loss("relative"), compressed(1.0)]
+
+    def refilled(stored: dict[str, Any], old: Any) -> Ranking:
+        sample = Sample.from_state(evaluator.dataset, stored["sample"], losses)
+        with evaluator.serving(sample):
+            evaluator.offer(old.archive, _whole_trees(trees, stored["archive"]))
+        return Ranking(sample, old.archive)
+
+    for stored in (fields(entry, _LINEAGE) for entry in state["lineages"]):
+        if lineage := lineages.get(stored["breeder"]):
+            for name in "epoch", "n_restarts":
+                require_count(name, stored[name], 0, 2**53)
+                setattr(lineage, name, stored[name])
+            lineage.sample, lineage.archive = refilled(stored, lineage)
+            lineage.population = _whole_trees(trees, stored["population"])
+            lineage.risks = tuple(float(checked(risk, NUMBER, "a risk")) for risk in stored["risks"])
+    rankings = [
+        refilled(fields(entry, _RANKING), old)
+        for entry, old in zip(state["hall"], run.hall.rankings, strict=False)
+    ]
+    run.hall.rankings[: len(rankings)] = rankings
+    run.lineage, run.fittest = (
+        lineages.get(state["last"], run.lineages[-1]),
+        _whole_trees(trees, state["fittest"]),
+    )
+    (run.best,) = _whole_trees(trees, [state["best"]])
+    if not any(lineage.population for lineage in run.lineages):
+        raise NtdeapError("there is no population")
 
 
-def _read_lineage(entry: Any, trees: list[NeuralTree]) -> _StoredLineage:
-    population, archive, sample, epoch = fields(entry, _LINEAGE).values()
-    require_count("epoch", epoch, 0, 2**53)
-    return _StoredLineage(_whole_trees(trees, population), _whole_trees(trees, archive), sample, epoch)
+def _rescore(run: Run) -> None:
+    run.assign_fitness(run.fittest)
+    for lineage in sorted(run.lineages, key=lambda each: each is run.lineage):
+        with run.toolbox.evaluator.serving(lineage):
+            run.assign_fitness([*lineage.population, *[run.best] * (lineage is run.lineage)])
+
+
+def _restore_scheduler(run: Run, state: dict[str, Any]) -> None:
+    accounts, progress = fields(state["scheduler"], {"accounts": OBJECT, "progress": NUMBER}).values()
+    for name in accounts.keys() & run.scheduler.accounts.keys():
+        numbers = fields(accounts[name], dict.fromkeys(asdict(Account()), NUMBER))
+        for field, value in numbers.items():
+            require_number(field, value, 0)
+        run.scheduler.accounts[name] = Account(**numbers)
+    require_number("progress", progress, 0)
+    require_count("n_exact", state["n_exact"], 0, 2**53)
+    run.scheduler.progress, run.n_exact = progress, state["n_exact"]
+    run.first_cost = math.inf if state["first_cost"] is None else float(state["first_cost"])
 
 
 def _whole_trees(trees: list[NeuralTree], places: Any) -> list[NeuralTree]:

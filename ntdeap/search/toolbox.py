@@ -1,6 +1,7 @@
 """Wiring a problem and a preset into a DEAP toolbox."""
 
 import inspect
+import math
 import random
 import warnings
 from collections.abc import Collection, Sequence
@@ -9,32 +10,32 @@ from typing import Any
 
 from deap import base
 
+from ntdeap.breeders.base import Breeder
+from ntdeap.core.limits import Limits
 from ntdeap.core.operator import Operator
 from ntdeap.core.problem import Problem
-from ntdeap.core.registry import load_activation, load_fitness, load_operator, parse_operator
+from ntdeap.core.registry import load_activation, load_fitness, load_operator, load_plugin, parse_operator
 from ntdeap.core.score import FitnessVariant, describe
+from ntdeap.engine.batching import BreederAlias
 from ntdeap.engine.costs import CostedDataset, has_own_cost
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.library import Library
 from ntdeap.engine.objective import Objective
+from ntdeap.engine.precompile import start_second_compiler
+from ntdeap.engine.risk import Criterion
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.operators import (
-    basics,
-    control,
-    initialisation,
-    mutation,
-    structure,
-    subtrees,
-)
-from ntdeap.operators.renewal import renew
-from ntdeap.operators.variation import Variation, climb, vary
+from ntdeap.operators import basics, control, initialisation, subtrees
+from ntdeap.operators.variation import Variation, vary
 from ntdeap.parallel.workers import Map, Workers
-from ntdeap.search.local_searches import LOCAL_SEARCHES
 from ntdeap.search.presets import PRESETS, Preset, load_preset, suited_to
-from ntdeap.search.strategies import STRATEGIES
-from ntdeap.search.strategies.by_value import ByValue
-from ntdeap.trees import NeuralPrimitiveSet
+from ntdeap.search.static_limits import static_limits
+from ntdeap.trees import NeuralPrimitiveSet, NeuralTree
+
+NODES_A_WEIGHT = 2  # plain links cost no weight, so without this a formula could grow unreadable
+SPARE_WEIGHTS = 3  # the search may pass `max_weights` by this much, to prune back to a better tree
+MOST_LAYERS = 100
+BREEDERS_ALIASES = "founders population select mutate grow prune simplify local_search survive renew"
 
 
 class Toolbox(base.Toolbox):
@@ -47,6 +48,7 @@ class Toolbox(base.Toolbox):
         preset: Its settings.
         rng: The random generator that the built-in operators draw from.
         variation: The list of `Variation` entries that `vary` applies.
+        breeders: Each `Breeder` that takes turns in a run, by name.
         pset: The primitive set, for DEAP's own operators.
 
     Example:
@@ -70,23 +72,39 @@ class Toolbox(base.Toolbox):
             CostedDataset(problem, seed, *scaling) if has_own_cost(problem) else Dataset(problem, *scaling)
         )
         self.problem, self.preset, self.seed, self.rng = problem, preset, seed, random.Random(seed)
-        self.evaluator = Evaluator(dataset, preset.activations, fitness, Workers(dataset, n_jobs, map))
+        is_archive, workers = preset.strategy == "archive", Workers(dataset, n_jobs, map)
+        # A sine is written as a cosine where that is shorter.
+        known = (*preset.activations, *["cosine"] * (is_archive and "sine" in preset.activations))
+        criterion = Criterion(preset.weight_decay, preset.choice_cost)
+        gives_risks = getattr(fitness, "reads_risk", is_archive)
+        self.evaluator = Evaluator(
+            dataset, tuple(dict.fromkeys(known)), fitness, workers, criterion, gives_risks
+        )
         self.fitness_description = describe(fitness)  # before it adapts
         self.library = Library(preset.library_size, preset.library_threshold * dataset.target_variance)
-        self.strategy = STRATEGIES[preset.strategy](preset, self.evaluator)
-        self.limits = self.strategy.limits
+        self.answer_limits = Limits(preset.max_weights or math.inf, preset.max_nodes, preset.max_layers)
+        self.limits = _with_room(self.answer_limits, problem.n_outputs) if is_archive else self.answer_limits
+        self.breeders: dict[str, Breeder] = {}
         self.variation: list[Variation] = []
         self.objective: Objective | None = None  # that of the run under way
         self.made: list[Any] = []
         self.pset = NeuralPrimitiveSet(
             dataset.inputs,
             dataset.root,
-            {name: load_activation(name).value for name in self.strategy.activations},
+            {name: load_activation(name).value for name in ("identity",) * is_archive + preset.activations},
             kinds=preset.kinds,
             max_fan_in=preset.max_fan_in or max(problem.n_inputs, preset.fan_in_floor),
-            widest=self.strategy.widest_unit,
+            widest=int(self.limits.max_nodes) * is_archive,
             binary=preset.binary_weights,
         )
+
+    @property
+    def breeder(self) -> Breeder:
+        """The one that has the turn or, outside a run, the first that suits the problem."""
+        if breeder := self.breeders.get(self.evaluator.lineage.breeder):
+            return breeder
+        suited = [each for each in self.breeders.values() if each.applies()]
+        return next((each for each in suited if each.by_values == self.has_own_objective), suited[0])
 
     @property
     def has_own_objective(self) -> bool:
@@ -95,8 +113,28 @@ class Toolbox(base.Toolbox):
 
     @property
     def is_customised(self) -> bool:
-        """Whether an alias is not as the preset made it."""
-        return any(isinstance(alias, partial) and alias not in self.made for alias in vars(self).values())
+        """Whether an alias, a breeder or an edit is not one of the built-in ones that the preset names."""
+        return any(part not in self.made for part in self.parts())
+
+    def parts(self) -> list[Any]:
+        aliases = [alias for alias in vars(self).values() if isinstance(alias, partial)]
+        edits = [getattr(edit, "function", None) for each in self.breeders.values() for edit in each.edits]
+        return [*aliases, *self.breeders.values(), *edits]
+
+    def within_static_limits(self, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
+        limits = static_limits(self)
+        return [tree for tree in trees if all(key(tree) <= max_value for key, max_value in limits)]
+
+    def allowed(self, trees: Sequence[NeuralTree], thorough: bool = False) -> list[NeuralTree]:
+        """Those that keep the static limits and are `feasible`. It is told `thorough`, if it takes that."""
+        trees = self.within_static_limits(trees)
+        if getattr(self.feasible, "func", None) is basics.anything:
+            return trees
+        how = {"thorough": thorough} if "thorough" in inspect.signature(self.feasible).parameters else {}
+        answers = map(
+            self.objective.as_individual if self.objective else NeuralTree, self.breeder.as_answers(trees)
+        )
+        return [tree for tree, answer in zip(trees, answers, strict=True) if self.feasible(answer, **how)]
 
     def add(self, operator: Operator | str) -> None:
         """Register an `Operator`, or the plugin of that name. One with a rate joins `variation`."""
@@ -115,7 +153,7 @@ class Toolbox(base.Toolbox):
             self.variation[:] = [*others, Variation(alias, operator.rate, operator.n_parents)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"objective": self.objective and Objective(self, self.objective.is_own)}
+        return vars(self) | {"objective": self.objective and Objective(self, self.objective.kind)}
 
     def __getattr__(self, alias: str) -> Any:
         raise AttributeError(f"the toolbox has no alias {alias!r}")
@@ -167,17 +205,25 @@ def make_toolbox(
     toolbox = Toolbox(problem, preset, variant, None if seed is None else int(seed), n_jobs, map)
     _register_evaluation(toolbox)
     _register_variation(toolbox, preset)
-    _register_local_search(toolbox, preset)
     _register_course(toolbox, preset)
-    toolbox.strategy.wire(toolbox)
-    ByValue(toolbox).wire(toolbox)
+    _register_breeders(toolbox, preset)
+    if preset.strategy == "archive":
+        start_second_compiler(toolbox.evaluator.dispatcher.activations)
     for name, alias in list(vars(toolbox).items()):
         if isinstance(alias, partial) and alias.keywords:  # bound once more, they are hidden from decorators
             toolbox.register(name, alias)
-    toolbox.made = [alias for alias in vars(toolbox).values() if isinstance(alias, partial)]
+    is_built_in = all(type(each).__module__.startswith("ntdeap.") for each in toolbox.breeders.values())
+    toolbox.made = [part for part in toolbox.parts() if is_built_in or not isinstance(part, Breeder)]
     for operator in preset.operators:
         toolbox.add(parse_operator(operator))
     return toolbox
+
+
+def _with_room(limits: Limits, n_outputs: int) -> Limits:
+    """The limits of the trees on the way to an answer."""
+    most_weights = 100 if limits.max_weights == math.inf else limits.max_weights
+    most_nodes = min(limits.max_nodes, NODES_A_WEIGHT * most_weights + 6 + 2 * n_outputs)
+    return Limits(limits.max_weights + SPARE_WEIGHTS, most_nodes, min(limits.max_layers, MOST_LAYERS))
 
 
 def _report_unread(preset: Preset, given: Collection[str]) -> None:
@@ -196,6 +242,7 @@ def _register_evaluation(toolbox: Toolbox) -> None:
     toolbox.register("predict_all", basics.predict_all, problem=toolbox.problem)
     toolbox.register("errors_by_row", basics.errors_by_row, problem=toolbox.problem)
     toolbox.register("clone", basics.clone)
+    toolbox.register("feasible", basics.anything)
 
 
 def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
@@ -209,23 +256,7 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
         choice=preset.crossover_choice,
         rng=rng,
     )
-    toolbox.register("mutate", mutation.mutate, pset=toolbox.pset, rng=rng)
     toolbox.register("inject", subtrees.inject, library=library, rng=rng)
-    toolbox.register("simplify", structure.simplify, evaluator=evaluator)
-    growth = structure.Growth(
-        preset.activations,
-        products="pi" in preset.kinds,
-        candidates=preset.growth_candidates,
-        substitution_rate=preset.substitution_rate,
-        max_weights=int(min(limits.max_weights, 2 * limits.max_nodes)),
-        max_nodes=int(limits.max_nodes),
-        decay=preset.weight_decay,
-        exponents=preset.exponents and "exponents" not in preset.unread(),
-    )
-    toolbox.register("grow", structure.grow, evaluator=evaluator, growth=growth, rng=rng)
-    toolbox.register(
-        "climb", climb, toolbox=toolbox, rounds=preset.climb_rounds, pruning=preset.climb_pruning, rng=rng
-    )
     toolbox.variation += [
         Variation("mate", preset.crossover_rate, n_parents=2),
         Variation("mutate", preset.mutation_rate),
@@ -233,20 +264,16 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
         Variation("prune", preset.pruning_rate, guided=True),
         Variation("grow", preset.growth_rate, guided=True),
     ]
-    climbs = preset.climb_rounds > 0 and "climb_rounds" not in preset.unread()
-    toolbox.register("vary", vary, toolbox=toolbox, limits=limits, climbs=climbs, rng=rng)
+    toolbox.register("vary", vary, toolbox=toolbox, limits=limits, rng=rng)
 
 
-def _register_local_search(toolbox: Toolbox, preset: Preset) -> None:
-    search = LOCAL_SEARCHES[preset.local_search]
+def _register_course(toolbox: Toolbox, preset: Preset) -> None:
+    max_nodes = int(min(toolbox.limits.max_nodes, toolbox.answer_limits.max_weights / 1.5 + 1))
+    max_layers = min(preset.initial_layers, preset.max_layers)
     toolbox.register(
-        "local_search",
-        search.operator,
-        evaluator=toolbox.evaluator,
-        steps=preset.search_steps,
-        rng=toolbox.rng,
-        **search.keywords(preset),
+        "individual", initialisation.random_tree, toolbox.pset, max_layers, max_nodes, toolbox.rng
     )
+    toolbox.register("stop", control.stop, min_fitness=preset.min_fitness, min_variance=preset.min_variance)
     toolbox.register(
         "schedule",
         control.schedule,
@@ -257,11 +284,13 @@ def _register_local_search(toolbox: Toolbox, preset: Preset) -> None:
     )
 
 
-def _register_course(toolbox: Toolbox, preset: Preset) -> None:
-    evaluator, rng = toolbox.evaluator, toolbox.rng
-    max_nodes = int(min(toolbox.limits.max_nodes, toolbox.strategy.answer_limits.max_weights / 1.5 + 1))
-    max_layers = min(preset.initial_layers, preset.max_layers)
-    toolbox.register("individual", initialisation.random_tree, toolbox.pset, max_layers, max_nodes, rng)
-    toolbox.register("population", basics.population, toolbox=toolbox)
-    toolbox.register("stop", control.stop, min_fitness=preset.min_fitness, min_variance=preset.min_variance)
-    toolbox.register("renew", renew, evaluator=evaluator, restart_patience=preset.restart_patience)
+def _register_breeders(toolbox: Toolbox, preset: Preset) -> None:
+    """Any objective can turn out to be the user's own, so one that goes by values always stands by."""
+    for name in (*preset.chosen_breeders, "by-value"):
+        if name in preset.chosen_breeders or not any(each.by_values for each in toolbox.breeders.values()):
+            breeder = load_plugin("breeder", name)(toolbox)
+            if not isinstance(breeder, Breeder):
+                raise NtdeapError(f"breeder plugin {name!r} made a {type(breeder).__name__}, not a Breeder")
+            toolbox.breeders.setdefault(name, breeder)
+    for alias in BREEDERS_ALIASES.split():
+        toolbox.register(alias, BreederAlias(toolbox, alias))

@@ -2,42 +2,63 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
 from ntdeap.core.loss import Loss
-from ntdeap.engine.lineage import Lineage
 from ntdeap.engine.residuals import gross_errors
 from ntdeap.engine.sample import Sample
 from ntdeap.operators.local_search import polished
-from ntdeap.search.strategies.hall import Hall
+from ntdeap.search.hall import Hall, Ranking
+from ntdeap.search.run import Run
 from ntdeap.trees import NeuralTree
 
 Rows = tuple[int, ...]
-WITNESSES = 4  # trees of each wing that are asked for their outliers
+WITNESSES = 4  # trees of each ranking that are asked for their outliers
 ROW_NATS = math.log(2 * math.pi * math.e) / 2  # what a row of normal noise costs at an error of 1
 
 
-def outliers(hall: Hall, wings: Sequence[Lineage]) -> Rows:
+def screen(run: Run) -> None:
+    """Set aside the rows that the best trees show to be gross errors, and take back those they explain."""
+    preset, before = run.toolbox.preset, run.hall.outliers
+    if not preset.screen_outliers or preset.strategy != "archive" or (rows := _outliers(run.hall)) == before:
+        return
+    run.hall.move(run.hall.rankings[0].sample.size, rows)
+    for lineage in run.lineages:
+        breeder, (_, exact, loss, _, power) = run.breeder_of(lineage), lineage.sample.view
+        if breeder.by_values:
+            continue
+        if breeder.finds_laws and not set(before) & set(rows):  # its forms were bred to suit other rows
+            lineage.archive, lineage.population = lineage.archive.emptied(), []
+        lineage.risks = ()
+        with run.toolbox.evaluator.serving(lineage):
+            breeder.move(
+                Sample(run.toolbox.evaluator.dataset, lineage.sample.size, exact, loss, rows, power), True
+            )
+
+
+def _outliers(hall: Hall) -> Rows:
     """Smaller trees are asked besides the best, since a term of that one may have chased them."""
-    loss, present = wings[0].sample.loss, wings[0].sample.view.outliers
-    if not (wings[0].archive.niches and (loss.unit_power == 0 or _is_symmetric(loss))):
+    rankings = hall.rankings
+    loss, present = rankings[0].sample.loss, rankings[0].sample.view.outliers
+    if not (rankings[0].archive.niches and (loss.unit_power == 0 or _is_symmetric(loss))):
         return ()
     proposals: dict[Rows, list[NeuralTree]] = {}
-    for wing in wings:
-        ranked = sorted(wing.archive, key=lambda entry: entry.risk)
+    for ranking in rankings:
+        ranked = sorted(ranking.archive, key=attrgetter("risk"))
         smaller = [entry for entry in ranked if entry.score.n_weights < ranked[0].score.n_weights]
         for entry in [*ranked[:1], *smaller][:WITNESSES]:
-            rows = _gross_errors(hall, wing, entry.tree)
+            rows = _gross_errors(hall, ranking, entry.tree)
             if rows != present and (rows or entry is ranked[0]):
                 proposals.setdefault(rows, []).append(entry.tree)
     if not proposals:
         return present
-    bests = [min(wing.archive, key=lambda entry: entry.risk) for wing in wings if wing.archive.niches]
-    lengths = {present: _length(hall, wings[0].sample, min(best.risk for best in bests))}
+    bests = [min(ranking.archive, key=attrgetter("risk")) for ranking in rankings if ranking.archive.niches]
+    lengths = {present: _length(hall, rankings[0].sample, min(best.risk for best in bests))}
     for rows, witnesses in proposals.items():
         trees = [*witnesses[:2], *(best.tree for best in bests)]
-        lengths[rows] = min(_length_without(hall, wing, rows, trees) for wing in wings)
+        lengths[rows] = min(_length_without(hall, ranking, rows, trees) for ranking in rankings)
     return min(lengths, key=lengths.__getitem__)
 
 
@@ -47,26 +68,26 @@ def _is_symmetric(loss: Loss) -> bool:
     return loss.centred and above == below
 
 
-def _gross_errors(hall: Hall, wing: Lineage, tree: NeuralTree) -> Rows:
-    dataset, relative = hall.evaluator.dataset, wing.sample.loss.unit_power == 0
+def _gross_errors(hall: Hall, ranking: Ranking, tree: NeuralTree) -> Rows:
+    dataset, relative = hall.evaluator.dataset, ranking.sample.loss.unit_power == 0
     flats = [hall.evaluator.codec.encode(tree)]
-    return wing.sample.recall(gross_errors, flats, lambda _: [gross_errors(tree, dataset, relative)])[0]
+    return ranking.sample.recall(gross_errors, flats, lambda _: [gross_errors(tree, dataset, relative)])[0]
 
 
-def _length_without(hall: Hall, wing: Lineage, rows: Rows, trees: Sequence[NeuralTree]) -> float:
+def _length_without(hall: Hall, ranking: Ranking, rows: Rows, trees: Sequence[NeuralTree]) -> float:
     """The shortest description that one of the trees gives, once it is refitted without `rows`."""
     evaluator = hall.evaluator
 
     def work_out(flats: list[bytes]) -> list[float]:
-        sample = Sample(evaluator.dataset, wing.sample.size, True, wing.sample.view.loss, rows)
+        sample = Sample(evaluator.dataset, ranking.sample.size, True, ranking.sample.view.loss, rows)
         with evaluator.serving(sample):
             refitted = polished(
                 [NeuralTree(evaluator.codec.decode(flat)) for flat in flats], evaluator, 10, 0.0
             )
-            risks = hall.criterion.risks(refitted, evaluator.score_all(refitted))
+            risks = evaluator.risks(refitted, evaluator.measure_all(refitted))
         return [_length(hall, sample, risk) for risk in risks]
 
-    return min(wing.sample.recall(rows, list(map(evaluator.codec.encode, trees)), work_out))
+    return min(ranking.sample.recall(rows, list(map(evaluator.codec.encode, trees)), work_out))
 
 
 def _length(hall: Hall, sample: Sample, risk: float) -> float:

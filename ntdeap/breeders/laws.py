@@ -1,0 +1,194 @@
+"""Laws: short sums of products of powers, bred on few rows in float64 by edits that jump far."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
+
+from ntdeap.breeders.base import Breeder, Edit, Edited, Trees
+from ntdeap.core.limits import Limits
+from ntdeap.engine.archive import Entry
+from ntdeap.engine.batching import Batched
+from ntdeap.engine.dataset import EXACT_ROWS
+from ntdeap.engine.lineage import Lineage, Standing
+from ntdeap.engine.sample import Sample
+from ntdeap.kernels.layout import activation_key
+from ntdeap.laws.edits import EDIT_ODDS, Change, drop_part, edit_laws
+from ntdeap.laws.fitting import fit_laws
+from ntdeap.laws.founders import founding_laws
+from ntdeap.laws.styles import compressed, style_of, with_outer_function
+from ntdeap.operators import selection
+from ntdeap.operators.control import Logbook
+from ntdeap.operators.finishing import LAW_WEIGHTS, is_law
+from ntdeap.trees import NeuralTree
+
+LAW_ROWS = 128  # enough for an exact law; noise asks for more
+DEPTH = 3  # trees of each number of parts
+BROODS = 3  # its generations are this many times smaller, so that each builds on the last sooner
+OPENING = 8  # generations that find the simple laws, after which the best go to the hall
+SPAN, NOISY_SPAN, LAW_GAIN = 12, 3, 0.25  # generations without such a gain end a start, or call for more rows
+PROSPECTS = 0.3, 20.0  # the least and the most
+
+
+class Laws(Breeder):
+    """Exact laws: short sums of products of powers, with any of the activations."""
+
+    finds_laws = True
+    overhead, row_cost = 500.0, 0.05
+
+    def __init__(self, toolbox: Any) -> None:
+        super().__init__(toolbox)
+        self.edits = [
+            Edit(change.__name__, partial(self._edit, change=change), odds)
+            for change, odds in EDIT_ODDS.items()
+        ]
+
+    def applies(self) -> bool:
+        preset, dataset = self.preset, self.evaluator.dataset
+        return (
+            super().applies()
+            and preset.exponents
+            and "pi" in preset.kinds
+            and preset.local_search == "levenberg-marquardt"
+            and not (dataset.loss.classifies or dataset.loss.slope is None)
+            and bool(dataset.law_inputs.usable)
+        )
+
+    @property
+    def lineage(self) -> Lineage:
+        """The run's, or outside its turn one for the target itself."""
+        lineage = self.evaluator.lineage
+        return lineage if self.toolbox.breeders.get(lineage.breeder) is self else self._lone_lineage
+
+    @cached_property
+    def _lone_lineage(self) -> Lineage:
+        return Lineage(Sample(self.evaluator.dataset, EXACT_ROWS, True), self.new_lineage("").archive)
+
+    def founders(self) -> list[NeuralTree]:
+        """Power laws and linear sums."""
+        dataset, has_exp = self.evaluator.dataset, "exponential" in self.preset.activations
+        return self._decoded(founding_laws(dataset.law_inputs, dataset.root.arity, has_exp, self.rng))
+
+    def population(self, n: int) -> list[NeuralTree]:
+        """None: random trees are no start for a law."""
+        return []
+
+    def select(self, individuals: Trees, k: int) -> list[NeuralTree]:
+        """A third as many, of every number of parts."""
+        return selection.select_by_parts(individuals, -(-k // BROODS), self.evaluator, self.rng)
+
+    def odds(self, edit: Edit) -> float:
+        pursues = style_of(self.lineage.epoch).pursues and self.evaluator.dataset.root.arity == 1
+        return edit.odds if pursues or edit.name != "pursue" else 0.0
+
+    @Batched
+    def _edit(self, individuals: Trees, change: Change, rng: Any = None) -> Edited:
+        evaluator, keys = (
+            self.evaluator,
+            frozenset(map(activation_key, ("identity", *self.preset.activations))),
+        )
+        settings = change, evaluator.dataset.law_inputs, keys, style_of(self.lineage.epoch)
+        with evaluator.serving(self.lineage):
+            return evaluator.edit(individuals, edit_laws, *settings, rng=rng or self.rng)
+
+    @Batched
+    def prune(self, individuals: Trees) -> Edited:
+        """A random term, bracket or bias goes."""
+        return self._edit.on_all(individuals, drop_part)
+
+    @Batched
+    def simplify(self, individuals: Trees) -> Edited:
+        """Its edits tidy a law."""
+        return [(individual,) for individual in individuals]
+
+    @Batched
+    def local_search(self, individuals: Trees, steps: int | None = None, rng: Any = None) -> Edited:
+        """A full fit, unless `steps` is 0. A good law's exponents are freed, and rounded again."""
+        evaluator, lineage = self.evaluator, self.lineage
+        if not (self.preset.search_steps if steps is None else steps):
+            return [(individual,) for individual in individuals]
+        settings = lineage.archive.cutoffs(), self._noise(), style_of(lineage.epoch).rigid
+        with evaluator.serving(lineage):
+            inputs = evaluator.dataset.law_inputs
+            return evaluator.edit(individuals, fit_laws, inputs, *settings, rng=rng or self.rng)
+
+    def _noise(self) -> float:
+        """The scaled error that no tree can remove, if that is known for these rows."""
+        view, standing = self.lineage.sample.view, self.lineage.standing
+        return 0.8 * standing.noise if view.power is None and view.loss == standing.loss else 0.0
+
+    def renew(self, logbook: Logbook) -> str | None:
+        """Without noise a better law gains much at once, on few rows. With it, a few nats count."""
+        lineage, noisy = self.lineage, self._noise() > 0
+        gain = 6 / lineage.sample.count if noisy else LAW_GAIN
+        if lineage.standing.is_exact or not lineage.risks:
+            return None
+        if noisy and lineage.sample.size < min(EXACT_ROWS, self.evaluator.dataset.most_search_rows):
+            return "rows" if lineage.gain_over(NOISY_SPAN) < gain else None
+        return "restart" if lineage.gain_over(SPAN // 2 if noisy else SPAN) < gain else None
+
+    def new_lineage(self, name: str) -> Lineage:
+        archive = self.evaluator.new_archive(
+            DEPTH, Limits(max_layers=self.toolbox.limits.max_layers), "n_parts"
+        )
+        return Lineage(self._styled_sample(0), archive, name)
+
+    def _styled_sample(self, epoch: int, outliers: tuple[int, ...] = ()) -> Sample:
+        """The rows, target and loss of one start, while an exact law may be found."""
+        dataset, style = self.evaluator.dataset, style_of(epoch)
+        allowed = dataset.target_signs and (style.power or "exponential" in self.preset.activations)
+        power = style.power if allowed and not self.toolbox.has_own_objective else None
+        knee = style.knee if power is None else power and 0.05  # a logarithm's errors are relative already
+        loss = compressed(knee * dataset.median_size ** (power or 1)) if knee else None
+        return Sample(dataset, LAW_ROWS, True, loss, outliers, power)
+
+    def begin_epoch(self, renewal: str) -> None:
+        """Once only noise is left, laws are bred on more rows, and under the loss that suits that noise."""
+        lineage, dataset = self.lineage, self.evaluator.dataset
+        standing, outliers = lineage.standing, lineage.sample.view.outliers
+        if renewal == "rows" or (standing.noise and not self._noise()):
+            self.move(
+                Sample(dataset, min(4 * lineage.sample.size, EXACT_ROWS), True, standing.loss, outliers)
+            )
+            return
+        super().begin_epoch(renewal)
+        noisy = Sample(dataset, 2 * LAW_ROWS, True, standing.loss, outliers)
+        lineage.sample = noisy if standing.noise else self._styled_sample(lineage.epoch, outliers)
+
+    def nominees(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Snapping is dear, so a law waits for the end of its start, unless it is exact."""
+        lineage = self.lineage
+        if not lineage.epoch and len(lineage.risks) == OPENING - 1:
+            return [*self._best(4), *lineage.archive.leaders()[:2]]  # the smallest are for the front
+        return self._best(1) if any(e.score.error < lineage.sample.exact_error for e in entries) else []
+
+    def finalists(self) -> list[Entry]:
+        return [] if self.lineage.standing.is_exact else self._best(2)
+
+    def _best(self, count: int) -> list[Entry]:
+        ranked = sorted(self.lineage.archive.leaders(), key=attrgetter("risk"))
+        allowed = [entry for entry in ranked if self.toolbox.answer_limits.allow_score(entry.score)]
+        return [*ranked[:count], *allowed[:1]]
+
+    def as_answers(self, trees: Trees) -> list[NeuralTree]:
+        """Trees that were bred for a power of the target, as trees for the target itself."""
+        power, signs = self.lineage.sample.view.power, self.evaluator.dataset.target_signs
+        if power is None or signs is None:
+            return list(trees)
+        return self._decoded(
+            [with_outer_function(self.evaluator.codec.encode(t), power, signs) for t in trees]
+        )
+
+    def _decoded(self, flats: Sequence[bytes]) -> list[NeuralTree]:
+        return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]
+
+    def prospect(self, standing: Standing) -> float:
+        """The more digits a formula explains, the likelier a law, above all if it is one itself."""
+        leader, digits = standing.leader, max(-math.log10(max(standing.unexplained, 1e-9)), 0)
+        leads = leader is None or (leader.score.n_weights <= LAW_WEIGHTS and is_law(leader.tree))
+        if standing.noise:  # only a shorter form can still win
+            odds = super().prospect(standing) * 2 * min(digits, 1.5) * leads
+        else:
+            odds = digits**2 if leads else digits - 1.5
+        return min(max(odds, PROSPECTS[0]), PROSPECTS[1])

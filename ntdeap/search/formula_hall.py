@@ -1,0 +1,215 @@
+"""The default search's hall of fame: the least risky formula of each size, for each model of the noise."""
+
+import math
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ntdeap.algebra.poles import is_defined
+from ntdeap.core.registry import load_loss
+from ntdeap.engine.archive import Entry
+from ntdeap.engine.lineage import Standing
+from ntdeap.engine.residuals import is_noise
+from ntdeap.engine.sample import Sample
+from ntdeap.model.prediction import predict
+from ntdeap.operators.finishing import LAW_WEIGHTS, SHORTENING_ROWS, as_shown, is_law, published, shortened
+from ntdeap.operators.local_search import polished
+from ntdeap.search.hall import Hall, Ranking
+from ntdeap.trees import Input, NeuralTree
+
+RIVALS = 4  # networks of a generation that are tried, until one passes the checks
+SHORTENED = 3  # trees that get the last, thorough snapping
+MOST_SHORTENED = 40  # weights; the time that snapping takes grows with their cube
+FINE = 1e-3  # an elaborate formula that leaves less of the variance has a misfit too fine to tell from noise
+POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
+RELATIVE_COST = 3.0  # nats; unless the rows say otherwise, the answer is the least-squares one
+SIGNIFICANT = 2.0  # standard errors
+
+
+class FormulaHall(Hall):
+    """It ranks in float64, under the problem's loss and, where the data are to decide, relative noise."""
+
+    def new_rankings(self, size: float, outliers: tuple[int, ...] = ()) -> list[Ranking]:
+        evaluator, limits = self.evaluator, self.toolbox.answer_limits
+        losses = [None, *[load_loss("relative")] * evaluator.dataset.may_be_relative]
+        samples = (Sample(evaluator.dataset, size, True, loss, outliers) for loss in losses)
+        limits = limits._replace(max_layers=self.toolbox.limits.max_layers)
+        return [Ranking(sample, evaluator.new_archive(1, limits)) for sample in samples]
+
+    def offer(self, ranking: Ranking, trees: Sequence[NeuralTree]) -> None:
+        """Let in those that beat the tree of their size, and could be shown as an answer."""
+        archive = ranking.archive
+        with self.evaluator.serving(ranking.sample):
+            scores = self.evaluator.measure_all(trees)
+            for entry in map(Entry, self.evaluator.risks(trees, scores), scores, trees):
+                is_better = all(
+                    entry.risk < old.risk for old in archive.niches.get(entry.score.n_weights, ())
+                )
+                if is_better and archive.limits.allow_score(entry.score) and self._is_fit_to_show(entry.tree):
+                    archive.add(entry)
+
+    def _is_fit_to_show(self, tree: NeuralTree) -> bool:
+        return bool(
+            # Where nothing else is found, the answer is the fitted mean, and not a bare 0.
+            (tree.n_weights or any(isinstance(node, Input) for node in tree))
+            and is_defined(tree, self.evaluator.dataset.input_bounds)
+            # A refit can send an exponent so far that its weight overflows in the data's own scale.
+            and (not any(node.free_exponent for node in tree[1:]) or as_shown([tree], self.evaluator))
+            and self.toolbox.allowed([tree], thorough=True)
+        )
+
+    def admit(self, nominees: Sequence[Entry], are_laws: bool, in_full: bool) -> None:
+        first = self.rankings[0]
+        if are_laws or in_full:
+            for ranking in self.rankings if are_laws else [first]:
+                self._offer_finished(ranking, [entry.tree for entry in nominees], are_laws)
+            return
+        to_beat = _least_risk(first)
+        rivals = [e for e in nominees if e.risk < to_beat and first.archive.limits.allow_score(e.score)]
+        for entry in sorted(rivals, key=attrgetter("risk"))[:RIVALS]:
+            if _least_risk(first) == to_beat:
+                self._offer_network(first, entry)
+
+    def _offer_network(self, ranking: Ranking, entry: Entry) -> None:
+        """Only float64, with no prior, can tell whether a very close fit is exact. If so it is a law."""
+        trees, is_exact, evaluator = [entry.tree], False, self.evaluator
+        if entry.score.error < FINE**2 * entry.score.error_unit and self._can_be_exact():
+            with evaluator.serving(ranking.sample):
+                refitted = polished(trees, evaluator, 30, 0.0)
+                if is_exact := evaluator.measure_all(refitted)[0].error < ranking.sample.exact_error:
+                    trees = refitted
+        self._offer_finished(ranking, trees, is_exact)
+
+    def _offer_finished(self, ranking: Ranking, trees: list[NeuralTree], are_laws: bool) -> None:
+        short = [tree for tree in trees if are_laws and NeuralTree(tree).n_weights <= MOST_SHORTENED]
+        with self.evaluator.serving(ranking.sample):
+            self.offer(ranking, shortened(short, self.evaluator, self.preset.activations) if short else [])
+            self.offer(ranking, as_shown([tree for tree in trees if tree not in short], self.evaluator))
+
+    def move(self, size: float, outliers: tuple[int, ...]) -> None:
+        old, refits = self.rankings, outliers != self.outliers
+        self.rankings = self.new_rankings(size, outliers)
+        for ranking, (_, archive) in zip(self.rankings, old, strict=True):
+            with self.evaluator.serving(ranking.sample):
+                trees, decay = archive.trees(), self.preset.weight_decay
+                self.offer(ranking, polished(trees, self.evaluator, 15, decay) if refits else trees)
+
+    @property
+    def leading(self) -> Ranking:
+        return self._likelier(self.rankings)
+
+    def _likelier(self, rankings: Sequence[Ranking]) -> Ranking:
+        """Relative noise is taken if it describes the rows in fewer nats, unless its formula plainly misses
+        more: in a table whose noise is merely uneven, that would trade the mean for the spread."""
+        first, last = rankings[0], rankings[-1]
+        additive, relative, sample = first.archive.least_risky(), last.archive.least_risky(), first.sample
+        if not (additive and relative) or additive.score.error < 2 * sample.exact_error:
+            return first
+        if additive.risk <= relative.risk * math.exp(2 * RELATIVE_COST / sample.count):
+            return first
+        pair = [b"".join(self.evaluator.codec.encode(entry.tree) for entry in (additive, relative))]
+        (worse,) = sample.recall("worse", pair, lambda _: [self._misses_more(relative, additive, sample)])
+        return first if worse else last
+
+    def _misses_more(self, entry: Entry, rival: Entry, sample: Sample) -> bool:
+        X, y, weights = self.evaluator.dataset.raw_rows(min(sample.size, SHORTENING_ROWS))
+        kept, n_weights = ~np.isin(np.arange(len(X)), sample.view.outliers), rival.score.n_weights
+        own, other = (
+            np.square(predict(e.tree, X) - y).mean(axis=1)[kept] * weights[kept] for e in (entry, rival)
+        )
+        # The rival was fitted to these very errors, which flatters it by about this much.
+        excess = own - other / (1 - n_weights / max(len(own), n_weights + 1)) ** 2
+        return not excess.mean() <= SIGNIFICANT * excess.std() / math.sqrt(len(excess))
+
+    def standing(self, with_noise: bool = False) -> Standing:
+        (sample, archive), dataset = self.leading, self.evaluator.dataset
+        if (best := archive.least_risky()) is None:
+            return Standing(None, sample.n_rows)
+        score, noise = best.score, 0.0
+        is_fine = score.n_weights > LAW_WEIGHTS and score.error < FINE * dataset.error_unit
+        if with_noise and not is_fine and score.error >= sample.exact_error:
+            flats = [self.evaluator.codec.encode(best.tree)]
+            (white,) = sample.recall(is_noise, flats, lambda _: [is_noise(best.tree, dataset)])
+            noise = white * score.error / score.error_unit
+        unexplained = score.error / (dataset.target_variance * dataset.error_unit or 1)
+        is_exact = score.error < 2 * sample.exact_error
+        return Standing(best, sample.n_rows, unexplained, is_exact, noise, sample.view.loss)
+
+    def final(self, extra: Sequence[NeuralTree], hurried: bool) -> Ranking:
+        """The leading ranking, after a last fit of its trees."""
+        finals = self.new_rankings(self.evaluator.dataset.most_search_rows, self.outliers)
+        for ranking, old in zip(finals, self.rankings, strict=True):
+            trees = [entry.tree for entry in old.archive.thinned_front()]
+            if ranking is not finals[0] and (best := finals[0].archive.least_risky()):
+                trees.append(best.tree)
+            self.offer(ranking, trees if hurried else self._polished(ranking.sample, trees, extra))
+            if not hurried:
+                ranked = sorted(ranking.archive, key=attrgetter("risk"))[:SHORTENED]
+                self._offer_finished(ranking, [e.tree for e in ranked if self._needs_no_prior(e.tree)], True)
+        return self._likelier(finals)
+
+    def _needs_no_prior(self, tree: NeuralTree) -> bool:
+        return self._can_be_exact() and is_law(tree)
+
+    def _can_be_exact(self) -> bool:
+        loss = self.evaluator.dataset.loss
+        return self.preset.exponents and not loss.classifies and loss.slope is not None
+
+    def _polished(
+        self, sample: Sample, trees: list[NeuralTree], extra: Sequence[NeuralTree]
+    ) -> list[NeuralTree]:
+        """A tree whose refit is not allowed stays as it was."""
+        if self.preset.local_search != "levenberg-marquardt":
+            return trees
+        evaluator, decay = self.evaluator, self.preset.weight_decay
+        work = (
+            _polish_work([tree.n_weights for tree in trees], sample.size, evaluator.dataset.values_a_row) + 1
+        )
+        steps, refits = int(min(max(POLISH_WORK / work, 2), 30)), list[NeuralTree]()
+        with evaluator.serving(sample):
+            for tree in [*trees, *as_shown(extra if work < POLISH_WORK / 10 else [], evaluator)]:
+                refit = polished(
+                    [tree], evaluator, steps, decay * (sample.loss.classifies or not is_law(tree))
+                )
+                refits += self.toolbox.allowed(refit, thorough=True) or [tree]
+        return refits
+
+    def presented(
+        self, ranking: Ranking, chosen: Entry, hurried: bool
+    ) -> list[tuple[Entry, NeuralTree, Any]]:
+        """In the data's own scale. A formula with nothing fitted is left out if it is worse than the mean."""
+        evaluator, (sample, archive) = self.evaluator, ranking
+        variance = evaluator.dataset.target_variance * evaluator.dataset.error_unit
+        entries = [
+            e for e in archive.leaders() if e is chosen or e.score.n_weights or e.score.error < variance
+        ]
+        unit = 1.0 if sample.view.loss else sample.error_unit
+        with evaluator.serving(sample):
+            evidence = evaluator.evidence([entry.tree for entry in entries])
+            return [
+                (entry, self._published(entry, entry is chosen and not hurried), found.left_out_error * unit)
+                for entry, found in zip(entries, evidence, strict=True)
+            ]
+
+    def _published(self, entry: Entry, rounds: bool) -> NeuralTree:
+        rounds = rounds and self._needs_no_prior(entry.tree) and entry.score.n_weights <= MOST_SHORTENED
+        if rounds and self._is_fit_to_show(rounded := published(entry.tree, self.evaluator, True)):
+            return rounded
+        return (self.toolbox.allowed([published(entry.tree, self.evaluator, False)], True) or [entry.tree])[0]
+
+    def seconds_to_finish(self, sizes: Sequence[int]) -> float:
+        dataset = self.evaluator.dataset
+        fitting = 4 * _polish_work(sizes, dataset.most_search_rows, dataset.values_a_row) / 2e10
+        return (fitting + 6e-5 * sum(sizes) + 0.02 * self.preset.exponents) * (
+            1 + dataset.may_be_relative / 2
+        )
+
+
+def _least_risk(ranking: Ranking) -> float:
+    return min((entry.risk for entry in ranking.archive), default=math.inf)
+
+
+def _polish_work(sizes: Sequence[int], n_rows: int, n_outputs: int) -> float:
+    return n_rows * sum(size * size / n_outputs / 2 + 10 * size + 10 for size in sizes)
