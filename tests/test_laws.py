@@ -22,13 +22,13 @@ from reference import (
 
 import ntdeap
 from ntdeap import Input, NeuralTree, Problem, Unit, formula, pi, sigma
-from ntdeap.algebra import forms, tidying
+from ntdeap.algebra import forms, fractions, idioms, normal, tidying
 from ntdeap.algebra.activations import LAW_ACTIVATIONS
 from ntdeap.algebra.poles import is_defined
 from ntdeap.engine.dataset import View
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
-from ntdeap.laws import finishing, units
+from ntdeap.laws import finishing
 from ntdeap.laws.edits import EDIT_ODDS, edit_laws
 from ntdeap.laws.styles import Style
 from ntdeap.model.prediction import predict
@@ -183,11 +183,11 @@ def test_the_algebra_of_laws_keeps_the_function(make, seed):
     for rewrite in (
         lambda: None,
         lambda: tidying.tidy(form, inputs.positive),
-        lambda: units.settle_signs(form, inputs),
-        lambda: units.settle_phases(form),
-        lambda: units.settle_logarithms(form, inputs),
-        lambda: units.cancel_fractions(form, inputs),
-        lambda: units.in_raw_units(form, 4, dataset.root.scales),
+        lambda: idioms.settle_signs(form, inputs),
+        lambda: idioms.settle_phases(form),
+        lambda: idioms.settle_logarithms(form, inputs),
+        lambda: fractions.cancel_fractions(form, inputs),
+        lambda: normal.in_raw_scale(form, 4, dataset.root.scales),
     ):
         rewrite()
         result = NeuralTree(codec.decode(forms.write(form)))

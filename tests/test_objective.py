@@ -74,7 +74,7 @@ def test_each_tree_is_evaluated_once_and_the_log_counts_it(preset, own):
     assert set(Counter(tree for tree, _ in asked).values()) == {1}
     assert len(asked) == result.n_evaluations
     # The default's answer is one more tree or, under an own objective, the fittest of the finished ones.
-    refitted = (preset == "default") * (2 * toolbox.preset.max_weights if own else 1)
+    refitted = (preset == "default") * (80 if own else 1)
     assert 0 <= len(asked) - sum(result.logbook.select("evals")) <= refitted
     assert not own or result.best.fitness.values == min(values for _, values in asked)
 

@@ -10,7 +10,7 @@ from ntdeap.kernels.jit import inline, kernel
 from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output, summed_loss
-from ntdeap.kernels.program import Program, is_plain_sum, longest, new_program, prepare_tree
+from ntdeap.kernels.program import Tape, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.ties import find_repeats, number_of
@@ -40,7 +40,7 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _squared_weights(program: Program, tree: Any, repeats: int) -> float:
+def _squared_weights(program: Tape, tree: Any, repeats: int) -> float:
     squares = 0.0
     for node in tree:
         weight, bias = node.free_weight * node.weight, node.free_bias * node.bias
@@ -52,7 +52,7 @@ def _squared_weights(program: Program, tree: Any, repeats: int) -> float:
 
 
 @inline
-def _count_layers_and_linear_terms(program: Program, tree: Any, n_tops: int) -> tuple[int, int]:
+def _count_layers_and_linear_terms(program: Tape, tree: Any, n_tops: int) -> tuple[int, int]:
     n_layers = n_linear = 0
     for k in range(n_tops):
         top = program.steps[program.tops[k]]

@@ -11,7 +11,7 @@ from ntdeap.kernels.jacobian import Derivatives, add_prior, differentiate, linea
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import load, spread, store, total
 from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN
-from ntdeap.kernels.program import Program, Shape, is_plain_sum, prepare_tree
+from ntdeap.kernels.program import Shape, Tape, is_plain_sum, prepare_tree
 from ntdeap.kernels.rows import Rows, load_left_out_share
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.ties import find_repeats, join_repeats
@@ -79,7 +79,7 @@ def _damping(rows: Rows) -> float:
 
 @hot
 def _leave_one_out(
-    program: Program, work: Derivatives, rows: Rows, shape: Shape, count: int, loss: float
+    program: Tape, work: Derivatives, rows: Rows, shape: Shape, count: int, loss: float
 ) -> float:
     """The summed loss on rows that a linearised refit of `count` parameters left out, one at a time.
 
@@ -127,7 +127,7 @@ def _left_out_excess(work: Derivatives, rows: Rows, block: int, noise: float) ->
 
 @hot
 def _precision_cost(
-    program: Program, work: Derivatives, rows: Rows, tree: Any, shape: Shape, count: int, loss: float
+    program: Tape, work: Derivatives, rows: Rows, tree: Any, shape: Shape, count: int, loss: float
 ) -> float:
     """½·log det(I + S·H·S/σ²): each constant pays for the digits that the data ask of it.
 
@@ -163,7 +163,7 @@ def _precision_cost(
 
 
 @hot
-def _structure_cost(program: Program, rows: Rows, tree: Any) -> float:
+def _structure_cost(program: Tape, rows: Rows, tree: Any) -> float:
     cost = 0.0
     for index in range(len(tree)):
         node, is_top = tree[index], program.steps[index].parent < 0

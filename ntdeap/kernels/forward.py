@@ -8,52 +8,52 @@ from ntdeap.kernels.jit import hot, inline
 from ntdeap.kernels.lanes import activate, load_at, spread, store_at
 from ntdeap.kernels.layout import INPUT, PI, SIGMA
 from ntdeap.kernels.powers import raise_block
-from ntdeap.kernels.program import Program, row_address
+from ntdeap.kernels.program import Tape, row_address
 
 
 @inline
-def _load_operand(program: Program, link: int, block: int, ahead: int) -> Any:
+def _load_operand(program: Tape, link: int, block: int, ahead: int) -> Any:
     operand = program.operands[link]
     return load_at(operand.address + block * operand.stride + ahead * operand.pitch, program.values)
 
 
 @inline
-def raw_value(program: Program, node: int, block: int) -> Any:
+def raw_value(program: Tape, node: int, block: int) -> Any:
     step = program.steps[np.uintp(node)]
     return load_at(step.address + block * step.stride, program.values)
 
 
 @inline
-def weighted_value(program: Program, node: int, block: int) -> Any:
+def weighted_value(program: Tape, node: int, block: int) -> Any:
     """What a node passes to its parent."""
     return weighted_ahead(program, node, block, 0)
 
 
 @inline
-def weighted_ahead(program: Program, node: int, block: int, ahead: int) -> Any:
+def weighted_ahead(program: Tape, node: int, block: int, ahead: int) -> Any:
     """The same on block `block + ahead`, of the strip that starts at `block`."""
     step = program.steps[np.uintp(node)]
     return _load_operand(program, step.link, block, ahead) * step.gain + step.shift * step.gain
 
 
 @inline
-def slope_address(program: Program, address: int) -> int:
+def slope_address(program: Tape, address: int) -> int:
     return address + row_address(program.slopes, 0) - row_address(program.values, 0)
 
 
 @inline
-def log_address(program: Program, address: int) -> int:
+def log_address(program: Tape, address: int) -> int:
     return address + row_address(program.logs, 0) - row_address(program.values, 0)
 
 
 @inline
-def forward(program: Program, n_units: int, block: int, with_slopes: bool) -> None:
+def forward(program: Tape, n_units: int, block: int, with_slopes: bool) -> None:
     """Compute the first `n_units` of `program.units` on one block."""
     forward_strip(program, n_units, block, 1, with_slopes)
 
 
 @hot
-def forward_strip(program: Program, n_units: int, block: int, count: int, with_slopes: bool) -> None:
+def forward_strip(program: Tape, n_units: int, block: int, count: int, with_slopes: bool) -> None:
     """The same on `count` blocks, at most a `STRIP`. Slopes can be kept for a lone block only."""
     like, coefficients = program.values, program.coefficients
     for position in range(n_units):

@@ -9,7 +9,7 @@ from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.jit import hot
 from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.layout import BLANK, IDENTITY, INPUT, PI, SIGMA
-from ntdeap.kernels.program import Program, prepare
+from ntdeap.kernels.program import Tape, prepare
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.simplify import copy_nodes
 
@@ -33,7 +33,7 @@ class Draft(NamedTuple):
     tree: Any
     steps: Any  # of the tree
     grafts: Any
-    scratch: Program
+    scratch: Tape
     samples: Any
     residuals: Any  # of the tree, on the block
     block: int

@@ -30,7 +30,7 @@ from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import BLOCK, add_dot, finish_dot, load, store, total
 from ntdeap.kernels.layout import PI, SIGMA
 from ntdeap.kernels.losses import block_loss
-from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_program, prepare, prepare_tree
+from ntdeap.kernels.program import Shape, Tape, is_plain_sum, longest, new_program, prepare, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, simplify
@@ -95,9 +95,7 @@ def grow_trees(
 
 
 @hot
-def _draw_edits(
-    draft: Draft, program: Program, shape: Shape, edits: Any, space: int, rule: GrowthRule
-) -> int:
+def _draw_edits(draft: Draft, program: Tape, shape: Shape, edits: Any, space: int, rule: GrowthRule) -> int:
     tree, state, count, at = draft.tree, draft.state, 0, 0
     # Substitutes are judged at t = 1 and would always lose to new terms, so each tree draws one family.
     substitutes = uniform(state) < rule.substitution_rate or shape.n_weights >= rule.max_weights
@@ -144,7 +142,7 @@ def _count_free(nodes: Any) -> int:
 
 @hot
 def _measure_edits(
-    draft: Draft, program: Program, work: Derivatives, shape: Shape, edits: Any, sums: Any
+    draft: Draft, program: Tape, work: Derivatives, shape: Shape, edits: Any, sums: Any
 ) -> float:
     """Sum each edit's column against the Jacobian, itself and the residual; return the tree's loss."""
     rows, width, loss = draft.rows, work.hessian.shape[1], 0.0

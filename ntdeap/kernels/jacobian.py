@@ -14,7 +14,7 @@ from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK, WIDTH, add_dot, finish_dot, load, load_at, spread, store
 from ntdeap.kernels.layout import CURVATURE, INPUT, PI, SIGMA, SLOPE
 from ntdeap.kernels.losses import block_loss, log_normaliser, output, put_derivatives
-from ntdeap.kernels.program import Program, Shape, is_plain_sum, longest, new_program, prepare_tree
+from ntdeap.kernels.program import Shape, Tape, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned, load_root_weight, load_target
 from ntdeap.kernels.shared import shared
 
@@ -42,7 +42,7 @@ class Derivatives(NamedTuple):
 
 
 @helper
-def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Program, Derivatives]:
+def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Tape, Derivatives]:
     """Buffers that are large enough for every tree of a batch."""
     n_nodes, like = longest(starts), rows.blocks
     program, size, width, joined = new_program(rows, n_nodes), 1, 1, rows.loss.softmax
@@ -78,7 +78,7 @@ def new_sums(count: int, like: Any) -> Any:
 
 
 @inline
-def load_adjoint(program: Program, work: Derivatives, node: int) -> Any:
+def load_adjoint(program: Tape, work: Derivatives, node: int) -> Any:
     """The derivative of the output by what a node passes up. A sigma unit's children share one."""
     parent = program.steps[node].parent
     shared = parent >= 0 and program.steps[parent].kind == SIGMA
@@ -86,7 +86,7 @@ def load_adjoint(program: Program, work: Derivatives, node: int) -> Any:
 
 
 @hot
-def _seed(program: Program, work: Derivatives, rows: Rows, block: int) -> None:
+def _seed(program: Tape, work: Derivatives, rows: Rows, block: int) -> None:
     root_weight = load_root_weight(rows, block)
     normaliser = log_normaliser(program, rows, block, 0) if rows.loss.softmax else root_weight
     for k in range(rows.n_outputs):
@@ -108,7 +108,7 @@ def _seed(program: Program, work: Derivatives, rows: Rows, block: int) -> None:
 
 
 @hot
-def differentiate(program: Program, work: Derivatives, rows: Rows, shape: Shape, block: int) -> None:
+def differentiate(program: Tape, work: Derivatives, rows: Rows, shape: Shape, block: int) -> None:
     """Fill the residuals, adjoints and Jacobian of one block."""
     forward(program, shape.n_units, block, True)
     _seed(program, work, rows, block)
@@ -186,7 +186,7 @@ def finish_sums(work: Derivatives, rows: Rows, coupled: bool) -> None:
 
 
 @hot
-def linearise(program: Program, work: Derivatives, rows: Rows, shape: Shape, coupled: bool) -> float:
+def linearise(program: Tape, work: Derivatives, rows: Rows, shape: Shape, coupled: bool) -> float:
     """Fill the Hessian and gradient, and return the summed loss. Uncoupled, outputs are independent."""
     loss, coupled = 0.0, coupled and rows.loss.softmax and rows.n_outputs > 1
     for block in range(len(rows.blocks)):
@@ -198,7 +198,7 @@ def linearise(program: Program, work: Derivatives, rows: Rows, shape: Shape, cou
 
 
 @hot
-def add_prior(program: Program, work: Derivatives, rows: Rows, tree: Any, loss: float, decay: float) -> float:
+def add_prior(program: Tape, work: Derivatives, rows: Rows, tree: Any, loss: float, decay: float) -> float:
     """Add weight decay to the Hessian and gradient, and return its strength on a small weight.
 
     The prior has precision `decay` near 0, so its pull fades as the noise does. Its tails are heavy: a
@@ -220,7 +220,7 @@ def add_prior(program: Program, work: Derivatives, rows: Rows, tree: Any, loss: 
 
 
 @hot
-def _read_weights(program: Program, tree: Any, weights: Any) -> None:
+def _read_weights(program: Tape, tree: Any, weights: Any) -> None:
     """A sum's bias is taken at the centre of the data, where it does not lean on its inputs' weights."""
     for index in range(len(tree)):
         step = program.steps[index]
@@ -235,7 +235,7 @@ def _read_weights(program: Program, tree: Any, weights: Any) -> None:
 
 
 @hot
-def write_weights(program: Program, tree: Any, weights: Any, move: Any, length: float) -> None:
+def write_weights(program: Tape, tree: Any, weights: Any, move: Any, length: float) -> None:
     """Set the free weights to `weights + length * move`."""
     for index in range(len(tree)):
         step = program.steps[index]

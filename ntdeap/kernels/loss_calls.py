@@ -14,7 +14,7 @@ _SIGNATURE = types.void(types.intp, types.float64, types.float64)
 
 
 def compile_loss(value: Function, slope: Function | None, curvature: Function | None, dtype: type) -> int:
-    """The address of `f(terms, parameter, span)`, where `terms` is the address of `Program.terms`.
+    """The address of `f(terms, parameter, span)`, where `terms` is the address of `Tape.terms`.
 
     With a `span` of 0 it adds the loss to their costs. Otherwise it writes their slopes and curvatures.
     A loss with no curvature gets that of a chord of its slope, from at least `span` on one side of the

@@ -10,24 +10,24 @@ from ntdeap.kernels.forward import forward_strip, weighted_ahead, weighted_value
 from ntdeap.kernels.jit import hot, inline
 from ntdeap.kernels.lanes import call_loss, load, spread, store, total
 from ntdeap.kernels.layout import COST, PREDICTION, TARGET
-from ntdeap.kernels.program import STRIP, Program, row_address
+from ntdeap.kernels.program import STRIP, Tape, row_address
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 
 LEAST_SPAN = 1e-12
 
 
 @inline
-def output(program: Program, k: int, block: int) -> Any:
+def output(program: Tape, k: int, block: int) -> Any:
     return weighted_value(program, program.tops[k], block)
 
 
 @inline
-def _output_ahead(program: Program, k: int, block: int, ahead: int) -> Any:
+def _output_ahead(program: Tape, k: int, block: int, ahead: int) -> Any:
     return weighted_ahead(program, program.tops[k], block, ahead)
 
 
 @hot
-def log_normaliser(program: Program, rows: Rows, block: int, ahead: int) -> Any:
+def log_normaliser(program: Tape, rows: Rows, block: int, ahead: int) -> Any:
     """log Σ exp(logit). A lone output is the logit of class 1 against a fixed 0 for class 0."""
     lone = rows.n_outputs == 1
     peak = spread(0.0 if lone else -math.inf, rows.blocks)
@@ -40,14 +40,14 @@ def log_normaliser(program: Program, rows: Rows, block: int, ahead: int) -> Any:
 
 
 @inline
-def _put_terms(program: Program, rows: Rows, block: int, ahead: int, k: int) -> None:
+def _put_terms(program: Tape, rows: Rows, block: int, ahead: int, k: int) -> None:
     shift = rows.loss.constants[k, 1]
     store(program.terms, PREDICTION, _output_ahead(program, k, block, ahead) + shift)
     store(program.terms, TARGET, load_target(rows, block + ahead, k) + shift)
 
 
 @hot
-def _put_costs(program: Program, rows: Rows, block: int, ahead: int) -> None:
+def _put_costs(program: Tape, rows: Rows, block: int, ahead: int) -> None:
     costs = log_normaliser(program, rows, block, ahead) if rows.loss.softmax else spread(0.0, rows.blocks)
     store(program.terms, COST, costs)
     for k in range(rows.n_outputs):
@@ -56,7 +56,7 @@ def _put_costs(program: Program, rows: Rows, block: int, ahead: int) -> None:
 
 
 @inline
-def put_derivatives(program: Program, rows: Rows, block: int, k: int, smoothing: float) -> None:
+def put_derivatives(program: Tape, rows: Rows, block: int, k: int, smoothing: float) -> None:
     """Write the loss's slopes and curvatures for output `k` into `program.terms`.
 
     A loss with no curvature is smoothed over `smoothing` times the residuals' geometric mean, which
@@ -72,7 +72,7 @@ def put_derivatives(program: Program, rows: Rows, block: int, k: int, smoothing:
 
 
 @inline
-def block_loss(program: Program, rows: Rows, block: int, ahead: int) -> float:
+def block_loss(program: Tape, rows: Rows, block: int, ahead: int) -> float:
     if rows.loss.address:
         _put_costs(program, rows, block, ahead)
         loss = load(program.terms, COST)
@@ -86,7 +86,7 @@ def block_loss(program: Program, rows: Rows, block: int, ahead: int) -> float:
 
 
 @hot
-def summed_loss(program: Program, rows: Rows, n_units: int, first: int, last: int, limit: float) -> float:
+def summed_loss(program: Tape, rows: Rows, n_units: int, first: int, last: int, limit: float) -> float:
     """The loss over blocks `first` to `last`; infinite as soon as it passes `limit` or is NaN."""
     loss = 0.0
     for block in range(first, last, STRIP):
@@ -100,5 +100,5 @@ def summed_loss(program: Program, rows: Rows, n_units: int, first: int, last: in
 
 
 @hot
-def whole_loss(program: Program, rows: Rows, n_units: int, limit: float) -> float:
+def whole_loss(program: Tape, rows: Rows, n_units: int, limit: float) -> float:
     return summed_loss(program, rows, n_units, 0, len(rows.blocks), limit)

@@ -10,7 +10,7 @@ from ntdeap.kernels.jacobian import SMOOTHING, Derivatives, add_prior, linearise
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.losses import whole_loss
-from ntdeap.kernels.program import Program, Shape, prepare_tree, set_weights
+from ntdeap.kernels.program import Shape, Tape, prepare_tree, set_weights
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.ties import find_repeats, join_repeats
@@ -50,7 +50,7 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, cutoffs: Any
 
 @hot
 def _try_scaling(
-    program: Program, rows: Rows, shape: Shape, tree: Any, weights: Any, move: Any, trial: float, most: float
+    program: Tape, rows: Rows, shape: Shape, tree: Any, weights: Any, move: Any, trial: float, most: float
 ) -> float:
     """Take the step in the logarithms of the terms' weights instead, if that gives a lower loss.
 
@@ -73,7 +73,7 @@ def _try_scaling(
 
 @hot
 def _fit(
-    program: Program,
+    program: Tape,
     work: Derivatives,
     rows: Rows,
     shape: Shape,

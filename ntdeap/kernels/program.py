@@ -53,7 +53,7 @@ STEP = np.dtype(
 OPERAND = np.dtype([("address", "i8"), ("stride", "i8"), ("pitch", "i8")])
 
 
-class Program(NamedTuple):
+class Tape(NamedTuple):
     """Buffers that serve one tree after another."""
 
     steps: Any
@@ -79,9 +79,9 @@ class Shape(NamedTuple):
 
 
 @helper
-def new_program(rows: Rows, n_nodes: int) -> Program:
+def new_program(rows: Rows, n_nodes: int) -> Tape:
     like, indices = rows.blocks, np.empty((4, n_nodes + 1), np.int32)
-    program = Program(
+    program = Tape(
         np.empty(n_nodes, STEP),
         indices[0],
         np.empty(n_nodes, OPERAND),
@@ -133,7 +133,7 @@ def is_plain_sum(node: Any) -> bool:
 
 
 @hot
-def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
+def prepare(program: Tape, rows: Rows, nodes: Any) -> Shape:
     """Link and check a forest. Nothing else reads through a node's arity or label before this has.
 
     On few rows this costs as much as running the tree, so it reads each node once.
@@ -194,7 +194,7 @@ def prepare(program: Program, rows: Rows, nodes: Any) -> Shape:
 
 
 @inline
-def _close(program: Program, step: Any, end: int) -> int:
+def _close(program: Tape, step: Any, end: int) -> int:
     """Note that a unit has all its children, and return its parent."""
     step.end = end
     step.layer += 1
@@ -216,7 +216,7 @@ def _assign_slots(step: Any, node: Any, free_weight: bool, count: int) -> int:
 
 
 @inline
-def _place_input(program: Program, rows: Rows, step: Any, node: Any) -> None:
+def _place_input(program: Tape, rows: Rows, step: Any, node: Any) -> None:
     if node.label >= len(rows.centres):
         raise NtdeapError("a tree reads an input that the data does not have")
     stride = rows.blocks.strides[0]
@@ -236,7 +236,7 @@ def _find_activation(rows: Rows, step: Any, key: int) -> bool:
 
 
 @inline
-def place_values(program: Program, step: Any, address: int, stride: int, pitch: int) -> None:
+def place_values(program: Tape, step: Any, address: int, stride: int, pitch: int) -> None:
     """Say where a node's values are kept; see `OPERAND`."""
     operand = program.operands[step.link]
     step.address, step.stride = address, stride
@@ -244,7 +244,7 @@ def place_values(program: Program, step: Any, address: int, stride: int, pitch: 
 
 
 @hot
-def prepare_tree(program: Program, rows: Rows, nodes: Any) -> Shape:
+def prepare_tree(program: Tape, rows: Rows, nodes: Any) -> Shape:
     shape = prepare(program, rows, nodes)
     if shape.n_tops != rows.n_outputs:
         raise NtdeapError("a tree does not have one subtree for each output")
@@ -257,7 +257,7 @@ def _reset_net(step: Any, node: Any) -> None:
 
 
 @inline
-def _carry_weight(program: Program, step: Any, node: Any) -> None:
+def _carry_weight(program: Tape, step: Any, node: Any) -> None:
     """Fold a node's weight into its link, and into its parent's net input."""
     step.gain = gain = node.weight * step.stretch
     if step.parent >= 0:
@@ -269,7 +269,7 @@ def _carry_weight(program: Program, step: Any, node: Any) -> None:
 
 
 @hot
-def set_weights(program: Program, nodes: Any) -> None:
+def set_weights(program: Tape, nodes: Any) -> None:
     """Carry the nodes' present weights into the program."""
     for index in range(len(nodes)):
         _reset_net(program.steps[index], nodes[index])
@@ -277,7 +277,7 @@ def set_weights(program: Program, nodes: Any) -> None:
 
 
 @inline
-def set_unit_weights(program: Program, nodes: Any, unit: int) -> None:
+def set_unit_weights(program: Tape, nodes: Any, unit: int) -> None:
     """The same for one unit's own numbers and its children's weights."""
     step = program.steps[unit]
     _reset_net(step, nodes[unit])
@@ -287,7 +287,7 @@ def set_unit_weights(program: Program, nodes: Any, unit: int) -> None:
 
 
 @inline
-def set_top_weights(program: Program, nodes: Any) -> None:
+def set_top_weights(program: Tape, nodes: Any) -> None:
     top = 0
     while top < len(nodes):
         _carry_weight(program, program.steps[top], nodes[top])

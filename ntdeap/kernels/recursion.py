@@ -14,7 +14,7 @@ from ntdeap.kernels.jit import helper, hot, inline, kernel
 from ntdeap.kernels.lanes import BLOCK, store
 from ntdeap.kernels.layout import INPUT
 from ntdeap.kernels.losses import output
-from ntdeap.kernels.program import Program, new_program, prepare_tree
+from ntdeap.kernels.program import Tape, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, aligned
 from ntdeap.kernels.shared import shared
 
@@ -158,7 +158,7 @@ def _carry(
 
 
 @helper
-def _find_loops(program: Program, tree: Any, wiring: Wiring) -> tuple[Any, Any]:
+def _find_loops(program: Tape, tree: Any, wiring: Wiring) -> tuple[Any, Any]:
     """A row (node, output read, lag) for each leaf that is fed back, and where each output's rows start."""
     loops, starts = np.zeros((len(tree), 3), np.int64), np.zeros(len(wiring.writes) + 1, np.int64)
     count = k = 0

@@ -13,7 +13,7 @@ from ntdeap.kernels.grafts import put_unit
 from ntdeap.kernels.jacobian import Derivatives, add_prior, linearise, new_workspace, write_weights
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import SIGMA
-from ntdeap.kernels.program import Program, prepare_tree
+from ntdeap.kernels.program import Tape, prepare_tree
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, cut, simplify
@@ -60,7 +60,7 @@ def _invert(work: Derivatives, inverse: Any) -> None:
 
 @hot
 def _cut_once(
-    program: Program,
+    program: Tape,
     work: Derivatives,
     tree: Any,
     inverse: Any,
@@ -109,7 +109,7 @@ def _cut_once(
 
 
 @hot
-def _count_slots_of_term(program: Program, tree: Any, index: int) -> int:
+def _count_slots_of_term(program: Tape, tree: Any, index: int) -> int:
     """How many weights go with a node; 0 unless it is a term of a sum, on a free weight."""
     step = program.steps[index]
     if step.weight_slot < 0 or (step.parent >= 0 and tree[step.parent].kind != SIGMA):
@@ -121,9 +121,7 @@ def _count_slots_of_term(program: Program, tree: Any, index: int) -> int:
 
 
 @hot
-def _bias_variance(
-    program: Program, index: int, inverse: Any, covariances: Any, base: int, size: int
-) -> float:
+def _bias_variance(program: Tape, index: int, inverse: Any, covariances: Any, base: int, size: int) -> float:
     """Of a unit's own bias, whose slot holds it at the centre of the data.
 
     It also fills in the `covariances` with the `size` slots from `base` on, which are its output's.

@@ -12,7 +12,7 @@ from ntdeap.kernels.layout import BLANK, INPUT, PI, SIGMA
 from ntdeap.kernels.powers import raise_block
 from ntdeap.kernels.program import (
     UNKNOWN_KIND,
-    Program,
+    Tape,
     is_bare,
     is_plain_sum,
     longest,
@@ -53,7 +53,7 @@ def cut(tree: Any, first: int, last: int) -> int:
 
 
 @hot
-def simplify(program: Program, rows: Rows, tree: Any) -> int:
+def simplify(program: Tape, rows: Rows, tree: Any) -> int:
     """Rewrite in place until nothing applies, and return the new length."""
     while True:
         size, tied = UNCHANGED, prepare_tree(program, rows, tree).tied
@@ -68,7 +68,7 @@ def simplify(program: Program, rows: Rows, tree: Any) -> int:
 
 
 @hot
-def _touches_tie(program: Program, tree: Any, index: int) -> bool:
+def _touches_tie(program: Tape, tree: Any, index: int) -> bool:
     """A rewrite may change a unit, its children, its parent, and the other factors of a product above."""
     parent, found = program.steps[index].parent, False
     for unit in (np.int32(index), parent if parent >= 0 else np.int32(index)):
@@ -80,7 +80,7 @@ def _touches_tie(program: Program, tree: Any, index: int) -> bool:
 
 
 @hot
-def _rewrite(program: Program, tree: Any, index: int) -> int:
+def _rewrite(program: Tape, tree: Any, index: int) -> int:
     unit, parent = tree[index], program.steps[index].parent
     if unit.arity == 0:
         return _fold_constant(program, tree, index)
@@ -120,7 +120,7 @@ def _add_bias(unit: Any, amount: float, free: bool) -> None:
 
 
 @hot
-def _fold_constant(program: Program, tree: Any, index: int) -> int:
+def _fold_constant(program: Tape, tree: Any, index: int) -> int:
     unit, step = tree[index], program.steps[index]
     if step.parent < 0 and is_plain_sum(unit) and not (unit.free_weight or unit.weight != 1):
         return UNCHANGED  # a constant output in its simplest form
@@ -151,7 +151,7 @@ def _fold_constant(program: Program, tree: Any, index: int) -> int:
 
 
 @hot
-def _merge_terms(program: Program, tree: Any, index: int) -> int:
+def _merge_terms(program: Tape, tree: Any, index: int) -> int:
     """Drop a sum's term of weight 0, or join two terms that differ only in weight."""
     step = program.steps[index]
     for link in range(step.first, step.last):
@@ -183,7 +183,7 @@ def _same_subtrees(tree: Any, first: int, second: int, size: int) -> bool:
 
 
 @hot
-def _open_sum(program: Program, tree: Any, index: int) -> int:
+def _open_sum(program: Tape, tree: Any, index: int) -> int:
     """Multiply out a linear sum and merge it into a sum above, or move its scale to a product above."""
     unit, step = tree[index], program.steps[index]
     terms = program.links[step.first : step.last]
@@ -223,7 +223,7 @@ def _open_sum(program: Program, tree: Any, index: int) -> int:
 
 
 @hot
-def _open_product(program: Program, tree: Any, index: int) -> int:
+def _open_product(program: Tape, tree: Any, index: int) -> int:
     """Merge a bare product into a product above, or gather its factors' weights into its own."""
     unit, step = tree[index], program.steps[index]
     if step.parent >= 0 and tree[step.parent].kind == PI:

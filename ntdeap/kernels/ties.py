@@ -7,7 +7,7 @@ nothing of ties. An edit that changes one copy alone has thereby untied it.
 from typing import Any
 
 from ntdeap.kernels.jit import hot, inline
-from ntdeap.kernels.program import Program, Shape
+from ntdeap.kernels.program import Shape, Tape
 
 HELD = 1e100  # a curvature at which no step moves a weight
 
@@ -25,7 +25,7 @@ def number_of(node: Any, field: int) -> float:
 
 
 @hot
-def find_repeats(program: Program, tree: Any, shape: Shape) -> int:
+def find_repeats(program: Tape, tree: Any, shape: Shape) -> int:
     """Set each step's `tied_slot` and `leader`, and return how many places repeat an earlier one."""
     count = 0
     for index in range(len(tree) if shape.tied else 0):
@@ -65,7 +65,7 @@ def join_repeats(steps: Any, work: Any) -> None:
 
 
 @hot
-def hold_ties(program: Program, work: Any, tree: Any) -> None:
+def hold_ties(program: Tape, work: Any, tree: Any) -> None:
     """Keep the tied numbers where they are while the others make up for an edit, so that they stay tied."""
     k = 0
     for index in range(len(tree)):

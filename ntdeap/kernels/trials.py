@@ -15,7 +15,7 @@ from ntdeap.kernels.jit import hot, inline, kernel
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.losses import whole_loss
 from ntdeap.kernels.program import (
-    Program,
+    Tape,
     longest,
     new_program,
     place_values,
@@ -54,7 +54,7 @@ def try_weights(rows: Rows, nodes: Any, starts: Any, seeds: Any, rule: TrialRule
 
 @hot
 def _search(
-    program: Program,
+    program: Tape,
     rows: Rows,
     tree: Any,
     stored: Any,
@@ -125,7 +125,7 @@ def _mutate(tree: Any, genes: Any, changes: Any, state: Any, rule: TrialRule) ->
 
 
 @hot
-def _follow_leaders(program: Program, tree: Any, changes: Any, count: int) -> int:
+def _follow_leaders(program: Tape, tree: Any, changes: Any, count: int) -> int:
     """Give each repeat of a tied number its leader's value, and return how many changes that makes in all."""
     for index in range(len(tree)):
         node, leader = tree[index], program.steps[index].leader
@@ -149,13 +149,13 @@ def _set_gene(tree: Any, gene: int, value: float) -> None:
 
 
 @inline
-def _unit_of(program: Program, gene: int) -> int:
+def _unit_of(program: Tape, gene: int) -> int:
     """The unit whose value a gene changes; -1 for the weight of an output."""
     return gene // 3 if gene % 3 else program.steps[gene // 3].parent
 
 
 @inline
-def _carry_changes(program: Program, tree: Any, changes: Any) -> None:
+def _carry_changes(program: Tape, tree: Any, changes: Any) -> None:
     for change in range(len(changes)):
         unit = _unit_of(program, int(changes[change, 0]))
         if unit >= 0:
@@ -165,7 +165,7 @@ def _carry_changes(program: Program, tree: Any, changes: Any) -> None:
 
 
 @inline
-def _list_stale_units(program: Program, changes: Any) -> int:
+def _list_stale_units(program: Tape, changes: Any) -> int:
     """Put the units above the changes into `program.units`, children first."""
     units, count = program.units, 0
     for change in range(len(changes) - 1, -1, -1):
@@ -183,7 +183,7 @@ def _list_stale_units(program: Program, changes: Any) -> int:
 
 
 @inline
-def _swap_stores(program: Program, n_units: int, spares: Any) -> None:
+def _swap_stores(program: Tape, n_units: int, spares: Any) -> None:
     """Each unit has two stores. A trial writes to the spare one, so keeping or dropping it copies nothing."""
     for position in range(n_units):
         unit = program.units[position]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ntdeap.algebra.activations import ASIN, EXP, SIN
+from ntdeap.algebra.domain import base_of
 from ntdeap.algebra.forms import Power, Sum, Term, copied, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.kernels.layout import DROP, KEEP
@@ -15,7 +16,6 @@ from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor, strongest_wa
 from ntdeap.laws.inputs import NOTABLE_EXPONENT, WIDEST_PRODUCT, Inputs
 from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import Style
-from ntdeap.laws.units import base_of
 
 ATTEMPTS = 8  # at an edit whose activations are all allowed
 

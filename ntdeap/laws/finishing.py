@@ -82,7 +82,7 @@ def shorten(
             snapper = Snapper(rows, inputs, form)
             snapper.snap()
             normalise(in_raw_scale(form, len(inputs.scales), root.scales), widths)
-            snapper.snap_units(root.scales)
+            snapper.snap_ones(root.scales)
             had_spare = _fix_spare_constant(snapper, root)
             rescale(tidy(form, inputs.positive) if had_spare else form, inputs.scales)
             snapper.snap()

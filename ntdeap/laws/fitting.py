@@ -1,4 +1,4 @@
-"""Fitting a law: first with the exponents that it was given and then, if it shows promise, with all free."""
+"""Fitting a law: first with the exponents that it was given and then, if it comes near the best, with all free."""
 
 import math
 import random
@@ -23,7 +23,7 @@ FULL_FIT = FitRule(150, 0.0, 3e-4, 1e-3, restraint=0.1, by_parts=True)
 STIFF_FIT = FitRule(25, 0.0, 3e-4, 1e-3, restraint=0.1)
 TRIAL_FIT = FitRule(20, 0.0, 1e-2, 1e-5)
 NEAR_HALF = 0.12
-PROMISE = 30  # how many times the error to beat a first fit may leave
+HOPEFUL = 30  # how many times the error to beat a first fit may leave
 NEAR_NOISE = 2  # within this factor of the noise, simple numbers decide between laws
 NO_CUTOFFS = np.empty(0)
 
@@ -91,7 +91,7 @@ def fit_laws(
     hopeful = [
         k
         for k, (error, _) in enumerate(best)
-        if rows.rounding < error < noise + PROMISE * (to_beat[k] - noise)
+        if rows.rounding < error < noise + HOPEFUL * (to_beat[k] - noise)
     ]
     options = [[found] for found in best]
     loose = [write(loosen(read(best[k][1]), inputs, random.Random(seeds[k]))) for k in hopeful]

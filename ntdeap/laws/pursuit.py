@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ntdeap.algebra.domain import base_of
 from ntdeap.algebra.forms import Factor, Power, Sum, Term, copied, read, slots, terms_in, write
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.arrays import pack
@@ -18,7 +19,6 @@ from ntdeap.laws.curves import Curve, dictionary
 from ntdeap.laws.editor import Editor
 from ntdeap.laws.fitting import NO_CUTOFFS, TRIAL_FIT, fitted
 from ntdeap.laws.inputs import notable_inputs
-from ntdeap.laws.units import base_of
 
 DRAWS = 4  # of a multiplier and an argument, for one new term; half as many for each of two
 FAMILY_SHARE = 0.6  # of the families that take part in a draw

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, terms_in, write
+from ntdeap.algebra.idioms import settle_signs
 from ntdeap.algebra.tidying import is_simple, tidy
 from ntdeap.fitting import costs
 from ntdeap.fitting.surgeon import Surgeon, inverse_root
@@ -17,7 +18,6 @@ from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.marquardt import FitRule, fit_weights
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.units import settle_signs
 
 REFIT = FitRule(25, 0.0, 1e-5, 1e-7)
 BLUR = 1e11  # proposals take an exact fit's error to be this much larger, so that a free direction shows
@@ -53,23 +53,23 @@ class Snapper:
         settle_signs(self.form, self.inputs)
         return self._pin(self._simple)
 
-    def snap_units(self, root_scales: tuple[float, ...]) -> Form:
-        """Weights of ±1, which need not be written. The leaves must be in raw units."""
-        units = self._units(root_scales)
+    def snap_ones(self, root_scales: tuple[float, ...]) -> Form:
+        """Weights of ±1, which need not be written. The leaves must be in their raw scale."""
+        scales = self._raw_scales(root_scales)
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
-            if slot.name != "exponent" and (slot.name == "weight" or slot.owner not in units):
-                cost = costs.ROUND_NUMBER + 1 if slot.owner in units else costs.UNIT_WEIGHT
-                yield math.copysign(units.get(slot.owner, 1), value), -cost
+            if slot.name != "exponent" and (slot.name == "weight" or slot.owner not in scales):
+                cost = costs.ROUND_NUMBER + 1 if slot.owner in scales else costs.UNIT_WEIGHT
+                yield math.copysign(scales.get(slot.owner, 1), value), -cost
 
         return self._pin(targets)
 
     def round_numbers(self, root_scales: tuple[float, ...]) -> Form:
         """Round constants where the data leave no doubt. They were fitted, and so stay free."""
-        units, free = self._units(root_scales), slots(self.form)
+        scales, free = self._raw_scales(root_scales), slots(self.form)
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
-            unit = units.get(slot.owner, 1) if slot.name != "exponent" else 1
+            unit = scales.get(slot.owner, 1) if slot.name != "exponent" else 1
             for number, cost in _round_numbers_near(value / unit):
                 yield number * unit, -cost
 
@@ -86,8 +86,8 @@ class Snapper:
         _assign(slots(self.form), numbers[free])
         return error
 
-    def _units(self, root_scales: tuple[float, ...]) -> dict[object, float]:
-        """What 1 in the target's units is, for the numbers of the outputs' own sums."""
+    def _raw_scales(self, root_scales: tuple[float, ...]) -> dict[object, float]:
+        """What 1 on the target's own scale is, for the numbers of the outputs' own sums."""
         tops = zip(self.form, root_scales, strict=True)
         return {owner: 1 / scale for top, scale in tops for owner in (top, *top.terms)}
 

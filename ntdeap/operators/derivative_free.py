@@ -19,12 +19,12 @@ DAMPING = 0.01  # bounds the step of a weight that hardly moves the outputs
 LARGEST_WEIGHT = 1e6
 
 
-class Outcome(NamedTuple):
+class Feedback(NamedTuple):
     gain: float  # over the best so far, summed over the weighted objectives
     kept: bool
 
 
-Trials = Generator[Floats, Outcome, None]
+Trials = Generator[Floats, Feedback, None]
 Method = Callable[[NeuralTree, Floats, np.random.Generator], Trials]
 
 
@@ -96,7 +96,7 @@ class _Climber:
     def judge(self, trial: NeuralTree, values: Values) -> None:
         gains = _gains(trial, values, self.values)
         better = min(gains) >= 0 < max(gains)
-        self._outcome = Outcome(sum(gains), better or (self.ties and not any(gains)))
+        self._outcome = Feedback(sum(gains), better or (self.ties and not any(gains)))
         self.idle = 0 if better else self.idle + 1
         if self._outcome.kept:
             self.best, self.values = trial, values

@@ -16,14 +16,14 @@ from ntdeap.parallel import scoop_link
 DATASETS_KEPT = 4
 
 
-class Dataset(Protocol):
+class Shared(Protocol):
     """What jobs share, and each worker is sent once."""
 
     digest: str
 
 
-_own_datasets: WeakValueDictionary[str, Dataset] = WeakValueDictionary()  # a fork inherits these
-_received_datasets: dict[str, Dataset] = {}
+_own_datasets: WeakValueDictionary[str, Shared] = WeakValueDictionary()  # a fork inherits these
+_received_datasets: dict[str, Shared] = {}
 
 
 class DataMissing(Exception):
@@ -33,8 +33,8 @@ class DataMissing(Exception):
 class Parcel:
     """A data set that is pickled as its digest alone, unless it is `full`. Under scoop it is broadcast."""
 
-    def __init__(self, dataset: Dataset, full: bool = False) -> None:
-        self.dataset: Dataset | None = dataset
+    def __init__(self, dataset: Shared, full: bool = False) -> None:
+        self.dataset: Shared | None = dataset
         self.digest, self.full, self.block, self.broadcast = dataset.digest, full, BLOCK, False
         _own_datasets[self.digest] = dataset
 
@@ -43,7 +43,7 @@ class Parcel:
             return vars(self)
         return vars(self) | {"dataset": None, "broadcast": scoop_link.publish(self.digest, self.dataset)}
 
-    def open(self) -> Dataset:
+    def open(self) -> Shared:
         if self.block != BLOCK:
             raise NtdeapError(
                 f"the CPU of {socket.gethostname()} has another vector width than the first host's; "
