@@ -3,6 +3,8 @@
 import ctypes
 import shutil
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -11,15 +13,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import butter, lfilter
 
-from ntdeap import NeuralTreeForecaster, NtdeapError, pi, sigma
+from ntdeap import NeuralTreeForecaster, NtdeapError, evolve, pi, sigma
+from ntdeap.breeders.base import Edit
 from ntdeap.cli import main
 from ntdeap.forecasting.autoregression import Plan
+from ntdeap.forecasting.dynamics.breeder import GROWTH, NEW_STATES
 from ntdeap.forecasting.dynamics.edits import grafted, prune
 from ntdeap.forecasting.dynamics.objective import FreeRun, Stretches
+from ntdeap.forecasting.dynamics.problem import FreeRunProblem
 from ntdeap.forecasting.dynamics.proposals import Proposer
-from ntdeap.forecasting.dynamics.search import EDITS, FreeRunSearch
+from ntdeap.forecasting.dynamics.search import FreeRunSearch, dynamics_toolbox
 from ntdeap.forecasting.dynamics.system import Equation, Variables, n_weights
 from ntdeap.forecasting.history import History, Lag
+from ntdeap.trees import rewrite
 
 
 def variables_of(values, n_targets, terms, n_states):
@@ -87,11 +93,15 @@ def test_edits_count_their_weights_truly_and_grafts_start_without_effect(seed):
     system, variables = tangle(random)
     stretches, origins = Stretches(variables, 20, 1.0, 500), np.array([100, 200])
     before = variables.recursion(system).run(variables.history, origins, 20)
-    for edit in filter(None, EDITS):
+    for edit in GROWTH | NEW_STATES:
         proposal = edit(Proposer(system, variables, random))
         child = variables.tidy(grafted(proposal.system, proposal.grafts)[0])
         recursion = variables.recursion(child)
         assert recursion.model.n_weights == n_weights(child) == len(FreeRun(child, stretches).weights)
+        tree = variables.tree_of(child)
+        again = variables.recursion(variables.system_of(tree))
+        assert tree.n_weights == n_weights(child) and variables.is_causal(child)
+        np.testing.assert_allclose(*(r.run(variables.history, origins, 20) for r in (again, recursion)))
         if edit is not Proposer.latent_target:
             np.testing.assert_allclose(recursion.run(variables.history, origins, 20), before, rtol=1e-9)
     assert n_weights(prune(system, stretches, 3, random)) <= n_weights(system) - 3
@@ -143,9 +153,74 @@ def test_stretches_stay_short_on_chaos():
     variables = variables_of((x + np.random.default_rng(0).normal(0, 0.002, 500))[:, None], 1, [(0, 1)], 0)
     leaf = variables.leaf(Lag(0, 1))
     start = (Equation(0, sigma(variables.leaf(Lag(0, 1), -0.7), pi(leaf, leaf, weight=-1.1), bias=1.1)),)
-    search = FreeRunSearch(variables, Plan(1, 200, 200, 0.8, np.ones(1), 5, simulates=False), 0)
-    search.run([start], 1, np.inf, lambda idle: idle > 4)
-    assert search.safe_length <= 16 and search.front[-1].error < 0.25
+    search = FreeRunSearch(variables, Plan(1, 200, 200, 0.8, np.ones(1), 5, simulates=False), 0, 1, np.inf)
+    search.run([start], lambda idle: idle > 4)
+    assert search.safe_length <= 16 and search.error < 0.25
+
+
+def breeding(**options):
+    variables = variables_of(np.column_stack(sandwich(400, 0)), 1, [(0, 1), (0, 2), (1, 0), (1, 1)], 2)
+    return dynamics_toolbox(FreeRunProblem(Stretches(variables, 16, 1.0, 1000), 12), seed=0, **options)
+
+
+def trees_of(result):
+    return [list(member.tree) for member in result.front]
+
+
+@pytest.mark.parametrize("islands", [1, 2])
+def test_systems_are_bred_alike_on_every_back_end(islands):
+    def bred(**back_end):
+        return evolve(breeding(**back_end), generations=4, islands=islands, migration_interval=2)
+
+    alone = bred()
+    assert alone.logbook[-1]["min"] < 0.7 * alone.logbook[0]["min"]
+    assert trees_of(bred(n_jobs=2)) == trees_of(alone)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert trees_of(bred(n_jobs=2, map=pool.map)) == trees_of(alone)
+
+
+def test_breeding_resumes_from_a_checkpoint(tmp_path):
+    path, seen = tmp_path / "run.checkpoint", []
+    evolve(breeding(), generations=2, checkpoint=path)
+    resumed = evolve(breeding(), generations=5, checkpoint=path, callback=lambda p: seen.append(p.generation))
+    assert seen == [3, 4, 5] and trees_of(resumed) == trees_of(evolve(breeding(), generations=5))
+
+
+def test_an_added_edit_is_drawn_and_its_children_are_fitted():
+    toolbox = breeding()
+    variables, edits = toolbox.problem.variables, toolbox.breeders["dynamics"].edits
+
+    def add_bell(tree):
+        ((column, nodes),) = variables.system_of(tree)
+        bell = sigma(variables.leaf(Lag(0, 1), 1.0), activation="gaussian", weight=0.0, bias=0.5)
+        rewrite(tree, variables.tree_of(variables.tidy([Equation(column, sigma(nodes, bell))])))
+        return (tree,)
+
+    for edit in edits:
+        edit.odds = 0
+    edits.append(Edit("add_bell", add_bell))
+    units = (node for tree in evolve(toolbox, generations=2).population for node in tree)
+    weights = [unit.weight for unit in units if getattr(unit, "activation", None) == "gaussian"]
+    assert weights and all(weights)
+
+
+def test_the_alias_evaluate_ranks_the_systems():
+    toolbox = breeding()
+    plain = toolbox.evaluate
+    toolbox.register("evaluate", lambda tree: (plain(tree)[0] * 10**tree.n_weights,))
+    assert evolve(toolbox, generations=3).model.n_weights < evolve(breeding(), generations=3).model.n_weights
+
+
+def test_the_operators_for_tables_may_edit_systems_too():
+    result = evolve(breeding(crossover_rate=0.5, mutation_rate=0.5, pruning_rate=0.3), generations=6)
+    assert result.logbook[-1]["min"] < result.logbook[0]["min"]
+
+
+def test_a_system_that_reads_ahead_is_the_worst():
+    toolbox = breeding()
+    leaf = toolbox.problem.variables.leaf
+    system = Equation(0, sigma(leaf(Lag(2, 0), 1.0))), Equation(2, sigma(leaf(Lag(2, 0), 0.5)))
+    assert toolbox.problem.errors(toolbox.problem.variables.tree_of(system)) == (np.inf, np.inf)
 
 
 def test_a_saved_system_simulates_as_before(fitted, tmp_path):

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ntdeap.forecasting.dynamics.objective import Member, tune
 from ntdeap.forecasting.dynamics.search import FreeRunSearch
-from ntdeap.forecasting.dynamics.system import Variables
+from ntdeap.forecasting.dynamics.system import System, Variables
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.forecasting.search import FitBudget
 from ntdeap.forecasting.selection import Contender, Holdout
@@ -38,7 +37,7 @@ def refine(
     starts = [systems[k] for k in errors.argsort()[:MOST_STARTS]]
     deadline, now = started + budget.seconds, running_seconds()
     search_deadline = now + SEARCH_SHARE * (deadline - now)
-    search = FreeRunSearch(variables, plan, budget.seed)
+    search = FreeRunSearch(variables, plan, budget.seed, budget.n_jobs, search_deadline)
     candidates: list[Contender] = []
     promising = False
     spent, steps, limit = 0, 1, math.inf if budget.generations is None else budget.generations
@@ -47,35 +46,31 @@ def refine(
         nonlocal spent
         if budget.callback:
             record = {
-                "error": search.front[-1].error * plan.spreads.mean() ** 2,
+                "error": search.error * plan.spreads.mean() ** 2,
                 "n_weights": search.front[-1].n_weights,
             }
-            elapsed, seconds = (
-                running_seconds() - started,
-                budget.seconds if budget.seconds < math.inf else None,
-            )
+            elapsed, seconds = running_seconds() - started, budget.seconds if deadline < math.inf else None
             budget.callback(Progress(spent, budget.generations, elapsed, seconds, record, [], None))
         spent += 1
         return idle >= PATIENCE or spent > limit
 
-    def finals(member: Member, length: int) -> Iterator[Recursion]:
-        yield variables.recursion(
-            search.polished(member.system, length, now + (1 - SPARE) * (deadline - now))
-        )
-        yield variables.recursion(member.system)
+    def finals(system: System, length: int) -> Iterator[Recursion]:
+        yield variables.recursion(search.polished(system, length, now + (1 - SPARE) * (deadline - now)))
+        yield variables.recursion(system)
 
     while True:
-        search.run(starts, budget.n_jobs, search_deadline, stops)
-        front, steps = search.front, max(steps, search.safe_length)
-        found = [
-            Contender(
-                variables.recursion(m.system), partial(finals, m, search.safe_length), False, _optimism(m)
+        search.run(starts, stops)
+        found, steps = [], max(steps, search.safe_length)
+        for tree in search.front:
+            system, optimism = variables.system_of(tree), _optimism(*search.problem.errors(tree))
+            found.append(
+                Contender(
+                    variables.recursion(system), partial(finals, system, search.safe_length), False, optimism
+                )
             )
-            for m in front
-        ]
         if not candidates:
-            unchanged = (tune(system, search.stretches, 0, deadline) for system in systems)
-            candidates += [c._replace(optimism=_optimism(m)) for c, m in zip(earlier, unchanged, strict=True)]
+            optimisms = (_optimism(*search.problem.errors_of(system)) for system in systems)
+            candidates += [c._replace(optimism=x) for c, x in zip(earlier, optimisms, strict=True)]
         candidates += found
         spare_time = (
             budget.max_time is not None and running_seconds() < search_deadline and not search.is_exact
@@ -87,5 +82,5 @@ def refine(
             return Refined(candidates, steps, False)
 
 
-def _optimism(member: Member) -> float:
-    return math.log(max(member.risk / member.error, 1)) / 2 if member.risk < math.inf else 0.0
+def _optimism(error: float, risk: float) -> float:
+    return math.log(max(risk / error, 1)) / 2 if risk < math.inf else 0.0

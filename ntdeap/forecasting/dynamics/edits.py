@@ -114,7 +114,7 @@ def prune(system: System, stretches: Stretches, count: int, random: np.random.Ge
         allowed[slot : slot + savings[slot]] = False
         dropped.append(slot)
     cut = {(int(run.owners[slot]), bool(run.is_bias[slot])) for slot in dropped}
-    return stretches.variables.tidy(_without(run.member(surgeon.values).system, cut))
+    return stretches.variables.tidy(_without(run.system_at(surgeon.values), cut))
 
 
 def _without(system: System, cut: set[tuple[int, bool]]) -> list[Equation]:

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.fitting.marquardt import Damping, descend
 from ntdeap.fitting.surgeon import normalised
-from ntdeap.forecasting.dynamics.system import Equation, System, Variables, n_weights
+from ntdeap.forecasting.dynamics.system import Equation, System, Variables
 from ntdeap.forecasting.history import reach_of, spaced
 from ntdeap.forecasting.recursion import EXACT, windows, wire
 from ntdeap.kernels.arrays import aligned_zeros
@@ -25,15 +24,9 @@ CHUNK_ROWS = 1024  # of the Jacobian at a time, which then stays in the cache
 FROM_NEARBY = Damping(first=1e-6, relief=0.2, most=1e3, memory=0.0)
 FOLDS = 8
 RIDGE = 1e-12  # on a matrix whose diagonal is 1
-TRIAL_STEPS, TRIALS_A_STEP = 4, 4  # the steps before a fit may be given up, and the tries allowed for each
+STEPS, TRIES = 40, 160  # of a fit: those that gain, and all
+TRIAL_STEPS = 4  # before a fit may be given up
 SETTLED = 1e-3  # the share of the error below which two gains in a row end a fit
-
-
-class Member(NamedTuple):
-    system: System
-    error: float  # the mean square, in the targets' variances
-    n_weights: int
-    risk: float = math.inf  # the error to expect on other stretches
 
 
 class Stretches:
@@ -41,7 +34,7 @@ class Stretches:
 
     def __init__(self, variables: Variables, length: int, end: float, budget: int) -> None:
         history, reach = variables.history, reach_of(variables.measured_terms)
-        self.variables, self.length = variables, length
+        self.variables, self.length, self.end = variables, length, end
         rows = every = history.rows(reach, end=end)
         # A stretch should have its warm-up and its whole length within the rows, where enough do.
         after = history.length[rows] - history.before[rows]
@@ -106,11 +99,14 @@ class FreeRun:
     def weights(self) -> Floats:
         return np.where(self.is_bias, self.nodes["bias"][self.owners], self.nodes["weight"][self.owners])
 
+    def _take(self, weights: Floats) -> None:
+        self.nodes["bias"][self.owners[self.is_bias]] = weights[self.is_bias]
+        self.nodes["weight"][self.owners[~self.is_bias]] = weights[~self.is_bias]
+
     def error(self, weights: Floats) -> float:
         """Take these weights, and run."""
         stretches = self.stretches
-        self.nodes["bias"][self.owners[self.is_bias]] = weights[self.is_bias]
-        self.nodes["weight"][self.owners[~self.is_bias]] = weights[~self.is_bias]
+        self._take(weights)
         run_freely(self.rows, self.nodes, self.wiring, self.paths)
         paths = self.paths[stretches.release :, : self.wiring.n_targets].transpose(2, 0, 1)
         self.residuals = (stretches.outcomes - paths) * stretches.row_scales
@@ -163,13 +159,14 @@ class FreeRun:
             table[..., -1] = self.residuals[runs]
             yield runs, table
 
-    def member(self, weights: Floats) -> Member:
-        error, names = self.error(weights), ["x"] * len(self.stretches.variables.terms)
+    def system_at(self, weights: Floats) -> System:
+        self._take(weights)
+        names = [f"x{k}" for k in range(len(self.stretches.variables.terms))]
         nodes, system = unflatten(self.nodes.tobytes(), self.root, names)[1:], []
         for column, old in self.system:
             system.append(Equation(column, nodes[: len(old)]))
             del nodes[: len(old)]
-        return Member(tuple(system), error, n_weights(self.system))
+        return tuple(system)
 
 
 def _products(table: Floats) -> Floats:
@@ -181,20 +178,20 @@ def _products(table: Floats) -> Floats:
 
 
 def tune(
-    system: System, stretches: Stretches, steps: int, deadline: float, cutoff: float = math.inf
-) -> Member:
-    """At most `steps` of Levenberg-Marquardt. They end sooner if the error is not heading below `cutoff`."""
+    system: System, stretches: Stretches, deadline: float, cutoff: float = math.inf
+) -> tuple[System, float]:
+    """The fitted system and its error. The fit ends early if that is not heading below `cutoff`."""
     run, ratios = FreeRun(system, stretches), list[float]()
 
     def stops(before: float, error: float) -> bool:
         if error == before:
             return running_seconds() > deadline
         ratios.append(error / before)
-        left = steps - len(ratios)
+        left = STEPS - len(ratios)
         hopeless = len(ratios) > TRIAL_STEPS and error * ratios[-1] ** (left + 1) > cutoff
         settled = len(ratios) > 1 and min(ratios[-2:]) > 1 - SETTLED
         return hopeless or settled or not left or running_seconds() > deadline
 
-    trials = TRIALS_A_STEP * steps * (running_seconds() <= deadline)
-    member = run.member(descend(run, run.weights[None], trials, 0.0, FROM_NEARBY, stops)[0][0])
-    return member._replace(risk=run.risk()) if member.error < cutoff else member
+    tries = TRIES * (running_seconds() <= deadline)
+    (weights,), (error,) = descend(run, run.weights[None], tries, 0.0, FROM_NEARBY, stops)
+    return run.system_at(weights), error

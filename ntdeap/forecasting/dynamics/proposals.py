@@ -1,4 +1,4 @@
-"""The ways in which a system may grow."""
+"""The systems to start from, and the ways in which one may grow."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -6,14 +6,16 @@ from typing import TypeVar
 import numpy as np
 
 from ntdeap.forecasting.dynamics.edits import Graft, Proposal
+from ntdeap.forecasting.dynamics.objective import Stretches
 from ntdeap.forecasting.dynamics.system import STATE_LAGS, Equation, Nodes, System, Variables, children_of
-from ntdeap.forecasting.history import Lag
+from ntdeap.forecasting.history import Lag, reach_of, spaced
 from ntdeap.trees import Input, Unit, pi, sigma
 
 T = TypeVar("T")
 ACTIVATIONS = "tanh", "softplus", "relu"
 N_GRAFTS = 48
 MOST_POLES = 4
+ORDERS, LINEAR_ROWS = (1, 2, 3, 4, 6, 8, 12), 10_000  # of the linear systems to start from
 
 
 class Proposer:
@@ -76,17 +78,7 @@ class Proposer:
     def latent_target(self) -> Proposal:
         """A state takes over a target's equation, and the target becomes a function of it."""
         k, column, variables = self._pick(range(self.n_targets)), self.spare_columns[0], self.variables
-
-        def renamed(nodes: Nodes) -> Nodes:
-            terms = [variables.terms[node.index] if isinstance(node, Input) else None for node in nodes]
-            return [
-                variables.leaf(Lag(column, term.lag)).with_link_of(node)
-                if term and term.column == k and term.lag <= STATE_LAGS
-                else node
-                for node, term in zip(nodes, terms, strict=True)
-            ]
-
-        system = [Equation(own, renamed(nodes)) for own, nodes in self.system]
+        system = [Equation(own, variables.renamed(nodes, {k: column})) for own, nodes in self.system]
         nodes, now, last = system[k].nodes, Lag(column, 0), min(t for t in variables.terms if t.column == k)
         # While the measured values last, their difference from the state corrects it, as in an observer.
         if last.lag <= STATE_LAGS and (gain := self._pick([0.0, 0.1, 0.5])):
@@ -159,6 +151,31 @@ class Proposer:
 
     def _pick(self, choices: Sequence[T]) -> T:
         return choices[int(self.random.integers(len(choices)))]
+
+
+def linear_systems(stretches: Stretches) -> list[System]:
+    """Least-squares fits of one step, on the first few lags of each column."""
+    variables, cut = stretches.variables, stretches.end
+    history, terms, systems = variables.history, variables.measured_terms, []
+    rows, (centres, scales) = spaced(history.rows(reach_of(terms), end=cut), LINEAR_ROWS), variables.scaling
+    y = (history.targets[rows] - centres[: history.n_targets]) / scales[: history.n_targets]
+    ranks = [
+        sum(other.column == term.column and 0 < other.lag <= term.lag for other in terms) for term in terms
+    ]
+    for order in sorted({min(order, max(ranks)) for order in ORDERS}):
+        used = tuple(term for term, rank in zip(terms, ranks, strict=True) if rank <= order)
+        columns = [term.column for term in used]
+        X = np.column_stack(
+            [(history.windows(used, rows) - centres[columns]) / scales[columns], np.ones(len(y))]
+        )
+        fits = np.linalg.lstsq(X, y, rcond=1e-10)[0].T
+        systems.append(
+            tuple(
+                Equation(k, sigma(*map(variables.leaf, used, fit), bias=fit[-1]))
+                for k, fit in enumerate(fits)
+            )
+        )
+    return systems
 
 
 def _sums(system: System) -> list[tuple[int, int]]:

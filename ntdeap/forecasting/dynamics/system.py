@@ -71,6 +71,11 @@ class Variables:
         return range(len(self.history.names), len(self.history.names) + self.n_states)
 
     @cached_property
+    def outputs(self) -> list[int]:
+        """The columns that may have an equation."""
+        return [*range(self.history.n_targets), *self.state_columns]
+
+    @cached_property
     def terms(self) -> Terms:
         hidden = (Lag(column, lag) for column in self.state_columns for lag in range(STATE_LAGS + 1))
         return (*self.measured_terms, *hidden)
@@ -132,6 +137,39 @@ class Variables:
         subtrees = fold(under_root(model.tree, self.root(range(self.history.n_targets))), visit)
         return self.tidy(Equation(column, sigma(nodes, bias=0.0)) for column, nodes in enumerate(subtrees))
 
+    def tree_of(self, system: System) -> NeuralTree:
+        """An output for each equation, in their order, and one of 0 for each state that is not in use."""
+        moved = dict(zip((equation.column for equation in system), self.outputs, strict=False))
+        equations = (self.renamed(nodes, moved) for _, nodes in system)
+        return NeuralTree.of(*equations, *[sigma()] * (len(self.outputs) - len(system)))
+
+    def system_of(self, tree: Sequence[Node]) -> System:
+        """The reverse of `tree_of`. It takes any tree, whatever has edited it."""
+        nodes = under_root(tree, Output(list(map(str, self.outputs))))
+        used = {*range(self.history.n_targets), *(term.column for term in self.terms_in(nodes))}
+        bodies = (nodes[at : subtree_end(nodes, at)] for at in children_of(nodes, 0))
+        return self.tidy(
+            Equation(k, _as_sum(body)) for k, body in zip(self.outputs, bodies, strict=True) if k in used
+        )
+
+    def renamed(self, nodes: Nodes, moved: dict[int, int]) -> Nodes:
+        """Reading other columns, wherever those have the lag."""
+
+        def reread(leaf: Input) -> Input:
+            column, lag = self.terms[leaf.index]
+            term = Lag(moved.get(column, column), lag)
+            return (
+                self.leaf(term).with_link_of(leaf) if term.column != column and term in self._leaves else leaf
+            )
+
+        return [reread(node) if isinstance(node, Input) else node for node in nodes]
+
+    def is_causal(self, system: System) -> bool:
+        """Whether no equation reads a value before it has been computed."""
+        columns = [equation.column for equation in system]
+        reads = ((k, term) for k, (_, nodes) in enumerate(system) for term in self.terms_in(nodes))
+        return all(term.lag or term.column not in columns[: k + 1] for k, term in reads)
+
     def tidy(self, equations: Iterable[Equation]) -> System:
         """The same outputs, without sums inside sums, and without states that are constant or unused."""
         system = [Equation(column, fold(nodes, _merged)) for column, nodes in equations]
@@ -174,6 +212,11 @@ class Variables:
         model = Model(NeuralTree([root, *nodes]), tuple(term.name(names) for term in terms))
         model = replace(model, output_bounds=self.bounds[:, columns])
         return Recursion(model, terms, len(hidden), self.warm_up * bool(hidden))
+
+
+def _as_sum(nodes: Nodes) -> Nodes:
+    top = nodes[0]
+    return nodes if is_sum(top) and top.weight == 1 and not top.free_weight else sigma(nodes)
 
 
 def _constant(value: float) -> Unit:
