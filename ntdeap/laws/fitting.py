@@ -1,4 +1,4 @@
-"""Fitting a law: first with the exponents that it was given and then, if it comes near the best, with all free."""
+"""Fitting a law: with the exponents that it was given and then, if it comes near the best, with all free."""
 
 import math
 import random
