@@ -40,6 +40,7 @@ class Result:
         n_evaluations: The distinct trees that `evaluate` was asked about.
         pareto: Under several objectives, the trees that no other beats in all.
         outliers: The positions of the training rows that the fit left out as gross errors.
+        suspects: Those of the rows that look like gross errors, but were kept.
 
     Example:
         >>> result = ntdeap.evolve(ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0), generations=3)
@@ -57,6 +58,7 @@ class Result:
     n_evaluations: int = 0  # those of the logbook, and any that checked the last refit
     pareto: tuple[NeuralTree, ...] = ()  # under several objectives, the trees that no other beats in all
     outliers: tuple[int, ...] = ()  # positions of the training rows that the fit left out as gross errors
+    suspects: tuple[int, ...] = ()  # and of those that look like them, but were kept
 
     @property
     def best(self) -> NeuralTree:
