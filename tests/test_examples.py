@@ -47,6 +47,10 @@ def linear_error(problem):
     return np.mean((test @ np.linalg.lstsq(train, problem.y)[0] - problem.y_test) ** 2)
 
 
+def test_breeders(run):
+    assert run("breeders")["printed"].count("x0*x1/(1 + x2**2)") == 2
+
+
 def test_every_example_has_a_test():
     assert {f"test_{path.stem}" for path in FOLDER.glob("*.py")} <= set(globals())
 

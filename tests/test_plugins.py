@@ -38,7 +38,10 @@ def test_the_example_package_installs_conforms_and_runs(tmp_path):
     )
     shutil.rmtree(source)
     listed = [line.split()[:2] for line in python("-m", "ntdeap", "list").splitlines()]
-    assert all([name, "ntdeap-example"] in listed for name in ("henon", "aic", "softsign", "shrink", "soft"))
+    assert all(
+        [name, "ntdeap-example"] in listed
+        for name in ("henon", "aic", "softsign", "shrink", "soft", "powers")
+    )
     python("-c", "import ntdeap.testing; ntdeap.testing.check_package('ntdeap-example')")
     command = "run henon -o b=0.2 --preset paper --fitness aic --fitness-option cost=1 --activations softsign"
     budget = "--generations 5 --population 40 --jobs 1 --json"

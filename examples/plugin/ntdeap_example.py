@@ -1,4 +1,4 @@
-"""Plugins of five kinds. `pyproject.toml` gives them their names."""
+"""Plugins of six kinds. `pyproject.toml` gives them their names."""
 
 import math
 
@@ -29,6 +29,21 @@ class Akaike:
 def shrink(rate: float = 0.2) -> ntdeap.Operator:
     """DEAP's shrink mutation, as one more way to vary a child."""
     return ntdeap.Operator("shrink", gp.mutShrink, rate)
+
+
+class PowerLaws(ntdeap.Breeder):
+    """Sums of powers of single inputs."""
+
+    def __init__(self, toolbox: "ntdeap.Toolbox") -> None:
+        super().__init__(toolbox)
+        self.edits = [ntdeap.Edit("add_power", self.add_power)]
+
+    def add_power(self, tree: ntdeap.NeuralTree) -> tuple[ntdeap.NeuralTree]:
+        leaf = self.rng.choice(self.toolbox.pset.inputs).replace(weight=0.1, free_exponent=True, sign="keep")
+        return self.simplify(ntdeap.NeuralTree([tree[0], *ntdeap.sigma(tree[1:], leaf)]))
+
+    def applies(self) -> bool:
+        return super().applies() and self.toolbox.problem.n_outputs == 1
 
 
 def soft() -> ntdeap.Preset:

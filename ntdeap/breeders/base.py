@@ -19,6 +19,7 @@ from ntdeap.trees import NeuralTree
 Trees = Sequence[NeuralTree]
 Edited = list[tuple[NeuralTree]]
 SAMPLE_SPAN = 4  # generations over which progress on a sample is judged
+SPAN, LEAP = 12, 0.25  # without noise, a start ends after so many generations that lack such a gain
 AMPLE_ROWS, FEW_ROWS = 600, 100  # between them, patience shrinks as a mean's precision does
 
 

@@ -1,14 +1,20 @@
 """Networks: linear models that are grown where the residuals point, and pruned by saliency."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ntdeap.breeders.base import Breeder, Edit, Trees
+from ntdeap.breeders.base import LEAP, SPAN, Breeder, Edit, Trees
 from ntdeap.engine.archive import Entry
+from ntdeap.engine.lineage import Standing
 from ntdeap.operators import initialisation, structure
-from ntdeap.operators.finishing import as_shown
-from ntdeap.trees import NeuralTree
+from ntdeap.operators.collapse import collapse
+from ntdeap.operators.control import Logbook
+from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown
+from ntdeap.trees import NeuralTree, count_weights
+
+CLOSE = 1e-4  # of the variance; measured tables leave more
 
 
 class Networks(Breeder):
@@ -20,7 +26,13 @@ class Networks(Breeder):
         self.edits = [
             Edit("graft", partial(grow, substitution_rate=0.0), 1 - self.preset.substitution_rate),
             Edit("substitute", partial(grow, substitution_rate=1.0), self.preset.substitution_rate),
+            Edit("collapse", self._collapse, 0.05),
         ]
+
+    def _collapse(self, individual: NeuralTree, **changes: Any) -> tuple[NeuralTree]:
+        (child,) = collapse(self.toolbox.clone(individual), self.evaluator, self.preset.activations, self.rng)
+        (child,) = self.simplify(child)
+        return (child if count_weights(child) <= count_weights(individual) else individual,)
 
     def founders(self) -> list[NeuralTree]:
         """A constant, and fitted linear models of rising size."""
@@ -35,5 +47,20 @@ class Networks(Breeder):
         tidied = self.toolbox.allowed(as_shown(full, self.evaluator))
         return [*entries, *self.evaluator.offer(archive, tidied)]
 
+    def renew(self, logbook: Logbook) -> str | None:
+        """A large tree that fits very closely is likely to imitate an exact one, which a new start may find."""
+        lineage = self.evaluator.lineage
+        is_stuck = _digits_of_imitation(lineage.standing) and lineage.gain_over(SPAN) < LEAP
+        return "restart" if is_stuck and self.preset.restart_patience else super().renew(logbook)
+
+    def prospect(self, standing: Standing) -> float:
+        return super().prospect(standing) + _digits_of_imitation(standing)
+
     def welcome(self, laws: Trees) -> None:
         self.evaluator.offer(self.evaluator.lineage.archive, laws)
+
+
+def _digits_of_imitation(standing: Standing) -> float:
+    """How many digits past a close fit the best tree reaches, if it is too large to be a law."""
+    is_large = standing.leader and standing.leader.score.n_weights > LAW_WEIGHTS
+    return max(math.log10(CLOSE / max(standing.unexplained, 1e-12)), 0) if is_large else 0.0
