@@ -28,7 +28,7 @@ VARIANTS = {
         "mutation_rate": 0.5,
     },
     "no exponents": {"exponents": False},
-    "no screening of outliers": {"screen_outliers": False},
+    "no laws": {"breeders": ["networks"]},
     "unguided growth (1 candidate)": {"growth_candidates": 1},
     "no pruning": {"pruning_rate": 0},
     "no substitution": {"substitution_rate": 0},

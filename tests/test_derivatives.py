@@ -111,7 +111,7 @@ def test_leave_one_out_equals_real_refits_of_a_linear_tree(weighted, n_outputs):
     for row in range(40):
         roots = np.sqrt(weights * (np.arange(40) != row))[:, None]
         errors.append(np.mean((design[row] @ np.linalg.lstsq(design * roots, y * roots)[0] - y[row]) ** 2))
-    found = toolbox.evaluator.ask(tasks.weigh, [tree], 0.0)[0].left_out_error
+    found = toolbox.evaluator.run(tasks.weigh, [toolbox.evaluator.codec.encode(tree)], 0.0)[0].left_out_error
     assert found == pytest.approx(np.average(errors, weights=weights), rel=1e-3)
     assert found > 1.1 * error_of(tree, problem)
 

@@ -48,7 +48,7 @@ class Networks(Breeder):
         return [*entries, *self.evaluator.offer(archive, tidied)]
 
     def renew(self, logbook: Logbook) -> str | None:
-        """A large tree that fits very closely is likely to imitate an exact one, which a new start may find."""
+        """A large tree that fits very closely may imitate an exact one, which a new start could find."""
         lineage = self.evaluator.lineage
         is_stuck = _digits_of_imitation(lineage.standing) and lineage.gain_over(SPAN) < LEAP
         return "restart" if is_stuck and self.preset.restart_patience else super().renew(logbook)
