@@ -1,6 +1,7 @@
 """The score that `ntdeap fit` reports is one of rows that the search never saw."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from ntdeap import Input, Model, NeuralTree, NeuralTreeRegressor, Problem, load_loss, load_model
 from ntdeap.cli import main
+from ntdeap.cli.show import print_model
 from ntdeap.estimators.fitting import Training
 from ntdeap.estimators.splits import split_at_random, split_by_time, times_of, units_of
 from ntdeap.estimators.validation import score, validate
@@ -70,12 +72,96 @@ def test_copies_stay_on_one_side_but_rows_equal_by_chance_do_not():
     assert len(set(units_of(Problem(flags, flags[:, 0] ^ flags[:, 1])))) == 200
 
 
+@pytest.mark.parametrize("target", ["copied", "measured again", "classes"])
+@pytest.mark.parametrize("extra", ["nothing", "a counter", "a counter and a clock"])
+def test_repeats_stay_on_one_side_whatever_tells_them_apart(target, extra):
+    random, origin = np.random.default_rng(3), np.tile(np.arange(40), 4)
+    X, y = random.normal(size=(40, 3)).round(2)[origin], random.normal(size=40)[origin]
+    y = {"copied": y, "measured again": y + random.normal(0, 0.05, 160), "classes": 1.0 * (y > 0)}[target]
+    columns = [np.arange(160) // 40, random.random(160)][: extra.count("a ")]
+    X = np.column_stack([X, *columns])
+    units = units_of(Problem(X, y))
+    assert (units == units[origin]).all() and len(set(units)) == 40
+    order = random.permutation(160)
+    assert (units_of(Problem(X[order], y[order])) == units[order]).all()
+
+
+def test_a_designed_experiment_and_the_levels_of_a_text_are_not_held_out_whole():
+    random = np.random.default_rng(0)
+    doses, levels = np.repeat([1.0, 2, 5, 10], 10)[:, None], np.eye(30)[np.arange(300) % 30]
+    for X in doses, levels:
+        assert len(
+            set(units_of(Problem(X, X @ random.normal(size=X.shape[1]) + random.random(len(X)))))
+        ) == len(X)
+
+
+def scored(x, y, tree, units=None, **options):
+    """The record of five folds in which the search always finds `tree`."""
+    training = Training(as_table({"x": x}), ["x"], np.arange(len(x)), y[:, None], as_number=["x"])
+    result = SimpleNamespace(model=Model(NeuralTree.of(tree), ("x",)), interrupted=False, stop_reason="")
+    units = np.arange(len(x)) if units is None else units
+    folds = split_at_random(units, np.zeros(len(x), int), 0, n_folds=5).folds
+    return validate(training, folds, lambda _: result, load_loss("squared"))
+
+
+def test_standard_errors_are_the_scatter_of_the_scores_and_copies_do_not_shrink_them():
+    found = []
+    for seed in range(60):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 100))
+        found.append(scored(x, 2 * x + noise, Input(0, 2.0))["test"])
+    for key in "mse", "r2":
+        errors = [record[f"{key}_error"] for record in found]
+        assert np.mean(errors) == pytest.approx(np.std([record[key] for record in found]), rel=0.2)
+    origin = np.tile(np.arange(100), 9)
+    copied = scored(x[origin], (2 * x + noise)[origin], Input(0, 2.0), origin)["test"]
+    assert copied["mse_error"] == pytest.approx(found[-1]["mse_error"])
+
+
+def test_the_verdict_needs_more_than_chance():
+    x, noise = np.linspace(1, 9, 60), np.random.default_rng(0).normal(size=60)
+    square = Input(0, exponent=2)
+    assert scored(x[::7], x[::7] ** 2, square)["verdict"] == {"baseline": "better", "constant": "better"}
+    assert scored(x, x + noise, square)["verdict"] == {"baseline": "worse", "constant": "worse"}
+    assert scored(x, 0.3 * x, Input(0, 0.3))["verdict"]["baseline"] == "equal"
+    assert scored(x, x + noise, Input(0, 1.03))["verdict"]["baseline"] == "undecided"
+
+
+def test_a_row_without_a_prediction_is_scored_as_a_constant():
+    x = -np.arange(1.0, 21)
+    record = scored(x, 3 * x, Input(0, exponent=0.5))
+    assert record["test"]["undefined"] == record["test_rows"] == 20
+    assert record["test"]["mse"] == record["constant"]["mse"] and record["verdict"]["baseline"] == "worse"
+
+
+def test_the_report_ends_with_the_verdict_and_names_suspects(fit, capsys):
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame(random.normal(size=(25, 4)), columns=list("abcy"))
+    report = fit(pd.concat([frame.assign(run=k) for k in range(5)]))
+    assert report["test_r2"] < 0.15 and report["test_r2_error"] > 0
+    model = load_model("m.json")
+    model.sections["fit"]["suspects"] = [4, 17]
+    print_model(model)
+    text = capsys.readouterr().out
+    assert "2 rows: 4, 17" in text and "expected" not in text
+    assert text.endswith("do not show that the formula predicts anything.\n")
+
+
+def test_a_fitted_number_is_a_fraction_only_where_the_rows_are_exact(fit):
+    x = np.arange(1.0, 8)
+    noisy = fit(pd.DataFrame({"x": x, "y": [13, 15, 19, 20, 25, 26, 29]}), "--holdout 0")
+    assert len(noisy["constants"]) == noisy["n_weights"] == 2
+    assert not any(re.search(r"\d/\d|x/\d", member["formula"]) for member in noisy["front"])
+    exact = fit(pd.DataFrame({"x": x, "y": x**2 / 3}), "--holdout 0 --generations 5")
+    assert exact["formula"] == "y = x**2/3" and exact["formula"] in [m["formula"] for m in exact["front"]]
+
+
 def test_groups_stay_together_and_are_no_input(fit):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"farm": list("abcdefgh"), "x": random.normal(size=8), "y": random.normal(size=8)})
     frame = frame.loc[frame.index.repeat(10)].assign(y=lambda f: f["y"] + random.normal(0, 0.01, 80))
     report = fit(frame, "--group farm")
     assert report["test_r2"] < 0.3 and report["read_as"]["farm"] == "left out: groups"
+    frame["x"] = random.normal(size=80)
     assert fit(frame)["baseline_r2"] > 0.99
 
 

@@ -94,10 +94,10 @@ def front_table(front: Sequence["FrontMember"]) -> tuple[list[Sequence[object]],
     from ntdeap.export import formula
 
     label, expects = front[0].model.loss.label, any(m.expected_error is not None for m in front)
-    errors = [f"training {label}", "expected on new rows"][: 1 + expects]
+    errors = [f"training {label}", "leave-one-out"][: 1 + expects]
     rows: list[Sequence[object]] = [("", "weights", *errors, "formula")]
     for member in front:
-        text = "; ".join(formula(member.model, digits=3).splitlines())
+        text = "; ".join(formula(member, digits=3).splitlines())
         text = text if len(text) <= _FORMULA_WIDTH else text[: _FORMULA_WIDTH - 4] + " ..."
         figures = [float(member.error), _finite(member.expected_error)][: len(errors)]
         rows.append(("*" if member.chosen else "", member.n_weights, *figures, text))
@@ -118,7 +118,7 @@ def summarise_front(front: Sequence["FrontMember"]) -> list[dict[str, Any]]:
             "train_error": m.error,
             "expected_error": _finite(m.expected_error),
             "chosen": m.chosen,
-            "formula": formula(m.model),
+            "formula": formula(m),
         }
         for m in front
     ]

@@ -1,16 +1,27 @@
 """What the report of a model says, apart from how it is laid out."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ntdeap.cli.output import format_cell
 from ntdeap.errors import count_of
 from ntdeap.export import formula, guard_lines
 from ntdeap.export.text import printable
 from ntdeap.knowledge.report import notes
 from ntdeap.model.fitted import Model
+from ntdeap.model.statement import Constant
 from ntdeap.tables.remarks import describe_inputs, listed
 
 HEADINGS = {"mse": "MSE", "r2": "R²", "log_loss": "log loss", "accuracy": "accuracy"}
+HEADINGS |= {f"{key}_error": f"standard error of {heading}" for key, heading in HEADINGS.items()}
+_VERDICTS = {
+    "better": "predicts better than {}",
+    "worse": "predicts worse than {}",
+    "equal": "predicts as well as {}",
+    "undecided": "cannot be told from {}",
+}
+VERDICT = "Verdict"
 PARTS = "train", "test", "baseline"
 _ALIKE = 0.5  # at this serial correlation, three rows tell as much of a mean as one independent row
 _MOST_COLUMNS = 200  # beyond this, the inputs that the formula does not use are only counted
@@ -27,10 +38,8 @@ class Section(NamedTuple):
 
 def sections_of(model: Model) -> list[Section]:
     """Those that have anything to say, in order."""
-    found = [
-        part(model)
-        for part in (_formula, _constants, _knowledge, _guards, _columns, _scores, _recalls, _outliers)
-    ]
+    parts = _formula, _constants, _knowledge, _guards, _columns, _scores, _recalls, _outliers, _suspects
+    found = [part(model) for part in (*parts, _verdict)]
     return [section for section in found if section.rows or section.lines]
 
 
@@ -109,15 +118,15 @@ def _scores(model: Model) -> Section:
     scored = "this search" if stored(model, "split", dict) else "this model"  # a split has its own searches
     labels = "this model, training", f"{scored}, held out", f"{_baseline(model)}, held out"
     found = {
-        label: [stored_score(model, part, key) for key in headings]
+        label: [_score_text(model, part, key) for key in headings]
         for label, part in zip(labels, PARTS, strict=True)
     }
     rows = [[label, *scores] for label, scores in found.items() if any(s is not None for s in scores)]
     lines = []
-    if undefined := stored(model, "test", dict).get("undefined"):
-        lines.append(
-            f"The formula was undefined in {undefined!r} of the held-out rows, which the scores leave out."
-        )
+    for part, name in ("test", "The formula"), ("baseline", _baseline(model).capitalize()):
+        if undefined := stored(model, part, dict).get("undefined"):
+            how = "which are scored as a constant" if stored(model, "verdict", dict) else "which are left out"
+            lines.append(f"{name} was undefined in {undefined!r} of the held-out rows, {how}.")
     if hurried := stored(model, "hurried", int):
         lines.append(
             f"Time ran out in {hurried} of the held-out searches; --generations gives each the same budget."
@@ -132,6 +141,30 @@ def _scores(model: Model) -> Section:
             )
     table = rows and [["", *headings.values()], *rows]
     return Section(f"Scores ({_describe_split(model)})", table, "<" + ">" * len(headings), lines)
+
+
+def _score_text(model: Model, part: str, key: str) -> str | float | None:
+    """A score with its standard error, to the digits that this leaves it."""
+    value, error = stored_score(model, part, key), stored_score(model, part, f"{key}_error")
+    if not (value and error and 0 < error < math.inf and math.isfinite(value)):
+        return value
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
+    return " ± ".join(Constant(key, value, error, min(max(digits, 1), 6)).texts())
+
+
+def _verdict(model: Model) -> Section:
+    """How the held-out loss compares with the baseline's, and with a constant's unless it beats that."""
+    found, lines = stored(model, "verdict", dict), []
+    key = "loss" if "loss" in stored(model, "test", dict) else "log_loss" if model.classes else "mse"
+    for rival, name in ("baseline", _baseline(model)), ("constant", "a constant"):
+        verdict = str(found.get(rival))
+        if verdict in _VERDICTS and (rival, verdict) != ("constant", "better"):
+            ours, theirs = (format_cell(_score_text(model, part, key)) for part in ("test", rival))
+            figures = f"{HEADINGS.get(key, model.loss.label)} {ours} against {theirs}"
+            lines.append(f"On held-out rows this search {_VERDICTS[verdict].format(name)}: {figures}.")
+    if lines and found.get("constant") != "better":
+        lines.append("So the held-out rows do not show that the formula predicts anything.")
+    return Section(VERDICT, lines=lines)
 
 
 def _describe_split(model: Model) -> str:
@@ -154,9 +187,17 @@ def _recalls(model: Model) -> Section:
 
 
 def _outliers(model: Model) -> Section:
-    rows = stored(model, "outliers", list)
-    lines = [f"{count_of(len(rows), 'row')}: {listed(list(map(repr, rows)), 50)}"] if rows else []
-    return Section("Outliers (left out of the fit as gross errors, but not out of the scores)", lines=lines)
+    heading = "Outliers (left out of the fit as gross errors, but not out of the scores)"
+    return Section(heading, lines=_name_rows(stored(model, "outliers", list)))
+
+
+def _suspects(model: Model) -> Section:
+    heading = "Suspects (far from the formula, and kept; --outliers drop leaves them out)"
+    return Section(heading, lines=_name_rows(stored(model, "suspects", list)))
+
+
+def _name_rows(rows: Sequence[object]) -> list[str]:
+    return [f"{count_of(len(rows), 'row')}: {listed(list(map(repr, rows)), 50)}"] if rows else []
 
 
 def stored(model: Model, key: str, kind: type) -> Any:

@@ -1,7 +1,7 @@
 """Which rows are kept back from a search so that they can score it. The rows' order plays no part."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,26 @@ from ntdeap.tables import Table
 
 Codes = NDArray[np.intp]
 Held = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 
 FOLDS, SHARE = 5, 0.2
 # Past either, one held-out fifth scores well enough, or five more searches would take too long.
 MOST_FOLDED_ROWS, MOST_FOLDED_CELLS = 1_000, 100_000
 FEWEST_LATER_ROWS = 10
 CHANCE = 0.1  # equal rows are no copies if independent columns would give this share of them
+BATCHES = 30  # of neighbouring times, whose errors are taken as independent where those of rows are not
+
+
+class Fold(np.ndarray):
+    """True for each row that is held out. Rows with one number in `units` are one piece of evidence."""
+
+    units: Codes | None = None
+
+    @classmethod
+    def of(cls, held: Held, units: Codes) -> "Fold":
+        fold = held.view(cls)
+        fold.units = units
+        return fold
 
 
 class Split(NamedTuple):
@@ -44,14 +58,14 @@ def split_at_random(units: Codes, strata: Codes, seed: int, share: float = SHARE
     sizes, order = np.bincount(units), np.lexsort((rank, stratum))
     if n_folds:
         fold = np.argsort(order) % n_folds
-        return Split("folds", _usable([fold[units] == k for k in range(min(n_folds, n_units))]))
+        return Split("folds", _usable([fold[units] == k for k in range(min(n_folds, n_units))], units))
     held = np.zeros(n_units, dtype=bool)
     for members in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1):
         middles = np.cumsum(sizes[members]) - sizes[members] / 2
         held[members[:-1]] = middles[:-1] < share * sizes[members].sum()
     if not held.any():  # the units are few and large
         held[rank.argmin()] = True
-    return Split("held out", _usable([held[units]]))
+    return Split("held out", _usable([held[units]], units))
 
 
 def split_by_time(times: Floats, share: float | None) -> Split:
@@ -60,11 +74,14 @@ def split_by_time(times: Floats, share: float | None) -> Split:
     least = max(SHARE * len(known), min(FEWEST_LATER_ROWS, len(known) / 3))
     last_learnt = known[max(len(known) - round(share * len(known) if share else least) - 1, 0)]
     held = times > last_learnt if last_learnt < known[-1] else times == last_learnt
-    return Split("later rows", _usable([held]))
+    later = np.unique(times[held])
+    batches = np.searchsorted(later, times) // max(len(later) // BATCHES, 1)
+    return Split("later rows", _usable([held], batches))
 
 
-def _usable(folds: list[Held]) -> list[Held]:
-    return folds if all(0 < held.sum() <= len(held) - 2 for held in folds) else []
+def _usable(folds: list[Held], units: Codes) -> list[Held]:
+    usable = all(0 < held.sum() <= len(held) - 2 for held in folds)
+    return [Fold.of(held, units) for held in folds] if usable else []
 
 
 def strata_of(problem: Problem) -> Codes:
@@ -72,23 +89,71 @@ def strata_of(problem: Problem) -> Codes:
 
 
 def units_of(problem: Problem) -> Codes:
-    """A number for each row, which its copies share. Rows that are equal by chance are not copies."""
-    X, y = (read_only(table).view(np.uint64) for table in (problem.X, problem.targets))
-    hashes = hash_rows(X, y)
-    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    if counts.max() == 1:
-        return kinds
-    target = hash_rows(y, y)
-    expected = problem.n_rows * _shares(target)
-    for column in problem.X.T:
+    """A number for each row, which it shares with its copies and with the rows that have its inputs."""
+    X, y = problem.X + 0.0, problem.targets + 0.0  # -0.0 is 0.0
+    hashes = _hashes(X, y)
+    ties = [cells for cells in (_equal_inputs(X), _copies(X, y)) if cells is not None]
+    # Numbered by what the rows hold, so that their order cannot matter.
+    units, before = np.argsort(np.argsort(hashes)), None
+    while ties and not np.array_equal(units, before):
+        before = units
+        for cells in ties:
+            least = np.full(cells.max() + 1, len(units))
+            np.minimum.at(least, cells, units)
+            units = least[cells]
+    return np.unique(units, return_inverse=True)[1]
+
+
+def _equal_inputs(X: Floats) -> Codes | None:
+    """Inputs that chance repeats stay apart if new rows will have them too: common ones, and mere levels."""
+    hashes = _hashes(X)
+    if _count_repeats(hashes) == 0:
+        return None
+    is_rare = (_shares(hashes) < CHANCE / 2) & ((X != 0) & (X != 1)).any()
+    return _cells(hashes, is_rare | _beyond_chance(hashes, X))
+
+
+def _copies(X: Floats, y: Floats) -> Codes | None:
+    """Rows with nearly one target, and equal but for the columns that tell repeats apart, as a counter does.
+
+    From the most varied column to the least, each must be equal too unless that leaves hardly any repeats.
+    """
+    columns, key = [*X.T, *y.T], list[Floats]()
+    counts = [_count_repeats(column) for column in columns]
+    hashes, repeats = np.zeros(len(X), np.uint64), len(X) - 1
+    for k in np.argsort(counts, kind="stable"):
+        if counts[k] >= CHANCE * repeats:
+            finer = _hashes(hashes, columns[k])
+            if (left := _count_repeats(finer)) >= CHANCE * repeats:
+                hashes, repeats, key = finer, left, [*key, columns[k]]
+    if not key:
+        return None
+    cells = _cells(hashes, _beyond_chance(hashes, np.transpose(key)))
+    sizes = np.bincount(cells)
+    scatter = [np.square(target - (np.bincount(cells, target) / sizes)[cells]).sum() for target in y.T]
+    return cells if np.all(scatter <= CHANCE * (len(y) - len(sizes)) * y.var(axis=0)) else None
+
+
+def _beyond_chance(hashes: Hashes, columns: Floats) -> Held:
+    expected = np.ones(len(hashes))
+    for column in columns.T:
         expected *= _shares(column)
-    # Among a few classes, inputs that recur with other targets too are trials repeated, not rows copied.
-    repeated = (_shares(hash_rows(X, X)) > _shares(hashes)) & (_shares(target) >= CHANCE / 2)
-    by_chance = repeated | (expected >= CHANCE * counts[kinds])
-    order = np.argsort(kinds, kind="stable")
-    starts = np.ones(len(order), dtype=bool)
-    starts[1:] = (np.diff(kinds[order]) > 0) | by_chance[order][1:]
-    return (np.cumsum(starts) - 1)[np.argsort(order)]
+    return expected < CHANCE * _shares(hashes)
+
+
+def _cells(hashes: Hashes, joined: Held) -> Codes:
+    """Equal hashes share a number where they are `joined`."""
+    kinds = np.unique(hashes, return_inverse=True)[1]
+    return np.unique(np.where(joined, kinds, -1 - np.arange(len(kinds))), return_inverse=True)[1]
+
+
+def _hashes(*tables: NDArray[Any]) -> Hashes:
+    bits = [read_only(np.ascontiguousarray(t).reshape(len(t), -1)).view(np.uint64) for t in tables]
+    return hash_rows(bits[0], bits[-1])
+
+
+def _count_repeats(values: NDArray[Any]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(values)) == 0))
 
 
 def _shares(values: NDArray[np.generic]) -> Floats:

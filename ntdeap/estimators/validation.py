@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ntdeap.core.loss import Loss
-from ntdeap.core.problem import Floats
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.estimators.fitting import Prepared, Rows, Training
-from ntdeap.estimators.splits import Held
+from ntdeap.estimators.splits import Codes, Held
 from ntdeap.model import metrics
 from ntdeap.model.baseline import linear_baseline
 from ntdeap.tables import encode
@@ -16,31 +16,65 @@ from ntdeap.tables import encode
 if TYPE_CHECKING:
     from ntdeap.search.answer import Result
 
+FLIPS, MOST_FLIPPED = 2000, 1000  # the sign-flip test's draws, and the sums that each one flips
+SIGNIFICANCE = 0.05
+ROUNDING = 1e-12  # of a constant's loss; two exact fits differ by less
+
 
 def validate(
     training: Training, folds: Iterable[Held], search: Callable[[Prepared], "Result"], loss: Loss
 ) -> dict[str, Any]:
-    """The scores of all the folds' held-out rows together. Each fold learns its own column rule and model."""
-    ours, linear, scored, hurried = [], [], [], 0
-    for held in folds:
+    """The scores of all the folds' held-out rows together. Each fold learns its own column rule and model.
+
+    The best constant stands in for a prediction that is undefined, so all are scored on every row.
+    """
+    found, hurried = [], 0
+    for fold in folds:
+        held, units = np.asarray(fold), getattr(fold, "units", None)
         problem, rules, _ = prepared = training.prepare(~held)
         by_name = {rule.name: rule for rule in rules}
         X = encode(training.table, [by_name[name] for name in problem.input_names], rows=training.rows[held])
-        linear.append(linear_baseline(problem).outputs(X))
+        linear, constant = linear_baseline(problem).outputs(X), _constant(problem, len(X))
         result = search(prepared)
         if result.interrupted:
             raise KeyboardInterrupt
-        ours.append(result.model.outputs(X))
+        units = np.flatnonzero(held) if units is None else units[held]
+        found.append((result.model.outputs(X), linear, constant, training.y[held], units))
         hurried += result.stop_reason == "time"
-        scored.append(training.y[held])
         del prepared, problem, result, X
-    y = np.concatenate(scored)
-    return {
-        "test_rows": len(y),
-        "hurried": hurried,
-        "test": score(np.concatenate(ours), y, loss),
-        "baseline": score(np.concatenate(linear), y, loss),
+    ours, linear, constant, y, units = map(np.concatenate, zip(*found, strict=True))
+    units = np.unique(units, return_inverse=True)[1]
+    record: dict[str, Any] = {"test_rows": len(y), "hurried": hurried}
+    costs = {}
+    for part, outputs in {"test": ours, "baseline": linear, "constant": constant}.items():
+        undefined = ~np.isfinite(outputs).all(axis=1) | ~np.isfinite(loss.by_row(outputs, y))
+        outputs = np.where(undefined[:, None], constant, outputs)
+        errors = metrics.standard_errors(outputs, y, loss, units)
+        record[part] = score(outputs, y, loss) | errors | {"undefined": int(undefined.sum())}
+        costs[part] = loss.by_row(outputs, y)
+    rounding = ROUNDING * abs(costs["constant"].mean())
+    record["verdict"] = {
+        rival: _verdict(costs[rival] - costs["test"], units, rounding) for rival in ("baseline", "constant")
     }
+    return record
+
+
+def _constant(problem: Problem, n_rows: int) -> Floats:
+    """What the baseline predicts when it has no input to go by."""
+    nothing = np.zeros((problem.n_rows, 1))
+    blind = Problem(nothing, problem.targets, row_weights=problem.row_weights, loss=problem.loss)
+    return linear_baseline(blind).outputs(np.zeros((n_rows, 1)))
+
+
+def _verdict(gains: Floats, units: Codes, rounding: float) -> str:
+    """By a sign-flip test of the units' gains, which holds for few rows and for heavy tails."""
+    if not abs(gains.mean()) > rounding:
+        return "equal"
+    sums = np.bincount(units % MOST_FLIPPED, gains)
+    flipped = np.random.default_rng(0).choice([-1.0, 1.0], (FLIPS, len(sums))) @ sums
+    if np.mean(np.abs(flipped) >= (1 - 1e-9) * abs(sums.sum())) > SIGNIFICANCE:
+        return "undecided"
+    return "better" if gains.mean() > 0 else "worse"
 
 
 def score(outputs: Floats, y: Floats, loss: Loss) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def to_latex(source: Exportable, digits: Digits = None, guards: bool = True) -> 
         y = 2.5 \cdot \sqrt{x_{0}}
     """
     model = as_model(source)
-    printed, latex = Printed(model), _Latex(model)
+    printed, latex = Printed(source), _Latex(model)
     rows = []
     for name, side in zip(model.output_names, printed.write(latex, printed.rounded(digits)), strict=True):
         first, *rest = _wrap(side.text)

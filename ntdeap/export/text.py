@@ -29,7 +29,7 @@ def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> s
         'y = 2.5*x0'
     """
     model = as_model(source)
-    printed = Printed(model, clamps)
+    printed = Printed(source, clamps)
     sides = printed.write(Readable(model), printed.rounded(digits))
     return "\n".join(
         f"{printable(name)} = {side.text}" for name, side in zip(model.output_names, sides, strict=True)

@@ -68,6 +68,26 @@ def scores(outputs: Floats, y: Floats, loss: Loss, weights: Floats | None = None
     return {"mse": mse(outputs, y, weights), "r2": r2(outputs, y, weights)}
 
 
+def standard_errors(outputs: Floats, y: Floats, loss: Loss, units: np.ndarray) -> dict[str, float | None]:
+    """Those of `scores` and of the mean loss, as `mse_error` and so on; None where the rows cannot tell.
+
+    `units` numbers the rows from 0. Those that share a number need not be independent.
+    """
+    with np.errstate(all="ignore"):
+        if loss.classifies:
+            by_row = {"log_loss": load_loss("log").by_row(outputs, y)}
+            by_row["accuracy"] = (winners(outputs) == class_codes(y)).astype(float)
+        else:
+            missed, spread = _table(outputs - y) ** 2, _table(y - y.mean(axis=0)) ** 2
+            # R² is a ratio of two means, and this is how each row moves it.
+            shares = (missed - spread * missed.mean(axis=0) / spread.mean(axis=0)) / spread.mean(axis=0)
+            by_row = {"mse": missed.mean(axis=1), "r2": shares.mean(axis=1)}
+        by_row["loss"] = loss.by_row(outputs, y)
+        sums = {key: np.bincount(units, values - values.mean()) for key, values in by_row.items()}
+        errors = {key: np.sqrt(s @ s * len(s) / (len(s) - 1)) / len(y) for key, s in sums.items()}
+    return {f"{key}_error": float(e) if np.isfinite(e) else None for key, e in errors.items()}
+
+
 def _unexplained(outputs: Floats, y: Floats, weights: Floats | None) -> float | None:
     y = _table(y)
     if not np.ptp(y if weights is None else y[weights > 0], axis=0).any():

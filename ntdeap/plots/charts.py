@@ -35,7 +35,7 @@ def plot_tree(source: Exportable, ax: Axes | None = None) -> Any:
 
 
 def plot_front(run: Any, ax: Axes | None = None) -> Any:
-    """Training error, and the error expected on new rows, against size.
+    """Training error and leave-one-out error against size.
 
     Args:
         run: A `Result`, a fitted estimator, or a model that carries its run.
@@ -55,7 +55,7 @@ def plot_front(run: Any, ax: Axes | None = None) -> Any:
             label = f"chosen: {count_of(member.n_weights, 'weight')}"
             ax.plot(member.n_weights, member.error, "*", color=ORANGE, markersize=15, label=label)
     if expected := [(m.n_weights, m.expected_error) for m in front if m.expected_error is not None]:
-        ax.plot(*zip(*expected, strict=True), "x", color=GREY, label="expected on new rows")
+        ax.plot(*zip(*expected, strict=True), "x", color=GREY, label="leave-one-out")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(loc="upper right")
     ax.set(title="The best model of each size", xlabel="weights")

@@ -39,7 +39,7 @@ _X = Expression("input", (), 0)
 
 
 def lay_out(
-    tree: NeuralTree, widths: Sequence[float], places: Sequence[int], clamps: bool
+    tree: NeuralTree, widths: Sequence[float], places: Sequence[int], clamps: bool, exact: bool
 ) -> tuple[tuple[Expression, ...], list[float]]:
     """An expression for each output, and the fitted numbers, which are its constants from left to right.
 
@@ -48,6 +48,7 @@ def lay_out(
         widths: Half the range of each input, by which cancellation is judged.
         places: Where each input comes among the others, in a sum or a product.
         clamps: Whether the activations `log` and `exp` show their limits.
+        exact: Whether a fitted number may be written as the fraction, or the multiple of π, that it equals.
     """
     # Less a far centre, as in `time - 1700000000`, an input is a column that no rule can take apart.
     leaves = [
@@ -68,7 +69,7 @@ def lay_out(
     )
     form = [Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs]
     _spell_gaussians(form)
-    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns, clamps)
+    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns, clamps, exact)
     sides, used = compacted([layout.sum(top.summands, outermost=True) for top in form])
     return sides, [layout.values[position] for position in used]
 
@@ -96,8 +97,8 @@ def _inline(symbolic: str) -> Expression | None:
 class _Layout:
     """Lays out the innermost sums first, so that it never recurses down a deep tree."""
 
-    def __init__(self, form: Form, columns: Sequence[tuple[int, float]], clamps: bool) -> None:
-        self.clamps = clamps
+    def __init__(self, form: Form, columns: Sequence[tuple[int, float]], clamps: bool, exact: bool) -> None:
+        self.clamps, self.exact = clamps, exact
         self.values: list[float] = []
         self.inputs = [
             joined("sum", [Expression("input", (), index), *([self.constant(-centre)] if centre else [])])
@@ -224,7 +225,7 @@ class _Layout:
             raise NtdeapError("the tree's weights multiply to a number too large to write")
         factors = [pair for factor in sorted(term.factors, key=self.place) for pair in self.factor(factor)]
         size = abs(term.weight)
-        if term.free_weight and not (factors and size == 1) and not is_symbolic(size):
+        if term.free_weight and not (factors and size == 1) and not (self.exact and is_symbolic(size)):
             return self.fraction([(self.constant(term.weight), 1), *factors])
         front = [(number(math.pi if base == "pi" else base), power) for base, power in exact_factors(size)]
         product = self.fraction([*front, *factors])

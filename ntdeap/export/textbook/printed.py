@@ -11,9 +11,10 @@ from ntdeap.algebra.expression import Expression, evaluate, fold, labels, number
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.export.symbolic import FUNCTIONS
+from ntdeap.export.textbook.exact import LARGEST_PART
 from ntdeap.export.textbook.layout import lay_out
-from ntdeap.export.walk import Notation, guarded
-from ntdeap.model.fitted import Model
+from ntdeap.export.walk import Exportable, Notation, as_model, guarded
+from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.templates.functions import expanded
 from ntdeap.trees import Input
 
@@ -38,13 +39,13 @@ class Printed:
     `sides` has an expression for each output, and `constants` the fitted numbers in them from left to right.
 
     Args:
-        model: The model.
+        source: A model, a front member or a tree.
         clamps: Whether the activations `log` and `exp` show their limits.
         order: The inputs' names in the order in which to print them; by default the model's.
     """
 
-    def __init__(self, model: Model, clamps: bool = True, order: Sequence[str] = ()) -> None:
-        self.model = model
+    def __init__(self, source: Exportable, clamps: bool = True, order: Sequence[str] = ()) -> None:
+        self.model = model = as_model(source)
         self.ranges = _ranges(model)
         self.deserved: list[int] = []
         if (statement := model.statement) and statement.formulas and clamps:
@@ -54,7 +55,7 @@ class Printed:
             places = {name: k for k, name in enumerate(order or model.input_names)}
             widths = ((self.ranges[1] - self.ranges[0]) / 2).tolist()
             self.sides, self.constants = lay_out(
-                model.tree, widths, [places[n] for n in model.input_names], clamps
+                model.tree, widths, [places[n] for n in model.input_names], clamps, _is_exact(model, source)
             )
 
     def rounded(self, digits: Digits = None) -> dict[Expression, float]:
@@ -179,6 +180,18 @@ def written(side: Expression, notation: Notation, numbers: Mapping[Expression, f
         )
 
     return fold(side, visit)
+
+
+def _is_exact(model: Model, source: Exportable) -> bool:
+    """Whether its rows could tell one small fraction from the next. A tree that had none is taken as typed.
+
+    Least squares on rounded readings gives a fraction too, which says nothing.
+    """
+    if (ends := model.output_ranges) is None:
+        return True
+    nearby = ends + np.minimum(np.abs(ends), np.ptp(ends, axis=0)) / LARGEST_PART**2
+    own = [source] if isinstance(source, FrontMember) else [member for member in model.front if member.chosen]
+    return bool(own) and not model.classes and own[0].error <= model.loss.mean(nearby, ends) < math.inf
 
 
 def _ranges(model: Model) -> Floats:
