@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntdeap import Input, Model, NeuralTree, NtdeapError, sigma
+from ntdeap import Input, Model, NeuralTree, NtdeapError, load_model, sigma
 from ntdeap.tables import as_table, encode, learn_rules
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import kind_of
@@ -111,12 +111,12 @@ def test_new_rows_in_another_unit_are_refused():
 def test_fills_and_levels_come_from_the_training_rows_alone():
     table = as_table({"size": [1, None, 3, 8, 1000], "colour": ["Red", " Red", None, "blue", "green"]})
     rules, _ = learn_rules(table, table.names, rows=[0, 1, 2, 3])
-    assert [rule.name for rule in rules] == ["size", "colour=(blank)", "colour=blue"]
-    assert rules[0].fill == 3 and rules[1].reference == ("Red",)
+    assert [rule.name for rule in rules] == ["size", "size=(blank)", "colour=(blank)", "colour=blue"]
+    assert rules[0].fill == 3 and rules[2].reference == ("Red",)
 
 
 def test_common_spellings_stay_apart_and_strays_join_their_level():
-    counts = {"Co": 40, "CO": 30, "Na": 30, "NA": 20, "iron": 30, "Iron": 2, "iron.": 1, "": 9, "007": 9}
+    counts = {"Co": 40, "CO": 30, "Na": 30, "NA": 20, "iron": 30, "Iron": 2, "iron.": 1, "": 12, "007": 12}
     rules, _ = learn_rules(as_table({"c": np.repeat(list(counts), list(counts.values()))}), ["c"])
     new = ["Co", "CO", "Na", "NA", "IRON", "iron.", None, 7.0]
     found = [[rules[k].level for k in np.flatnonzero(row)] for row in encode(as_table({"c": new}), rules)]
@@ -133,7 +133,7 @@ def test_a_large_table_keeps_the_levels_that_tell_most(monkeypatch):
 
 
 def test_only_the_commonest_levels_become_inputs():
-    cells = [f"shop {k}" for k in range(80) for _ in range(3 + (k >= 30))]
+    cells = [f"shop {k}" for k in range(80) for _ in range(13 + (k >= 30))]
     rules, _ = learn_rules(as_table({"shop": cells}), ["shop"])
     assert {rule.level for rule in rules} == {f"shop {k}" for k in range(80 - MAX_LEVELS, 80)}
 
@@ -199,6 +199,8 @@ def test_one_column_never_stands_in_for_two_that_differ_by_case():
         (np.repeat(range(7), [5, 11, 10, 7, 4, 2, 1]), False),
         (np.repeat(range(3), [20, 19, 1]), True),
         (ROWS, False),
+        (np.repeat(range(9), [3500, 600, 170, 50, 20, 12, 8, 5, 6]), False),
+        (np.repeat(range(4), [60, 25, 10, 5]), False),
     ],
 )
 def test_telling_classes_from_quantities(cells, expected):
@@ -267,3 +269,58 @@ def test_a_masked_cell_is_a_blank():
     model = Model(NeuralTree.of(Input(0, 2.0)), ("size",), rules=RULES[:1])
     sizes = np.ma.masked_greater([1, 10**9], 100)
     assert list(model.predict({"size": sizes})) == list(model.predict(sizes[:, None])) == [2, 10]
+
+
+def input_names(cells, **options):
+    table = as_table(cells)
+    return [rule.name for rule in learn_rules(table, table.names, **options)[0]]
+
+
+@pytest.mark.parametrize(
+    ("counts", "inputs"),
+    [
+        ([500, 300, 3], "b"),
+        ([500, 300, 6, 6], "ab"),  # the rare levels are together enough to be measured from
+        ([3, 3, 3, 3], "bcd"),
+    ],
+)
+def test_a_level_of_few_rows_is_pooled(counts, inputs):
+    cells = {"c": np.repeat(list("abcd")[: len(counts)], counts)}
+    assert input_names(cells) == [f"c={level}" for level in inputs]
+    assert len(input_names(cells, unpooled=["c"])) == len(counts) - 1
+
+
+def test_a_column_of_rare_levels_is_used_only_on_request():
+    table = as_table({"plot": [f"p{k % 300}" for k in range(900)], "x": np.arange(900) / 7})
+    assert learn_rules(table, table.names)[1] == {"plot": "levels of a few rows each"}
+    assert len(learn_rules(table, ["plot"], as_text=["plot"])[0]) == MAX_LEVELS
+    assert len(learn_rules(table, ["plot"], unpooled=["plot"])[0]) == 299
+
+
+def test_a_blank_is_told_from_the_median(tmp_path):
+    table = as_table({"pay": [1.5, None, 3, 8]})
+    rules, _ = learn_rules(table, ["pay"])
+    np.testing.assert_array_equal(encode(table, rules), [[1.5, 0], [3, 1], [3, 0], [8, 0]])
+    tree = NeuralTree.of(sigma(Input(0, 2.0), Input(1, 100.0)))
+    Model(tree, ("pay", "pay=(blank)"), rules=rules).save(tmp_path / "m.json")
+    assert list(load_model(tmp_path / "m.json").predict([[3.0], [np.nan]])) == [6, 106]
+
+
+def test_a_few_blanks_get_no_weight_of_their_own_among_classes():
+    assert input_names({"pay": np.where(ROWS < 2, np.nan, ROWS / 3)}, y=ROWS % 2) == ["pay"]
+    assert input_names({"pay": np.where(ROWS < 15, np.nan, ROWS / 3)}, y=ROWS % 2) == ["pay", "pay=(blank)"]
+
+
+@pytest.mark.parametrize(
+    ("others", "value", "is_blank"),
+    [
+        (ROWS / 3, 9.9e37, True),
+        (ROWS / 3, -3.4028235e38, True),
+        (ROWS / 3, 1e7, False),
+        (ROWS * 1e35, 9.9e37, False),
+    ],
+)
+def test_only_what_cannot_be_a_measurement_is_a_blank(others, value, is_blank):
+    table = as_table({"volts": [value, *others]})
+    inputs = encode(table, learn_rules(table, ["volts"])[0])
+    assert list(inputs[0]) == ([np.median(others), 1] if is_blank else [value])

@@ -14,7 +14,7 @@ from ntdeap.estimators.splits import Split
 from ntdeap.tables import Table
 from ntdeap.tables.kinds import DATES
 from ntdeap.tables.remarks import fraction_remarks, joined_spellings
-from ntdeap.tables.targets import holds_classes, read_classes
+from ntdeap.tables.targets import holds_classes, may_be_codes, read_classes
 
 MAX_CLASSES = 100
 Roles = dict[str, list[str]]
@@ -62,6 +62,8 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
         values = np.column_stack([table.numbers(name) for name in names])
         classes, blank = [], np.isnan(values).any(axis=1)
         notes += fraction_remarks(table, names)
+        if not task and len(names) == 1 and may_be_codes(values[~blank]):
+            notes.append(f"took {names[0]!r} as counts; if it holds classes, give --task classification")
     rows = np.flatnonzero(~blank)
     if len(rows) < 2:
         raise NtdeapError(f"{what} has a value in {count_of(len(rows), 'row')}, too few to learn from")

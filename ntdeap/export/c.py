@@ -6,6 +6,7 @@ Users' text goes only into escaped string literals, never into a name or a comme
 import math
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from string import Template
 
 from ntdeap.export import c_parts
@@ -13,7 +14,7 @@ from ntdeap.export.c_names import check_name
 from ntdeap.export.program import Program
 from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import DOTTED_I, InputRule
+from ntdeap.tables.columns import DOTTED_I, InputRule, naming_only
 
 _LAST_SPACE = 0x3000
 _REFERENCE = -2  # the code of a level that has no input. Others have their input's position.
@@ -43,10 +44,11 @@ def to_c(source: Exportable, name: str = "predict") -> str:
     """
     check_name(name)
     model = as_model(source)
+    model = replace(model, rules=naming_only(model.rules, model.used_inputs))
     positions = {column: position for position, column in enumerate(model.columns)}
     levels = list(dict.fromkeys(_levels(model, positions)))
     parts = [c_parts.HEADER]
-    if levels:
+    if any(rule.level is not None for rule in model.rules):
         parts.append(c_parts.LEVELS)
     parts.append(c_parts.OUTPUTS)
     if model.classes:
@@ -66,7 +68,8 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         capitals=_strings(_capitals("".join(text for _, _, text, _ in levels))),
         levels=",\n    ".join(
             f"{{{column}, {case:d}, {_literal(text)}, {code}}}" for column, case, text, code in levels
-        ),
+        )
+        or '{-1, 0, "", 0}',  # C has no empty arrays
         body="\n    ".join([*_checks(model, positions, name.upper()), *_steps(model, positions)]),
     )
 
@@ -89,7 +92,7 @@ def _levels(model: Model, positions: dict[str, int]) -> Iterator[tuple[int, bool
     """Each spelling of each level: its column, whether its case counts, its text, and the level's code."""
     for index, rule in enumerate(model.rules):
         place = positions[rule.column], rule.match_case
-        if rule.level is not None:
+        if rule.level is not None and index in model.used_inputs:
             yield from ((*place, text, index if rule.level else "NAN") for text in rule.spellings)
         yield from (
             (*place, text if rule.match_case else text.lower(), _REFERENCE) for text in rule.reference
@@ -105,16 +108,16 @@ def _cell(rule: InputRule, positions: dict[str, int]) -> str:
 def _checks(model: Model, positions: dict[str, int], prefix: str) -> list[str]:
     """Statements that flag the readings which the model uses. Older models' guards stand for their ranges."""
     ranges = model.input_bounds if model.input_ranges is None else model.input_ranges
-    checks = []
+    checks, all_named = [], {rule.column for rule in model.rules if rule.reference}
     for index in model.used_inputs:
         rule, (low, high) = model.rules[index], bounds_of(ranges, index)
         cell = _cell(rule, positions)
         checks.append((f"isnan({cell})", "BLANK"))
         if rule.level is not None:
-            checks.append((f"{cell} == -1", "OUT_OF_RANGE"))
+            checks += [(f"{cell} == -1", "OUT_OF_RANGE")] * (rule.column in all_named)
             continue
         beyond = [f"{cell} {test} {end!r}" for test, end in (("<", low), (">", high)) if math.isfinite(end)]
-        if beyond:
+        if beyond and not rule.flags_blank:
             checks.append((" || ".join(beyond), "OUT_OF_RANGE"))
         checks.append((f"!isfinite({cell})" if rule.fill is None else f"isinf({cell})", "REFUSED"))
     return [f"if ({test}) status |= {prefix}_{flag};" for test, flag in dict.fromkeys(checks)]
@@ -131,7 +134,9 @@ def _steps(model: Model, positions: dict[str, int]) -> list[str]:
                 f"{cell} == {index}" if rule.level else f"isnan({cell})", "1.0", "0.0"
             )
         elif rule.fill is not None:
-            value = program.conditional(f"isnan({cell})", repr(float(rule.fill)), cell)
+            value = program.conditional(
+                f"isnan({cell})", repr(float(rule.fill)), "0.0" if rule.flags_blank else cell
+            )
         inputs.append((f"x{index}", value))
     outputs = [f"outputs[{k}] = {output};" for k, output in enumerate(program.outputs)]
     steps = _needed([*inputs, *program.steps], outputs)

@@ -68,7 +68,7 @@ double ${name}_level(int column, const char *text)
         if (${name}_levels[k].column == column
             && ${name}_spells(text, ${name}_levels[k].text, ${name}_levels[k].match_case))
             return ${name}_levels[k].code;
-    return -1; /* unseen in training */
+    return -1; /* a level that the formula does not name */
 }
 """
 

@@ -18,6 +18,7 @@ _RULES = (
     InputRule(_TOWN, "l'été"),
     InputRule(_TOWN, ""),
     InputRule("select"),
+    InputRule("T (°C)", fill=1.0, flags_blank=True),
 )
 ROWS: dict[str, list[Any]] = {
     "T (°C)": [12.0, None, 31.5, -400.0, 25.0, 18.0],
@@ -73,13 +74,14 @@ def _samples() -> Iterator[tuple[str, Model]]:
         heat = Input(0, 0.7, centre=20.0, scale=8.0)
         curve = sigma(heat, Input(3, 0.4), activation="tanh", bias=0.1)
         outputs = (
-            sigma(pi(curve, Input(3, w)), Input(1, -w), Input(2, 0.3), heat, bias=0.2) for w in weights
+            sigma(pi(curve, Input(3, w)), Input(1, -w), Input(2, 0.3), Input(4, -0.6), heat, bias=0.2)
+            for w in weights
         )
         return Model(NeuralTree.of(*outputs), tuple(rule.name for rule in _RULES), rules=_RULES, **settings)
 
     yield "a regression model", model(1.5)
     yield "a model with other weights", model(-2.5)
-    guards = np.array([[0.0, 0, 0, -5], [30, 1, 1, 5]])
+    guards = np.array([[0.0, 0, 0, -5, 0], [30, 1, 1, 5, 1]])
     yield (
         "a model with guards",
         replace(model(0.5), input_bounds=guards, output_bounds=np.array([[-1.0], [2.0]])),

@@ -92,6 +92,7 @@ class _Sheet(Inline):
             f"({cell}<>{mark})" for mark in ['""', *(self.number(x).text for x in blank_numbers(rule))]
         )
         number = Text(f"{cell}/({filled})" if blank_numbers(rule) else f"{cell}/{filled}", PRODUCT)
+        number = Text(f"0*{number.text}", PRODUCT) if rule.flags_blank else number
         return number if rule.fill is None else self.apply("IFERROR", number, self.number(rule.fill))
 
     def power(self, base: Text, exponent: Text) -> Text:
@@ -118,7 +119,7 @@ class _Sheet(Inline):
 
 
 def _provided(tests: Sequence[str], result: str, failure: str) -> str:
-    return f"IF(AND({','.join(tests)}),{result},{failure})" if tests else result
+    return f"IF(AND({','.join(dict.fromkeys(tests))}),{result},{failure})" if tests else result
 
 
 def _header_test(cell: str, name: str) -> str:

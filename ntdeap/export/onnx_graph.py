@@ -136,9 +136,11 @@ class _Graph(Notation):
             column = self.node(
                 "Where", self.node("Equal", column, self.number(mark)), self.number(math.nan), column
             )
+        value = self.finite(column)
+        value = self.subtract(value, value) if rule.flags_blank else value
         if rule.fill is None:
-            return self.finite(column)
-        return self.node("Where", self.node("IsNaN", column), self.number(rule.fill), self.finite(column))
+            return value
+        return self.node("Where", self.node("IsNaN", column), self.number(rule.fill), value)
 
     def finite(self, value: str) -> str:
         """NaN in place of an infinity."""

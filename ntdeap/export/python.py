@@ -13,7 +13,7 @@ _HEADER = '''"""A neural tree exported by ntdeap. A row is a dict of raw cells b
 import math
 '''
 _NUMBER = '''
-def number(row, column, fill=None, marks=()):
+def number(row, column, fill=None, marks=(), flags_blank=False):
     """A cell's number, or `fill` for a blank, of which `marks` are further texts and numbers."""
     cell = row[column]
     text = text_of(cell).lower()
@@ -27,7 +27,7 @@ def number(row, column, fill=None, marks=()):
         return fill
     if not math.isfinite(value):
         raise ValueError(f"column {column!r} holds {cell!r}, which is not a finite number")
-    return value
+    return 0.0 if flags_blank else value
 '''
 _TOTAL = '''
 def total(function):
@@ -133,7 +133,8 @@ def _outputs(model: Model, program: Program) -> str:
         else:
             fill = "" if rule.fill is None else f", {float(rule.fill)!r}"
             marks = f", marks={(*rule.spellings, *blank_numbers(rule))!a}" if rule.spellings else ""
-            lines.append(f"x{index} = number(row, {rule.column!a}{fill}{marks})")
+            flag = ", flags_blank=True" * rule.flags_blank
+            lines.append(f"x{index} = number(row, {rule.column!a}{fill}{marks}{flag})")
     lines += [f"{name} = {value}" for name, value in program.steps]
     lines.append(f"values = [{', '.join(program.outputs)}]")
     return "\n    ".join([*lines, "return [value if math.isfinite(value) else math.nan for value in values]"])

@@ -96,7 +96,8 @@ class _Sql(Inline):
             f"WHEN {test} THEN {'NULL' if value is None else self.number(min(max(value, low), high)).text} "
             for test, value in tests
         )
-        return self._clipped(Text(_number(rule)), bounds, index, cases)
+        read = self.number(0) if rule.flags_blank else Text(_number(rule))
+        return self._clipped(read, bounds, index, cases)
 
     def clip(self, value: Text, bounds: Floats | None, position: int) -> Text:
         return value if bounds is None else self._clipped(self.keep(value), bounds, position, "")
@@ -116,13 +117,18 @@ class _Sql(Inline):
             words = "".join(f"WHEN {_is_among(rule, it)} THEN {then} " for it, then in cases if it)
             is_number = f"{_name(rule.column)} = {_number(rule)} AND {_FINITE.format(_number(rule))}"
             checks.append(f"CASE {words}ELSE {is_number} END")
-        return "CASE WHEN " + "\nAND ".join(checks) + f"\nTHEN {result.text}\nEND" if checks else result.text
+        return (
+            "CASE WHEN " + "\nAND ".join(dict.fromkeys(checks)) + f"\nTHEN {result.text}\nEND"
+            if checks
+            else result.text
+        )
 
     def _words(self, rule: InputRule) -> list[tuple[float, list[str]]]:
         """Each number that a word may stand for in the rule's column, with those words."""
         words = [] if rule.fill is None else [(rule.fill, sorted({*NUMBER_BLANKS, *rule.spellings}))]
-        if bounds_of(self.model.input_ranges, self.model.rules.index(rule)) == (0, 1):
-            words += [(value, [word]) for word, value in FLAGS.items()]
+        first = [other.column for other in self.model.rules].index(rule.column)
+        if bounds_of(self.model.input_ranges, first) == (0, 1):
+            words += [(0.0 if rule.flags_blank else value, [word]) for word, value in FLAGS.items()]
         return words
 
     def divide(self, left: Text, right: Text) -> Text:

@@ -47,6 +47,6 @@ def _blank_rows(model: "Model", X: Any, known: Mapping[str, Floats]) -> dict[int
     found = {
         k: np.flatnonzero(np.isnan(table.numbers(rule.column, rule.spellings)))
         for k, rule in rules.items()
-        if rule.level is None
+        if rule.level is None and not rule.flags_blank
     }
     return {k: rows for k, rows in found.items() if len(rows)}

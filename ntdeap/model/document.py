@@ -28,7 +28,7 @@ from ntdeap.files.json_checks import (
 )
 from ntdeap.migrations.models import upgraded_model
 from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
-from ntdeap.tables.columns import rule_from_json, rule_to_json
+from ntdeap.tables.columns import naming_only, rule_from_json, rule_to_json
 from ntdeap.trees import Input, NeuralTree, Node, Output, fold
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def save_model(model: "Model", path: str | PathLike[str]) -> None:
 def to_json(model: "Model") -> str:
     loss = {key: getattr(model.loss, key) for key in _LOSS}
     loss["parameter"] = None if callable(loss["parameter"]) else loss["parameter"]
-    inputs = zip(model.input_names, model.rules, strict=True)
+    shown = zip(model.input_names, model.rules, naming_only(model.rules, model.read_inputs), strict=True)
+    inputs = [(name if new.level == rule.level else new.name, new) for name, rule, new in shown]
     document = {
         "format": FORMAT,
         "version": VERSION,

@@ -114,6 +114,11 @@ class Model:
         return tuple(sorted({node.index for node in self.tree if isinstance(node, Input)}))
 
     @cached_property
+    def read_inputs(self) -> frozenset[int]:
+        """The positions of the inputs that the tree or any of the front reads."""
+        return frozenset(self.used_inputs).union(*(member.model.used_inputs for member in self.front))
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The table's columns, in the order that an array must have them."""
         return tuple(dict.fromkeys(rule.column for rule in self.rules))
@@ -138,7 +143,7 @@ class Model:
         if has_names(X):
             return encode(as_table(X), self.rules, self.used_inputs)
         plain = len(self.columns) == len(self.rules) and not any(
-            rule.level is not None or rule.spellings for rule in self.rules
+            rule.level is not None or rule.spellings or rule.flags_blank for rule in self.rules
         )
         array = as_rows(X, len(self.columns), numeric=plain)
         if plain and array.dtype == np.float64 and is_tame(array, self.used_inputs):
@@ -216,7 +221,10 @@ class Model:
         return replace(self, front=tuple(members), logbook=tuple(map(dict, logbook)))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model file. If that fails, a file already at `path` is left as it was."""
+        """Write the model file, which names only the levels that its formulas read.
+
+        If that fails, a file already at `path` is left as it was.
+        """
         save_model(self, path)
 
     def __repr__(self) -> str:

@@ -97,9 +97,7 @@ def encode_in_blocks(table: Table, rules: Sequence[InputRule], wanted: Iterable[
 
 def _assemble(columns: dict[int, NDArray[Any]], n_inputs: int, rows: NDArray[np.intp]) -> Floats:
     inputs = np.zeros((len(rows), n_inputs))
-    step = (
-        BLOCK_CELLS // 16 // n_inputs + 256
-    )  # the rows that stay in the cache while their columns are filled
+    step = BLOCK_CELLS // 16 // n_inputs + 256  # rows that stay in the cache while their columns are filled
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
         for k, values in columns.items():
@@ -111,21 +109,17 @@ def _columns(
     table: Table, rules: Sequence[InputRule], wanted: Iterable[int] | None
 ) -> dict[int, NDArray[Any]]:
     """Each wanted input's values: floats for a number, and flags for a level."""
-    by_column: dict[str, list[int]] = {}
-    for k in range(len(rules)) if wanted is None else wanted:
-        by_column.setdefault(rules[k].column, []).append(k)
-    if len({table.position(name) for name in by_column}) < len(by_column):
-        absent = next(name for name in by_column if name not in table.names)
+    used = {k: rules[k] for k in (range(len(rules)) if wanted is None else wanted)}
+    names = dict.fromkeys(rule.column for rule in used.values())
+    if len(set(map(table.position, names))) < len(names):
+        absent = next(name for name in names if name not in table.names)
         raise NtdeapError(f"{table.source}: there is no column {absent!r}")
-    columns = {}
-    for name, positions in by_column.items():
-        for k in positions:
-            if rules[k].level is None:
-                columns[k] = _filled_numbers(table, rules[k])
-            else:
-                codes, cells = table.distinct(name)
-                columns[k] = np.array(list(map(rules[k].matches, cells)))[codes]
-    return columns
+    return {k: (_filled_numbers if r.level is None else _matches)(table, r) for k, r in used.items()}
+
+
+def _matches(table: Table, rule: InputRule) -> NDArray[np.bool_]:
+    codes, cells = table.distinct(rule.column)
+    return np.array(list(map(rule.matches, cells)))[codes]
 
 
 def _filled_numbers(table: Table, rule: InputRule) -> Floats:
@@ -136,6 +130,8 @@ def _filled_numbers(table: Table, rule: InputRule) -> Floats:
             f"{table.source}, column {rule.column!r} is in {unit}, but the model learnt {learnt}"
         )
     blank = np.isnan(values)
+    if rule.flags_blank:
+        values = np.zeros(len(values))
     if not blank.any():
         return values
     if rule.fill is None:

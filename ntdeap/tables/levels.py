@@ -48,10 +48,7 @@ def find_levels(texts: Iterable[str], counts: Iterable[int]) -> list[Level]:
     for group in groups.values():
         typed = dict(sorted(group.items(), key=lambda pair: (-pair[1], pair[0])))
         variants: dict[str, dict[str, int]] = {}
-        for (
-            text,
-            count,
-        ) in typed.items():  # pandas makes floats of whole numbers once their column has a blank
+        for text, count in typed.items():  # pandas makes floats of whole numbers beside a blank
             variants.setdefault(text.removesuffix(".0"), {})[text] = count
         most, second = [*sorted((sum(v.values()) for v in variants.values()), reverse=True), 0][:2]
         if second > 1 and second**2 >= most:

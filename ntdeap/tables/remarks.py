@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import count_of
-from ntdeap.tables.columns import InputRule
+from ntdeap.tables.columns import InputRule, by_column, naming_only
 from ntdeap.tables.levels import plainest
-from ntdeap.tables.sentinels import sentinel_in
+from ntdeap.tables.sentinels import nines_in
 from ntdeap.tables.spelling import PERCENT
 from ntdeap.tables.table import Table
 
@@ -21,14 +21,6 @@ RANGE_MARGIN = 0.25  # a value is well outside a range when it is this share of 
 _LISTED = 6
 
 
-def by_column(rules: Sequence[InputRule]) -> dict[str, list[int]]:
-    """The positions of each column's rules."""
-    positions: dict[str, list[int]] = {}
-    for k, rule in enumerate(rules):
-        positions.setdefault(rule.column, []).append(k)
-    return positions
-
-
 def listed(items: Sequence[object], most: int = _LISTED) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more
@@ -36,16 +28,18 @@ def listed(items: Sequence[object], most: int = _LISTED) -> str:
 
 def describe_inputs(model: "Model") -> dict[str, str]:
     """How the model reads each of its columns, and the range that it learnt from."""
-    lines = {}
-    for name, positions in by_column(model.rules).items():
-        rules = [model.rules[k] for k in positions]
-        if rules[0].level is None:
+    lines, read = {}, model.read_inputs
+    shown = naming_only(model.rules, read)
+    for name, positions in by_column(shown).items():
+        first, levels = shown[positions[0]], [_quoted(shown[k].level or "") for k in positions if k in read]
+        if first.level is None:
             span = None if model.input_ranges is None else model.input_ranges[:, positions[0]]
-            lines[name] = _describe_number(rules[0], span)
+            lines[name] = _describe_number(first, span) + ", and flagged" * (len(positions) > 1)
+        elif levels:
+            others = _quoted(first.reference[0]) if first.reference else "all others"
+            lines[name] = f"levels {listed(levels)}, against {others}"
         else:
-            lines[name] = "levels " + listed([_quoted(rule.level or "") for rule in rules])
-            if rules[0].reference:
-                lines[name] += ", against " + listed(list(map(_quoted, rules[0].reference)), 2)
+            lines[name] = "levels, of which no formula reads any"
     return lines
 
 
@@ -106,11 +100,14 @@ def _blank_cells(table: Table, rule: InputRule) -> list[str]:
 
 
 def _sentinels(table: Table, rule: InputRule) -> list[str]:
-    """The commands have made most of them blanks. In a frame or an array, only NaN is one."""
+    """Nines far from the rest, which may be a true reading."""
     values = table.numbers(rule.column, rule.spellings)
-    if not (mark := sentinel_in(values)):
-        return []
-    return _cells(table, rule.column, values == float(mark), f"of {mark}, taken as a number and not a blank")
+    remarks = []
+    for mark in nines_in(values, -1) + nines_in(values, 1):
+        remedy = f"; if it is one, give --blank {mark}" * table.is_file
+        what = f"of {mark}, taken as a number and not a blank{remedy}"
+        remarks += _cells(table, rule.column, values == float(mark), what)
+    return remarks
 
 
 def fraction_remarks(table: Table, targets: Iterable[str]) -> list[str]:
@@ -138,7 +135,8 @@ def _unseen_levels(table: Table, rules: Sequence[InputRule]) -> list[str]:
         return []
     taken = _quoted(reference[0]) if len(reference) == 1 else "none of the levels in the formula"
     example = _quoted(texts[codes[cells.argmax()]])
-    return _cells(table, name, cells, f"with an unseen level such as {example}, taken as {taken}")
+    which = "unseen" if reference else "unused or unseen"  # a model's file does not name the unused ones
+    return _cells(table, name, cells, f"with an {which} level such as {example}, taken as {taken}")
 
 
 def _cells(table: Table, name: str, cells: NDArray[np.bool_], what: str) -> list[str]:

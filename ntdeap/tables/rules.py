@@ -12,10 +12,13 @@ from ntdeap.tables.columns import InputRule
 from ntdeap.tables.counters import RANKS, holds_ranks
 from ntdeap.tables.kinds import NUMBER, TEXT, kind_of
 from ntdeap.tables.levels import Level
+from ntdeap.tables.sentinels import overloads_in
 from ntdeap.tables.table import Table
 
 MAX_LEVELS = 50  # of one column that are inputs
 MAX_KNOWN_LEVELS = 1_000  # of one column; rarer ones count as unseen
+ENOUGH_ROWS = 10  # for a level to have a weight of its own, however large the table
+RARE = "levels of a few rows each"
 # Each level is a whole column of floats to the search, so a large table has room for only so many.
 LEVEL_CELLS, FEWEST_LEVELS, MOST_LEVELS = 8_000_000, 40, 20_000
 
@@ -27,22 +30,32 @@ def learn_rules(
     as_text: Collection[str] = (),
     as_number: Collection[str] = (),
     y: Floats | None = None,
+    unpooled: Collection[str] = (),
 ) -> tuple[tuple[InputRule, ...], dict[str, str]]:
     """The inputs that the named columns give, and what each column that is left out holds.
 
     Fills and levels come from `rows` alone. Where there are too many levels for all to be inputs, the
     targets `y` of those rows decide which are. They also show a column that only ranks them.
+    Of a column in `unpooled`, every level but the commonest is an input, up to `MAX_KNOWN_LEVELS`.
     """
     kinds = {
         name: TEXT if name in as_text else NUMBER if name in as_number else kind_of(table, name)
         for name in names
     }
     levels = {name: _commonest_levels(table, name, rows) for name, kind in kinds.items() if kind == TEXT}
-    chosen = _within_room(table, {name: _as_inputs(found) for name, found in levels.items()}, rows, y)
+    n_rows = len(np.arange(table.n_rows)[rows])
+    pooled = {
+        name: _as_inputs(levels[name], n_rows, name in as_text) for name in levels if name not in unpooled
+    }
+    kinds |= {name: RARE for name, found in pooled.items() if not found}
+    chosen = {name: found[1:] or found for name, found in levels.items()}
+    chosen |= _within_room(table, {name: found for name, found in pooled.items() if found}, rows, y)
+    # A few blanks that all fall in one class would earn an endless weight.
+    fewest = _enough_rows(n_rows, 2) if y is not None and np.isin(y, (0, 1)).all() else 1
     rules: list[InputRule] = []
     for name, kind in kinds.items():
         if kind == NUMBER:
-            rules.append(_number_rule(table, name, rows))
+            rules += _number_rules(table, name, rows, fewest, name in as_number)
         elif kind == TEXT:
             rules += _level_rules(name, levels[name], chosen[name])
     left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMBER, TEXT)}
@@ -60,24 +73,38 @@ def describe_left_out(left_out: Mapping[str, str]) -> str:
     return ", ".join(f"{name!r} ({holds})" for name, holds in left_out.items())
 
 
-def _number_rule(table: Table, name: str, rows: Any) -> InputRule:
+def _number_rules(table: Table, name: str, rows: Any, fewest_blanks: float, as_is: bool) -> list[InputRule]:
+    """The number, and a flag for its blanks, so that their effect need not be put on the median."""
     try:
-        values = table.numbers(name)[rows]
+        marks = [] if as_is else overloads_in(table.numbers(name))
+        values = table.numbers(name, marks)[rows]
     except NtdeapError as error:
         remedy = "--text reads the column as levels" if table.is_file else "as a category it would be levels"
         raise NtdeapError(f"{error} ({remedy})") from None
     known = values[~np.isnan(values)]
     fill = float(np.median(known, overwrite_input=True)) if len(known) else 0.0
-    return InputRule(name, fill=fill, spellings=table.blanks, unit=table.unit(name))
+    rule = InputRule(name, fill=fill, spellings=(*table.blanks, *marks), unit=table.unit(name))
+    flagged = len(values) > len(values) - len(known) >= fewest_blanks
+    return [rule, replace(rule, fill=1.0, flags_blank=True)] if flagged else [rule]
 
 
 def _commonest_levels(table: Table, name: str, rows: Any) -> list[Level]:
     return sorted(table.found_levels(name, rows), key=lambda level: -level.n_rows)[:MAX_KNOWN_LEVELS]
 
 
-def _as_inputs(levels: list[Level]) -> list[Level]:
-    """All but the commonest, which the others are measured from; or, of very many, the commonest."""
-    return levels[1:] if 1 < len(levels) <= MAX_LEVELS + 1 else levels[:MAX_LEVELS]
+def _enough_rows(n_rows: int, n_levels: int) -> float:
+    """Half of an even share is enough in a small table, which may have three rows a treatment."""
+    return min(ENOUGH_ROWS, n_rows / n_levels / 2)
+
+
+def _as_inputs(levels: list[Level], n_rows: int, asked_for: bool) -> list[Level]:
+    """The common levels. They are measured from the rare ones, which the commonest joins if those are few."""
+    enough = _enough_rows(n_rows, len(levels)) if len(levels) <= MAX_LEVELS + 1 else ENOUGH_ROWS
+    if 2 * sum(level.n_rows for level in levels if level.n_rows >= enough) < n_rows:
+        enough = max(enough, n_rows / MAX_LEVELS)  # among mostly rare levels, chance lifts some past it
+    common = [level for level in levels if level.n_rows >= enough] or (levels if asked_for else [])
+    rare_rows = n_rows - sum(level.n_rows for level in common)
+    return common[rare_rows < enough and 1 < len(common) <= MAX_LEVELS + 1 :][:MAX_LEVELS]
 
 
 def _within_room(

@@ -1,4 +1,4 @@
-"""Numbers like -999, which loggers and old formats write for a missing value."""
+"""Numbers that instruments and old formats write for a missing value, such as -999 and 9.9e37."""
 
 from collections.abc import Iterable
 
@@ -7,16 +7,26 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.tables.table import Table
 
-SENTINELS = {float(f"-{'9' * whole}.{'9' * decimals}") for whole in range(2, 8) for decimals in range(4)}
+NINES = {float(f"{'9' * whole}.{'9' * decimals}") for whole in range(2, 8) for decimals in range(4)}
 FEWEST_OTHERS = 5
+LEAST_OVERLOAD, OVERLOAD_GAP = 1e15, 1e9
 
 
-def sentinel_in(values: Floats) -> str | None:
-    """The least value, if it is all nines and lies further below the others than they spread."""
-    lowest = np.fmin.reduce(values, initial=0)
-    if lowest not in SENTINELS or len(others := values[values > lowest]) < FEWEST_OTHERS:
-        return None
-    return f"{lowest:.12g}" if others.min() - lowest > others.max() - others.min() else None
+def nines_in(values: Floats, sign: int = -1) -> list[str]:
+    """The least value, or the greatest, if it is all nines and further from the others than they spread."""
+    end = np.fmax.reduce(values := sign * values, initial=0)
+    if end not in NINES or len(others := values[values < end]) < FEWEST_OTHERS:
+        return []
+    return [f"{sign * end:.12g}"] if end - others.max() > np.ptp(others) else []
+
+
+def overloads_in(values: Floats) -> list[str]:
+    """The values that no measurement can be: of one vast size, and a billion times all the others."""
+    top = np.fmax.reduce(sizes := np.abs(values), initial=0)
+    if not LEAST_OVERLOAD <= top < np.inf or len(others := sizes[sizes < 0.99 * top]) < FEWEST_OTHERS:
+        return []
+    codes = np.unique(values[sizes >= 0.99 * top]).tolist()
+    return list(map(repr, codes)) if 0 < others.max() < top / OVERLOAD_GAP and len(codes) <= 3 else []
 
 
 def blank_sentinels(table: Table, kept: Iterable[str] = ()) -> list[str]:
@@ -24,19 +34,16 @@ def blank_sentinels(table: Table, kept: Iterable[str] = ()) -> list[str]:
 
     One that may be a true value of any column, or is one of a `kept` column, stays a number in all.
     """
-    numeric = {k: cells.astype(float) for k, cells in enumerate(table.columns) if _may_hold_one(cells)}
-    found = {k: sentinel_in(values) for k, values in numeric.items()}
-    for position in map(table.position, kept):
-        found[position] = None
+    numeric = {k: cells for k, cells in enumerate(table.columns) if cells.dtype.kind in "fi"}
+    found = {k: nines_in(values) + overloads_in(values) for k, values in numeric.items()}
+    found |= {table.position(name): [] for name in kept}
     notes = []
-    for mark in sorted({mark for mark in found.values() if mark} - set(table.blanks)):
-        columns = [k for k, values in numeric.items() if np.fmin.reduce(values) <= float(mark)]
-        if all(found[k] == mark or (found[k] and float(mark) not in numeric[k]) for k in columns):
+    for mark in sorted({mark for marks in found.values() for mark in marks} - set(table.blanks)):
+        value = float(mark)
+        reach = [k for k, cells in numeric.items() if (cells / value >= 1).any()]
+        if all(mark in found[k] or (found[k] and value not in numeric[k]) for k in reach):
             table.blanks = tuple(sorted({*table.blanks, mark}))
-            name = next(table.names[k] for k in columns if found[k] == mark)
-            notes.append(f"took {mark} as a mark for a blank, since it lies far below the rest of {name!r}")
+            name = next(table.names[k] for k in numeric if mark in found[k])
+            side = "below" if value < 0 else "above"
+            notes.append(f"took {mark} as a mark for a blank, since it lies far {side} the rest of {name!r}")
     return notes
-
-
-def _may_hold_one(cells: np.ndarray) -> bool:
-    return cells.dtype.kind in "fi" and np.fmin.reduce(cells, initial=0) <= max(SENTINELS)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ntdeap.model.fitted import Model
 
 MAX_CODED_CLASSES = 20
-FEW_CODES, ROWS_A_CODE = 5, 4
+FEW_CODES, ROWS_A_CODE = 3, 4
 _NO_LABELS = {"", "n/a", "#n/a", "<na>", "nan", "?"}  # the marks for a blank that are not also words
 
 
@@ -32,15 +32,20 @@ def holds_numbers(table: Table, name: str) -> bool:
 
 
 def holds_classes(table: Table, name: str) -> bool:
-    """Text does; so do two whole numbers, and the codes 0, 1, 2, ... or 1, 2, 3, ... when each recurs."""
+    """Text does; so do two whole numbers, and the codes 0, 1, 2, ... or 1, 2, 3, ... unless they thin out."""
     if not holds_numbers(table, name):
         return True
     values = table.numbers(name)
     known = values[~np.isnan(values)]
-    codes, counts = np.unique(known, return_counts=True)
-    if not 2 <= len(codes) <= min(MAX_CODED_CLASSES, len(known) / ROWS_A_CODE) or (codes % 1).any():
-        return False
-    if len(codes) > FEW_CODES and counts[-1] < ROWS_A_CODE:  # a count thins out towards its largest value
+    counts = np.unique(known, return_counts=True)[1]
+    # A count grows rare towards its largest values, as the codes of classes have no reason to.
+    thins_out = len(counts) > FEW_CODES and 2 * counts[-(len(counts) // 3) :].mean() < counts.mean()
+    return may_be_codes(known) and not thins_out
+
+
+def may_be_codes(values: NDArray[Any]) -> bool:
+    codes = np.unique(values)
+    if not 2 <= len(codes) <= min(MAX_CODED_CLASSES, len(values) / ROWS_A_CODE) or (codes % 1).any():
         return False
     return len(codes) == 2 or bool(codes[0] in (0, 1) and (np.diff(codes) == 1).all())
 
