@@ -98,7 +98,7 @@ def test_a_data_frame_with_text_blanks_and_columns_that_are_not_inputs():
     y = (2 * frame["size"].fillna(frame["size"].median()) + 5 * (frame["<b>"] == "hi")).rename("cost")
     with pytest.warns(UserWarning, match=r"'id' \(identifiers\), 'day' \(dates\)"):
         regressor = NeuralTreeRegressor(**QUICK).fit(frame, y)
-    assert regressor.model_.input_names == ("size", "<b>=lo", "grade=5")
+    assert regressor.model_.input_names == ("size", "size=(blank)", "<b>=lo", "grade=5")
     np.testing.assert_allclose(regressor.predict(frame[frame.columns[::-1]]), y, atol=1e-3)
     with pytest.warns(UserWarning, match="feature names"):
         np.testing.assert_array_equal(regressor.predict(frame.to_numpy()), regressor.predict(frame))

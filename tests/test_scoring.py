@@ -55,7 +55,7 @@ def test_each_fold_learns_its_rule_and_its_baseline_from_the_other_rows():
     def search(prepared):
         seen.append(prepared.problem.X[:, 0].tolist())
         return SimpleNamespace(
-            model=Model(NeuralTree.of(Input(0)), ("x",)), interrupted=False, stop_reason=""
+            model=Model(NeuralTree.of(Input(0)), ("x", "x=(blank)")), interrupted=False, stop_reason=""
         )
 
     found = validate(training, [np.arange(6) > 3], search, load_loss("squared"))
