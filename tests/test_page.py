@@ -1,5 +1,4 @@
 import base64
-import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -38,13 +37,15 @@ def test_fit_writes_a_page_that_stands_alone_and_keeps_names_as_text(tmp_path, m
     rows = [[cell.text for cell in row(["td", "th"])] for row in page("tr")]
     assert model.constants and all([c.name, *c.texts()] in rows for c in model.constants)
     assert any(row[0] == "this search, held out" for row in rows)
-    assert len(pictures) == 5 and ODD in pictures[3] and "<b>north" in pictures[3]
+    assert len(pictures) == 5 and ODD in pictures[0] and "<b>north" in pictures[0]
+    assert [tag.get("class") for tag in page.body(recursive=False)[1:3]] == [["verdict"], ["formula"]]
+    assert "linear regression" in page.find(class_="verdict").text
 
 
 def test_a_saved_model_gets_the_pictures_that_need_no_rows(tmp_path):
     ranges = np.array([[0.0], [1.0]])
     models = {
-        2: Model(NeuralTree.of(Input(0, 2.0)), ("x",), "log", input_ranges=ranges),
+        1: Model(NeuralTree.of(Input(0, 2.0)), ("x",), "log", input_ranges=ranges),
         0: Model(NeuralTree([Output(["y"], [2.5], arity=0)]), ("x",), input_ranges=ranges),
     }
     for count, model in models.items():
@@ -62,13 +63,14 @@ def test_a_report_may_not_replace_the_table(tmp_path, capsys):
 def test_mathml_is_well_formed_and_breaks_into_short_pieces():
     inner = sigma(*(Input(k, 1.2345 + k) for k in range(12)), activation="gaussian")
     ratio = pi(Input(0, 2.5), Input(1, exponent=-2), Input(2, exponent=0.5))
-    (side,) = to_mathml(NeuralTree.of(sigma(inner, ratio)))
-    pieces = [ElementTree.fromstring(piece) for piece in side.split("<wbr>")]
+    found = to_mathml(NeuralTree.of(sigma(inner, ratio)))
+    pieces = [
+        ElementTree.fromstring(p) for left, lines in found for s in (left, *lines) for p in s.split("<wbr>")
+    ]
     texts = ["".join(piece.itertext()) for piece in pieces]
     assert max(map(len, texts)) < 30 and sum(piece.find("mfrac//msqrt") is not None for piece in pieces) == 1
-    assert (
-        re.sub(r"\+2\.2345.*\+12", "…12", "".join(texts)) == "y=2.5⋅x0⋅x2x12+exp(−(1.2345⋅x0…12.2345⋅x11)2)"
-    )
+    assert [len(lines) for _, lines in found] == [2, 12]
+    assert "".join(texts).startswith("y=2.5⋅x0⋅x2x12+exp(−part12)part1=12.2345⋅x11+11.2345⋅x10")
 
 
 def test_a_classifier_from_python_is_drawn_once_its_column_is_named(tmp_path, monkeypatch, capsys):

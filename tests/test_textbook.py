@@ -1,11 +1,13 @@
 """A law prints as a textbook would, and what is printed is the model."""
 
 import math
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 from exported import ENGINES, CModel, compile_c, formula_values, predict_in
@@ -17,7 +19,7 @@ import ntdeap
 from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit
 from ntdeap.algebra.expression import evaluate
 from ntdeap.export import formula, to_c, to_dot, to_latex, to_text
-from ntdeap.export.text import Readable
+from ntdeap.export.text import Readable, formula_lines
 from ntdeap.export.textbook.printed import Printed
 from ntdeap.trees.tree import join_subtrees
 from ntdeap.uncertainty.formulas import template_of
@@ -269,6 +271,53 @@ def test_the_formula_of_any_tree_equals_it_and_has_no_more_constants(tree):
     with np.errstate(all="ignore"):
         assert_same(formula_values(model, SIGNED, 17)[rows, 0], expected[rows], 1e-7)
     assert len(Printed(model).constants) <= model.n_weights
+
+
+def values_of_lines(model, X):
+    """The outline put together again, from the last part to the first."""
+    sides = dict(
+        line.split(" = ") for line in re.sub(r"\n +", " ", "\n".join(formula_lines(model))).splitlines()
+    )
+    text = sides.pop("y")
+    for name, side in sides.items():
+        text = re.sub(rf"\b{name}\b", f"({side})", text)
+    scope = {"tanh": np.tanh, "min": np.minimum, "max": np.maximum}
+    return eval(text, scope | dict(zip(model.input_names, X.T, strict=True)))
+
+
+def test_a_long_formula_has_named_parts_and_its_largest_effects_first():
+    names = "income savings part1 mortgage children distance"
+    linear = [x(k, weight=F(w)) for k, w in enumerate([0.11, -7.3, 0.52, 2.9, -0.013, 19.7])]
+    wave = add(*(x(k, weight=F(0.3 * (-1) ** k + k / 91)) for k in range(6)), of="tanh", weight=F(0.001))
+    below = add(*(x(k, 2, F(1.1 + k)) for k in range(6)), bias=1, exponent=-1)
+    model = law(add(*linear, times(wave, below), bias=F(1000.5)), names)
+    lines = formula_lines(model)
+    assert (
+        lines[:3] == ["y = 19.7*distance", "  - 7.3*savings", "  + 2.9*mortgage"] and lines[7] == "  + 1000.5"
+    )
+    assert max(map(len, lines)) < 80 and not any(line.startswith("part1 =") for line in lines)
+    assert to_latex(model).count("\\\\") == len(lines) - 1
+    X = rows_within(model)
+    assert_same(values_of_lines(model, X), model.predict(X), 1e-6)
+    bounded = replace(model, output_bounds=np.array([[1020.0], [1025.0]]))
+    assert formula_lines(bounded)[0] == "y = min(max(part2, 1020), 1025)"
+    assert_same(values_of_lines(bounded, X), bounded.predict(X), 1e-6)
+    assert all(formula_lines(short) == [formula(short)] for short in LAWS.values())
+
+
+def test_latex_has_greek_letters_logarithms_and_constants_with_their_errors():
+    theta = np.linspace(1, 9, 30)
+    y = 2.5e-7 * np.log10(theta) + 3e-7 + np.random.default_rng(0).normal(0, 1e-8, 30)
+    fitted = ntdeap.NeuralTreeRegressor(template="alpha*log10(theta) + k_off", loss="squared")
+    model = fitted.fit(pd.DataFrame({"theta": theta}), y).model_
+    rows = to_latex(model, guards=False).splitlines()
+    assert rows[2].startswith(r"y &= \alpha \cdot \log_{10}\left(\theta\right) + k_{\mathrm{off}}")
+    value, error = re.match(r"\\alpha &= \((.*) \\pm (.*)\) \\times 10\^\{-7\}", rows[3]).groups()
+    assert float(value) == pytest.approx(model.constants[0].value * 1e7, abs=0.01)
+    assert float(error) == pytest.approx(model.constants[0].std_error * 1e7, rel=0.05)
+    assert r"\pm" not in to_latex(model, constants=False) and "log10(theta)" in formula(model)
+    twins = law(add(x(0), x(1), x(2), x(3)), "mu μ pi Omega2")
+    assert to_latex(twins) == r"y = \mathrm{mu} + \mathrm{{\mu}} + \mathrm{pi} + \Omega_{2}"
 
 
 def test_every_engine_raises_to_powers_and_reports_undefined_rows(tmp_path):

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.metadata import version
 from typing import Any
@@ -13,10 +13,10 @@ import matplotlib.pyplot as plt
 
 from ntdeap import plots
 from ntdeap.cli.output import format_cell, front_table
-from ntdeap.cli.sections import Section, sections_of, stored
+from ntdeap.cli.sections import VERDICT, Section, describe_output, named_lines, sections_of, stored
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
-from ntdeap.export.mathml import named_mathml, to_mathml
+from ntdeap.export.mathml import to_mathml
 from ntdeap.export.text import printable
 from ntdeap.files.atomic import write_atomically
 from ntdeap.model.fitted import Model
@@ -29,11 +29,17 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1a202c; background: white; 
 h1 { font-size: 1.7rem }
 h2 { font-size: 1.2rem; margin: 2.2rem 0 .5rem; border-bottom: 1px solid #cbd5e0 }
 h2 small, figcaption, footer { color: #596273; font-size: .9rem; font-weight: normal }
-.formula { font-size: 1.3rem; line-height: 2.1; padding: .8rem 1.2rem; background: #f3f7fc; overflow-x: auto }
+.verdict { padding: .3rem 1.2rem; margin: 1rem 0; border-left: 4px solid #2b6cb0; font-size: 1.1rem }
+.formula { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: .5rem .3rem; background: #f3f7fc;
+           align-items: baseline; font-size: 1.3rem; line-height: 1.8; padding: .8rem 1.2rem }
+.formula > :nth-child(odd) { text-align: right }
 .formula.long { font-size: 1rem }
+.formula > div { min-width: 0 }
+math { margin: .15em 0 }
+summary { cursor: pointer; color: #596273 }
 .name { font-style: italic }
 pre { white-space: pre-wrap; font-size: .85rem; user-select: all }
-.table { overflow-x: auto; margin: .6rem 0 }
+.table, .formula { overflow-x: auto; margin: .6rem 0 }
 table { border-collapse: collapse }
 th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; vertical-align: top; overflow-wrap: break-word }
 .number { text-align: right; font-variant-numeric: tabular-nums }
@@ -51,28 +57,26 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     matplotlib.use("agg")
     targets = map(str, stored(model, "targets", list) or model.output_names)
     title = escape(f"A formula for {printable(', '.join(targets))}")
-    text, (summary, *sections) = formula(model), sections_of(model)
-    size = "formula long" if len(text) > 150 else "formula"
-    parts = [f"<h1>{title}</h1>", *(f'<div class="{size}">{side}</div>' for side in to_mathml(model))]
-    parts.append(_section(summary._replace(lines=[s for s in summary.lines if s not in text.splitlines()])))
+    summary, *sections = sections_of(model)
+    verdict = [line for section in sections if section.heading == VERDICT for line in section.lines]
+    verdict = verdict or ["The formula has no verdict from rows that it has not seen."]
+    notes = [f"{summary.heading}. {describe_output(model)}"]
     if model.input_ranges is not None and model.used_columns:
-        parts.append("<p>The data vouch for the formula only within the ranges of the columns below.</p>")
-    parts.append(f"<pre>{escape(text)}</pre>")
-    sides = zip(model.output_names, model.statement.formulas, strict=False) if model.statement else ()
-    named = zip((f"{printable(name)} = {side}" for name, side in sides), named_mathml(model), strict=True)
-    typeset = {line: f'<div class="{size}">{side}</div>' for line, side in named if model.constants}
-    parts += (_section(section, typeset) for section in sections)
+        notes.append("The data vouch for the formula only within the ranges of the columns below.")
+    parts = [f"<h1>{title}</h1>", f'<div class="verdict">{_paragraphs(verdict)}</div>', _typeset(model)]
+    parts += _paragraphs([" ".join(notes)]), _folded("As text", f"<pre>{escape(formula(model))}</pre>")
     # The browser draws the pictures' text, in whichever of its fonts has the letters.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        parts += _pictures(model, X, y)
+        parts += _effects(model, X, y)
+        parts += (_section(section, model) for section in sections if section.heading != VERDICT)
+        parts += _errors(model, X, y) if y is not None else ()
         if model.front:
-            parts.append(
-                _section(Section("The best formula of each size (* chosen)", *front_table(model.front)))
+            table = _section(
+                Section("The best formula of each size (* chosen)", *front_table(model.front)), model
             )
-            parts += _figure(
-                "Past some size, a smaller training error only fits the noise.", plots.plot_front, model
-            )
+            caption = "Past some size, a smaller training error only fits the noise."
+            parts.append(_folded("Other sizes", table, *_figure(caption, plots.plot_front, model)))
     parts.append(f"<footer>Written by ntdeap {version('ntdeap')}.</footer>")
     head = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -83,28 +87,49 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     write_atomically(path, "\n".join([*head, *parts, "</body>\n</html>\n"]))
 
 
-def _pictures(model: Model, X: Any, y: Any) -> Iterator[str]:
-    outputs: Sequence[str | None] = [None] if model.classes else model.output_names[:MOST_OUTPUTS]
-    if y is not None:
-        yield "<h2>How well it fits</h2>"
-        for output in outputs:
-            caption = "Predictions against the actual values. Rows that the model learnt from flatter it."
-            yield from _figure(caption, plots.plot_predictions, model, X, y, output)
-            if not model.classes:
-                caption = (
-                    "What the formula misses. A slope or a bend in an orange line is a pattern left over."
-                )
-                yield from _figure(caption, plots.plot_residuals, model, X, y, output)
-    if model.used_columns:
-        yield "<h2>What each column does</h2>"
-        for output in outputs:
+def _paragraphs(lines: Iterable[str]) -> str:
+    return "\n".join(f"<p>{escape(line)}</p>" for line in lines)
+
+
+def _folded(summary: str, *parts: str) -> str:
+    return "\n".join([f"<details><summary>{summary}</summary>", *parts, "</details>"])
+
+
+def _typeset(model: Model, named: bool = False) -> str:
+    """The left sides in one column, and their lines in another."""
+    found = to_mathml(model, named=named)
+    size = "formula long" if sum(len(lines) for _, lines in found) > 4 else "formula"
+    cells = (f"<div>{left}</div><div>{'<br>'.join(lines)}</div>" for left, lines in found)
+    return f'<div class="{size}">{"".join(cells)}</div>'
+
+
+def _outputs(model: Model) -> Sequence[str | None]:
+    return [None] if model.classes else model.output_names[:MOST_OUTPUTS]
+
+
+def _effects(model: Model, X: Any, y: Any) -> Iterator[str]:
+    if not model.used_columns:
+        return
+    yield "<h2>What each column does</h2>"
+    for output in _outputs(model):
+        caption = (
+            "The mean prediction as one column changes and the others stay as they are. "
+            "A band holds 80% of the rows' predictions, and ticks show where rows lie."
+        )
+        yield from _figure(caption, plots.plot_effects, model, X, output)
+        if len(model.used_columns) > 1:
             caption = "How much the formula relies on each column. This describes the formula, not a cause."
             yield from _figure(caption, plots.plot_importance, model, X, output)
-            caption = (
-                "The mean prediction as one column changes and the others stay as they are. "
-                "A band holds 80% of the rows' predictions, and ticks show where rows lie."
-            )
-            yield from _figure(caption, plots.plot_effects, model, X, output)
+
+
+def _errors(model: Model, X: Any, y: Any) -> Iterator[str]:
+    yield "<h2>How well it fits</h2>"
+    for output in _outputs(model):
+        caption = "Predictions against the actual values. Rows that the model learnt from flatter it."
+        yield from _figure(caption, plots.plot_predictions, model, X, y, output)
+        if not model.classes:
+            caption = "What the formula misses. A slope or a bend in an orange line is a pattern left over."
+            yield from _figure(caption, plots.plot_residuals, model, X, y, output)
 
 
 def _figure(caption: str, draw: Any, *arguments: Any) -> Iterator[str]:
@@ -122,18 +147,18 @@ def _figure(caption: str, draw: Any, *arguments: Any) -> Iterator[str]:
     yield f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
-def _section(section: Section, typeset: Mapping[str, str] | None = None) -> str:
-    """`typeset` has the markup of those lines that are formulas, which go above the table."""
-    typeset = typeset or {}
+def _section(section: Section, model: Model) -> str:
+    """The formula with its constants by name is typeset, above the table."""
+    named = set(named_lines(model)).intersection(section.lines)
     heading, bracket, detail = section.heading.partition(" (")
     parts = [f"<h2>{escape(heading)}{f' <small>({escape(detail)}</small>' if bracket else ''}</h2>"]
-    parts += (typeset[line] for line in section.lines if line in typeset)
+    parts += [_typeset(model, named=True)] if named else []
     if section.rows:
         # A table of figures has a header, and one that is all text has none.
         tags = ["th" if ">" in section.align else "td", *["td"] * (len(section.rows) - 1)]
         rows = "\n".join(_row(row, section.align, tag) for row, tag in zip(section.rows, tags, strict=True))
         parts.append(f'<div class="table"><table>\n{rows}\n</table></div>')
-    return "\n".join([*parts, *(f"<p>{escape(line)}</p>" for line in section.lines if line not in typeset)])
+    return "\n".join([*parts, _paragraphs(line for line in section.lines if line not in named)])
 
 
 def _row(cells: Sequence[object], align: str, tag: str) -> str:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ntdeap.cli.output import format_cell
 from ntdeap.errors import count_of
-from ntdeap.export import formula, guard_lines
-from ntdeap.export.text import printable
+from ntdeap.export import guard_lines
+from ntdeap.export.text import formula_lines, printable, terms_of_constants
 from ntdeap.knowledge.report import notes
 from ntdeap.model.fitted import Model
 from ntdeap.model.statement import Constant
@@ -44,26 +44,31 @@ def sections_of(model: Model) -> list[Section]:
 
 
 def _formula(model: Model) -> Section:
+    lines = [*formula_lines(model), describe_output(model)]
+    return Section(f"Model of {count_of(model.n_weights, 'weight')}", lines=lines)
+
+
+def describe_output(model: Model) -> str:
     if len(model.classes) == 2:
         first, second = model.classes
-        meaning = f"The class is {second!r} where the logit is above 0, and {first!r} elsewhere."
-    else:
-        meaning = "The class is the one with the largest logit." if model.classes else _describe_loss(model)
-    return Section(
-        f"Model of {count_of(model.n_weights, 'weight')}", lines=[*formula(model).splitlines(), meaning]
-    )
+        return f"The class is {second!r} where the logit is above 0, and {first!r} elsewhere."
+    return "The class is the one with the largest logit." if model.classes else _describe_loss(model)
 
 
 def _constants(model: Model) -> Section:
+    """A long formula is not written again with names: each constant has its term beside it."""
     if not (model.statement and model.constants):
         return Section("Constants")
-    sides = zip(model.output_names, model.statement.formulas, strict=True)
-    return Section(
-        "Constants",
-        [("", "value", "standard error"), *((c.name, *c.texts()) for c in model.constants)],
-        "<>>",
-        [*(f"{printable(name)} = {side}" for name, side in sides), model.statement.caveat],
-    )
+    rows = [("", "value", "standard error"), *((c.name, *c.texts()) for c in model.constants)]
+    if model.statement.searched and (terms := terms_of_constants(model)):
+        beside = [(*row, term) for row, term in zip(rows, ["in", *terms], strict=True)]
+        return Section("Constants", beside, "<>><", [model.statement.caveat])
+    return Section("Constants", rows, "<>>", [*named_lines(model), model.statement.caveat])
+
+
+def named_lines(model: Model) -> list[str]:
+    sides = zip(model.output_names, model.statement.formulas if model.statement else (), strict=False)
+    return [f"{printable(name)} = {side}" for name, side in sides]
 
 
 def _knowledge(model: Model) -> Section:

@@ -94,7 +94,7 @@ def units_of(problem: Problem) -> Codes:
     hashes = _hashes(X, y)
     ties = [cells for cells in (_equal_inputs(X), _copies(X, y)) if cells is not None]
     # Numbered by what the rows hold, so that their order cannot matter.
-    units, before = np.argsort(np.argsort(hashes)), None
+    units, before = np.argsort(np.argsort(hashes)), np.empty(0, np.intp)
     while ties and not np.array_equal(units, before):
         before = units
         for cells in ties:

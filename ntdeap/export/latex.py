@@ -1,13 +1,15 @@
 """A model as LaTeX mathematics, in commands that amsmath and MathJax share."""
 
+import math
 import re
-import unicodedata
+from decimal import Decimal
 from itertools import pairwise
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
-from ntdeap.export.text import PLAIN_NAME, Readable, guards_of, printable
-from ntdeap.export.textbook.printed import Digits, Printed
+from ntdeap.export.text import GREEK, PLAIN_NAME, Readable, equations, guards_of, printable
+from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.walk import Exportable, as_model
+from ntdeap.model.statement import Constant
 
 LINE_WIDTH = 70  # in printed characters, roughly
 _OWN_COMMAND = {"exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "Max", "Min"}
@@ -15,67 +17,63 @@ _OWN_COMMAND |= {"arcsin", "arccos", "arctan"}
 _ESCAPES = {c: "\\" + c for c in " _%$#&{}"} | {c: rf"\text{{{c}}}" for c in "-'`\""}
 _ESCAPES |= {c: f"{{{c}}}" for c in "=<>+*,:;"}  # in braces, they are not spaced as operators
 _ESCAPES |= {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", "°": r"{{}^{\circ}}"}
-_GREEK = {
-    c: "{\\" + unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") + "}"
-    for c in "αβγδεζηθικλμνξπρστυφχψω"
-}
-_GREEK |= {c: _GREEK[c.lower()].title() for c in "ΓΔΘΛΞΠΣΦΨΩ"}
+_GREEK = {letter: "{\\" + name + "}" for name, letter in GREEK.items()}
 
 
-def to_latex(source: Exportable, digits: Digits = None, guards: bool = True) -> str:
+def to_latex(
+    source: Exportable, digits: Digits = None, guards: bool = True, constants: bool | None = None
+) -> str:
     r"""The formula for LaTeX's math mode, without dollar signs.
 
-    Several outputs, a long sum or a model with guards make an `aligned` environment.
+    Several outputs, guards, constants or the named parts of a long formula make an `aligned` environment.
 
     Args:
         source: A model, a front member or a tree.
         digits: As for `formula`.
         guards: Whether to add a line for each of the model's guards.
+        constants: Whether to add the formula with its constants by name, and each one's value ± its standard
+            error. By default it is added where a template named them.
 
     Example:
         >>> print(ntdeap.export.to_latex(ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5, exponent=0.5))))
         y = 2.5 \cdot \sqrt{x_{0}}
     """
     model = as_model(source)
-    printed, latex = Printed(source), _Latex(model)
-    rows = []
-    for name, side in zip(model.output_names, printed.write(latex, printed.rounded(digits)), strict=True):
-        first, *rest = _wrap(side.text)
-        rows += [f"{_symbol(name, bare=True)} &= {first}", *(rf"&\quad{line}" for line in rest)]
+    latex = _Latex(model)
+    rows = latex.rows(equations(source, latex, digits))
     for name, low, high in guards_of(model) if guards else ():
         start = r"(-\infty" if low is None else "[" + latex.number(low).text
         end = r"\infty)" if high is None else latex.number(high).text + "]"
-        rows.append(rf"&\quad {_symbol(name, bare=True)} \text{{ is held in }} {start}, {end}")
+        rows.append(rf"&\quad {latex.symbol(name, bare=True)} \text{{ is held in }} {start}, {end}")
+    if constants is None:
+        constants = bool(model.statement and not model.statement.searched)
+    if constants and model.constants:
+        rows += latex.rows(equations(source, latex, named=True))
+        rows += [f"{latex.symbol(c.name, bare=True)} &= {_with_error(c)}" for c in model.constants]
     if len(rows) == 1:
         return rows[0].replace(" &= ", " = ", 1)
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
 
-def _wrap(side: str) -> list[str]:
-    """Lines that break between terms, and within a term that is too long, between its factors."""
-    pieces = [
-        piece
-        for term in _split(side, (" + ", " - "))
-        for piece in (_split(term, (_Latex.times,)) if _width(term) > LINE_WIDTH else [term])
-    ]
-    lines, room = [], -1
-    for piece in pieces:
-        if _width(piece) > room:
-            lines.append("")
-            room = LINE_WIDTH
-        lines[-1] += piece
-        room -= _width(piece)
-    return lines
+def _with_error(constant: Constant) -> str:
+    """As in `212.7 \\pm 6.9`, or with one power of ten for both."""
+    value, error = constant.texts()
+    mantissa, _, exponent = value.partition("e")
+    power = rf" \times 10^{{{exponent}}}" if exponent else ""
+    if not math.isfinite(constant.std_error):
+        return rf"{mantissa}{power} \quad \text{{({error})}}"
+    pair = rf"{mantissa} \pm {Decimal(error).scaleb(-int(exponent or 0)):f}"
+    return f"({pair}){power}" if power else pair
 
 
-def _split(text: str, signs: tuple[str, ...]) -> list[str]:
-    """Its parts that start at those signs, outside braces and `\\left` to `\\right`."""
+def _wrap(line: str) -> list[str]:
+    """A product that no line holds breaks between factors, outside braces and `\\left` to `\\right`."""
     depth, starts = 0, [0]
-    for token in re.finditer(r"\\left|\\right| \\cdot |\\.|[{}]| [-+] ", text):
+    for token in re.finditer(r"\\left|\\right| \\cdot |\\.|[{}]", line):
         depth += (token[0] in (r"\left", "{")) - (token[0] in (r"\right", "}"))
-        if depth == 0 and token[0] in signs:
+        if depth == 0 and token[0] == _Latex.times and _width(line[starts[-1] : token.start()]) > LINE_WIDTH:
             starts.append(token.start())
-    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
+    return [line[start:end] for start, end in pairwise([*starts, len(line)])]
 
 
 def _width(text: str) -> int:
@@ -89,17 +87,6 @@ def _fenced(text: str, opening: str = "(", closing: str = ")") -> str:
     return f"{left}{opening}{text}{right}{closing}"
 
 
-def _symbol(name: str, bare: bool = False) -> str:
-    """A name as one symbol. Square brackets keep one like `a+b` or `2x` from reading as arithmetic."""
-    if numbered := re.fullmatch(r"([A-Za-z])([0-9]+)", name):
-        return f"{numbered[1]}_{{{numbered[2]}}}"
-    plain = PLAIN_NAME.fullmatch(name)
-    if plain is None:
-        return _upright(name) if bare else rf"\left[{_upright(name)}\right]"
-    stem = plain["stem"] if re.fullmatch("[A-Za-z]", plain["stem"]) else _upright(plain["stem"])
-    return f"{stem}_{{{plain['time']}}}" if plain["time"] else stem
-
-
 def _upright(name: str) -> str:
     known = _ESCAPES | _GREEK
     letters = (known.get(c, c if c.isascii() else rf"\text{{{c}}}") for c in printable(name))
@@ -109,8 +96,27 @@ def _upright(name: str) -> str:
 class _Latex(Readable):
     times = r" \cdot "
 
+    def rows(self, equations: list[tuple[str, list[str]]]) -> list[str]:
+        rows = []
+        for name, lines in equations:
+            first, *rest = (piece for line in lines for piece in _wrap(line))
+            rows += [f"{self.symbol(name, bare=True)} &= {first}", *(rf"&\quad{line}" for line in rest)]
+        return rows
+
+    def symbol(self, name: str, bare: bool = False) -> str:
+        """A name as one symbol. Square brackets keep one like `a+b` or `2x` from reading as arithmetic."""
+        if name in self.symbols:
+            letter, index = self.symbols[name]
+            index = index if len(index) < 2 or index.isdigit() else _upright(index)
+            return _GREEK.get(letter, letter).strip("{}") + (index and f"_{{{index}}}")
+        plain = PLAIN_NAME.fullmatch(name)
+        if plain is None:
+            return _upright(name) if bare else rf"\left[{_upright(name)}\right]"
+        stem = plain["stem"] if re.fullmatch("[A-Za-z]", plain["stem"]) else _upright(plain["stem"])
+        return f"{stem}_{{{plain['time']}}}" if plain["time"] else stem
+
     def input(self, index: int) -> Text:
-        return Text(_symbol(self.names[index]))
+        return Text(self.symbol(self.names[index]))
 
     def digits(self, magnitude: float) -> Text:
         mantissa, _, exponent = super().digits(magnitude).text.partition("e")
@@ -130,6 +136,7 @@ class _Latex(Readable):
         name = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}.get(name, name)
         escaped = name.replace("_", r"\_")
         command = "\\" + name.lower() if name in _OWN_COMMAND else rf"\operatorname{{{escaped}}}"
+        command = rf"\log_{{{name[3:]}}}" if name in ("log10", "log2") else command
         return Text(command + _fenced(self.comma.join(argument.text for argument in arguments)))
 
     def divide(self, left: Text, right: Text) -> Text:

@@ -4,45 +4,33 @@ import re
 from html import escape
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
-from ntdeap.export.text import PLAIN_NAME, Readable, printable
-from ntdeap.export.textbook.printed import Digits, Printed, written
+from ntdeap.export.text import PLAIN_NAME, Readable, equations, printable
+from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.walk import Exportable, as_model
-from ntdeap.model.fitted import Model
 
 LONGEST_PIECE = 50  # in printed characters. A longer bracket or fraction is laid out flat, and can break.
 _INFIX = '<mo form="infix">'
 
 
-def to_mathml(source: Exportable, digits: Digits = None) -> list[str]:
-    """For each output, a run of `<math>` elements between which a page may break the line.
+def to_mathml(source: Exportable, digits: Digits = None, named: bool = False) -> list[tuple[str, list[str]]]:
+    """The left side of each output and part, and its lines: runs of `<math>` between which a page may break.
 
     Args:
         source: A model, a front member or a tree.
         digits: As for `formula`.
+        named: Whether the statement's constants stand by their names.
     """
-    model = as_model(source)
-    printed = Printed(model)
-    return _equations(model, printed.write(_MathML(model), printed.rounded(digits)))
-
-
-def named_mathml(model: Model) -> list[str]:
-    """The same with the constants by name; none if the model does not name them."""
-    if not (model.statement and model.statement.formulas):
-        return []
-    template, notation = model.statement.template, _MathML(model)
-    notation.names = (*model.input_names, *reversed(template.constants))
-    return _equations(model, [written(side, notation, {}) for side in template.sides])
-
-
-def _equations(model: Model, sides: list[Text]) -> list[str]:
-    pairs = zip(model.output_names, sides, strict=True)
-    return [_in_pieces(f"{_name(name)}<mo>=</mo>{side.text}") for name, side in pairs]
+    notation = _MathML(as_model(source))
+    return [
+        (_in_pieces(notation.symbol(name)), list(map(_in_pieces, [f"<mo>=</mo>{first}", *rest])))
+        for name, (first, *rest) in equations(source, notation, digits, named)
+    ]
 
 
 def _in_pieces(markup: str) -> str:
     pieces, depth = [""], 0
     for token in re.split("(<[^>]*>)", markup):
-        if depth == 0 and token == _INFIX:
+        if depth == 0 and token == _INFIX and pieces[-1]:
             pieces.append("")
         if token.startswith("<"):
             depth += -1 if token.startswith("</") else 1
@@ -60,8 +48,6 @@ def _name(name: str) -> str:
     plain = PLAIN_NAME.fullmatch(name)
     if plain and plain["time"]:
         return f"<msub>{_name(plain['stem'])}<mtext>{plain['time'].replace('-', '−')}</mtext></msub>"
-    if numbered := re.fullmatch(r"([A-Za-z])([0-9]+)", name):
-        return f"<msub>{_name(numbered[1])}<mn>{numbered[2]}</mn></msub>"
     return f'<mtext class="name">{escape(printable(name))}</mtext>'
 
 
@@ -78,9 +64,13 @@ class _MathML(Readable):
     comma = "<mo>,</mo>"
     one = Text("<mn>1.0</mn>")
 
+    def symbol(self, name: str) -> str:
+        letter, index = self.symbols.get(name, (name, ""))
+        return f"<msub>{_name(letter)}<mn>{index}</mn></msub>" if index else _name(letter)
+
     def input(self, index: int) -> Text:
         name = self.names[index]
-        return Text(_name(name) if PLAIN_NAME.fullmatch(name) else _fenced(_name(name), "[", "]"))
+        return Text(self.symbol(name) if PLAIN_NAME.fullmatch(name) else _fenced(_name(name), "[", "]"))
 
     def digits(self, magnitude: float) -> Text:
         mantissa, _, exponent = super().digits(magnitude).text.partition("e")
@@ -101,6 +91,8 @@ class _MathML(Readable):
             return Text(_fenced(inside, "|", "|"))
         if function == "sqrt" and not _is_long(*arguments):
             return Text(f"<msqrt>{inside}</msqrt>", POWER)
+        if function in ("log10", "log2"):
+            return Text(f"<msub><mi>log</mi><mn>{function[3:]}</mn></msub>{_fenced(inside)}")
         return Text(f'<mi mathvariant="normal">{escape(function)}</mi>{_fenced(inside)}')
 
     def divide(self, left: Text, right: Text) -> Text:

@@ -3,14 +3,25 @@
 import keyword
 import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
+from ntdeap.algebra.expression import labels
 from ntdeap.export.infix import PRODUCT, Infix, Text
-from ntdeap.export.textbook.printed import DIGITS, Digits, Printed
+from ntdeap.export.textbook.outline import Outline
+from ntdeap.export.textbook.printed import DIGITS, Digits, Printed, written
 from ntdeap.export.walk import Exportable, as_model, bounds_of
 from ntdeap.model.fitted import Model
 
 PLAIN_NAME = re.compile(r"(?P<stem>[^\W\d]\w*)(?:\[(?P<time>t(?:[-+]\d+)?)\])?")
+GREEK = {
+    unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+GREEK |= {name.title(): letter.upper() for name, letter in GREEK.items() if letter.upper() in "ΓΔΘΛΞΠΣΦΨΩ"}
+_SYMBOL = re.compile(rf"({'|'.join(GREEK)}|[A-Za-z{''.join(GREEK.values())}])(?:_?([0-9]+)|_([A-Za-z0-9]+))?")
 
 
 def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> str:
@@ -34,6 +45,46 @@ def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> s
     return "\n".join(
         f"{printable(name)} = {side.text}" for name, side in zip(model.output_names, sides, strict=True)
     )
+
+
+def formula_lines(source: Exportable) -> list[str]:
+    """The lines of `formula`, or if that is long, a line for each term of its named parts."""
+    lines = []
+    for name, (first, *rest) in equations(source, Readable(as_model(source))):
+        lines += [f"{printable(name)} = {first}", *(" " * len(printable(name)) + line for line in rest)]
+    return lines
+
+
+def equations(
+    source: Exportable, notation: "Readable", digits: Digits = None, named: bool = False
+) -> list[tuple[str, list[str]]]:
+    """Each output and each part, with the lines of its right side. All but the first begin with a sign.
+
+    If `named`, the statement's constants stand by their names.
+    """
+    printed = Printed(source)
+    model, outline, numbers = printed.model, Outline(printed), {} if named else printed.rounded(digits)
+    notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
+    found = []
+    for k, (name, terms) in enumerate(outline.definitions):
+        first, *rest = (written(term, notation, numbers) for term in terms)
+        if model.states_bounds and k < len(model.output_names) and not named:
+            first = notation.clip(first, model.output_bounds, k)
+        found.append((name, [first.text, *(notation.sum([Text(""), term]).text for term in rest)]))
+    return found
+
+
+def terms_of_constants(model: Model) -> list[str]:
+    """For each of the `constants`, its line in `formula_lines`, with names. Empty if the formula is short."""
+    outline, notation = Outline(Printed(model)), Readable(model)
+    notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
+    found = {
+        k: f"{printable(name)}: {written(term, notation, {}).text}"
+        for name, terms in reversed(outline.definitions)
+        for term in terms
+        for k in labels([term], "constant")
+    }
+    return [found.get(k, "") for k in range(len(model.constants))] if outline.is_long else []
 
 
 def to_text(source: Exportable, digits: int | None = None) -> str:
@@ -108,9 +159,18 @@ class Readable(Infix):
     """The inputs' own names, and activations by name."""
 
     one = Text("1.0")
+    has_log_bases = True
 
     def __init__(self, model: Model) -> None:
-        self.names = model.input_names
+        self.names, self.outputs = model.input_names, model.output_names
+
+    @cached_property
+    def symbols(self) -> dict[str, tuple[str, str]]:
+        """The letter and the subscript of each name like `x1`, `k_on` or `theta` that no other has too."""
+        matches = (_SYMBOL.fullmatch(name) for name in (*self.names, *self.outputs) if name != "pi")
+        found = {m[0]: (GREEK.get(m[1], m[1]), m[2] or m[3] or "") for m in matches if m}
+        counts = Counter(found.values())
+        return {name: symbol for name, symbol in found.items() if counts[symbol] == 1}
 
     def input(self, index: int) -> Text:
         name = self.names[index]

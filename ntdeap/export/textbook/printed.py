@@ -172,6 +172,8 @@ def written(side: Expression, notation: Notation, numbers: Mapping[Expression, f
             case "cbrt":
                 third = notation.operate("/", notation.number(1.0), notation.number(3.0))
                 return notation.signed_power(arguments[0], third)
+            case "log10" | "log2" if getattr(notation, "has_log_bases", False):
+                return notation.call(name, *arguments)
             case "log10" | "log2":
                 base = notation.call("log", notation.number(float(name[3:])))
                 return notation.operate("/", notation.call("log", *arguments), base)

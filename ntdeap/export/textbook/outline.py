@@ -1,0 +1,122 @@
+"""A long formula in named parts, with a term on each line and the largest effects first."""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ntdeap.algebra.expression import Expression, evaluate, fold, labels, parts_of, rewritten
+from ntdeap.core.problem import Floats
+from ntdeap.export.textbook.printed import PROBES, Printed
+from ntdeap.templates.functions import expanded
+
+LONGEST_SIDE, LONGEST_TERM = 80, 60  # in characters, roughly
+_Sized = tuple[Expression, int]
+
+
+class Definition(NamedTuple):
+    """A name, and its summands. Each has a line, and a side that is short is its own only one."""
+
+    name: str
+    terms: list[Expression]
+
+
+class Outline:
+    """The `definitions` of the outputs, and then those of the parts in the order of their first mention.
+
+    A part stands in a term as one more input, and `names` has the names of both.
+    """
+
+    def __init__(self, printed: Printed) -> None:
+        model = printed.model
+        self._inputs, self._parts = model.input_names, list[Expression]()
+        widths = [fold(side, self._width) for side in printed.sides]
+        self.is_long = max(widths) > LONGEST_SIDE
+        self.names = model.input_names
+        self.definitions = [
+            Definition(n, [s]) for n, s in zip(model.output_names, printed.sides, strict=True)
+        ]
+        if not self.is_long:
+            return
+        sides = [fold(side, self._shortened)[0] for side in printed.sides]
+        if model.states_bounds:  # they go round a name, and not round many lines
+            sides = list(map(self._named, sides))
+        sums = [list(parts_of(side, "sum")) for side in (*self._parts, *sides)]
+        if not model.statement or model.statement.searched:  # a user's own order stands
+            self._sort(sums, printed)
+        first, count = len(self._inputs), len(self._parts)
+        listed = sums[count:]
+        places: dict[int, int] = {}
+        for terms in listed:
+            for label in (k for k in labels(terms, "input") if k >= first):
+                places[label] = first + len(places)
+                listed.append(sums[label - first])
+
+        def renumbered(term: Expression) -> Expression:
+            return (
+                term._replace(label=places.get(term.label, term.label)) if term.operation == "input" else term
+            )
+
+        taken = {*model.columns, *model.input_names, *model.output_names, *(c.name for c in model.constants)}
+        free = (name for k in itertools.count(1) if (name := f"part{k}") not in taken)
+        self.names += tuple(itertools.islice(free, count))
+        self.definitions = [
+            Definition(name, [rewritten(term, renumbered) for term in terms])
+            for name, terms in zip((*model.output_names, *self.names[first:]), listed, strict=True)
+        ]
+
+    def _width(self, term: Expression, widths: list[int]) -> int:
+        if term.operation == "input" and term.label < len(self._inputs):
+            return len(self._inputs[term.label])
+        if not widths:
+            return 2 if term.operation == "number" else 5
+        between = {"sum": 3, "product": 1}.get(term.operation, 0)
+        return sum(widths) + between * len(widths) + 5 * (term.operation in ("call", "activate", "power"))
+
+    def _shortened(self, term: Expression, parts: list[_Sized]) -> _Sized:
+        """Names the widest operands until the term fits its line. A sum's terms have a line each."""
+        for k in sorted(range(len(parts)), key=lambda k: -parts[k][1]):
+            fits = self._width(term, [width for _, width in parts]) <= LONGEST_TERM
+            if fits or term.operation in ("sum", "negate", "invert"):
+                break
+            part, width = parts[k]
+            inner = part.parts[0] if part.operation == "invert" else part
+            if width > LONGEST_TERM / 4 and any(p.parts or inner.operation == "sum" for p in inner.parts):
+                name = self._named(inner)
+                parts[k] = name if inner is part else part._replace(parts=(name,)), self._width(name, [])
+        return term._replace(parts=tuple(p for p, _ in parts)), self._width(term, [w for _, w in parts])
+
+    def _named(self, part: Expression) -> Expression:
+        self._parts.append(part)
+        return Expression("input", (), len(self._inputs) + len(self._parts) - 1)
+
+    def _sort(self, sums: list[list[Expression]], printed: Printed) -> None:
+        """By a term's mean distance from its median. The parts come first, each after those that it holds."""
+        X = np.hstack([_like_rows(printed), np.empty((4 * PROBES, len(sums)))])
+        for k, terms in enumerate(sums):
+            found = evaluate(list(map(expanded, terms)), X, np.array([printed.constants]))[0]
+            values = np.nan_to_num(found.reshape(len(terms), -1), posinf=0, neginf=0)
+            with np.errstate(all="ignore"):
+                X[:, len(self._inputs) + k] = values.sum(axis=0)
+                effects = np.abs(values - np.median(values, axis=1, keepdims=True)).mean(axis=1)
+            order = sorted(range(len(terms)), key=lambda j: (not labels([terms[j]], "input"), -effects[j]))
+            terms[:] = [terms[j] for j in order]
+
+
+def _like_rows(printed: Printed) -> Floats:
+    """Inputs drawn from their quantiles where the fit kept those, and otherwise from their ranges."""
+    model, random, count = printed.model, np.random.default_rng(0), 4 * PROBES
+    quantiles = model.statement.input_quantiles if model.statement else {}
+    X, levels = np.zeros((count, len(model.rules))), Counter(rule.column for rule in model.rules)
+    shares = (np.arange(count) + 0.5) / count
+    for k in model.used_inputs:
+        rule, (low, high) = model.rules[k], printed.ranges[:, k]
+        if (known := quantiles.get(model.input_names[k])) is not None:
+            values = known[(shares * len(known)).astype(int)]
+        else:
+            values = (
+                low + shares * (high - low) if rule.level is None else shares < 1 / (levels[rule.column] + 1)
+            )
+        X[:, k] = random.permutation(values)
+    return X
