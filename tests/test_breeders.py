@@ -11,7 +11,7 @@ from runs import outcome, table
 
 import ntdeap
 from ntdeap import Edit, Input, NeuralTree, NtdeapError, Problem, Unit, evolve, make_toolbox, sigma
-from ntdeap.operators.collapse import collapse
+from ntdeap.operators.collapse import collapse, without_idle_curves
 from ntdeap.search.scheduler import Scheduler
 from ntdeap.testing import check_breeder
 
@@ -196,3 +196,13 @@ def test_work_is_shared_by_gain_and_prospect():
     assert share_of_work((0, 0), (1, 10), (3, 1)) == pytest.approx(3 / 4, abs=0.02)
     assert share_of_work((0.08, 0), (5, 5), (1, 1)) == pytest.approx(9 / 10, abs=0.02)
     assert share_of_work((0.08, 0), (5, 5), (1, 1), patience=4) > 0.99
+
+
+def test_a_hinge_that_never_bends_on_the_rows_goes():
+    idle, active = (
+        sigma(Input(k), activation="relu", bias=bias, weight=2.0) for k, bias in [(0, 1.0), (1, -2.0)]
+    )
+    tree = NeuralTree.of(sigma(idle, active))
+    (straight,) = without_idle_curves(NeuralTree(tree), make_toolbox(LAW).evaluator)
+    np.testing.assert_allclose(outputs_of(straight, X), outputs_of(tree, X))
+    assert [node.name for node in straight].count("sigma relu") == 1

@@ -9,9 +9,10 @@ from ntdeap.breeders.base import LEAP, SPAN, Breeder, Edit, Trees
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.lineage import Standing
 from ntdeap.operators import initialisation, structure
-from ntdeap.operators.collapse import collapse
+from ntdeap.operators.collapse import collapse, without_idle_curves
 from ntdeap.operators.control import Logbook
 from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown
+from ntdeap.operators.local_search import polished
 from ntdeap.trees import NeuralTree, count_weights
 
 CLOSE = 1e-4  # of the variance; measured tables leave more
@@ -40,12 +41,15 @@ class Networks(Breeder):
         return initialisation.linear_trees(self.evaluator, preset.max_weights or 100, preset.weight_decay)
 
     def nominees(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Near `max_weights`, a leader that holds a redundant weight gives it up for a better use."""
+        """Leaders give up redundant weights: near `max_weights` for a better use, or in a close fit."""
         archive, most = self.evaluator.lineage.archive, self.toolbox.answer_limits.max_weights
         leaders, many = set(map(id, archive.front())), 2 * most - self.toolbox.limits.max_weights
         full = [entry.tree for entry in entries if id(entry) in leaders and entry.score.n_weights >= many]
-        tidied = self.toolbox.allowed(as_shown(full, self.evaluator))
-        return [*entries, *self.evaluator.offer(archive, tidied)]
+        tidied, best = as_shown(full, self.evaluator), archive.least_risky()
+        if best and any(best is e for e in entries) and best.score.error < CLOSE**2 * best.score.error_unit:
+            (tree,) = without_idle_curves(NeuralTree(best.tree), self.evaluator)
+            tidied += polished(self.simplify(tree), self.evaluator, 20, 0.0)
+        return [*entries, *self.evaluator.offer(archive, self.toolbox.allowed(tidied))]
 
     def renew(self, logbook: Logbook) -> str | None:
         """A large tree that fits very closely may imitate an exact one, which a new start could find."""

@@ -13,6 +13,7 @@ from ntdeap.operators.random_edits import defined_everywhere
 from ntdeap.trees import Input, NeuralTree, Node, Unit, rewrite, sigma
 
 N_ROWS = 256
+STRAIGHT = 1e-6  # the share of its variance that a curve may owe to its bend, and count as a line
 NEGLIGIBLE = 0.03  # of the strongest input's effect
 SLOPES, SHIFTS = np.array([0.5, 1.0, 2.0, 4.0]), np.linspace(-1.5, 1.5, 7)  # in deviations of the argument
 
@@ -47,17 +48,27 @@ def collapse(
     return (individual,)
 
 
-def _straightened(tree: NeuralTree, span: slice, evaluator: Evaluator) -> tuple[NeuralTree]:
-    """The unit's activation gives way to the straight line through its values."""
+def without_idle_curves(individual: NeuralTree, evaluator: Evaluator) -> tuple[NeuralTree]:
+    """Activations that are straight lines on the rows go, such as a hinge whose bend lies beyond them."""
+    for place in reversed(range(1, len(individual))):
+        if isinstance(node := individual[place], Unit) and node.activation != "identity":
+            _straightened(individual, individual.searchSubtree(place), evaluator, STRAIGHT)
+    return (individual,)
+
+
+def _straightened(
+    tree: NeuralTree, span: slice, evaluator: Evaluator, most_left: float = 1.0
+) -> tuple[NeuralTree]:
+    """A unit's activation gives way to a line, if that leaves at most such a share of its variance."""
     X, (top, *below) = evaluator.dataset.raw_rows(N_ROWS)[0], tree[span]
     net = Unit(top.kind, top.arity, free_weight=False, free_bias=False)
     values, nets = (predict(NeuralTree.of([node, *below]), X)[:, 0] for node in (top, net))
     if np.abs([values, nets]).max() < 1e50 and nets.var() > 1e-50:
         slope = float(np.mean((nets - nets.mean()) * values) / nets.var())
-        line = sigma(
-            [net.replace(weight=slope, free_weight=True), *below], bias=np.mean(values - slope * nets)
-        )
-        rewrite(tree, line, span)
+        if (left := values - slope * nets).var() <= most_left * values.var():
+            rewrite(
+                tree, sigma([net.replace(weight=slope, free_weight=True), *below], bias=left.mean()), span
+            )
     return (tree,)
 
 
