@@ -1,7 +1,9 @@
 """Breeders are replaceable parts of one search, which ranks by `evaluate` and obeys `feasible`."""
 
+import multiprocessing
 import random
 import runpy
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from runs import outcome, table
 import ntdeap
 from ntdeap import Edit, Input, NeuralTree, NtdeapError, Problem, Unit, evolve, make_toolbox, sigma
 from ntdeap.operators.collapse import collapse, without_idle_curves
+from ntdeap.operators.random_edits import prune_at_random
 from ntdeap.search.scheduler import Scheduler
 from ntdeap.testing import check_breeder
 
@@ -49,6 +52,19 @@ def test_a_large_charge_for_size_gives_the_tree_that_evaluate_prefers(seed):
     assert result.best.n_weights < plain.best.n_weights
     values = [toolbox.evaluate(member.tree) for member in result.front]
     assert toolbox.evaluate(result.best) == min(values)
+
+
+@pytest.mark.parametrize("islands", [1, 2])
+def test_a_reweighed_run_with_an_edit_of_ones_own_is_the_same_on_processes_and_resumed(islands, tmp_path):
+    def search(generations, checkpoint=None, **back_end):
+        toolbox = make_toolbox(table(1500), seed=0, sample_rows=2048, **back_end)
+        changed(toolbox, lambda value, tree: 3 * value + 1e-4 * len(tree))
+        toolbox.breeders["laws"].edits.append(Edit("shrink", lambda tree: prune_at_random(tree, toolbox.rng)))
+        return evolve(toolbox, 10, generations, checkpoint=checkpoint, islands=islands, migration_interval=3)
+
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        search(5, tmp_path / "run.json", map=pool.map, n_jobs=2)
+    assert outcome(search(10, tmp_path / "run.json")) == outcome(search(10))
 
 
 def test_the_default_evaluates_the_description_length_which_a_spare_weight_lengthens():
