@@ -111,14 +111,15 @@ class Evaluation:
     The values are whatever numpy's functions take: arrays for points, or an `Interval` for boxes.
 
     Args:
-        X: The inputs, with shape (rows, inputs).
-        constants: With shape (sets, constants).
+        X: The inputs, with shape (rows, inputs); or (sets, rows, inputs) if each set has its own rows.
+        constants: With shape (sets, constants); or (sets, constants, rows) if they differ by row.
         wanted: The positions of the leaves whose slopes are carried along.
         leaf: Whether those are constants or inputs.
     """
 
     def __init__(self, X: Floats, constants: Floats, wanted: Any = (), leaf: Operation = "constant") -> None:
-        self.X, self.constants, self.wanted, self.leaf = X, constants, wanted, leaf
+        self.X, self.wanted, self.leaf = X, wanted, leaf
+        self.constants = constants if np.ndim(constants) == 3 else constants[..., None]
 
     def __call__(self, term: Expression) -> tuple[Any, Slopes]:
         return fold(term, self._apply)
@@ -128,7 +129,7 @@ class Evaluation:
         if operation == "number":
             return np.float64(label), {}
         if not parts:
-            value = self.X[:, label] if operation == "input" else self.constants[:, label, None]
+            value = self.X[..., label] if operation == "input" else self.constants[:, label]
             return value, {label: 1.0} if operation == self.leaf and label in self.wanted else {}
         value, slopes = operands[0]
         match operation:
@@ -163,9 +164,9 @@ def evaluate(
 
     A slope that does not exist where the value does, as that of `(k/x)**2` under a fraction at x = 0, is 0.
     """
-    evaluation, n_sets = Evaluation(X, constants, set(wanted), leaf), len(constants)
-    values = np.empty((n_sets, len(terms), len(X)))
-    slopes = np.zeros((n_sets, len(wanted), len(terms), len(X)))
+    evaluation, n_sets, n_rows = Evaluation(X, constants, set(wanted), leaf), len(constants), X.shape[-2]
+    values = np.empty((n_sets, len(terms), n_rows))
+    slopes = np.zeros((n_sets, len(wanted), len(terms), n_rows))
     with np.errstate(all="ignore"):
         for output, term in enumerate(terms):
             values[:, output], found = evaluation(term)
@@ -174,7 +175,7 @@ def evaluate(
                     slopes[:, place, output] = found[position]
         if not np.isfinite(slopes.sum()):
             slopes[~np.isfinite(slopes)] = 0
-    width = len(terms) * len(X)
+    width = len(terms) * n_rows
     return values.reshape(n_sets, width), slopes.reshape(n_sets, len(wanted), width)
 
 

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ntdeap.algebra.expression import Expression, call, joined, number
@@ -17,19 +18,25 @@ _TOKEN = re.compile(
     | (?P<raised>[²³])
     | (?P<name>[^\W\d²³](?:[^\W²³]|\.(?=[^\W²³]))*(?:\[t(?:[-+]\d+)?\])?)
     | (?P<quoted>"(?:[^"\\]|\\.)*"|`[^`]*`|'[^']*')
-    | (?P<sign>\*\*|\S)
+    | (?P<sign>\*\*|[<>=!]=|\S)
     )""",
     re.VERBOSE,
 )
 _SAME_SIGNS = {"^": "**", "×": "*", "·": "*", "⋅": "*", "−": "-", "–": "-", "÷": "/", "[": "(", "]": ")"}
+_SAME_SIGNS |= {"≤": "<=", "≥": ">=", "≠": "!="}
+COMPARISONS = "<", "<=", ">", ">=", "==", "!="
 _ESCAPE = re.compile(r"""\\(?:[\\"nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})""")
 
 
 class Name(NamedTuple):
-    """The label of a name that is not yet known to be a column or a constant."""
+    """The label of a name that is not yet known to be a column or a constant.
+
+    In `V[Subject]`, `Subject` is the `index`.
+    """
 
     text: str
     quoted: bool
+    index: str | None = None
 
 
 class _Token(NamedTuple):
@@ -38,12 +45,15 @@ class _Token(NamedTuple):
     place: int
 
 
-def parse(text: str) -> Expression:
-    """One expression, with `Name` leaves and with every function as a call."""
+def parse(text: str, is_function: Callable[[str], bool] = bool) -> Expression:
+    """One expression, with `Name` leaves, and with every function and comparison as a call.
+
+    Square brackets after a name hold an index, unless the name `is_function`.
+    """
     if len(text) > MAX_CHARACTERS:
         raise NtdeapError(f"a template may have at most {MAX_CHARACTERS:,} characters")
-    parser = _Descent(text)
-    term = parser.sum(0)
+    parser = _Descent(text, is_function)
+    term = parser.comparison(0)
     if parser.next.kind != "end":
         raise parser.fault("an operator such as * or +")
     return term
@@ -52,7 +62,8 @@ def parse(text: str) -> Expression:
 class _Descent:
     """Recursive descent, with Python's precedence."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_function: Callable[[str], bool]) -> None:
+        self.is_function = is_function
         self.text, self.tokens = text, [_Token("end", "", len(text))]
         for match in reversed(list(_TOKEN.finditer(text.rstrip()))):
             kind = str(match.lastgroup)
@@ -73,6 +84,12 @@ class _Descent:
         where = f"after {before!r}" if before else "at its start"
         found = "it ends there" if kind == "end" else f"has {text[:30]!r}"
         return NtdeapError(f"the template needs {wanted} {where}, but {found}")
+
+    def comparison(self, depth: int) -> Expression:
+        left, tests = self.sum(depth), []
+        while sign := self.take(*COMPARISONS):
+            tests.append(call(sign, left, left := self.sum(depth)))
+        return joined("product", tests or [left])
 
     def sum(self, depth: int) -> Expression:
         parts = [self.product(depth)]
@@ -101,7 +118,7 @@ class _Descent:
 
     def atom(self, depth: int) -> Expression:
         if self.take("("):
-            return self.closed(self.sum(depth + 1))
+            return self.closed(self.comparison(depth + 1))
         if self.next.kind not in ("number", "name", "quoted"):
             raise self.fault("a number, a name or a bracket")
         kind, text, _ = self.tokens.pop()
@@ -111,11 +128,16 @@ class _Descent:
             return number(float(text))
         if kind == "quoted":
             return Expression("name", (), Name(_unquoted(text), True))
+        after = self.tokens[:-4:-1]
+        if [token.text for token in after[::2]] == ["[", "]"] and not self.is_function(text):
+            del self.tokens[-3:]
+            index = _unquoted(after[1].text) if after[1].kind == "quoted" else after[1].text
+            return Expression("name", (), Name(f"{text}[{after[1].text}]", False, index))
         if not self.take("("):
             return Expression("name", (), Name(text, False))
-        arguments = [self.sum(depth + 1)]
+        arguments = [self.comparison(depth + 1)]
         while self.take(","):
-            arguments.append(self.sum(depth + 1))
+            arguments.append(self.comparison(depth + 1))
         return self.closed(call(text, *arguments))
 
     def closed(self, term: Expression) -> Expression:

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=["regression", "classification"], help="by default, judged from the target")
     add_loss_options(parser)
     add("--class-weight", choices=["balanced"], help="make each class count as much as any other")
+    add("--outliers", choices=["keep", "drop"], default="keep", help="what becomes of gross errors (keep)")
     add("--json", action="store_true", help="print one JSON object instead of the report")
     add_knowledge_options(parser)
     add = parser.add_argument_group("columns (repeat each for more)").add_argument
@@ -64,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
     deadline = None if args.max_time is None else running_seconds() + args.max_time * (1 - REPORT_SHARE)
     _check_options(args)
+    args.set = [("screen_outliers", str(args.outliers == "drop")), *args.set]
 
     import numpy as np
 
@@ -110,7 +112,8 @@ def run(args: argparse.Namespace) -> int:
     record["train"] = score(outputs, problem.targets, loss)
     if not loss.classifies and np.isfinite(outputs).all():
         record["serial_correlation"] = serial_correlation(outputs, problem.targets)
-    record["outliers"] = sorted(int(table.row_numbers[training.rows[at]]) for at in result.outliers)
+    for key, rows in ("outliers", result.outliers), ("suspects", result.suspects):
+        record[key] = sorted(int(table.row_numbers[training.rows[at]]) for at in rows)
     record |= begun.scores(result) if begun else {}
     model, interrupted = training.finish(result, rules, fit=record), result.interrupted
     del prepared, problem, result, outputs

@@ -44,6 +44,8 @@ class NeuralTreeEstimator(BaseEstimator):
         preset: str = "default",
         fitness: str | FitnessVariant | None = None,
         activations: Sequence[str] | None = None,
+        outliers: str = "keep",
+        start: Sequence[str] | None = None,
     ) -> None:
         self.max_time = max_time
         self.max_weights = max_weights
@@ -53,6 +55,8 @@ class NeuralTreeEstimator(BaseEstimator):
         self.preset = preset
         self.fitness = fitness
         self.activations = activations
+        self.outliers = outliers
+        self.start = start
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -122,10 +126,13 @@ class NeuralTreeEstimator(BaseEstimator):
             warnings.warn(remark, stacklevel=3)
         seed = None if seed is None else int(seed)
         fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
+        if self.outliers not in ("keep", "drop"):
+            raise NtdeapError(f"outliers must be 'keep' or 'drop', not {self.outliers!r}")
+        fields["screen_outliers"] = self.outliers == "drop"
         if self.max_time is not None:
             require_number("max_time", self.max_time, 1e-6)
 
-        def search(problem: Problem, share: float, steer: Steer | None) -> Result:
+        def search(problem: Problem, share: float, steer: Steer | None, **options: Any) -> Result:
             nonlocal started
             toolbox = make_toolbox(
                 problem,
@@ -140,7 +147,7 @@ class NeuralTreeEstimator(BaseEstimator):
                 steer(toolbox)
             if (max_time := self.max_time) is not None:  # preparing a large table is part of the budget
                 max_time = max(share * max_time - (running_seconds() - started), share * max_time / 2)
-            result = evolve(toolbox, generations=self.generations, max_time=max_time)
+            result = evolve(toolbox, generations=self.generations, max_time=max_time, **options)
             started = running_seconds()
             return result
 
@@ -153,6 +160,10 @@ class NeuralTreeEstimator(BaseEstimator):
             warnings.warn(
                 f"left out of the fit as gross errors: rows {listed(self.outliers_.tolist())}", stacklevel=3
             )
+        self.suspects_ = np.sort(training.rows[list(result.suspects)])
+        if len(self.suspects_):
+            rows = listed(self.suspects_.tolist())
+            warnings.warn(f"far from the formula, but kept: rows {rows} (see outliers='drop')", stacklevel=3)
         self.columns_ = describe_inputs(self.model_)
         self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
         self.interrupted_ = result.interrupted

@@ -51,16 +51,29 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         class_weight: Mapping[Label, float] | str | None = None,
         template: str | None = None,
         monotonic: Mapping[str | int, int] | None = None,
+        outliers: str = "keep",
+        start: Sequence[str] | None = None,
     ) -> None:
         super().__init__(
-            max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
+            max_time,
+            max_weights,
+            generations,
+            n_jobs,
+            random_state,
+            preset,
+            fitness,
+            activations,
+            outliers,
+            start,
         )
         self.class_weight = class_weight
         self.template = template
         self.monotonic = monotonic
 
     def _knowledge(self) -> Knowledge:
-        return Knowledge(self.template, {} if self.monotonic is None else self.monotonic)
+        return Knowledge(
+            self.template, {} if self.monotonic is None else self.monotonic, start=self.start or ()
+        )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for formulas of `X`, an array or a frame, that tell the labels `y` apart.

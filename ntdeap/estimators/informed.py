@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ntdeap.algebra.expression import Expression, number, rewritten
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.estimators.fitting import Prepared, Training
+from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.solve import Search, solve
@@ -18,7 +19,7 @@ from ntdeap.model.fitted import Model
 from ntdeap.search.answer import Result
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import TEXT, kind_of
-from ntdeap.templates.template import Template, is_free, names_in, resolve, text_column
+from ntdeap.templates.template import Template, is_free, names_in, read_left, read_sides, resolve, text_column
 from ntdeap.uncertainty.assess import assessed, printed_formula
 
 
@@ -42,8 +43,8 @@ class Informed:
         knowledge = replace(knowledge, monotonic=ways)
         training = replace(training, as_number={*training.as_number, *ways})
         if knowledge.template is None:
-            return cls(training, knowledge)
-        table, sides = training.table, knowledge.sides(_output_names(training))
+            return cls(training, knowledge, training.columns)
+        table, sides = training.table, _sides(knowledge.template, training)
         named = _named_columns(training, sides)
         for name in ways.keys() - set(named):
             raise NtdeapError(f"column {name!r} is to rise or fall, but the template does not use it")
@@ -76,9 +77,10 @@ class Informed:
 
     def template(self, prepared: Prepared) -> Template | None:
         """The template over that problem's inputs."""
+        return None if self.knowledge.template is None else self._resolved(self.knowledge.template, prepared)
+
+    def _resolved(self, text: str, prepared: Prepared) -> Template:
         problem, table = prepared.problem, self.training.table
-        if self.knowledge.template is None:
-            return None
         known = {name: Expression("input", (), k) for k, name in enumerate(problem.input_names)}
         for column in dict.fromkeys(rule.column for rule in prepared.rules if rule.level is not None):
             rules = [rule for rule in prepared.rules if rule.column == column]
@@ -92,8 +94,10 @@ class Informed:
                     known.setdefault(InputRule(column, level.name).name, number(0))
                 elif len(rules[0].reference) == 1:
                     known[InputRule(column, level.name).name] = others
-        sides = self.knowledge.sides(problem.output_names)
+        sides = _sides(text, self.training)
         template = resolve(sides, known, self.columns)
+        if template.own or read_left(text, list(map(printable, problem.output_names))):
+            raise NtdeapError("a template can have no index, and its left side can only be the target")
         if len(template.constants) > 1 and not set(names_in(sides)) & known.keys():
             raise NtdeapError(
                 f"the template names no column; the columns are {', '.join(map(repr, self.columns[:20]))}"
@@ -103,7 +107,8 @@ class Informed:
     def solve(self, prepared: Prepared, search: Search, seed: int | None, assess: bool = True) -> Result:
         """The result for a problem that `training` has prepared; to `assess` it adds errors and noise."""
         problem, template = prepared.problem, self.template(prepared)
-        result, fitted = solve(problem, self.knowledge, template, search, seed)
+        starts = [self._resolved(text, prepared) for text in self.knowledge.starts]
+        result, fitted = solve(problem, self.knowledge, template, search, seed, starts)
         if not assess:
             return result
         n_typed = 0 if template is None else len(template.constants) if template.free_parts else None
@@ -119,6 +124,10 @@ class Informed:
         for rule in (rule for rule in prepared.rules if rule.level is None and rule.name in used):
             filled |= np.isnan(training.table.numbers(rule.column, rule.spellings)[training.rows])
         return filled
+
+
+def _sides(text: str, training: Training) -> list[Expression]:
+    return read_sides(text, list(map(printable, _output_names(training))))
 
 
 def _output_names(training: Training) -> list[str]:

@@ -39,6 +39,9 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         template: A formula to fit, such as "Vmax*S/(Km + S)", in which `f(a, b)` is left to the search.
         monotonic: Maps a column to 1 if the target rises with it, or to -1 if it falls.
         positive: Whether the formula must never be negative.
+        outliers: "keep" fits every row, and `suspects_` names those that look like gross errors. With "drop"
+            a search leaves them out, and `outliers_` names them.
+        start: Formulas, written as templates, that are fitted and that the search then begins from.
 
     Example:
         >>> X = np.random.default_rng(0).uniform(1, 5, (50, 2))
@@ -61,9 +64,20 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         template: str | None = None,
         monotonic: Mapping[str | int, int] | None = None,
         positive: bool = False,
+        outliers: str = "keep",
+        start: Sequence[str] | None = None,
     ) -> None:
         super().__init__(
-            max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
+            max_time,
+            max_weights,
+            generations,
+            n_jobs,
+            random_state,
+            preset,
+            fitness,
+            activations,
+            outliers,
+            start,
         )
         self.loss = loss
         self.template = template
@@ -71,7 +85,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         self.positive = positive
 
     def _knowledge(self) -> Knowledge:
-        return Knowledge(self.template, {} if self.monotonic is None else self.monotonic, self.positive)
+        monotonic = {} if self.monotonic is None else self.monotonic
+        return Knowledge(self.template, monotonic, self.positive, self.start or ())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,22 +5,23 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-from ntdeap.algebra.expression import Expression
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
-from ntdeap.templates.template import read_sides
 
 
 @dataclass(frozen=True)
 class Knowledge:
-    """A `template`; the columns in which the formula rises (+1) or falls (-1); whether it is `positive`."""
+    """A `template`; the columns in which the formula rises (+1) or falls (-1); whether it is `positive`.
+
+    `start` has formulas that a search begins from.
+    """
 
     template: str | None = None
     monotonic: Mapping[Any, Any] = field(default_factory=dict)
     positive: bool = False
+    start: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.monotonic, Mapping):
@@ -30,14 +31,19 @@ class Knowledge:
                 raise NtdeapError(
                     f"monotonic[{column!r}] must be 1 for rising or -1 for falling, not {direction!r}"
                 )
+        if not isinstance(self.start, str | list | tuple):
+            raise NtdeapError(f"start must be a list of formulas, not a {type(self.start).__name__}")
+        if self.start and self.template is not None:
+            raise NtdeapError("start is for a search of the whole formula; it cannot go with a template")
         if self.positive not in (True, False):
             raise NtdeapError(f"positive must be True or False, not {self.positive!r}")
 
     def __bool__(self) -> bool:
         return self.template is not None or bool(self.monotonic or self.positive)
 
-    def sides(self, output_names: Sequence[str]) -> list[Expression]:
-        return [] if self.template is None else read_sides(self.template, list(map(printable, output_names)))
+    @property
+    def starts(self) -> tuple[str, ...]:
+        return (self.start,) if isinstance(self.start, str) else tuple(self.start)
 
     def constraints(self, problem: Problem) -> Constraints | None:
         """`monotonic` must by now be keyed by the problem's input names."""

@@ -1,7 +1,7 @@
 """From a problem and what is known of it to a result."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,10 +26,12 @@ from ntdeap.search.answer import Result
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.templates.fit import Losses, fit_constants, polish
 from ntdeap.templates.template import Template
+from ntdeap.trees import NeuralTree
 
 Steer = Callable[[Toolbox], None]
 # Runs the one search on a problem, with that share of the budget, on a toolbox that `Steer` has edited.
-Search = Callable[[Problem, float, Steer | None], Result]
+# Any further keywords are those of `evolve`.
+Search = Callable[..., Result]
 POLE_BOXES = 2_000
 MENDED = 6  # candidates that are fitted under the constraints, once one has kept them
 
@@ -40,12 +42,15 @@ def solve(
     template: Template | None,
     search: Search,
     seed: int | None,
+    starts: Sequence[Template] = (),
 ) -> tuple[Result, Candidate | None]:
     """The best model that keeps what is known, and the formula that it was made of, if any."""
     constraints, random = knowledge.constraints(problem), np.random.default_rng(seed)
     record: dict[str, Any] = {"template": knowledge.template, "monotonic": dict(knowledge.monotonic)}
     record["positive"] = bool(knowledge.positive)
     fitted = None
+    if starts:
+        search = partial(search, start=[_starting_tree(s, problem, constraints, random) for s in starts])
     if template is None and constraints:
         result, fitted, free_error = search_within(
             constraints, problem, partial(search, problem, 1.0), random
@@ -68,6 +73,17 @@ def solve(
     if knowledge:
         model = replace(model, sections={**model.sections, SECTION: record})
     return replace(result, model=model), fitted
+
+
+def _starting_tree(
+    start: Template, problem: Problem, constraints: Constraints | None, random: np.random.Generator
+) -> NeuralTree:
+    if start.free_parts or start.own:
+        raise NtdeapError("a starting formula can have neither a part left to the search nor an index")
+    found = [Candidate(start, values) for values in fit_constants(start, problem, random)]
+    if not (found := _keeping(constraints, found, problem) if constraints else found):
+        raise NtdeapError("no constants were found with which a starting formula keeps the constraints")
+    return found[0].model(problem).tree
 
 
 def _fit_template(

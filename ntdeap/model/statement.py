@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -15,6 +15,9 @@ from ntdeap.algebra.parser import parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
+from ntdeap.model.groups import Groups, fixed_steps, spelt_out
+from ntdeap.templates.functions import is_function
+from ntdeap.templates.links import restored, transformed
 from ntdeap.templates.template import Template, resolve
 from ntdeap.trees import NeuralTree
 
@@ -22,6 +25,7 @@ SECTION = "statement"
 HIGHEST_LEVEL = 0.9999
 SCORES = np.linspace(-4, 4, 33)  # the standard normal's quantiles, at which those of the noise are kept
 INPUT_SHARES = (np.arange(20) + 0.5) / 20  # at which an input's quantiles are kept
+UNKNOWN_DIGITS = 3
 BLOCK_CELLS = 2**21  # of slopes, held at one time
 
 _FIELDS = {
@@ -32,6 +36,9 @@ _FIELDS = {
     "spread": LIST,
     "noise": LIST,
 }
+_LATER_FIELDS = {"root": LIST, "freedom": NUMBER + NULL, "statistics": OBJECT, "profiles": OBJECT}
+_LATER_FIELDS |= {"left": TEXT, "groups": OBJECT + NULL}
+_ABSENT = {"root": [], "freedom": None, "statistics": {}, "profiles": {}, "left": "", "groups": None}
 _CONSTANT = {"name": TEXT, "value": NUMBER, "std_error": NUMBER + NULL, "digits": WHOLE}
 
 
@@ -42,6 +49,15 @@ class Constant(NamedTuple):
     value: float
     std_error: float
     digits: int
+
+    @classmethod
+    def of(cls, name: str, value: float, std_error: float) -> "Constant":
+        """With the digits down to the second one of its standard error."""
+        if not (value and math.isfinite(value) and math.isfinite(std_error)):
+            return cls(name, float(value), float(std_error), UNKNOWN_DIGITS)
+        last = int(f"{(std_error or 1e-10 * abs(value)):.1e}".split("e")[1]) - 1
+        digits = min(max(math.floor(math.log10(abs(value))) - last + 1, 1), 17)
+        return cls(name, float(value), float(std_error), digits)
 
     def texts(self) -> tuple[str, str]:
         """The value and its standard error as a paper would give them, as in 212.7 and 6.9."""
@@ -91,6 +107,13 @@ class Statement:
         noise: One for each output; none for a classifier, or if no row is left to show the noise.
         input_names: The model's.
         input_quantiles: By name, what an input that is blank might have been.
+        root: `R` such that `RᵀR` is the constants' covariance. Unlike `spread`, it takes the noise to be what
+            the loss or the error bars say.
+        freedom: The degrees of freedom of the noise's estimate; infinite if the noise was known.
+        statistics: `chi2`, `dof`, `aic` and `bic`, as far as the loss has them; with error bars, `p_value`.
+        profiles: By name, the 95% profile interval of each constant whose error is lopsided.
+        left: The left side on whose scale the noise lies, with one name for the target; "" if there is none.
+        groups: The constants that differ by experiment. In `constants` these have a new level's values.
     """
 
     formulas: tuple[str, ...]
@@ -100,6 +123,12 @@ class Statement:
     noise: tuple[Noise, ...]
     input_names: tuple[str, ...]
     input_quantiles: Mapping[str, Floats]
+    root: Floats
+    freedom: float = math.inf
+    statistics: Mapping[str, float] = field(default_factory=dict)
+    profiles: Mapping[str, Floats] = field(default_factory=dict)
+    left: str = ""
+    groups: Groups | None = None
 
     @property
     def caveat(self) -> str:
@@ -112,34 +141,109 @@ class Statement:
         return "The standard errors take the template as true and the rows as independent."
 
     @cached_property
-    def template(self) -> Template:
-        known = {name: Expression("input", (), k) for k, name in enumerate(self.input_names)}
-        known |= {constant.name: Expression("constant", (), k) for k, constant in enumerate(self.constants)}
+    def form(self) -> Template:
+        """The formulas as they are written: `V[Subject]` is one constant."""
+        known = self._inputs | {c.name: Expression("constant", (), k) for k, c in enumerate(self.constants)}
         with within(f"the model's {SECTION}"):
-            found = resolve([parse(text) for text in self.formulas], known)
+            found = resolve([parse(text, is_function) for text in self.formulas], known)
             if found.constants or found.free_parts:
                 raise NtdeapError("its formulas have a name that is neither an input nor a constant")
-        return Template(found.sides, tuple(constant.name for constant in self.constants))
+            left = resolve([parse(self.left)], self._inputs) if self.left else None
+            if left and (len(left.constants) != 1 or left.free_parts or len(self.formulas) != 1):
+                raise NtdeapError("its left side is not a function of the target")
+        names, own = tuple(c.name for c in self.constants), self.groups.own if self.groups else ()
+        return Template(found.sides, names, own=own, left=left.sides[0] if left else None)
 
-    def interval(self, inputs: Floats, predictions: Floats, level: float) -> tuple[Floats, Floats]:
-        """The lower and upper ends for `predictions` of shape (rows, outputs), in that shape."""
+    @cached_property
+    def template(self) -> Template:
+        """The model's function of its inputs: the `form`, with a term for each level of an experiment."""
+        sides = self.form.sides
+        if self.groups:
+            sides = tuple(spelt_out(side, self.groups.inputs, fixed_steps(self.groups)) for side in sides)
+        return Template(sides, self.form.constants)
+
+    @property
+    def _inputs(self) -> dict[str, Expression]:
+        return {name: Expression("input", (), k) for k, name in enumerate(self.input_names)}
+
+    @cached_property
+    def by_group(self) -> dict[str, tuple[Constant, ...]]:
+        """For each experiment's label, the constants that differ, under names such as `V[3]`; or nothing."""
+        if not (groups := self.groups):
+            return {}
+        stems = {k: self.constants[k].name.partition("[")[0] for k in groups.own}
+        levels = [self.input_names[k][len(groups.column) + 1 :] for k in groups.inputs]
+        return {
+            level: tuple(Constant.of(f"{stem}[{level}]", values[k], errors[k]) for k, stem in stems.items())
+            for level, values, errors in zip(levels, groups.values, groups.std_errors, strict=False)
+        }
+
+    @property
+    def correlations(self) -> Floats:
+        """Those of the `constants`; NaN for one that is not determined, or that differs by experiment."""
+        known = [math.isfinite(c.std_error) and k not in self.form.own for k, c in enumerate(self.constants)]
+        with np.errstate(all="ignore"):
+            unit = self.root / np.where(known, np.hypot.reduce(self.root, axis=0, initial=0), np.nan)
+        return unit.T @ unit
+
+    def band(self, inputs: Floats, predictions: Floats, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The confidence band for the curve itself, at each row. Its arguments are those of `interval`."""
+        widths = _student(self.freedom, level) * self._doubts(inputs, self.root, predictions.shape[1])
+        centres, gains = self._on_scale(inputs, predictions)
+        return self._ends(inputs, centres, -gains * widths, gains * widths)
+
+    def interval(
+        self, inputs: Floats, predictions: Floats, level: float, sigma: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """The lower and upper ends for new rows, with the shape of `predictions`: (rows, outputs).
+
+        Args:
+            inputs: What `Model.inputs` makes of the rows.
+            predictions: What `Model.outputs` does.
+            level: The share of such rows that is to lie within.
+            sigma: Each row's error bar. By default the noise is that of the training rows.
+        """
         require_number("level", level, 0.01, HIGHEST_LEVEL)
+        centres, gains = self._on_scale(inputs, predictions)
+        if sigma is not None:
+            doubts = self._doubts(inputs, self.root, predictions.shape[1]) * _student(self.freedom, level)
+            widths = gains * np.hypot(sigma[:, None] * _student(math.inf, level), doubts)
+            return self._ends(inputs, centres, -widths, widths)
         if not self.noise:
             raise NtdeapError("the model has as many constants as it had rows, so its noise is unknown")
-        doubts, ends = self._doubts(inputs), np.empty((2, *predictions.shape))
+        doubts = gains * self._doubts(inputs, self.spread, len(self.noise))
+        offsets = np.empty((2, *predictions.shape))
         for k, noise in enumerate(self.noise):
-            widths = np.hypot(noise.scale(predictions[:, k]), doubts[k])
+            widths = np.hypot(noise.scale(centres[:, k]), doubts[:, k])
             for side, probability in enumerate([(1 - level) / 2, (1 + level) / 2]):
-                ends[side, :, k] = predictions[:, k] + widths * noise.quantile(predictions[:, k], probability)
-        return ends[0], ends[1]
+                offsets[side, :, k] = widths * noise.quantile(centres[:, k], probability)
+        return self._ends(inputs, centres, *offsets)
 
-    def _doubts(self, inputs: Floats) -> Floats:
-        """The standard error of each output's predictions."""
-        doubts, count = np.zeros((len(self.noise), len(inputs))), len(self.constants)
+    def _on_scale(self, inputs: Floats, predictions: Floats) -> tuple[Floats, Any]:
+        """The predictions on the scale of the left side, and how much that stretches them."""
+        if not (self.left and self.form.left):
+            return predictions, 1.0
+        values, slopes = transformed(self.form.left, inputs, predictions[:, 0])
+        return values[:, None], np.abs(slopes)[:, None]
+
+    def _ends(self, inputs: Floats, centres: Floats, below: Floats, above: Floats) -> tuple[Floats, Floats]:
+        if not (self.left and self.form.left):
+            return centres + below, centres + above
+        # Points between the ends too, since the way back may turn, as a square does at 0.
+        targets = restored(self.form.left, inputs, np.linspace(centres + below, centres + above, 17)[..., 0])
+        return np.fmin.reduce(targets)[:, None], np.fmax.reduce(targets)[:, None]
+
+    def _doubts(self, inputs: Floats, root: Floats, n_outputs: int) -> Floats:
+        """The standard errors of the predictions, with shape (rows, outputs)."""
+        doubts, count = np.zeros((len(inputs), n_outputs)), len(self.constants)
         values = np.array([[constant.value for constant in self.constants]])
-        for rows in blocks(len(inputs), count * len(self.noise)) if count else ():
-            slopes = evaluate(self.template.terms, inputs[rows], values, range(count))[1][0]
-            doubts[:, rows] = np.linalg.norm(self.spread @ slopes, axis=0).reshape(len(self.noise), -1)
+        for rows in blocks(len(inputs), count * (count if self.groups else n_outputs)) if count else ():
+            if self.groups:
+                codes = self.groups.codes(inputs[rows])
+                values, root = self.groups.values[codes].T[None], self.groups.roots[codes]
+            slopes = evaluate(self.form.terms, inputs[rows], values, range(count))[1][0]
+            moves = np.einsum("rsc,cr->sr", root, slopes) if self.groups else root @ slopes
+            doubts[rows] = np.linalg.norm(moves, axis=0).reshape(n_outputs, -1).T
         return doubts
 
     def to_json(self, tree: NeuralTree) -> dict[str, Any]:
@@ -156,7 +260,30 @@ class Statement:
                 {k: np.asarray(v).tolist() for k, v in noise._asdict().items()} for noise in self.noise
             ],
             "input_quantiles": {name: values.tolist() for name, values in self.input_quantiles.items()},
+            "root": self.root.tolist(),
+            "freedom": _listed(self.freedom),
+            "statistics": dict(self.statistics),
+            "profiles": {name: _listed(ends) for name, ends in self.profiles.items()},
+            "left": self.left,
+            "groups": self.groups and self._groups_to_json(self.groups),
         }
+
+    def _groups_to_json(self, groups: Groups) -> dict[str, Any]:
+        arrays = {key: _listed(getattr(groups, key)) for key in ("values", "std_errors", "roots")}
+        names = [self.input_names[k] for k in groups.inputs]  # their positions follow the table's order
+        return {"column": groups.column, "inputs": names, "own": list(groups.own)} | arrays
+
+
+def _listed(values: Any) -> Any:
+    """For JSON, which has null for what is infinite."""
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+
+
+def _student(freedom: float, level: float) -> float:
+    from scipy.special import stdtrit
+
+    require_number("level", level, 0.01, HIGHEST_LEVEL)
+    return float(stdtrit(freedom, (1 + level) / 2))
 
 
 def blocks(n_rows: int, width: int) -> list[slice]:
@@ -189,7 +316,37 @@ def read_statement(section: Any, tree: NeuralTree, input_names: tuple[str, ...])
             for name, values in checked(section.get("input_quantiles", {}), OBJECT, "input_quantiles").items()
         }
         noises = tuple(map(_read_noise, noise))
-        return Statement(formulas, constants, searched, spread, noises, input_names, quantiles)
+        more = fields(_ABSENT | section, _LATER_FIELDS)
+        root = _array(more["root"], "root", *spread.shape) if more["root"] else spread
+        return Statement(
+            *(formulas, constants, searched, spread, noises, input_names, quantiles, root),
+            freedom=math.inf if more["freedom"] is None else more["freedom"],
+            statistics={key: checked(value, NUMBER, key) for key, value in more["statistics"].items()},
+            profiles={
+                k: _array(v, "a profile", 2, null=[-np.inf, np.inf]) for k, v in more["profiles"].items()
+            },
+            left=more["left"],
+            groups=more["groups"] and _read_groups(more["groups"], len(constants), input_names),
+        )
+
+
+def _read_groups(entry: Any, count: int, input_names: tuple[str, ...]) -> Groups:
+    column, names, own, values, errors, roots = fields(
+        entry, dict.fromkeys(Groups._fields, LIST) | {"column": TEXT}
+    ).values()
+    places, size = {name: k for k, name in enumerate(input_names)}, len(names) + 1
+    if not names or any(checked(name, TEXT, "a level") not in places for name in names):
+        raise NtdeapError("a level of its groups is not an input")
+    for position in own:
+        require_count("the position of a constant", position, 0, count - 1)
+    return Groups(
+        column,
+        tuple(places[name] for name in names),
+        tuple(own),
+        _array(values, "values", size, count),
+        _array(errors, "std_errors", size, count, null=np.inf),
+        _array(roots, "roots", size, count, count),
+    )
 
 
 def _read_constant(entry: Any) -> Constant:
@@ -214,11 +371,11 @@ def _read_noise(entry: Any) -> Noise:
     )
 
 
-def _array(values: list[Any], name: str, *shape: int) -> Floats:
+def _array(values: list[Any], name: str, *shape: int, null: Any = np.nan) -> Floats:
     try:
         array = np.array(values, dtype=float)
     except (TypeError, ValueError):
         array = np.empty(0)
-    if array.shape != shape or not array.size or not np.isfinite(array).all():
+    if array.shape != shape or not array.size or (np.isnan(null).any() and not np.isfinite(array).all()):
         raise NtdeapError(f"{name} must be numbers, of shape {shape}")
-    return array
+    return np.where(np.isnan(array), null, array)

@@ -3,27 +3,56 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from ntdeap.algebra.expression import Expression, labels, number, rewritten, walk
 from ntdeap.algebra.parser import MAX_CHARACTERS, Name, parse
+from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, unknown_name
-from ntdeap.templates.functions import FREE_PART, checked_call, expanded
+from ntdeap.templates.functions import FREE_PART, checked_call, expanded, is_function
+from ntdeap.templates.links import TARGET, solved
 
 MAX_CONSTANTS = 100
 MAX_FREE_PARTS = 4
-_LEFT_SIDE = re.compile(r"""((?:[^"`=~]|`[^`]*`|"(?:[^"\\]|\\.)*")*+)[=~]""")
+_LEFT_SIDE = re.compile(r"""((?:[^"`=~]|`[^`]*`|"(?:[^"\\]|\\.)*")*+)(?<![<>!])[=~](?!=)""")
 _LOGIT = re.compile(r"logit\(.*\)")
 
 
 @dataclass(frozen=True)
 class Template:
-    """`sides` has one term for each output, as typed. Its constants are positions in `constants`."""
+    """`sides` has one term for each output, as typed. Its constants are positions in `constants`.
+
+    `limits` has the position, the low and the high of each bounded constant. The `own` constants have a value
+    for each experiment. With a `left` side, the one side is to equal that and not the target.
+    """
 
     sides: tuple[Expression, ...]
     constants: tuple[str, ...]
+    limits: tuple[tuple[int, float, float], ...] = ()
+    own: tuple[int, ...] = ()
+    left: Expression | None = None
+
+    @cached_property
+    def bounds(self) -> Floats | None:
+        """Every constant's low and then every high; None if there are no limits."""
+        bounds = np.repeat([[-np.inf], [np.inf]], len(self.constants), axis=1)
+        for position, *ends in self.limits:
+            bounds[:, position] = ends
+        return bounds if self.limits else None
+
+    def within(self, bounds: Mapping[str, tuple[float, float]]) -> "Template":
+        """With those limits. `V` names `V[Subject]` too."""
+        found = [bounds.get(name) or bounds.get(name.partition("[")[0]) for name in self.constants]
+        return replace(self, limits=tuple((k, *ends) for k, ends in enumerate(found) if ends))
+
+    @cached_property
+    def explicit(self) -> "Template":
+        """The same formula, solved for the target."""
+        return replace(self, sides=(solved(self.left, self.sides[0]),), left=None) if self.left else self
 
     @cached_property
     def terms(self) -> tuple[Expression, ...]:
@@ -61,7 +90,30 @@ def read_sides(text: str, outputs: Sequence[str]) -> list[Expression]:
         named.sort(key=lambda pair: outputs.index(pair[0]))
     elif len(outputs) > 1 and set(lefts) & set(outputs):
         raise NtdeapError(f"the template's lines must start with {', '.join(f'{o} =' for o in outputs)}")
-    return [parse(right) for _, right in named]
+    return [parse(right, is_function) for _, right in named]
+
+
+def read_left(text: str, outputs: Sequence[str]) -> Expression | None:
+    """The left side if it is a function of the only target, with the other names unresolved."""
+    if len(outputs) > 1 or (left := _split(text.strip(), outputs)[0]) in outputs or _is_plain(left):
+        return None
+    side = parse(left, is_function)
+    target = outputs[0] if outputs[0] in names_in([side]) else "y"
+    if target not in names_in([side]):
+        if _LOGIT.fullmatch(left):  # of a class, under another spelling
+            return None
+        raise NtdeapError(f"the left side of the template, {left[:40]!r}, lacks the target {outputs[0]!r}")
+
+    def with_target(term: Expression) -> Expression:
+        if term.operation == "call" and term.label == "logit" and len(term.parts) == 1:
+            return rewritten(parse("-log(1/p - 1)"), lambda t: term.parts[0] if t.operation == "name" else t)
+        return TARGET if term.operation == "name" and term.label.text == target else term
+
+    return rewritten(side, with_target)
+
+
+def _is_plain(left: str) -> bool:
+    return not re.search(r"\w[(\[]|[-+*/^<>!]", left)
 
 
 def _split(line: str, outputs: Sequence[str]) -> tuple[str, str]:
@@ -70,10 +122,12 @@ def _split(line: str, outputs: Sequence[str]) -> tuple[str, str]:
             return name, line[match.end() :]
     if not (match := _LEFT_SIDE.match(line)):
         return "", line
-    left = match[1].strip().strip('"`')
+    left = match[1].strip()
+    left = left[1:-1] if re.fullmatch(r'"[^"]*"|`[^`]*`', left) else left
+    if len(outputs) == 1 and not _is_plain(left):
+        return left, line[match.end() :]
     unnamed = all(re.fullmatch(r"y\d*", name) for name in outputs)  # as the outputs of an array are
-    plain = not re.search(r"\w\(|[-+*/^<>!]", left) or _LOGIT.fullmatch(left)
-    if not (left in outputs or (plain and (unnamed or left == "y"))):
+    if not (left in outputs or ((_is_plain(left) or _LOGIT.fullmatch(left)) and (unnamed or left == "y"))):
         wanted = " or ".join(map(repr, outputs))
         raise NtdeapError(f"the left side of a template can only be the target, {wanted}, not {left[:40]!r}")
     return left, line[match.end() :]
@@ -81,6 +135,11 @@ def _split(line: str, outputs: Sequence[str]) -> tuple[str, str]:
 
 def names_in(sides: Iterable[Expression]) -> list[str]:
     return list(dict.fromkeys(name.text for name in labels(list(sides), "name")))
+
+
+def indices_in(sides: Iterable[Expression]) -> list[str]:
+    """What stands in square brackets after a name."""
+    return list(dict.fromkeys(name.index for name in labels(list(sides), "name") if name.index is not None))
 
 
 def resolve(
@@ -96,6 +155,7 @@ def resolve(
     letter_e = Expression("name", (), Name("e", False))
     euler = parts.count(letter_e) == sum(p.operation == "power" and p.parts[0] == letter_e for p in parts)
     constants: dict[str, Expression] = {}
+    own = []
 
     def meaning(term: Expression) -> Expression:
         if is_free(term):
@@ -108,7 +168,7 @@ def resolve(
             return Expression("call", term.parts[1:], "exp")
         if term.operation != "name":
             return term
-        name, quoted = term.label
+        name, quoted, index = term.label
         if name in known:
             return known[name]
         if quoted:
@@ -118,11 +178,17 @@ def resolve(
         if name not in constants:
             if len(constants) == MAX_CONSTANTS:
                 raise NtdeapError(f"a template may have at most {MAX_CONSTANTS} constants to fit")
-            _refuse_slip(name, columns, used)
+            if index is None:
+                _refuse_slip(name, columns, used)
+            elif (stem := name.partition("[")[0]) in used:
+                raise NtdeapError(f"the template has both {stem} and {name[:60]}; give one another name")
+            else:
+                own.append(len(constants))
             constants[name] = Expression("constant", (), len(constants))
         return constants[name]
 
-    template = Template(tuple(_refuse_text(rewritten(side, meaning)) for side in sides), tuple(constants))
+    resolved = tuple(_refuse_text(rewritten(side, meaning)) for side in sides)
+    template = Template(resolved, tuple(constants), own=tuple(own))
     _check_free_parts(template)
     return template
 

@@ -81,7 +81,10 @@ def assessed(
         name: np.quantile(x, INPUT_SHARES, method="nearest") for name, x in columns.items()
     }
     spread = np.nan_to_num(spread)
-    statement = Statement(formulas, constants, searched, spread, noise, model.input_names, quantiles)
+    root = np.nan_to_num(fit.spread(np.sqrt(fit.information * fit.dispersion)) * np.sqrt(thinning))
+    statement = Statement(
+        formulas, constants, searched, spread, noise, model.input_names, quantiles, root, max(freedom, 1)
+    )
     stated = replace(model, sections={**model.sections, SECTION: statement.to_json(model.tree)})
     return stated.with_run(model.front, model.logbook)
 

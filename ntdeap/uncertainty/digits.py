@@ -1,15 +1,13 @@
 """How many digits each constant deserves."""
 
-import math
-
 import numpy as np
 
 from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats
+from ntdeap.model.statement import Constant
 
 NOISE_SHARE = 0.05  # the most that rounding may move a prediction on the rows; it leaves room for other rows
 FINEST = 1e-10  # of the largest prediction: as much as an exact fit is printed to
-UNKNOWN_DIGITS, ALL_DIGITS = 3, 17
 
 
 def deserved_digits(
@@ -22,9 +20,7 @@ def deserved_digits(
     exact, slopes = (part[0] for part in evaluate(terms, X, values[None], range(len(values))))
     finest = FINEST * np.abs(exact).max() + 1e-290
     errors = np.maximum(errors, 10 * finest / (np.abs(slopes).max(axis=1) + 1e-100))
-    digits = np.array(
-        [_to_second_digit(value, error) for value, error in zip(values, errors, strict=True)], int
-    )
+    digits = np.array([Constant.of("", *pair).digits for pair in zip(values, errors, strict=True)])
     room = np.maximum(NOISE_SHARE * noise.T.ravel(), finest)
     reach = np.abs(slopes / room).max(axis=1)
     while True:
@@ -33,10 +29,3 @@ def deserved_digits(
         if not moves.any() or (np.abs(evaluate(terms, X, rounded[None])[0][0] - exact) <= room).all():
             return digits.tolist()
         digits[moves.argmax()] += 1
-
-
-def _to_second_digit(value: float, error: float) -> int:
-    if not (value and math.isfinite(error)):
-        return UNKNOWN_DIGITS
-    last = int(f"{error:.1e}".split("e")[1]) - 1
-    return min(max(math.floor(math.log10(abs(value))) - last + 1, 1), ALL_DIGITS)
