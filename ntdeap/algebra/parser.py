@@ -31,12 +31,12 @@ _ESCAPE = re.compile(r"""\\(?:[\\"nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}
 class Name(NamedTuple):
     """The label of a name that is not yet known to be a column or a constant.
 
-    In `V[Subject]`, `Subject` is the `index`.
+    In `V[Subject]`, `Subject` is the column `by` which it varies.
     """
 
     text: str
     quoted: bool
-    index: str | None = None
+    by: str | None = None
 
 
 class _Token(NamedTuple):

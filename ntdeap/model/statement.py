@@ -38,7 +38,8 @@ _FIELDS = {
 }
 _LATER_FIELDS = {"root": LIST, "freedom": NUMBER + NULL, "statistics": OBJECT, "profiles": OBJECT}
 _LATER_FIELDS |= {"left": TEXT, "groups": OBJECT + NULL}
-_ABSENT = {"root": [], "freedom": None, "statistics": {}, "profiles": {}, "left": "", "groups": None}
+_ABSENT: dict[str, Any] = {"root": [], "statistics": {}, "profiles": {}, "left": ""}
+_ABSENT |= {"freedom": None, "groups": None}
 _CONSTANT = {"name": TEXT, "value": NUMBER, "std_error": NUMBER + NULL, "digits": WHOLE}
 
 
@@ -276,7 +277,7 @@ class Statement:
 
 def _listed(values: Any) -> Any:
     """For JSON, which has null for what is infinite."""
-    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def _student(freedom: float, level: float) -> float:

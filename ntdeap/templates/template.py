@@ -139,7 +139,7 @@ def names_in(sides: Iterable[Expression]) -> list[str]:
 
 def indices_in(sides: Iterable[Expression]) -> list[str]:
     """What stands in square brackets after a name."""
-    return list(dict.fromkeys(name.index for name in labels(list(sides), "name") if name.index is not None))
+    return list(dict.fromkeys(name.by for name in labels(list(sides), "name") if name.by is not None))
 
 
 def resolve(
