@@ -287,3 +287,57 @@ def test_any_text_gives_finite_inputs_or_a_one_line_error(tmp_path_factory, star
         assert "fuzzed.csv" in str(error) and "\n" not in str(error)
     else:
         assert np.isfinite(inputs).all() and len(inputs) == len(table.row_numbers) > 0
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%m/%d/%y %I:%M:%S %p",
+        "%d/%m/%Y %I:%M%p",
+        "%d.%m.%y %H:%M",
+        "%Y%m%d:%H%M",
+        "%Y%m%d_%H%M%S",
+        "%d-%b-%y %H:%M",
+    ],
+)
+def test_times_as_loggers_write_them(read, form):
+    times = pd.date_range("2024-05-17 21:00", periods=60, freq="30min")
+    table = read("at,x\n" + "".join(f"{time},1\n" for time in times.strftime(form)))
+    assert learn_rules(table, table.names)[1] == {"at": "dates"}
+    np.testing.assert_array_equal(table.dates("at"), times)
+
+
+def test_no_format_with_a_day_and_no_year_reaches_strptime(read, monkeypatch):
+    forms, to_datetime = [], pd.to_datetime
+    monkeypatch.setattr(pd, "to_datetime", lambda *a, **k: forms.append(k["format"]) or to_datetime(*a, **k))
+    dates = read("day,x\nFeb-28,1\nFeb-29,1\nMar-01,2\n", date_format="%b-%d").dates("day")
+    read("day,x\n31/01/2024,1\n").dates("day")
+    assert list(np.diff(dates)) == [np.timedelta64(1, "D")] * 2
+    assert forms and not [form for form in forms if "%d" in form and "%y" not in form.lower()]
+
+
+@pytest.mark.parametrize(("cells", "form"), [("01/02/24 01/03/24", "%d/%m/%y"), ("010224 010324", "%d%m%y")])
+def test_a_date_format_settles_the_dates(read, cells, form):
+    content = "day,x\n" + "".join(f"{cell},1\n" for cell in cells.split())
+    table = read(content, date_format=form)
+    np.testing.assert_array_equal(table.dates("day"), pd.to_datetime(["2024-02-01", "2024-03-01"]))
+    assert learn_rules(table, table.names)[1] == {"day": "dates"}
+    for wrong in "%Y-%m-%d", "%Q", "%d%d":
+        with pytest.raises(NtdeapError, match="the date format"):
+            read(content, date_format=wrong)
+
+
+def test_skipped_lines_keep_their_numbers(read):
+    table = read('unit,"7\nlow,high\n3,4\nx,y\n1,2\n', skip=3)
+    assert table.names == ["x", "y"] and list(table.row_numbers) == [5]
+    with pytest.raises(NtdeapError, match="it is empty"):
+        read("x,y\n1,2\n", skip=9)
+
+
+def test_parquet_keeps_its_time_zone(tmp_path):
+    days = pd.date_range("2024-03-29", periods=4, tz="Asia/Tokyo")
+    pd.DataFrame({"day": days, "x": range(4)}).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert list(map(str, table.cells("day"))) == list(map(str, days))
+    assert learn_rules(table, table.names)[1] == {"day": "dates"}
+    np.testing.assert_array_equal(table.dates("day"), days.tz_convert(None))

@@ -22,6 +22,12 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark, where the file leaves it open")
     add("--encoding", metavar="NAME", help="the encoding, if not UTF-8, UTF-16 or Windows-1252")
+    add("--skip", type=int, default=0, metavar="N", help="the number of lines above the header")
+    add(
+        "--date-format",
+        metavar="FORMAT",
+        help="the form of the dates, like %%d/%%m/%%y, where it is in doubt",
+    )
     add(
         "--blank",
         action="append",
@@ -35,9 +41,8 @@ def open_table(path: str, args: argparse.Namespace, expected: Collection[str] = 
     """Read a table, and say what that assumed. `expected` are names that its header should hold."""
     from ntdeap.tables import read_table
 
-    table = read_table(
-        path, args.decimal, args.encoding, sheet=args.sheet, blanks=args.blank, expected=expected
-    )
+    options = {"sheet": args.sheet, "blanks": args.blank, "skip": args.skip, "date_format": args.date_format}
+    table = read_table(path, args.decimal, args.encoding, expected=expected, **options)
     for text in table.notes:
         note(text)
     return table

@@ -8,13 +8,13 @@ import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.tables.columns import InputRule
+from ntdeap.tables.dates import FIRST_YEAR, LAST_YEAR
 from ntdeap.tables.inputs import encode
 from ntdeap.tables.kinds import FEW, names_an_axis
 from ntdeap.tables.table import Table
 
 RANKS = "the target's ranks"
 ROUGHNESS = 0.25  # sorted random values have about 0.4, and a smooth curve has 0
-YEARS = 1500, 2100
 CHANCE = 0.01
 MOST_CELLS = 1_000_000  # of the other inputs, that are compared with a count
 
@@ -29,7 +29,7 @@ def holds_ranks(table: Table, rule: InputRule, rules: Sequence[InputRule], rows:
         return False
     whole = table.numbers(rule.column, rule.spellings)
     first = whole.min()
-    starts_a_count = first >= 0 and first % 100 in (0, 1) and not YEARS[0] <= first <= YEARS[1]
+    starts_a_count = first >= 0 and first % 100 in (0, 1) and not FIRST_YEAR <= first < LAST_YEAR
     if not starts_a_count or (np.diff(np.sort(whole)) != 1).any():
         return False
     order = np.argsort(whole[rows])

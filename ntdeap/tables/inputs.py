@@ -55,6 +55,9 @@ def unmasked(X: Any) -> Any:
 
 
 def _as_cells(column: Any) -> Cells:
+    kind = getattr(column, "dtype", getattr(column, "type", None))
+    if getattr(kind, "tz", None) or getattr(kind, "time_zone", None):  # numpy's times have no zone
+        return (column.to_pandas() if hasattr(column, "to_pandas") else column).astype(object).to_numpy()
     if _is_categorical(column) and hasattr(column, "to_pylist"):
         column = column.to_pylist()  # pyarrow's own conversion loses the blanks
     if hasattr(column, "__array__"):

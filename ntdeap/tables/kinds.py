@@ -6,6 +6,7 @@ import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.tables.columns import FLAGS
+from ntdeap.tables.dates import LAST_YEAR, numbered_dates
 from ntdeap.tables.spelling import are_months, is_date, is_padded, is_quantity, words_of
 from ntdeap.tables.table import UNNAMED, Table
 
@@ -13,33 +14,27 @@ NUMBER, TEXT = "number", "text"
 DATES, IDENTIFIERS, EMPTY = "dates", "identifiers", "only blanks"
 FEW = 12  # this many different values may be a short list of choices
 
-_THINGS = (
-    "patient|subject|participant|respondent|person|student|employee|customer|client|user|member|household"
-    "|passenger|account|invoice|order|ticket|transaction|record|case|sample|specimen|item|product|store|shop"
-    "|site|station|obs|observation|row|serial|cust|emp|subj"
-)
-# Names under which whole numbers label things: "PatientNo", "store", "zip", "region_code".
+# Names under which whole numbers may label things: "PatientNo", "store", "zip", "region_code".
 _LABEL = re.compile(
-    rf"({_THINGS}) ?(id|no|nr|num|number|index|key)?|(?!.* of )(.* )?(id|uuid|guid|identifier|code|sku|fips)"
-    r"|(.* )?(zip|zipcode|postcode|plz)"
+    r"(?!.* of )(.* )?(id|code|sku|fips|zip|zipcode|postcode|plz)|(patient|subject|participant|respondent"
+    r"|person|student|employee|customer|client|user|member|household|account|invoice|sample|specimen|item"
+    r"|product|store|shop|site|station|obs|row) ?(id|no|nr|num|number|index|key)?"
 )
-# Names that may also be those of a quantity, as with the gas NO, an index or a bid.
-_COUNTER = re.compile(r"|index|number|rownames|id .*|[a-z]id|(.* )?(no|nr|num|idx|key)")
+_COUNTER = re.compile(r"|index|number|rownames|(.* )?(no|nr|num|idx|key)")
 _TIME = re.compile(r"\b(year|quarter|month|week|day|hour|time|step|cycle|period|dose)s?\b")
-_DATE_NAME = re.compile(r"(?<!to )\b(date|datetime|timestamp)\b")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d)? ?([AaPp][Mm])?")
-_DATE_SPANS = (20_000, 60_000), (3e8, 3e9), (3e11, 3e12)  # a spreadsheet's days; Unix seconds, milliseconds
 
 
 def kind_of(table: Table, name: str) -> str:
     """`NUMBER`, `TEXT`, or what else the column holds."""
     cells = table.cells(name)
-    if cells.dtype.kind in "mM":
+    if cells.dtype.kind in "mM" or table.has_date_format(name):
         return DATES
     if name in table.categories:
         return TEXT
     if cells.dtype.kind in "fiub":
-        values = table.numbers(name)
+        values = cells.astype(np.float64, copy=False)
+        values = values[~np.isin(values, table.marks())]
     else:
         kind = kind_of_text(table, name)
         if kind != NUMBER:
@@ -65,35 +60,37 @@ def names_an_axis(name: str) -> bool:
 def _kind_of_numbers(name: str, values: Floats) -> str:
     if not len(values):
         return EMPTY
-    words, low, high = _spaced(name), values.min(), values.max()
-    if _DATE_NAME.search(words) and any(first <= low and high <= last for first, last in _DATE_SPANS):
+    if values.min() > 0 and np.isfinite(values.max()) and numbered_dates(values, name) is not None:
         return DATES
-    if low < 0 or np.isinf(high) or (values % 1).any():
-        return NUMBER
-    if _are_days(values):
-        return DATES
-    is_label, is_counter = _LABEL.fullmatch(words), _COUNTER.fullmatch(words)
-    if _TIME.search(words) or not (is_label or is_counter or low >= 100_000):
+    words = _spaced(name)
+    is_named = _LABEL.fullmatch(words) or _COUNTER.fullmatch(words)
+    if _TIME.search(words) or not (is_named or values.min() >= 100_000) or not _are_whole(values):
         return NUMBER
     counts = np.unique(values, return_counts=True)[1]
-    if is_label:
-        return _levels_or_identifiers(counts)
-    if len(counts) < 0.95 * len(values):
-        return NUMBER
-    # What a counter issues is all different, and close together or long and of one length.
-    if is_counter:
-        issued = high - low < 20 * len(counts) or (low >= 10_000 and len(f"{low:.0f}") == len(f"{high:.0f}"))
-    else:
-        issued = high - low < len(counts) > FEW
-    return IDENTIFIERS if issued else NUMBER
+    if _are_issued(values) and (is_named or np.ptp(values) < len(counts) > FEW):
+        return IDENTIFIERS
+    return TEXT if _LABEL.fullmatch(words) and _levels_or_identifiers(counts) == TEXT else NUMBER
 
 
-def _are_days(values: Floats) -> bool:
-    """Like 20240131."""
-    if not 19_000_000 < values.min() < values.max() < 21_000_000:
+def _are_whole(values: Floats) -> bool:
+    return bool(0 <= values.min() <= values.max() < np.inf and not (values % 1).any())
+
+
+def _are_issued(values: Floats) -> bool:
+    """As by a counter: nearly all different, and close together or long and of one length."""
+    low, high, different = values.min(), values.max(), len(np.unique(values))
+    is_long = low >= 10_000 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    return different >= 0.95 * len(values) and (high - low < 20 * different or is_long)
+
+
+def may_identify(name: str, values: Floats) -> bool:
+    """Whether numbers that are kept as a quantity also look as identifiers do."""
+    if len(values) <= FEW or names_an_axis(name) or not _are_whole(values) or not _are_issued(values):
         return False
-    months, days = values // 100 % 100, values % 100
-    return bool(((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all())
+    is_serial = values.min() > LAST_YEAR and (
+        np.ptp(values) < 20 * len(values) or (np.diff(values) > 0).all()
+    )
+    return bool(is_serial) or name.lower().endswith("id")
 
 
 def kind_of_text(table: Table, name: str) -> str:
@@ -106,7 +103,11 @@ def kind_of_text(table: Table, name: str) -> str:
     n_cells = sum(map(filled.__getitem__, sample))
     if len(sample) <= FEW and 2 * len(sample) <= n_cells and all(map(_TIME_OF_DAY.fullmatch, sample)):
         return TEXT  # shifts or slots
-    if are_months(sample) or 2 * sum(filled[text] for text in sample if is_date(text)) > n_cells:
+    if (
+        table.has_date_format(name)
+        or are_months(sample)
+        or 2 * sum(filled[text] for text in sample if is_date(text)) > n_cells
+    ):
         return DATES
     if all(text.lower() in FLAGS for text in sample):
         return NUMBER
@@ -127,7 +128,10 @@ def _are_codes(table: Table, name: str) -> bool:
     """Numbers like `007`, or a short list like `1st`, `2nd` and `3rd`, in which no one unit prevails."""
     texts, counts = table.texts(name)
     if any(map(is_padded, texts)) and not _TIME.search(_spaced(name)):
-        return True
+        # Short ones that seldom recur and leave gaps may as well be readings in a field of fixed width.
+        values = [found.value for found in table.quantities(name) if found and found.value >= 0]
+        recur = _levels_or_identifiers(counts) == TEXT
+        return recur or max(map(len, texts)) > 4 or np.ptp(values or [0]) < 2 * len(values)
     if len(texts) > FEW + 1:
         return False
     unit = table.unit(name)

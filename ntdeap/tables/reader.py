@@ -1,12 +1,13 @@
 """The one place where a file becomes a `Table`."""
 
 import csv
+import re
 from collections.abc import Collection
 from os import PathLike
 
 import numpy as np
 
-from ntdeap.errors import NtdeapError
+from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files.json_checks import within
 from ntdeap.tables import sources
 from ntdeap.tables.checks import refuse_summaries
@@ -24,15 +25,19 @@ def read_table(
     sheet: str | None = None,
     blanks: Collection[str] = (),
     expected: Collection[str] = (),
+    skip: int = 0,
+    date_format: str | None = None,
 ) -> Table:
     """Read delimited or aligned text, a workbook or Parquet, compressed or not; "-" is standard input.
 
     `decimal` is the decimal mark, `encoding` that of the text, and `sheet` a workbook's sheet. `blanks` are
     further marks for a missing number. `expected` are names that the header should hold, which tell it from
-    other rows of words. The table's `notes` list what was assumed. docs/tables.md says what is understood.
+    other rows of words. `skip` is the number of lines above the header, and `date_format` the dates' form in
+    the codes of `strptime`; by default both are found. The table's `notes` list what was assumed.
     """
     source = "standard input" if path == sources.STANDARD_INPUT else str(path)
     notes: list[str] = []
+    require_count("the number of lines to skip", skip, 0)
     with within(source):
         raw = sources.read_bytes(str(path))
         is_workbook = raw.startswith(sources.WORKBOOKS)
@@ -43,16 +48,23 @@ def read_table(
         else:
             if is_workbook:
                 decimal = decimal or "."
-                data = sources.tidy(sources.sheet_text(raw, sheet, expected, decimal, notes))
+                text = sources.sheet_text(raw, sheet, expected, decimal, notes)
             else:
-                data = sources.tidy(sources.decode(raw, encoding, notes))
-            del raw
+                text = sources.decode(raw, encoding, notes)
+            data = sources.tidy(text, skip)
+            del raw, text
             try:
                 layout = find_layout(data, expected, "\t" if is_workbook else SEPARATORS, notes)
                 table = read_delimited(layout, decimal, source=source, blanks=blanks)
             except csv.Error as error:
                 raise NtdeapError(f"it is not a table, or a quote is never closed ({error})") from None
         refuse_summaries(table)
+        table.date_format = date_format or ""
+        try:
+            if date_format and not any(map(table.has_date_format, table.names)):
+                raise NtdeapError("no column has such dates")
+        except (ValueError, re.error) as error:
+            raise NtdeapError(f"the date format {date_format!r}: {error}") from None
     table.notes = [f"{source}: {text}" for text in notes]
     return table
 

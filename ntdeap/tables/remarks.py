@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ntdeap.core.problem import Floats
 from ntdeap.errors import count_of
 from ntdeap.tables.columns import InputRule, by_column, naming_only
+from ntdeap.tables.kinds import may_identify
 from ntdeap.tables.levels import plainest
 from ntdeap.tables.sentinels import nines_in
 from ntdeap.tables.spelling import PERCENT
@@ -59,7 +60,7 @@ def training_remarks(table: Table, rules: Sequence[InputRule]) -> list[str]:
     remarks = []
     for name, positions in by_column(rules).items():
         if rules[positions[0]].level is None:
-            remarks += _blank_cells(table, rules[positions[0]]) + _sentinels(table, rules[positions[0]])
+            remarks += _blank_cells(table, rules[positions[0]]) + _doubts(table, rules[positions[0]])
         else:
             remarks += joined_spellings(table, name)
     return _shortened(remarks)
@@ -99,10 +100,13 @@ def _blank_cells(table: Table, rule: InputRule) -> list[str]:
     return _cells(table, rule.column, blank, f"blank, taken as {rule.fill or 0:.6g}")
 
 
-def _sentinels(table: Table, rule: InputRule) -> list[str]:
-    """Nines far from the rest, which may be a true reading."""
+def _doubts(table: Table, rule: InputRule) -> list[str]:
+    """What the values cannot settle: whether they are identifiers, and whether far nines are readings."""
     values = table.numbers(rule.column, rule.spellings)
     remarks = []
+    if may_identify(rule.column, values):
+        remedy = "give --ignore" if table.is_file else "drop it"
+        remarks.append(f"took column {rule.column!r} as a quantity; if it holds identifiers, {remedy}")
     for mark in nines_in(values, -1) + nines_in(values, 1):
         remedy = f"; if it is one, give --blank {mark}" * table.is_file
         what = f"of {mark}, taken as a number and not a blank{remedy}"

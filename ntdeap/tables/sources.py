@@ -43,14 +43,15 @@ def decode(raw: bytes, encoding: str | None, notes: list[str]) -> str:
     return text
 
 
-def tidy(text: str) -> bytes:
-    """UTF-8 with one kind of line end, of space and of accent."""
+def tidy(text: str, skip: int = 0) -> bytes:
+    """UTF-8 with one kind of line end, of space and of accent. The first `skip` lines are emptied."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise NtdeapError(f"line {line} holds a NUL byte, so this is not a text table or needs --encoding")
     text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
     data = text.replace("\xa0", " ").replace("\u202f", " ").encode(errors="replace")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").rstrip(b"\n ")
+    *skipped, rest = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").rstrip(b"\n ").split(b"\n", skip)
+    return b"\n" * skip + rest if len(skipped) == skip else b""
 
 
 def tabbed(rows: Iterable[Iterable[str]]) -> str:

@@ -25,10 +25,13 @@ _QUANTITIES = {
 }
 _TO_PYTHON = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUPS.items()}
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋％−–\xa0\u202f", "0123456789.,-+%--  ")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = rf"(?:sept|{'|'.join(f'{month[:3]}(?:{month[3:]})?' for month in _MONTHS.split())})\b\.?"
+_YEAR, _PART = r"[12]\d{3}", r"(?:[hq]|m|k?w)\d\d?"
 _DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d)|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$"
-    rf"|\d{{4}}[- ]?[qwm]\d\d?$|q\d[- ]\d{{4}}$|\d\d?:\d\d|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d)"
+    rf"|(?:fy ?)?{_YEAR}[- ]?{_PART}$|{_PART}[-/ ]{_YEAR}$|fy ?{_YEAR}|{_YEAR}\d{{4}}[ t:_]\d{{4}}"
+    rf"|\d\d?:\d\d|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d)"
 )
 _MONTH_AND_YEAR = re.compile(r"(?:0[1-9]|1[0-2])\.(?:19|20)\d\d")
 _PADDED = re.compile(r"0\d\d+")

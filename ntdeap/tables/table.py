@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, text_of
-from ntdeap.tables.dates import parse_dates
+from ntdeap.tables.dates import parse_dates, read_dates
 from ntdeap.tables.levels import Level, find_levels
 from ntdeap.tables.spelling import Quantity, folded, is_currency, is_quantity, parse_quantity
 
@@ -49,6 +49,7 @@ class Table:
         self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
         self.empty_rows = np.zeros(0, np.intp)
         self.notes: list[str] = []
+        self.date_format = ""
         self.blanks = tuple(sorted({mark.strip().lower() for mark in blanks}))
         self.categories = set(categories)
         self._spelling = spelling
@@ -132,6 +133,10 @@ class Table:
         """Whether `text` marks a missing number."""
         return text.lower() in NUMBER_BLANKS or text.lower() in self.blanks
 
+    def marks(self, blanks: Collection[str] = ()) -> list[float]:
+        """The numbers among the table's marks for a blank, and among `blanks`."""
+        return [found.value for mark in (*self.blanks, *blanks) if (found := parse_quantity(mark))]
+
     def numbers(self, name: str, blanks: Collection[str] = ()) -> Floats:
         """The column as floats, with NaN for a blank, of which `blanks` are further marks in lower case.
 
@@ -144,7 +149,7 @@ class Table:
             raise NtdeapError(f"{self.source}, column {name!r} holds dates or times, not numbers")
         else:
             values = self._parsed(name, blanks)
-        if marks := [found.value for mark in (*self.blanks, *blanks) if (found := parse_quantity(mark))]:
+        if marks := self.marks(blanks):
             values = np.where(np.isin(values, marks), np.nan, values)
         wild = (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)
         if wild.any():
@@ -197,12 +202,25 @@ class Table:
             counts.pop("", None)
         return max(sorted(counts), key=counts.__getitem__, default="")
 
+    def has_date_format(self, name: str) -> bool:
+        """Whether `date_format` is given, and reads all the column's numbers or most of its texts."""
+        import pandas as pd
+
+        if not self.date_format:
+            return False
+        texts = pd.Series(
+            [text for text in self.texts(name)[0][:1000] if not self.is_blank(text)], dtype=object
+        )
+        read = read_dates(texts, self.date_format).count()
+        return 2 * read > len(texts) and (read == len(texts) or self.cells(name).dtype == object)
+
     def dates(self, name: str) -> Cells:
         """The column as datetime64 in UTC, NaT for a blank. Dates that can be read two ways are refused."""
         if self.cells(name).dtype.kind == "M":
             return self.cells(name)
         codes, (texts, _) = self.distinct(name)[0], self.texts(name)
-        dates, doubts = parse_dates([None if self.is_blank(text) else text for text in texts])
+        form = self.date_format if self.has_date_format(name) else ""
+        dates, doubts = parse_dates([None if self.is_blank(text) else text for text in texts], form)
         for cause, cells in doubts.items():
             if len(rows := np.flatnonzero(cells[codes])):
                 raise self.fault(name, rows[0], f"{reprlib.repr(texts[codes[rows[0]]])} {cause}")

@@ -10,10 +10,9 @@ import pandas as pd
 from ntdeap.core.problem import Floats
 from ntdeap.forecasting.times.zones import zoned_dates
 from ntdeap.tables import Table
+from ntdeap.tables.dates import FIRST_YEAR, LAST_YEAR, numbered_dates
 from ntdeap.tables.kinds import DATES, kind_of_text
-from ntdeap.tables.spelling import words_of
 
-FIRST_YEAR, LAST_YEAR = 1500, 2200
 _PERIOD = re.compile(r"(?:fy ?)?(?P<year>\d{4}|\d\d)[-/ :]*(?P<kind>[hsqtmw]|kw|cw|wk) ?(?P<part>\d\d?)")
 _PERIOD_FIRST = re.compile(
     r"(?P<kind>[hsqtmw]|kw|cw|wk) ?(?P<part>\d\d?)[-/ ']+(?:fy ?)?(?P<year>\d{4}|\d\d)"
@@ -29,10 +28,6 @@ _PERIOD_KINDS = {
 }  # the rest are weeks
 _MONTHS_IN = {"half": 6, "quarter": 3, "month": 1}
 _FISCAL = re.compile(r"(fy)?[ ']?(\d{4}|\d\d)(?: ?[-–/] ?(\d{4}|\d\d))?")
-_PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_UNIX_SECONDS = 1e8, 4.2e9  # 1973 to 2103
-_DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "month", "week"}
-_SPREADSHEET_DAYS = 10_000, 80_000
 
 
 def read_times(table: Table, name: str) -> pd.Index:
@@ -42,6 +37,8 @@ def read_times(table: Table, name: str) -> pd.Index:
         times = pd.Index(cells.tolist() if cells.dtype == object else cells, name=name)
         if times.dtype != object:  # as it is where offsets from UTC differ
             return times
+    if table.has_date_format(name):
+        return zoned_dates(table, name)
     if cells.dtype.kind not in "fiu":
         if (labelled := _labelled(table, name)) is not None:
             return labelled.rename(name)
@@ -54,7 +51,7 @@ def is_spelt_as_times(table: Table, name: str) -> bool:
     """Whether the cells are plainly times, whatever their column is called."""
     kind = table.cells(name).dtype.kind
     if kind not in "OUT":
-        return kind in "mM"
+        return kind in "mM" or table.has_date_format(name)
     return kind_of_text(table, name) == DATES or _labelled(table, name) is not None
 
 
@@ -117,9 +114,8 @@ def _numbered(numbers: Floats, name: str) -> pd.Index:
     """Dates written as 20240131, 202405 or 20241, as Unix time or as a spreadsheet's day numbers."""
     if np.isnan(numbers).any():
         return pd.Index(numbers)
-    low, high, whole = numbers.min(), numbers.max(), not (numbers % 1).any() and abs(numbers).max() < 2**63
-    if _DATE_WORDS & set(words_of(name)) and _SPREADSHEET_DAYS[0] < low <= high < _SPREADSHEET_DAYS[1]:
-        return pd.to_datetime(numbers, unit="D", origin="1899-12-30").round("s")
+    if (dates := numbered_dates(numbers, name, are_times=True)) is not None:
+        return dates
     units, fractions = np.divmod(numbers, 1)
     for years, months in (1e4 * fractions, units), (units, 100 * fractions):  # 01.2024 and 2024.01
         if np.allclose(both := [years, months], np.round(both), rtol=0, atol=1e-6):
@@ -129,20 +125,13 @@ def _numbered(numbers: Floats, name: str) -> pd.Index:
                 and 1 <= months.min() <= months.max() <= 12
             ):
                 return within_years(years, "month", months)
-    digits = len(f"{high:.0f}")
-    shift = 10 ** max(digits - 4, 0)
-    if whole and shift > 1 and FIRST_YEAR <= low // shift <= high // shift < LAST_YEAR:
-        readings = []
-        if digits in _PACKED:
-            texts = numbers.astype(np.int64).astype(str)
-            readings.append(pd.to_datetime(texts, format=_PACKED[digits], errors="coerce"))
-        if kind := {5: "quarter", 6: "week"}.get(digits):
-            readings.append(within_years(numbers // shift, kind, numbers % shift))
-        for dates in readings:
-            if not dates.hasnans:
-                return dates
-    for power, unit in enumerate(("s", "ms", "us", "ns")):
-        if _UNIX_SECONDS[0] < low / 1000**power <= high / 1000**power < _UNIX_SECONDS[1]:
-            counts = numbers.astype(np.int64) if whole else numbers
-            return pd.to_datetime(counts, unit=unit, utc=True).round("us")
-    return pd.Index(numbers.astype(np.int64) if whole else numbers)
+    if (numbers % 1).any() or abs(numbers).max() >= 2**63:
+        return pd.Index(numbers)
+    for kind, shift in ("quarter", 10), ("week", 100):
+        years, parts = np.divmod(numbers, shift)
+        if (
+            FIRST_YEAR <= years.min() <= years.max() < LAST_YEAR
+            and not (dates := within_years(years, kind, parts)).hasnans
+        ):
+            return dates
+    return pd.Index(numbers.astype(np.int64))
