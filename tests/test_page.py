@@ -37,7 +37,12 @@ def test_fit_writes_a_page_that_stands_alone_and_keeps_names_as_text(tmp_path, m
     rows = [[cell.text for cell in row(["td", "th"])] for row in page("tr")]
     assert model.constants and all([c.name, *c.texts()] in rows for c in model.constants)
     assert any(row[0] == "this search, held out" for row in rows)
-    assert len(pictures) == 5 and ODD in pictures[0] and "<b>north" in pictures[0]
+    assert (
+        len(pictures) == 6
+        and "data − fit" in pictures[0]
+        and ODD in pictures[0]
+        and "<b>north" in pictures[0]
+    )
     assert [tag.get("class") for tag in page.body(recursive=False)[1:3]] == [["verdict"], ["formula"]]
     assert "linear regression" in page.find(class_="verdict").text
 

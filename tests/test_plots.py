@@ -3,6 +3,7 @@ from itertools import combinations
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 from ntdeap import Input, Model, NeuralTree, NeuralTreeRegressor, NtdeapError, Unit, pi, plots, sigma
@@ -175,3 +176,38 @@ def test_a_fitted_estimator_is_drawn_as_its_model():
     for draw in plots.plot_tree, plots.plot_front, plots.plot_run:
         own, models = (draw(source).axes[0] for source in (fitted, fitted.model_))
         assert len(own.get_children()) == len(models.get_children()) and own.get_ylim() == models.get_ylim()
+
+
+def test_a_fit_has_a_curve_and_residuals_for_each_group_and_the_textbooks_band():
+    random, dose = np.random.default_rng(0), np.tile(np.arange(1.0, 9), 2)
+    frame = pd.DataFrame({"dose": dose, "arm": ["_a"] * 8 + ["$b"] * 8})
+    design = np.column_stack([dose, np.ones(16), frame["arm"] == "$b"])
+    y = design @ [2, 1, 5] + random.normal(0, 0.5, 16)
+    fitted = NeuralTreeRegressor(template='a*dose + b + c*"arm=$b"', loss="squared").fit(frame, y)
+    figure = plots.plot_fit(fitted, frame, y)
+    above, below = figure.axes
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    at = labels.index("arm = $b")
+    assert sorted(labels) == ["arm = $b", "arm = _a"] and not texts(figure)
+    np.testing.assert_allclose(above.lines[at].get_ydata()[[0, -1]], fitted.predict(frame)[[8, 15]])
+    residuals = y - fitted.predict(frame)
+    np.testing.assert_allclose(below.collections[at].get_offsets()[:, 1], residuals[8:])
+    variance = residuals @ residuals / 13 * design[8] @ np.linalg.inv(design.T @ design) @ design[8]
+    corners = above.collections[2 * at].get_paths()[0].vertices
+    assert np.ptp(corners[corners[:, 0] == 1, 1]) == pytest.approx(2 * 2.16037 * variance**0.5, rel=1e-3)
+
+
+def test_a_second_input_of_many_values_is_cut_into_quarters_and_a_third_is_refused():
+    assert len(plots.plot_fit(LINE, X, LINE.predict(X)).axes[0].lines) == 4
+    with pytest.raises(NtdeapError, match="one or two columns"):
+        plots.plot_fit(NeuralTree.of(sigma(Input(0), Input(1), Input(2))), X, X[:, 0])
+
+
+def test_a_flag_for_blanks_stays_out_of_its_columns_curve():
+    rules = InputRule("a", fill=1.0, flags_blank=True), InputRule("a", fill=2.0)
+    tree = NeuralTree.of(sigma(Input(0, 50.0), Input(1, 3.0)))
+    rows, names = {"a": [1.0, np.nan, 4.0]}, tuple(rule.name for rule in rules)
+    curve = plots.effect(Model(tree, names, rules=rules), "a", rows)
+    np.testing.assert_allclose(curve.mean[[0, -1], 0], [3, 12])
+    flag = plots.effect(Model(NeuralTree.of(Input(0, 50.0)), names, rules=rules), "a", rows)
+    assert dict(zip(flag.values, flag.mean[:, 0], strict=True)) == {"(other)": 0, "(blank)": 50}

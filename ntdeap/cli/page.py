@@ -20,6 +20,7 @@ from ntdeap.export.mathml import to_mathml
 from ntdeap.export.text import printable
 from ntdeap.files.atomic import write_atomically
 from ntdeap.model.fitted import Model
+from ntdeap.plots.curve import has_curve
 
 MOST_OUTPUTS = 4  # that get pictures
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -110,6 +111,12 @@ def _outputs(model: Model) -> Sequence[str | None]:
 def _effects(model: Model, X: Any, y: Any) -> Iterator[str]:
     if not model.used_columns:
         return
+    if y is not None and has_curve(model):
+        caption = "The data, the fitted curve in its 95% confidence band, and what it misses."
+        for output in _outputs(model):
+            yield from _figure(caption, plots.plot_fit, model, X, y, output)
+        if len(model.used_columns) == 1:
+            return
     yield "<h2>What each column does</h2>"
     for output in _outputs(model):
         caption = (

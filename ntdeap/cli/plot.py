@@ -11,7 +11,7 @@ from ntdeap.errors import NtdeapError
 if TYPE_CHECKING:
     from ntdeap.model.fitted import Model
 
-NEED_ROWS, TAKE_ROWS = ("predictions", "residuals"), ("importance", "effects", "report")
+NEED_ROWS, TAKE_ROWS = ("fit", "predictions", "residuals"), ("importance", "effects", "report")
 KINDS = ("tree", "front", "run", *NEED_ROWS, *TAKE_ROWS)
 
 
@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a model file")
     add("--out", required=True, metavar="FILE", help="the picture: .png, .svg or .pdf; or a report, .html")
-    add("--kind", choices=KINDS, help="default: predictions if rows are given, else tree; report for .html")
+    add("--kind", choices=KINDS, help="default: fit or predictions with rows, else tree; report for .html")
     add_member_option(parser)
-    group = parser.add_argument_group("rows for predictions, residuals, importance, effects and report")
+    group = parser.add_argument_group("rows for fit, predictions, residuals, importance, effects and report")
     source = group.add_mutually_exclusive_group()
     source.add_argument("--data", metavar="FILE", help="a CSV file with the inputs and the target")
     source.add_argument("--problem", metavar="NAME", help="a problem's test rows, or else its training rows")
@@ -47,12 +47,15 @@ def run(args: argparse.Namespace) -> None:
     matplotlib.use("agg")
     from ntdeap import plots
     from ntdeap.model.file import load_model
+    from ntdeap.plots.curve import has_curve
 
     saved = load_model(args.model)
     model = saved.member(args.weights)
     if kind == "report":
         _write_report(args, saved)
         return
+    if has_rows and not args.kind and has_curve(model):
+        kind = "fit"
     draw = getattr(plots, f"plot_{kind}")
     if kind in NEED_ROWS:
         X, y = _table_rows(args, saved) if args.data else _problem_rows(args, saved)

@@ -1,6 +1,7 @@
 """Pictures of a model and of the run that found it. Each `plot_` function returns its Matplotlib figure."""
 
 from ntdeap.plots.charts import plot_front, plot_run, plot_tree
+from ntdeap.plots.curve import plot_fit
 from ntdeap.plots.effects import plot_effects, plot_importance
 from ntdeap.plots.influence import effect, importance
 from ntdeap.plots.predictions import plot_predictions, plot_residuals
@@ -9,6 +10,7 @@ __all__ = [
     "effect",
     "importance",
     "plot_effects",
+    "plot_fit",
     "plot_front",
     "plot_importance",
     "plot_predictions",

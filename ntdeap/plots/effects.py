@@ -120,6 +120,8 @@ def _number_axis(ax: Axes, probe: Probe, column: str, values: Any) -> None:
     index = probe.positions[column][0]
     if spans_decades(values[0], values[-1]):
         ax.set_xscale("log")
+    else:
+        ax.locator_params(axis="x", nbins=4)
     rows = probe.inputs[:200, index]
     ax.plot(rows, [0.02] * len(rows), "|", color=GREY, alpha=0.4, transform=ax.get_xaxis_transform())
     mark_guards(ax, bounds_of(probe.model.input_bounds, index), vertical=True)

@@ -77,6 +77,8 @@ class Probe:
         self.positions: dict[str, list[int]] = {column: [] for column in model.used_columns}
         for index in model.used_inputs:
             self.positions[model.rules[index].column].append(index)
+        for positions in self.positions.values():  # a number comes before the flag for its blanks
+            positions.sort(key=lambda index: model.rules[index].flags_blank)
         rng = np.random.default_rng(0)
         inputs = self._drawn(rng) if X is None else whole.inputs(X)[:, whole.used_inputs]
         if not len(inputs):
@@ -96,11 +98,20 @@ class Probe:
                 inputs[:, positions] = rng.choice(np.eye(len(positions) + 1)[:, 1:], MOST_ROWS)
             else:
                 low, high = ranges[:, positions[0]]
-                inputs[:, positions[0]] = rng.permutation(_spaced(low, high, MOST_ROWS))
+                inputs[:, positions[0]] = rng.permutation(spaced(low, high, MOST_ROWS))
         return inputs
 
     def is_text(self, column: str) -> bool:
-        return self.model.rules[self.positions[column][0]].level is not None
+        """Whether the model reads only its levels, or only whether it is blank."""
+        rule = self.model.rules[self.positions[column][0]]
+        return rule.level is not None or rule.flags_blank
+
+    def describe(self, column: str, row: Floats, roughly: bool = False) -> str:
+        """What a row of inputs has in that column."""
+        own = row[self.positions[column]]
+        if self.is_text(column):
+            return f"{column} = {self._levels(column)[int(own.argmax()) + 1 if own.any() else 0]}"
+        return f"{column} = (blank)" if own[1:].any() else f"{column} {'≈' if roughly else '='} {own[0]:.4g}"
 
     def predict(self, inputs: Floats) -> Floats:
         """Outputs or probabilities; NaN where they are undefined."""
@@ -137,14 +148,19 @@ class Probe:
 
     def _settings(self, column: str) -> Iterator[tuple[Any, Any]]:
         """Each value of the column to try, with the inputs that it gives."""
-        positions, rules = self.positions[column], self.model.rules
-        if not self.is_text(column):
+        positions = self.positions[column]
+        if self.is_text(column):
+            yield from zip(self._levels(column), np.eye(len(positions) + 1)[:, 1:], strict=True)
+        else:
             low, high = (extreme[positions[0]] for extreme in self.extremes)
-            yield from ((value, value) for value in _spaced(low, high, CURVE_POINTS))
-            return
-        reference, uses_all = rules[positions[0]].reference, self.level_counts[column] == len(positions)
-        names = [reference[0] if reference and uses_all else "(other)", *(rules[k].level for k in positions)]
-        yield from zip((name or "(blank)" for name in names), np.eye(len(names))[:, 1:], strict=True)
+            yield from ((value, [value, 0][: len(positions)]) for value in spaced(low, high, CURVE_POINTS))
+
+    def _levels(self, column: str) -> list[str]:
+        """A name for the rows that have none of the levels which the model reads, and then those."""
+        rules = [self.model.rules[k] for k in self.positions[column]]
+        is_known = len(rules[0].reference) == 1 and self.level_counts[column] == len(rules)
+        names = [rules[0].reference[0] if is_known else "(other)", *(rule.level for rule in rules)]
+        return [name or "(blank)" for name in names]
 
 
 def _narrowed(model: Model) -> Model:
@@ -166,7 +182,7 @@ def spans_decades(low: float, high: float) -> bool:
     return low > 0 and high > LOGARITHMIC_SPAN * low
 
 
-def _spaced(low: float, high: float, count: int) -> Floats:
+def spaced(low: float, high: float, count: int) -> Floats:
     return (np.geomspace if spans_decades(low, high) else np.linspace)(low, high, count)
 
 

@@ -48,7 +48,7 @@ def plot_predictions(
     """
     model = as_model(source)
     k = output_position(model, output)
-    actual, predicted, _, title = _pairs(model, X, y, k)
+    actual, predicted, _, title = paired(model, X, y, k)
     if model.classes:
         return _draw_counts(model, actual.tolist(), predicted.tolist(), title, ax)
     ax = ax or new_axes((5, 5))
@@ -94,9 +94,8 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
     if model.classes:
         raise NtdeapError("a classifier has no residuals; draw its predictions instead")
     k = output_position(model, output)
-    actual, predicted, rows, title = _pairs(model, X, y, k)
-    is_relative = model.loss.unit_power == 0 and bool(predicted.all())
-    residuals, name = (actual - predicted) / (predicted if is_relative else 1), label(model.output_names[k])
+    actual, predicted, rows, title = paired(model, X, y, k)
+    (residuals, is_relative), name = residuals_of(model, actual, predicted), label(model.output_names[k])
     probe = Probe(model, X)
     columns = [column for column in probe.importance(output) if not probe.is_text(column)][:MOST_COLUMNS]
     by_prediction, by_row, by_law, *by_column = panels = new_panels(3 + len(columns), sharey=True)
@@ -121,7 +120,13 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
     return figure
 
 
-def _pairs(model: Model, X: Any, y: ArrayLike, k: int) -> tuple[Any, Any, Any, str]:
+def residuals_of(model: Model, actual: Any, predicted: Any) -> tuple[Any, bool]:
+    """Actual less predicted values, and whether they are shares of the prediction."""
+    is_relative = model.loss.unit_power == 0 and bool(predicted.all())
+    return (actual - predicted) / (predicted if is_relative else 1), is_relative
+
+
+def paired(model: Model, X: Any, y: ArrayLike, k: int) -> tuple[Any, Any, Any, str]:
     """One output's actual and predicted values where it has both, those rows, and words for their number."""
     import pandas as pd
 
