@@ -17,12 +17,14 @@ from test_export import as_rows, assert_same, sympy_values
 
 import ntdeap
 from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit
-from ntdeap.algebra.expression import evaluate
+from ntdeap.algebra.expression import Expression, evaluate
+from ntdeap.algebra.parser import parse
 from ntdeap.export import formula, to_c, to_dot, to_latex, to_text
 from ntdeap.export.text import Readable, formula_lines
 from ntdeap.export.textbook.printed import Printed
+from ntdeap.templates.template import resolve
 from ntdeap.trees.tree import join_subtrees
-from ntdeap.uncertainty.formulas import template_of
+from ntdeap.uncertainty.formulas import named_formulas, template_of
 
 
 class Fitted(float):
@@ -318,6 +320,55 @@ def test_latex_has_greek_letters_logarithms_and_constants_with_their_errors():
     assert r"\pm" not in to_latex(model, constants=False) and "log10(theta)" in formula(model)
     twins = law(add(x(0), x(1), x(2), x(3)), "mu μ pi Omega2")
     assert to_latex(twins) == r"y = \mathrm{mu} + \mathrm{{\mu}} + \mathrm{pi} + \Omega_{2}"
+
+
+def switch(*children, **settings):
+    return add(*children, of="threshold", **settings)
+
+
+RULES = {
+    "where(a >= b, 2*a + 1, b - 3)": add(
+        x(0, weight=F(1)),
+        x(1, weight=F(0.5)),
+        times(add(x(0, weight=F(1)), x(1, weight=F(-0.5)), bias=F(2)), switch(x(0), x(1, weight=-1))),
+        bias=F(-1),
+    ),
+    "2.5*b + where(a <= 1.6, 4.4, 0.2)": add(
+        x(1, weight=F(2.5)), switch(x(0, weight=F(-0.5)), bias=F(0.8), weight=F(2.1)), bias=F(2.3)
+    ),
+    "where(a >= 1.3, 0.7*b**2, 0)": times(x(1, 2, F(0.7)), add(x(0), bias=F(-1.3), of="step")),
+    "2.5*b + where(a >= 1.3, 0, 0.7)": add(
+        x(1, weight=F(2.5)), add(add(x(0), bias=F(-1.3), of="step", weight=-1), bias=1, weight=F(0.7))
+    ),
+}
+
+
+@pytest.mark.parametrize("text", RULES)
+def test_a_tree_with_one_switch_prints_as_a_rule(text):
+    model = law(RULES[text], "a b")
+    X = rows_within(model, 200)
+    printed = formula(model).removeprefix("y = ")
+    assert printed == text
+    assert_same(eval(printed, {"where": np.where, "a": X[:, 0], "b": X[:, 1]}), model.predict(X))
+    assert_same(sympy_values(model, X), model.outputs(X))
+    template, values = template_of(model)
+    assert_same(evaluate(template.terms, X, values[None])[0][0], model.predict(X))
+    assert len(values) <= model.n_weights and r"\begin{cases}" in to_latex(model)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "where(u < 2, a*u + b, c*log(u - 1))",
+        "where(u > 0, a*sqrt(u), 0)",
+        "where(u <= 1, a, where(u >= 3, b/u, c))",
+        "where((u > 1)*(u < 3), a*log(u), b)",
+        "(u >= 1) + a*u",
+    ],
+)
+def test_a_templates_comparisons_print_as_they_were_typed(text):
+    template = resolve([parse(text)], {"u": Expression("input", (), 0)})
+    assert named_formulas(template, law(x(0), "u")) == (text,)
 
 
 def test_every_engine_raises_to_powers_and_reports_undefined_rows(tmp_path):

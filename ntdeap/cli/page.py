@@ -37,6 +37,7 @@ h2 small, figcaption, footer { color: #596273; font-size: .9rem; font-weight: no
 .formula.long { font-size: 1rem }
 .formula > div { min-width: 0 }
 math { margin: .15em 0 }
+mtd { text-align: left; text-align: -webkit-left }
 summary { cursor: pointer; color: #596273 }
 .name { font-style: italic }
 pre { white-space: pre-wrap; font-size: .85rem; user-select: all }

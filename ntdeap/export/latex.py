@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
 from ntdeap.export.text import GREEK, PLAIN_NAME, Readable, equations, guards_of, printable
+from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.statement import Constant
@@ -69,8 +70,8 @@ def _with_error(constant: Constant) -> str:
 def _wrap(line: str) -> list[str]:
     """A product that no line holds breaks between factors, outside braces and `\\left` to `\\right`."""
     depth, starts = 0, [0]
-    for token in re.finditer(r"\\left|\\right| \\cdot |\\.|[{}]", line):
-        depth += (token[0] in (r"\left", "{")) - (token[0] in (r"\right", "}"))
+    for token in re.finditer(r"\\left|\\right|\\begin|\\end| \\cdot |\\.|[{}]", line):
+        depth += (token[0] in (r"\left", r"\begin", "{")) - (token[0] in (r"\right", r"\end", "}"))
         if depth == 0 and token[0] == _Latex.times and _width(line[starts[-1] : token.start()]) > LINE_WIDTH:
             starts.append(token.start())
     return [line[start:end] for start, end in pairwise([*starts, len(line)])]
@@ -95,6 +96,7 @@ def _upright(name: str) -> str:
 
 class _Latex(Readable):
     times = r" \cdot "
+    tests = r" \ge ", " < ", r" \le ", " > "
 
     def rows(self, equations: list[tuple[str, list[str]]]) -> list[str]:
         rows = []
@@ -129,6 +131,12 @@ class _Latex(Readable):
         return part.text if part.binding >= binding else _fenced(part.text)
 
     def call(self, name: str, *arguments: Text) -> Text:
+        if name in TESTS:
+            return super().call(name, *arguments)
+        if name == "where":
+            test, then, otherwise = (argument.text for argument in arguments)
+            rows = rf"{then} & \text{{if }} {test} \\ {otherwise} & \text{{otherwise}}"
+            return Text(rf"\begin{{cases}} {rows} \end{{cases}}", PRODUCT)
         if name == "Abs":
             return Text(_fenced(arguments[0].text, "|", "|"))
         if name == "sqrt" and _width(arguments[0].text) < LINE_WIDTH:

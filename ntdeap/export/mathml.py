@@ -62,6 +62,7 @@ class _MathML(Readable):
     plus, minus, times = (f"{_INFIX}{sign}</mo>" for sign in "+−⋅")
     negative = '<mo form="prefix" lspace="0" rspace="0">−</mo>'
     comma = "<mo>,</mo>"
+    tests = "<mo>≥</mo>", "<mo>&lt;</mo>", "<mo>≤</mo>", "<mo>&gt;</mo>"
     one = Text("<mn>1.0</mn>")
 
     def symbol(self, name: str) -> str:
@@ -87,6 +88,11 @@ class _MathML(Readable):
 
     def apply(self, function: str, *arguments: Text) -> Text:
         inside = self.comma.join(argument.text for argument in arguments)
+        if function == "where":
+            test, then, otherwise = (argument.text for argument in arguments)
+            cases = (then, f"<mtext>if&#160;</mtext>{test}"), (otherwise, "<mtext>otherwise</mtext>")
+            rows = "".join(f"<mtr><mtd>{value}</mtd><mtd>{when}</mtd></mtr>" for value, when in cases)
+            return Text(f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>", PRODUCT)
         if function == "abs":
             return Text(_fenced(inside, "|", "|"))
         if function == "sqrt" and not _is_long(*arguments):

@@ -5,11 +5,12 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from ntdeap.algebra.expression import labels
-from ntdeap.export.infix import PRODUCT, Infix, Text
+from ntdeap.export.infix import PRODUCT, SUM, Infix, Text
+from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.outline import Outline
 from ntdeap.export.textbook.printed import DIGITS, Digits, Printed, written
 from ntdeap.export.walk import Exportable, as_model, bounds_of
@@ -70,7 +71,9 @@ def equations(
         first, *rest = (written(term, notation, numbers) for term in terms)
         if model.states_bounds and k < len(model.output_names) and not named:
             first = notation.clip(first, model.output_bounds, k)
-        found.append((name, [first.text, *(notation.sum([Text(""), term]).text for term in rest)]))
+        found.append(
+            (name, [notation.bound(first, SUM), *(notation.sum([Text(""), term]).text for term in rest)])
+        )
     return found
 
 
@@ -159,7 +162,8 @@ class Readable(Infix):
     """The inputs' own names, and activations by name."""
 
     one = Text("1.0")
-    has_log_bases = True
+    for_people = True  # it writes `log10`, comparisons and `where`
+    tests = tuple(f" {test} " for test in TESTS)
 
     def __init__(self, model: Model) -> None:
         self.names, self.outputs = model.input_names, model.output_names
@@ -195,7 +199,13 @@ class Readable(Infix):
     def pi(self) -> Text:
         return Text("pi")
 
+    def sum(self, terms: Sequence[Text]) -> Text:
+        return super().sum([terms[0]._replace(text=self.bound(terms[0], SUM)), *terms[1:]])
+
     def call(self, name: str, *arguments: Text) -> Text:
+        if name in TESTS:
+            sign = self.tests[TESTS.index(name)]
+            return Text(sign.join(self.bound(side, SUM) for side in arguments), SUM - 1)
         return self.apply(name.lower() if name in ("Max", "Min", "Abs") else name, *arguments)
 
     def activate(self, name: str, net: Text) -> Text:

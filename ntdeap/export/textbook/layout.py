@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU
-from ntdeap.algebra.expression import Expression, call, compacted, joined, number, rewritten, walk
+from ntdeap.algebra.expression import Expression, call, compacted, joined, labels, number, rewritten, walk
 from ntdeap.algebra.forms import (
     Factor,
     Form,
@@ -18,6 +18,7 @@ from ntdeap.algebra.forms import (
     are_same,
     is_call,
     is_close,
+    is_unraised,
     lone_call,
     read,
     sums_in,
@@ -27,6 +28,7 @@ from ntdeap.algebra.parser import parse
 from ntdeap.algebra.tidying import is_odd, is_whole
 from ntdeap.core.registry import load_activation
 from ntdeap.errors import NtdeapError
+from ntdeap.export.textbook.cases import as_cases, switched
 from ntdeap.export.textbook.exact import exact_factors, is_symbolic
 from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, NODE, PLAIN
 from ntdeap.templates.template import resolve
@@ -35,6 +37,7 @@ from ntdeap.trees.flat import flatten
 from ntdeap.trees.nodes import activation_name
 
 Raised = list[tuple[Expression, float]]  # the bases of a product, each with a fixed exponent
+_OFF = {"threshold": -1.0, "step": 0.0}  # the value of each switch below 0
 _X = Expression("input", (), 0)
 
 
@@ -63,15 +66,33 @@ def lay_out(
     # Centres and scales count as fitted, and numbers that are not written do not.
     nodes["free_bias"] = (nodes["free_bias"] | (nodes["kind"] == INPUT)) & (nodes["bias"] != 0)
     nodes["free_weight"] &= np.abs(nodes["weight"]) != 1
-    root = tree[0]
-    outputs = zip(
-        read(nodes.tobytes()) or [Sum() for _ in root.names], root.scales, root.centres, strict=True
-    )
-    form = [Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs]
-    _spell_gaussians(form)
-    layout = _Layout(normalise(form, [widths[index] for index, _ in columns]), columns, clamps, exact)
-    sides, used = compacted([layout.sum(top.summands, outermost=True) for top in form])
-    return sides, [layout.values[position] for position in used]
+    root, layout = tree[0], _Layout(columns, clamps, exact)
+
+    def normal_form(is_on: bool | None = None) -> Form:
+        """With every switch on or off, if that is given."""
+        tops = read(nodes.tobytes()) or [Sum() for _ in root.names]
+        outputs = zip(tops, root.scales, root.centres, strict=True)
+        form = [
+            Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs
+        ]
+        _spell_gaussians(form)
+        for switch in _switches(form) if is_on is not None else ():
+            switch.bias = 1.0 if is_on else _OFF[activation_name(switch.activation)]
+            switch.terms, switch.free_bias, switch.activation = [], False, IDENTITY
+        return layout.prepared(normalise(form, [widths[index] for index, _ in columns]))
+
+    form = normal_form()
+    sides = [layout.sum(top.summands, outermost=True) for top in form]
+    found = _switches(form)
+    if len(form) == 1 and found and all(is_unraised(s) and are_same([s], [found[0]]) for s in found):
+        rule = layout.rule(found[0], normal_form(True)[0], normal_form(False)[0])
+        sides = min([rule], sides, key=lambda terms: len(labels(terms, "constant")))
+    numbered, used = compacted([*map(as_cases, sides), *sides])  # in the order in which they are read
+    return numbered[len(sides) :], [layout.values[position] for position in used]
+
+
+def _switches(form: Form) -> list[Sum]:
+    return [total for total in sums_in(form) if activation_name(total.activation) in _OFF]
 
 
 def _spell_gaussians(form: Form) -> None:
@@ -97,7 +118,7 @@ def _inline(symbolic: str) -> Expression | None:
 class _Layout:
     """Lays out the innermost sums first, so that it never recurses down a deep tree."""
 
-    def __init__(self, form: Form, columns: Sequence[tuple[int, float]], clamps: bool, exact: bool) -> None:
+    def __init__(self, columns: Sequence[tuple[int, float]], clamps: bool, exact: bool) -> None:
         self.clamps, self.exact = clamps, exact
         self.values: list[float] = []
         self.inputs = [
@@ -106,9 +127,31 @@ class _Layout:
         ]
         self.laid: dict[Factor, Raised] = {}
         self.first_inputs: dict[Sum, float] = {}
+
+    def prepared(self, form: Form) -> Form:
         for total in reversed(sums_in(form)[len(form) :]):
             self.first_inputs[total] = self.first_input(total.terms)
             self.laid[total] = self.exponential(total) if is_call(total, EXP) else self.function(total)
+        return form
+
+    def rule(self, switch: Sum, on: Sum, off: Sum) -> Expression:
+        """The terms that do not depend on a switch, and a choice between the rest."""
+        shared = {
+            a: b
+            for a in on.terms
+            for b in off.terms
+            if is_close(a.weight, b.weight) and are_same(a.factors, b.factors)
+        }
+        then = self.sum([term for term in on.summands if term not in shared], outermost=True)
+        otherwise = self.sum([term for term in off.summands if term not in shared.values()], outermost=True)
+        # Only the sign of its net counts, so the first term needs no weight.
+        lead, *rest = sorted(switch.summands, key=reading_order) or [Term([], 0.0, False)]
+        unit = lead.weight if lead.free_weight else math.copysign(1, lead.weight)
+        left = self.term(Term(lead.factors, lead.weight / unit, False))
+        right = self.sum([Term(t.factors, -t.weight / unit, t.free_weight or lead.free_weight) for t in rest])
+        more, less = (left, right) if unit > 0 else (right, left)
+        step = call("step", joined("sum", [more, Expression("negate", (less,))]))
+        return joined("sum", [*map(self.term, shared), switched(step, then, otherwise)])
 
     def constant(self, value: float) -> Expression:
         self.values.append(value)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, evaluate, fold, labels, parts_of, rewritten
 from ntdeap.core.problem import Floats
+from ntdeap.export.textbook.cases import TESTS, as_cases
 from ntdeap.export.textbook.printed import PROBES, Printed
-from ntdeap.templates.functions import expanded
+from ntdeap.templates.functions import checked_call, expanded
 
 LONGEST_SIDE, LONGEST_TERM = 80, 60  # in characters, roughly
 _Sized = tuple[Expression, int]
@@ -31,15 +32,14 @@ class Outline:
     def __init__(self, printed: Printed) -> None:
         model = printed.model
         self._inputs, self._parts = model.input_names, list[Expression]()
-        widths = [fold(side, self._width) for side in printed.sides]
+        sides = list(map(as_cases, printed.sides))
+        widths = [fold(side, self._width) for side in sides]
         self.is_long = max(widths) > LONGEST_SIDE
         self.names = model.input_names
-        self.definitions = [
-            Definition(n, [s]) for n, s in zip(model.output_names, printed.sides, strict=True)
-        ]
+        self.definitions = [Definition(n, [s]) for n, s in zip(model.output_names, sides, strict=True)]
         if not self.is_long:
             return
-        sides = [fold(side, self._shortened)[0] for side in printed.sides]
+        sides = [fold(side, self._shortened)[0] for side in sides]
         if model.states_bounds:  # they go round a name, and not round many lines
             sides = list(map(self._named, sides))
         sums = [list(parts_of(side, "sum")) for side in (*self._parts, *sides)]
@@ -95,13 +95,19 @@ class Outline:
         """By a term's mean distance from its median. The parts come first, each after those that it holds."""
         X = np.hstack([_like_rows(printed), np.empty((4 * PROBES, len(sums)))])
         for k, terms in enumerate(sums):
-            found = evaluate(list(map(expanded, terms)), X, np.array([printed.constants]))[0]
+            found = evaluate(
+                [expanded(rewritten(term, _in_steps)) for term in terms], X, np.array([printed.constants])
+            )[0]
             values = np.nan_to_num(found.reshape(len(terms), -1), posinf=0, neginf=0)
             with np.errstate(all="ignore"):
                 X[:, len(self._inputs) + k] = values.sum(axis=0)
                 effects = np.abs(values - np.median(values, axis=1, keepdims=True)).mean(axis=1)
             order = sorted(range(len(terms)), key=lambda j: (not labels([terms[j]], "input"), -effects[j]))
             terms[:] = [terms[j] for j in order]
+
+
+def _in_steps(term: Expression) -> Expression:
+    return checked_call(term) if term.operation == "call" and term.label in ("where", *TESTS) else term
 
 
 def _like_rows(printed: Printed) -> Floats:

@@ -11,6 +11,7 @@ from ntdeap.algebra.expression import Expression, evaluate, fold, labels, number
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.export.symbolic import FUNCTIONS
+from ntdeap.export.textbook.cases import TESTS, as_cases
 from ntdeap.export.textbook.exact import LARGEST_PART
 from ntdeap.export.textbook.layout import lay_out
 from ntdeap.export.walk import Exportable, Notation, as_model, guarded
@@ -136,6 +137,7 @@ class Printed:
 
 def written(side: Expression, notation: Notation, numbers: Mapping[Expression, float]) -> Any:
     """An expression in a notation. Constant k is the input at -1 - k, unless it is among the `numbers`."""
+    for_people = getattr(notation, "for_people", False)
 
     def visit(term: Expression, operands: list[Any]) -> Any:
         operation, parts, label = term
@@ -172,7 +174,7 @@ def written(side: Expression, notation: Notation, numbers: Mapping[Expression, f
             case "cbrt":
                 third = notation.operate("/", notation.number(1.0), notation.number(3.0))
                 return notation.signed_power(arguments[0], third)
-            case "log10" | "log2" if getattr(notation, "has_log_bases", False):
+            case _ if for_people and name in ("log10", "log2", "where", *TESTS):
                 return notation.call(name, *arguments)
             case "log10" | "log2":
                 base = notation.call("log", notation.number(float(name[3:])))
@@ -181,7 +183,7 @@ def written(side: Expression, notation: Notation, numbers: Mapping[Expression, f
             notation.call(_CALLS[name], *arguments) if name in _CALLS else notation.activate(name, *arguments)
         )
 
-    return fold(side, visit)
+    return fold(as_cases(side) if for_people else side, visit)
 
 
 def _is_exact(model: Model, source: Exportable) -> bool:
