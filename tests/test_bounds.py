@@ -1,4 +1,4 @@
-"""An elaborate, noisy formula that runs wild gets a bound, which is part of the formula."""
+"""An empirical formula that runs wild, or loses its sign, gets a bound, which is part of the formula."""
 
 import numpy as np
 import pytest
@@ -43,11 +43,34 @@ def test_the_bound_is_in_the_formula(tmp_path):
 
 @pytest.mark.parametrize(
     ("terms", "noise"),
-    [([CUBIC, *WAVES], 1e-4), ([pi(Input(0), Input(1), Input(2))], 0.3), ([Input(0, 3.0), *WAVES], 0.3)],
+    [([CUBIC, *WAVES], 1e-4), ([pi(Input(0), Input(1), Input(2))], 0.02), ([Input(0, 3.0), *WAVES], 0.3)],
     ids=["a close fit", "a law", "a trend with ripples"],
 )
 def test_other_formulas_extrapolate_freely(terms, noise):
     assert bounded(*terms, noise=noise)[0].output_bounds is None
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("least", [0.0, 0.2])
+def test_a_noisy_line_keeps_the_targets_sign_and_its_slope(sign, least):
+    y = sign * (least + np.random.default_rng(0).poisson(np.exp(2 * X[:, 0])))
+    toolbox = make_toolbox(Problem(X, y), seed=0, activations=["identity"], kinds=["sigma"], exponents=False)
+    model, rows = evolve(toolbox, generations=0).model, np.array([[-1.0, 0, 0], [9.0, 0, 0]])
+    assert model.states_bounds and sign * predict(model.tree, rows)[0, 0] < 0
+    assert model.predict(rows).tolist() == [sign * least / 2, predict(model.tree, rows)[1, 0]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_count_may_reach_zero_unless_the_formula_is_a_law(seed):
+    generator = np.random.default_rng(seed)
+    rooms = generator.integers(1, 9, (400, 1))
+    law = 9 - 6 / rooms[:, 0]
+    exact, noisy = (
+        evolve(make_toolbox(Problem(rooms, y), seed=seed), 40, 10).model
+        for y in (law, law + generator.normal(0, 0.7, 400))
+    )
+    assert exact.predict([[0.01]])[0] == pytest.approx(-591)
+    assert 0 < noisy.predict([[0]])[0] < 9
 
 
 def test_a_search_bounds_its_answer():
@@ -70,5 +93,6 @@ def test_the_interval_of_a_bounded_formula_stays_near_its_bound():
     rows = generator.normal(size=(400, 4))
     a, b, c, d = rows.T
     y = (a + 0.5) * (b - 1) * (c + 0.7) + np.sin(2 * d + 1) * (a + 2) + generator.normal(0, 0.3, 400)
-    lower, upper = ntdeap.NeuralTreeRegressor(generations=20).fit(rows, y).predict_interval(rows * 2 + 40)
+    regressor = ntdeap.NeuralTreeRegressor(generations=20).fit(rows, y + np.abs(b - d))
+    lower, upper = regressor.predict_interval(rows * 2 + 40)
     assert (upper - lower).max() < 5 * np.ptp(y)

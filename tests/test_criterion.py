@@ -1,20 +1,17 @@
-"""The default search fits no noise, counts no copy twice, and sets gross errors aside."""
-
-from functools import partial
+"""The default search fits no noise, counts no copy twice, and chases no gross error."""
 
 import numpy as np
 import pytest
 
-from ntdeap import Input, NeuralTree, Problem, Score, evolve, make_toolbox, pi, sigma
+from ntdeap import Input, NeuralTree, Problem, evolve, make_toolbox, pi, sigma
 from ntdeap.engine.residuals import gross_errors, is_noise
-from ntdeap.engine.tasks import Evidence
 from ntdeap.export.textbook.printed import Printed
 from ntdeap.search.formula_hall import FormulaHall
 
 
-def fitted(X, y, generations=14, **more):
+def fitted(X, y, generations=14, screen_outliers=False, seed=0, **more):
     problem = Problem(np.reshape(X, (len(y), -1)), y, loss="auto", **more)
-    return evolve(make_toolbox(problem, seed=0), 48, generations)
+    return evolve(make_toolbox(problem, seed=seed, screen_outliers=screen_outliers), 48, generations)
 
 
 def dataset_of(X, y):
@@ -77,19 +74,19 @@ def test_every_member_of_the_front_shows_its_fitted_constants_and_no_other():
     assert len(result.front) > 4
     for member in result.front:
         assert len(Printed(member.model).constants) <= member.n_weights
-        assert member.model.input_bounds is member.model.output_bounds is None
+        assert member.model.input_bounds is None
         assert member.expected_error >= member.error * (1 - 1e-9)
 
 
 @pytest.mark.parametrize(("n_rows", "noise"), [(40, 0.2), (200, 0.5), (300, 0.0)])
-def test_gross_errors_are_named_and_not_chased(n_rows, noise):
+def test_gross_errors_can_be_left_out(n_rows, noise):
     generator = np.random.default_rng(n_rows)
     X = generator.uniform(1, 5, (n_rows, 2))
     law = 3 * X[:, 0] ** 2 / X[:, 1]
     y, wrong = law + generator.normal(0, noise, n_rows), generator.choice(n_rows, round(0.03 * n_rows), False)
     y[wrong] += generator.uniform(100, 300, len(wrong))
-    result = fitted(X, y, 40)
-    assert result.outliers == tuple(sorted(wrong))
+    result = fitted(X, y, 40, screen_outliers=True)
+    assert (result.outliers, result.suspects) == (tuple(sorted(wrong)), ())
     (chosen,) = (member for member in result.front if member.chosen)
     assert chosen.expected_error == pytest.approx(result.train_error, rel=0.01)  # both count the wrong rows
     np.testing.assert_allclose(result.model.predict(X), law, rtol=0.01 if noise else 1e-9)
@@ -140,7 +137,7 @@ def test_many_outputs_are_no_worse_than_their_linear_models_on_the_least_budget(
 def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
     X = np.random.default_rng(0).uniform(0.2, 3, (200, 3))
     problem = Problem(X, 3 * np.exp(-X[:, 0] * X[:, 1]) + np.log(X[:, 2]), loss="auto")
-    assert evolve(make_toolbox(problem, seed=0), generations=12).outliers == ()
+    assert evolve(make_toolbox(problem, seed=0), generations=12).suspects == ()
 
 
 def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
@@ -154,13 +151,80 @@ def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
         assert len(ranking.archive.niches) == n_kept
 
 
-def test_a_spare_weight_makes_a_laws_form_no_cheaper():
-    X = np.random.default_rng(0).uniform(1, 5, (50, 3))
-    evaluator = make_toolbox(Problem(X, X.prod(axis=1))).evaluator
-    nats = partial(evaluator.criterion._nats, sample=evaluator.sample, dataset=evaluator.dataset)
-    prices = []
-    for n_weights in 1, 2:
-        score = Score(0.1, n_weights, 5, 2, 1.0, 50, 1.0)
-        short, long = (nats(Evidence(0.01, 0.0, structure), score) for structure in (10.0, 30.0))
-        prices.append(long - short)
-    assert prices[1] > 0.95 * prices[0]
+@pytest.mark.parametrize("seed", range(3))
+def test_gross_values_are_named_and_kept_but_not_chased(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.uniform(1, 5, (400, 3))
+    y, large = 30 + 20 * X[:, 0] + generator.normal(0, 1, 400), generator.choice(400, 6, False)
+    y[large] += generator.uniform(200, 400, 6)
+    result = fitted(X, y, 20, seed=seed)
+    assert (result.outliers, result.suspects) == ((), tuple(sorted(large)))
+    line = np.polyval(np.polyfit(X[:, 0], y, 1), X[:, 0])
+    np.testing.assert_allclose(result.model.predict(X), line, rtol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_term_catches_the_tail_of_skewed_noise(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.uniform(0, 1, (3000, 6))
+    mean = 1 + 3 * X[:, 0] + 2 * X[:, 1]
+    y = mean * generator.lognormal(-0.6, 1.1, 3000) * (generator.random(3000) < 0.5) * 2
+    model = fitted(X[:800], y[:800], 24, seed=seed).model
+    assert model.n_weights <= 4
+    assert np.abs(model.predict(X) - mean).max() < np.ptp(mean)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_peak_in_normal_noise_earns_its_place(seed):
+    x = np.linspace(0, 10, 300)
+    peak = 8 * np.exp(-(((x - 6) / 0.25) ** 2))
+    y = peak + np.random.default_rng(seed).normal(0, 0.6, 300)
+    assert np.abs(fitted(x, y, 24, seed=seed).model.predict(x[:, None]) - peak).max() < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_weak_effects_are_left_to_a_penalised_linear_model(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(400, 24))
+    signal = X @ generator.choice([-0.13, 0.13], 24)
+    model = fitted(X, signal + generator.normal(size=400), 10, seed=seed).model
+    assert len(model.used_inputs) > 12
+    assert np.mean((model.predict(X) - signal) ** 2) < 0.3 * signal.var()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_strong_effects_are_not(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(300, 12))
+    y = 4 + X[:, 0] - X[:, 5] + generator.normal(size=300)
+    assert fitted(X, y, 10, seed=seed).model.used_inputs == (0, 5)
+
+
+@pytest.mark.parametrize(
+    ("cycles", "noise", "is_charged"),
+    [(0.4, 0.4, True), (1.0, 0.4, False), (3.0, 0.4, False), (0.4, 0.01, False)],
+)
+def test_a_wave_needs_a_whole_cycle_or_a_close_fit(cycles, noise, is_charged):
+    x = np.linspace(0, 2 * np.pi * cycles, 500)
+    y = np.sin(x) + np.random.default_rng(0).normal(0, noise, 500)
+    evaluator = make_toolbox(Problem(x[:, None], y)).evaluator
+    wave = NeuralTree.of(sigma(Input(0), activation="sine"))
+    evaluator.codec.adopt(wave)
+    (score,) = evaluator.score_all([wave])
+    assert evaluator.evidence([wave])[0].cycles == pytest.approx(cycles, rel=0.05)
+    assert (score.risk > 1.3 * score.error) == is_charged
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_law_over_part_of_a_cycle_is_found(seed):
+    X = np.random.default_rng(seed).uniform([1, 1, 0.1], [5, 5, 2.5], (200, 3))
+    model = fitted(X, X[:, 0] * X[:, 1] * np.sin(X[:, 2]), 20, seed=seed).model
+    assert model.predict([[20, 3, 40]])[0] == pytest.approx(60 * np.sin(40))
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+def test_a_slope_far_from_the_origin_is_no_rounding_error(noise):
+    generator = np.random.default_rng(0)
+    x = generator.uniform(0, 8, 50)
+    ends = fitted(x, 4e12 + 3 * x + generator.normal(0, noise, 50), 6).model.predict([[0.0], [8.0]])
+    assert ends[1] - ends[0] == pytest.approx(24, rel=0.02)

@@ -24,6 +24,7 @@ VIEWS_KEPT = 12
 EXACT_ROWS = 1024  # that workers also get in float64
 FAR_ORIGIN = 300  # a target this many deviations from 0 leaves float32 too few digits
 ROUNDING = {False: 3e-7, True: 1e-11}  # the relative error of an exact fit, in float32 and in float64
+LEAST_ROUNDING, MOST_ROUNDING = 1e-15, 1e-6  # far from 0: of the target's size, and of its deviation
 
 
 class View(NamedTuple):
@@ -89,6 +90,7 @@ class Dataset:
         self.target_signs = np.sign(low).tolist() if uncentred and (low * high > 0).all() else None
         self.is_exact = uncentred and self._scaled_size > FAR_ORIGIN and not self.loss.classifies
         self.law_inputs = Inputs(X[self._order[:BLOCK]], self.input_bounds)
+        self.input_reach = _reach(X[self._order[:EXACT_ROWS]], self.input_bounds)
         self.n_blocks = -(-len(self._order) // BLOCK)
         self.most_search_rows = min(
             len(self._order), SEARCH_ROWS, max(SEARCH_CELLS // problem.n_inputs, 2048)
@@ -131,6 +133,8 @@ class Dataset:
     def rounding(self, view: View) -> float:
         """The kernels' error at which a fit counts as exact."""
         loss, share = view.loss or self.loss, ROUNDING[view.exact]
+        if view.exact and (spread := math.sqrt(self.target_variance) / self._scaled_size):
+            share = min(share, max(MOST_ROUNDING * spread, LEAST_ROUNDING))
         return (share * self._scaled_size) ** loss.unit_power if loss.unit_power else share**2
 
     def count_rows(self, view: View) -> int:
@@ -245,6 +249,14 @@ def _distinct_rows(problem: Problem) -> tuple[np.ndarray, Floats, Floats, np.nda
     firsts = np.flatnonzero(np.concatenate(([True], hashes[1:] != hashes[:-1])))
     weights, repeats = np.add.reduceat(weights, firsts), np.add.reduceat(repeats, firsts)
     return order[firsts], weights, repeats, np.diff(firsts, append=len(order)), hashes[firsts]
+
+
+def _reach(sample: Floats, bounds: Floats) -> Floats:
+    """The inputs' bounds, but 0 for the low end of a count that is a step or two from there."""
+    gaps = np.diff(np.sort(sample, axis=0), axis=0)
+    steps = np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
+    is_count = (bounds[0] <= 2 * steps) & (steps <= 1) & (sample % 0.25 == 0).all(axis=0)
+    return np.stack([np.where(is_count, np.minimum(bounds[0], 0), bounds[0]), bounds[1]])
 
 
 def _bounds(table: Floats) -> Floats:

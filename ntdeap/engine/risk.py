@@ -12,12 +12,10 @@ from ntdeap.core.score import WORST, Score
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.sample import Sample
 from ntdeap.engine.tasks import Evidence
-from ntdeap.kernels.evidence import NODE_COST
+from ntdeap.fitting import costs
 
-FIRST_PRICE, SATURATION = 1.4, 22.0  # the price of a nat of choices, and after how many it has halved
-# Nats. Choices beyond a law's, and beyond so many for each weight, make nothing cheaper. Without the first,
-# a spare weight in a law would pay for itself.
-LAW_CHOICES, CHOICES_A_WEIGHT = 45.0, 5.0
+LAW_NOISE = 0.05  # the share of the variance that a law may leave
+WHOLE_CYCLE = 0.9  # as a sample of the rows may measure it
 USUAL_COST, LUCK = 2.5, 5.0  # nats for a node or a weight, and what a tree may save on that
 
 
@@ -27,27 +25,62 @@ class Criterion(NamedTuple):
 
     def risk(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
         nats = self._nats(found, score, sample, dataset)
+        if is_empirical(score, dataset):  # by half, in the logarithm, since few rows decide the estimate
+            nats *= math.sqrt(_dispersion(found, score, sample))
         risk = charged(found.left_out_error * sample.error_unit, nats, sample)
+        if found.cycles < WHOLE_CYCLE:  # only a short law that fits closely can vouch for the wave's rest
+            risk *= math.exp(min(score.n_weights * unexplained(score, dataset) ** 2, 200))
         # A factor that is 0 fits all the rows whose target is 0, and weights can pass through the others.
         n_zeros = round(sample.count * dataset.zero_share)
         most = max(sample.count - n_zeros - 1, 2) if n_zeros > 1 else math.inf
         return risk if risk < WORST and score.n_weights <= most else WORST
 
     def _nats(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
-        """A linear term only has to name its input. All other choices are made among very many."""
-        n_inputs, n_linear = len(dataset.inputs), score.n_linear
-        naming = n_linear * math.log(n_inputs) - math.lgamma(min(n_linear, n_inputs) + 1)
-        # A constant's order of magnitude is one of those between the noise's and the target's.
-        magnitude = math.log(1 + math.log1p(1 / (found.left_out_error + 1e-300)) / 2)
-        plain = min(n_linear + dataset.root.arity, score.n_weights)
-        choices = self.choice_cost * (found.structure - naming - n_linear * NODE_COST)
-        choices = max(choices + (score.n_weights - plain) * magnitude, 0)
-        # A formula that has needed many fitted parts is the likelier to need one more.
-        earned = min(choices + 1e-9, max(CHOICES_A_WEIGHT * score.n_weights, LAW_CHOICES)) / SATURATION
-        discounted = FIRST_PRICE * choices * math.log1p(earned) / earned
+        plain = score.n_weights - n_nonlinear(score, dataset)
+        linear = _naming(score, dataset) + plain * _magnitude(found)
+        return found.precision + linear + self.choices(found, score, sample, dataset)
+
+    def choices(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
+        """The nats of all but the linear terms, which only have to name their inputs."""
+        structure = found.structure - _naming(score, dataset) - score.n_linear * costs.NODE
+        nats = costs.CHOICE * max(
+            self.choice_cost * structure + n_nonlinear(score, dataset) * _magnitude(found), 0
+        )
         # A choice is fitted to the rows too, and counts for more the fewer are left to testify.
-        discounted *= sample.count / max(sample.count - score.n_weights, 1)
-        return found.precision + plain * magnitude + naming + discounted
+        return nats * sample.count / max(sample.count - score.n_weights, 1)
+
+
+def _naming(score: Score, dataset: Dataset) -> float:
+    n_inputs = len(dataset.inputs)
+    return score.n_linear * math.log(n_inputs) - math.lgamma(min(score.n_linear, n_inputs) + 1)
+
+
+def _magnitude(found: Evidence) -> float:
+    """A constant's order of magnitude is one of those between the noise's and the target's."""
+    return math.log(1 + math.log1p(1 / (found.left_out_error + 1e-300)) / 2)
+
+
+def _dispersion(found: Evidence, score: Score, sample: Sample) -> float:
+    """How many times more its weights flatter a tree than they would if all rows were alike."""
+    error = max(score.error, sample.exact_error, 1e-300)
+    share = max(score.n_weights, 1) / max(sample.count, score.n_weights + 1)
+    even = share if sample.loss.noise_power is None else error * ((1 - share) ** -2 - 1)
+    return min(max((found.left_out_error * sample.error_unit - error) / even, 1), 1e6)
+
+
+def n_nonlinear(score: Score, dataset: Dataset) -> int:
+    """The weights outside the linear terms and the intercepts."""
+    return max(score.n_weights - score.n_linear - dataset.root.arity, 0)
+
+
+def unexplained(score: Score, dataset: Dataset) -> float:
+    """The share of the target's variance that a tree leaves."""
+    return min(score.error / (dataset.target_variance * dataset.error_unit or 1), 1)
+
+
+def is_empirical(score: Score, dataset: Dataset) -> bool:
+    """Whether it leaves too much to be taken for a law."""
+    return dataset.loss.classifies or unexplained(score, dataset) > LAW_NOISE
 
 
 def charged(error: float, nats: float, sample: Sample) -> float:

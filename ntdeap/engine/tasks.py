@@ -3,6 +3,7 @@
 A tree's result depends only on the tree, its seed and the settings, never on the chunk it came in.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
@@ -40,6 +41,7 @@ class Evidence(NamedTuple):
     left_out_error: float  # on the scaled target
     precision: float  # the nats that give its constants
     structure: float  # and those that give its form
+    cycles: float = math.inf  # the fewest that any of its waves runs through in the rows
 
 
 class Subtrees(NamedTuple):
@@ -55,7 +57,8 @@ def measure_parts(rows: Rows, flats: Flats, seeds: Seeds, rescaled: bool) -> lis
 
 
 def weigh(rows: Rows, flats: Flats, seeds: Seeds, decay: float) -> list[Evidence]:
-    return list(map(Evidence._make, weigh_evidence(rows, *pack(flats), decay, True)[0].tolist()))
+    found = np.column_stack(weigh_evidence(rows, *pack(flats), decay, True)[:2])
+    return list(map(Evidence._make, found.tolist()))
 
 
 def try_steps(rows: Rows, flats: Flats, seeds: Seeds, rule: TrialRule) -> list[bytes]:

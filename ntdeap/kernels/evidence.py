@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.kernels.algebra import factorise_damped
+from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.jacobian import Derivatives, add_prior, differentiate, linearise, new_workspace
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import load, spread, store, total
-from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN
+from ntdeap.kernels.layout import IDENTITY, INPUT, PI, PLAIN, activation_key
 from ntdeap.kernels.program import Shape, Tape, is_plain_sum, prepare_tree
-from ntdeap.kernels.rows import Rows, load_left_out_share
+from ntdeap.kernels.rows import Rows, load_left_out_share, load_root_weight
 from ntdeap.kernels.shared import shared
 from ntdeap.kernels.ties import find_repeats, join_repeats
 
@@ -25,6 +26,8 @@ SIGN_RULE_COST = 1.5
 NO_INTERCEPT_COST = 2.5
 LARGEST_DENOMINATOR = 4
 SURE_SHARE = 0.02  # of a row's residual, that a fit must leave for the residual to be trusted
+SINE, COSINE = activation_key("sine"), activation_key("cosine")
+WAVE_BLOCKS = 4  # show how far a phase moves
 
 
 @hot
@@ -49,11 +52,13 @@ def noise_variance(loss: float, count: float, weight: float, noise_power: float)
 def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: bool) -> tuple[Any, ...]:
     """For each tree, its leave-one-out error and the nats of its constants and of its structure.
 
-    The rest, for `linearised`, describes the last tree. Unless `in_full`, only that is worked out.
+    Then come their waves' fewest cycles. The rest, for `linearised`, describes the last tree.
+    Unless `in_full`, only that is worked out.
     """
     rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
     found, loss = np.full((len(starts) - 1, 3), math.inf), 0.0
+    cycles = np.full(len(found), math.inf)
     for k in range(len(found)):
         tree = nodes[starts[k] : starts[k + 1]]
         shape = prepare_tree(program, rows, tree)
@@ -69,7 +74,10 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
             found[k, 0] = left_out / rows.weight
             found[k, 1] = _precision_cost(program, work, rows, tree, shape, count, left_out)
             found[k, 2] = _structure_cost(program, rows, tree)
-    return found, loss, work.hessian, work.groups, work.residuals, work.jacobian, program.steps
+            for index in range(len(tree)):
+                if tree[index].kind != INPUT and (tree[index].label == SINE or tree[index].label == COSINE):
+                    cycles[k] = min(cycles[k], _cycles(program, rows, shape, index))
+    return found, cycles, loss, work.hessian, work.groups, work.residuals, work.jacobian, program.steps
 
 
 @hot
@@ -182,6 +190,26 @@ def _structure_cost(program: Tape, rows: Rows, tree: Any) -> float:
     return cost
 
 
+@hot
+def _cycles(program: Tape, rows: Rows, shape: Shape, index: int) -> float:
+    """How many a wave runs through. Phases that fill one cycle lie π/2 from their mean, on average."""
+    step, centre, distance = program.steps[index], 0.0, 0.0
+    for _ in range(2):  # the first pass finds the centre
+        shift = distance = weight = 0.0
+        for block in range(min(len(rows.blocks), WAVE_BLOCKS)):
+            forward(program, shape.n_units, block, False)
+            phase = spread(1.0 if step.kind == PI else 0.0, rows.blocks)
+            for link in range(step.first, step.last):
+                value = weighted_value(program, program.links[link], block)
+                phase = phase * value if step.kind == PI else phase + value
+            weights = load_root_weight(rows, block)
+            shift += total((phase - centre) * weights)
+            distance += total(np.abs(phase - centre) * weights)
+            weight += total(weights)
+        centre, distance = centre + shift / weight, distance / weight
+    return distance / (math.pi / 2)
+
+
 class Linearised(NamedTuple):
     loss: float  # summed over the rows
     hessian: np.ndarray  # Gauss-Newton's, in the lower triangle; it is 0 between the weights of two outputs
@@ -191,7 +219,7 @@ class Linearised(NamedTuple):
 
 
 def linearised(rows: Rows, tree: np.ndarray) -> Linearised:
-    _, loss, band, groups, residuals, slopes, steps = weigh_evidence(
+    _, _, loss, band, groups, residuals, slopes, steps = weigh_evidence(
         rows, tree, np.array([0, len(tree)]), 0.0, False
     )
     hessian = np.zeros((len(band), len(band)))

@@ -99,7 +99,8 @@ def conclude(run: Run, reason: str) -> Result:
         raise NtdeapError(f"the run found no tree with a finite error within the {toolbox.answer_limits}")
     if safe_fitness(toolbox.evaluator.fitness, chosen.score._replace(risk=chosen.risk)) >= WORST:
         raise NtdeapError("the fitness variant gave no finite value for any tree")
-    loss, outliers = sample.loss, toolbox.evaluator.dataset.positions(sample.view.outliers)
+    loss, flagged = sample.loss, toolbox.evaluator.dataset.positions(run.hall.outliers)
+    outliers, suspects = (flagged, ()) if sample.view.outliers else ((), flagged)
     members = [
         _member(run, entry._replace(tree=tree), loss)._replace(
             chosen=entry is chosen, expected_error=expected
@@ -122,7 +123,10 @@ def conclude(run: Run, reason: str) -> Result:
     if problem.X_test is not None and problem.y_test is not None:
         test_error = loss.mean(model.outputs(problem.X_test), problem.y_test)
     population = _last_population(run, answer.tree)
-    return Result(model, run.logbook, population, reason, answer.error, test_error, outliers=outliers)
+    reason = "stalled" if suspects and reason == "exact" else reason  # it was so only without them
+    return Result(
+        model, run.logbook, population, reason, answer.error, test_error, outliers=outliers, suspects=suspects
+    )
 
 
 def _expecting_outliers(

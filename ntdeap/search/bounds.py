@@ -5,52 +5,66 @@ from dataclasses import replace
 
 import numpy as np
 
+from ntdeap.core.loss import LEAST_SHARE
 from ntdeap.core.problem import Floats
 from ntdeap.core.score import Score
 from ntdeap.engine.dataset import Dataset
+from ntdeap.engine.risk import is_empirical, n_nonlinear
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
 from ntdeap.trees import Input
 
 DOUBTFUL_WEIGHTS = 4  # this many weights outside the linear terms halve the margin
 MARGIN, WIDEST_MARGIN = 0.05, 1.0  # in target ranges: of the most doubtful bound, and of any worth stating
+FAR_MARGIN = 10.0  # of a bound that is only there to keep the sign
 LAW_CONSTANTS, LAW_MENTIONS = 6, 16  # outside its linear terms, a law has no more constants or inputs
 PROBES, EDGE = 512, 0.05  # made-up rows, and the share of a column that shows how far its range may stretch
-WILD = 10.0  # times the target's variance; a straight line varies half as much on the probes
+WILD = 1.0  # in target ranges beyond the target's own; a straight line stays within that on the probes
 
 
 def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Model:
-    """An elaborate and noisy formula that runs wild near its rows is held near the target's range.
+    """An empirical formula is held near the target's range if it runs wild near its rows, and to its sign.
 
-    `seen` are its outputs on the training rows, where the bound never binds.
+    `seen` are its outputs on the training rows, where only the sign may bind.
     """
     margin, n_outputs = MARGIN / _doubt(score, dataset), dataset.root.arity
     mentions = sum(isinstance(node, Input) for node in model.tree) - score.n_linear
-    is_law = (
-        _n_nonlinear(score, dataset) <= LAW_CONSTANTS * n_outputs and mentions <= LAW_MENTIONS * n_outputs
+    is_elaborate = margin <= WIDEST_MARGIN and (
+        n_nonlinear(score, dataset) > LAW_CONSTANTS * n_outputs or mentions > LAW_MENTIONS * n_outputs
     )
-    if is_law or margin > WIDEST_MARGIN or not _runs_wild(model, dataset):
+    if not (model.used_inputs and (is_elaborate or is_empirical(score, dataset))):
         return model
-    bounds = _around(dataset.target_bounds, margin, seen)
-    low, high = dataset.target_bounds
-    one_sign = np.where(low >= 0, 0, -np.inf), np.where(high <= 0, 0, np.inf)
-    bounds = _rounded_outwards(_around(bounds.clip(*one_sign), 0, seen))
+    near, far = (predict(model.tree, rows) for rows in _probes(model, dataset))
+    near, signs = np.vstack([near, seen]), _of_one_sign(dataset.target_bounds)
+    if not _holds(_widened(dataset.target_bounds, WILD), np.vstack([near, far]) if is_elaborate else near):
+        bounds = _around(dataset.target_bounds, margin, seen)
+    elif not _holds(signs * LEAST_SHARE, near):
+        bounds = _widened(dataset.target_bounds, FAR_MARGIN)
+    else:
+        return model
+    bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
     return replace(model, output_bounds=_within(bounds, model.output_bounds))
 
 
-def _n_nonlinear(score: Score, dataset: Dataset) -> int:
-    return max(score.n_weights - score.n_linear - dataset.root.arity, 0)
+def _holds(bounds: Floats, outputs: Floats) -> bool:
+    return bool(((bounds[0] <= outputs) & (outputs <= bounds[1])).all())
+
+
+def _of_one_sign(bounds: Floats) -> Floats:
+    """A target that never reaches 0 is not predicted to: it stops about half way there."""
+    low, high = (np.array([float(f"{end / 2:.0e}") for end in ends]) for ends in bounds)
+    return np.stack([np.where(low >= 0, low, -np.inf), np.where(high <= 0, high, np.inf)])
 
 
 def _doubt(score: Score, dataset: Dataset) -> float:
     """Up to 1. An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot."""
     unexplained = score.error / score.error_unit
-    return min(math.sqrt(max(unexplained, 1e-12)) * (1 + _n_nonlinear(score, dataset) / DOUBTFUL_WEIGHTS), 1)
+    return min(math.sqrt(max(unexplained, 1e-12)) * (1 + n_nonlinear(score, dataset) / DOUBTFUL_WEIGHTS), 1)
 
 
-def _runs_wild(model: Model, dataset: Dataset) -> bool:
-    """It is asked about rows mirrored in other rows, and rows with one input a little out of its range."""
-    X, y, _ = dataset.raw_rows(PROBES)
+def _probes(model: Model, dataset: Dataset) -> tuple[Floats, Floats]:
+    """Rows with one input from another row or a little out of its range; and rows mirrored in other rows."""
+    X = dataset.raw_rows(PROBES)[0]
     random, (low, high) = np.random.default_rng(0), dataset.input_bounds
 
     def mirrored(far: Floats, mirror: Floats) -> Floats:
@@ -60,15 +74,12 @@ def _runs_wild(model: Model, dataset: Dataset) -> bool:
 
     rows, others = X[random.integers(len(X), size=(2, PROBES))]
     beyond = mirrored(np.quantile(X, [EDGE, 1 - EDGE], axis=0), np.stack([low, high]))
-    stretched, columns = rows.copy(), random.choice(model.used_inputs, PROBES)
-    stretched[np.arange(PROBES), columns] = beyond[np.arange(PROBES) % 2, columns]
-    with np.errstate(all="ignore"):
-        return not all(
-            (
-                np.square(predict(model.tree, probes) - y.mean(axis=0)).mean(axis=0) <= WILD * y.var(axis=0)
-            ).all()
-            for probes in (mirrored(others, rows), stretched)
-        )
+    beyond[0] = np.minimum(beyond[0], dataset.input_reach[0])
+    places, columns = np.arange(PROBES), random.choice(model.used_inputs, PROBES)
+    stretched, swapped = rows.copy(), rows.copy()
+    stretched[places, columns] = beyond[places % 2, columns]
+    swapped[places, columns] = others[places, columns]
+    return np.vstack([stretched, swapped]), mirrored(others, rows)
 
 
 def _widened(bounds: Floats, margin: float) -> Floats:

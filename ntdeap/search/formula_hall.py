@@ -12,10 +12,12 @@ from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.lineage import Standing
 from ntdeap.engine.residuals import is_noise
+from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
 from ntdeap.model.prediction import predict
 from ntdeap.operators.finishing import LAW_WEIGHTS, SHORTENING_ROWS, as_shown, is_law, published, shortened
 from ntdeap.operators.local_search import polished
+from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled
 from ntdeap.search.hall import Hall, Ranking
 from ntdeap.trees import Input, NeuralTree
 
@@ -47,14 +49,16 @@ class FormulaHall(Hall):
                 is_better = all(
                     entry.risk < old.risk for old in archive.niches.get(entry.score.n_weights, ())
                 )
-                if is_better and archive.limits.allow_score(entry.score) and self._is_fit_to_show(entry.tree):
+                if is_better and archive.limits.allow_score(entry.score) and self._is_fit_to_show(entry):
                     archive.add(entry)
 
-    def _is_fit_to_show(self, tree: NeuralTree) -> bool:
+    def _is_fit_to_show(self, entry: Entry) -> bool:
+        tree, dataset = entry.tree, self.evaluator.dataset
+        bounds = dataset.input_reach if is_empirical(entry.score, dataset) else dataset.input_bounds
         return bool(
             # Where nothing else is found, the answer is the fitted mean, and not a bare 0.
             (tree.n_weights or any(isinstance(node, Input) for node in tree))
-            and is_defined(tree, self.evaluator.dataset.input_bounds)
+            and is_defined(tree, bounds)
             # A refit can send an exponent so far that its weight overflows in the data's own scale.
             and (not any(node.free_exponent for node in tree[1:]) or as_shown([tree], self.evaluator))
             and self.toolbox.allowed([tree], thorough=True)
@@ -109,6 +113,9 @@ class FormulaHall(Hall):
             return first
         if additive.risk <= relative.risk * math.exp(2 * RELATIVE_COST / sample.count):
             return first
+        is_longer = relative.score.n_weights > additive.score.n_weights
+        if is_longer and is_empirical(relative.score, self.evaluator.dataset):
+            return first  # its further terms have earned no place under the problem's own loss
         pair = [b"".join(self.evaluator.codec.encode(entry.tree) for entry in (additive, relative))]
         (worse,) = sample.recall("worse", pair, lambda _: [self._misses_more(relative, additive, sample)])
         return first if worse else last
@@ -148,7 +155,23 @@ class FormulaHall(Hall):
             if not hurried:
                 ranked = sorted(ranking.archive, key=attrgetter("risk"))[:SHORTENED]
                 self._offer_finished(ranking, [e.tree for e in ranked if self._needs_no_prior(e.tree)], True)
-        return self._likelier(finals)
+            charge_narrow_gains(ranking, self.evaluator)
+            if ranking is finals[0] and self.preset.local_search == "levenberg-marquardt":
+                rival = linear_rival(ranking, self.evaluator, extra)
+                if rival and self._is_fit_to_show(rival):
+                    ranking.archive.niches[rival.score.n_weights] = [rival]
+        leading = self._likelier(finals)
+        return self._with_all_rows(leading) if self.outliers and not self.preset.screen_outliers else leading
+
+    def _with_all_rows(self, ranking: Ranking) -> Ranking:
+        """The formulas keep the order that the other rows gave them, and grow to cover the suspect ones."""
+        evaluator, archive = self.evaluator, ranking.archive.emptied()
+        sample = Sample(evaluator.dataset, ranking.sample.size, True, ranking.sample.view.loss)
+        with evaluator.serving(sample):
+            for risk, _, tree in ranking.archive:
+                (tree,) = self.toolbox.allowed([rescaled(tree, evaluator)], thorough=True) or [tree]
+                archive.add(Entry(risk, evaluator.measure_all([tree])[0], tree))
+        return Ranking(sample, archive)
 
     def _needs_no_prior(self, tree: NeuralTree) -> bool:
         return self._can_be_exact() and is_law(tree)
@@ -195,8 +218,10 @@ class FormulaHall(Hall):
 
     def _published(self, entry: Entry, rounds: bool) -> NeuralTree:
         rounds = rounds and self._needs_no_prior(entry.tree) and entry.score.n_weights <= MOST_SHORTENED
-        if rounds and self._is_fit_to_show(rounded := published(entry.tree, self.evaluator, True)):
-            return rounded
+        if rounds:
+            rounded = entry._replace(tree=published(entry.tree, self.evaluator, True))
+            if self._is_fit_to_show(rounded):
+                return rounded.tree
         return (self.toolbox.allowed([published(entry.tree, self.evaluator, False)], True) or [entry.tree])[0]
 
     def seconds_to_finish(self, sizes: Sequence[int]) -> float:

@@ -98,7 +98,6 @@ PRESETS = {
         intense_generation=None,
         weight_decay=0.8,
         exponents=True,
-        screen_outliers=True,
         smoothing=1.0,
     ),
     "paper": Preset(),

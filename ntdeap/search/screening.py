@@ -1,4 +1,7 @@
-"""Which rows to set aside as gross errors: those that are cheaper to state outright than to fit."""
+"""Which rows to set aside as gross errors: those that are cheaper to state outright than to fit.
+
+No form is bred to suit them. Unless `screen_outliers` is set, they count in the last fit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ ROW_NATS = math.log(2 * math.pi * math.e) / 2  # what a row of normal noise cost
 def screen(run: Run) -> None:
     """Set aside the rows that the best trees show to be gross errors, and take back those they explain."""
     preset, before = run.toolbox.preset, run.hall.outliers
-    if not preset.screen_outliers or preset.strategy != "archive" or (rows := _outliers(run.hall)) == before:
+    if preset.strategy != "archive" or (rows := _outliers(run.hall)) == before:
         return
     run.hall.move(run.hall.rankings[0].sample.size, rows)
     for lineage in run.lineages:
