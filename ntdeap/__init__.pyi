@@ -1,3 +1,7 @@
+from . import export as export
+from . import plots as plots
+from . import tables as tables
+from . import testing as testing
 from .breeders.base import Breeder as Breeder
 from .breeders.base import Edit as Edit
 from .core.activation import Activation as Activation

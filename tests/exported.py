@@ -1,11 +1,16 @@
 """Running what the exports write."""
 
+import atexit
 import ctypes
 import math
+import os
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 from contextlib import closing
+from functools import cache
+from pathlib import Path
 
 import duckdb
 import ironcalc
@@ -13,6 +18,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import pg8000.native
 import pytest
 
 from ntdeap.core.registry import installed, load_activation, load_plugin
@@ -132,6 +138,47 @@ def run_duckdb(expression, columns):
         return as_predictions(database.execute(f"SELECT {expression} FROM t").fetchall())
 
 
+@cache
+def postgresql():
+    """A connection to a new server, which listens only on a socket in a private folder and ends with us."""
+    programs = [*Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), *filter(None, [shutil.which("pg_ctl")])]
+    if not programs:
+        pytest.skip("needs PostgreSQL")
+    folder, user = tempfile.mkdtemp(), "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    if user:
+        shutil.chown(folder, user)
+
+    def control(*words):
+        command = [programs[0], "--silent", "-D", f"{folder}/data", *words]
+        subprocess.run(command, user=user, cwd=folder, check=True)
+
+    atexit.register(shutil.rmtree, folder)
+    control("initdb", "-o", "--username=test --auth=trust --encoding=UTF8 --no-locale --no-sync")
+    control("start", "-l", f"{folder}/log", "-o", f"-c listen_addresses= -c jit=off -k {folder} -p 5432")
+    atexit.register(control, "stop", "-m", "immediate")
+    return pg8000.native.Connection("test", database="postgres", unix_sock=f"{folder}/.s.PGSQL.5432")
+
+
+def run_postgresql(expression, columns):
+    database, literal = postgresql(), pg8000.native.literal
+    types = {str: "TEXT", bool: "BOOLEAN", int: "INTEGER"}
+    definitions = [
+        '"'
+        + name.replace('"', '""')
+        + '" '
+        + types.get(type(next(c for c in [*cells, 0.0] if c is not None)), "FLOAT8")
+        for name, cells in columns.items()
+    ]
+    rows = (
+        ", ".join(literal(None if cell is None else str(cell)) for cell in row.values())
+        for row in rows_of(columns)
+    )
+    database.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t ({', '.join(definitions)})")
+    database.run(f"INSERT INTO t VALUES ({'), ('.join(rows)})")
+    found = database.run(f"SELECT {expression} FROM t")
+    return as_predictions(found)
+
+
 def run_spreadsheet(formulas, columns):
     """Each row in turn is put in row 2, under the names and before the formulas."""
     book = ironcalc.create("book", "en", "UTC", "en")
@@ -183,6 +230,7 @@ ENGINES = {
     "python": ("python", run_python),
     "sqlite": ("sql", run_sqlite),
     "duckdb": ("sql", run_duckdb),
+    "postgresql": ("sql", run_postgresql),
     "spreadsheet": ("excel", run_spreadsheet),
     "onnxruntime": ("onnx", run_onnx),
 }

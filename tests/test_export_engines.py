@@ -7,21 +7,24 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
+import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
-from exported import ENGINES, CModel, compile_c, onnx_outputs, predict_in, run_spreadsheet
+from exported import ENGINES, CModel, compile_c, onnx_outputs, predict_in, run_spreadsheet, run_sqlite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_export import NAMES, ODD_NAMES, ROWS, X, assert_same, model_of, plugin_model, subtrees, table_model
 
-from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit, sigma
+from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit, load_model, sigma
 from ntdeap.cli import main
 from ntdeap.core.registry import installed
 from ntdeap.export import formula, to_c, to_excel, to_onnx, to_sql
 from ntdeap.export.c_names import check_name
 from ntdeap.export.excel import WRONG_HEADER
 from ntdeap.export.symbolic import FUNCTIONS
+from ntdeap.tables import learn_rules, read_table
 from ntdeap.tables.columns import InputRule
 from ntdeap.testing import check_export
 
@@ -104,7 +107,7 @@ def test_levels_that_differ_in_case_or_look_like_code(engine):
     assert_same(predict_in(engine, model, table), model.predict(table))
 
 
-@pytest.mark.parametrize("engine", ["python", "sqlite", "duckdb", "spreadsheet"])
+@pytest.mark.parametrize("engine", ["python", "sqlite", "duckdb", "postgresql", "spreadsheet"])
 def test_numbers_that_arrive_as_text_or_flags(engine):
     rules = InputRule("a", fill=7.0), InputRule("flag", fill=0.0)
     tree = NeuralTree.of(sigma(Input(0, 2.0), Input(1, 100.0)))
@@ -113,18 +116,18 @@ def test_numbers_that_arrive_as_text_or_flags(engine):
     assert_same(predict_in(engine, model, table), [103, 14, 114, 14, 114, -6])
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "spreadsheet"])
+@pytest.mark.parametrize("engine", ["sqlite", "duckdb", "postgresql", "spreadsheet"])
 @pytest.mark.parametrize("fill", [None, 7.0])
 def test_a_word_among_numbers_is_not_read_as_zero(engine, fill):
     guards = np.array([[0.0], [9.0]])
     model = Model(
         NeuralTree.of(Input(0, 2.0)), ("a",), input_bounds=guards, rules=(InputRule("a", fill=fill),)
     )
-    found = predict_in(engine, model, {"a": [1, "one", "3 apples", None]})
-    assert_same(found, [2, math.nan, math.nan, 2 * (fill or math.nan)])
+    found = predict_in(engine, model, {"a": ["1", "one", "3 apples", "e5", "1.2.3", None]})
+    assert_same(found, [2, *[math.nan] * 4, 2 * (fill or math.nan)])
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "duckdb", "onnxruntime"])
+@pytest.mark.parametrize("engine", ["sqlite", "duckdb", "postgresql", "onnxruntime"])
 def test_a_guard_does_not_hide_a_missing_or_infinite_reading(engine):
     model = Model(NeuralTree.of(Input(0, 2.0)), ("a",), input_bounds=np.array([[0.0], [9.0]]))
     found = predict_in(engine, model, {"a": [1.0, 50.0, math.nan, math.inf]})
@@ -207,13 +210,13 @@ def test_a_formula_follows_the_sheet_and_refuses_another_layout(tmp_path, capsys
         to_excel(model, columns=["a"])
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "duckdb"])
+@pytest.mark.parametrize("engine", ["sqlite", "duckdb", "postgresql"])
 @pytest.mark.parametrize("activation", ["sine", "softplus", "tanh"])
 def test_sql_is_never_too_deep_for_its_engine(engine, activation):
     rules = InputRule("u1", fill=0.5), InputRule("U0", "u0")
     table = {"u1": [0.3, None, -2.0, 50.0], "U0": ["u0", "no", None, "u0"]}
     link = [Unit("sigma", 2, activation, -0.9, 0.1), Input(1, 0.7)]
-    for depth in *range(1, 10), 40:
+    for depth in *range(1, 10), 15 if engine == "postgresql" else 40:  # its planner takes cubic time
         guards = {"input_bounds": np.array([[-1.0, 0], [1, 1]]), "output_bounds": np.array([[-0.6], [0.6]])}
         model = Model(NeuralTree.of(link * depth + [Input(0)]), ("u1", "U0=u0"), rules=rules, **guards)
         assert_same(predict_in(engine, model, table), model.predict(table))
@@ -291,3 +294,71 @@ def test_levels_match_in_any_alphabets_capitals(engine, tmp_path):
     else:
         found = predict_in(engine, model, {"town": cells})
     assert list(found) == list(model.predict({"town": cells})) == [1, 2, 3, 4, 1, 0, 2]
+
+
+def summed(path):
+    """A model that reads every input of the file."""
+    table = read_table(path)
+    rules, _ = learn_rules(table, table.names)
+    tree = NeuralTree.of(sigma(*(Input(k, 10.0**k) for k in range(len(rules)))))
+    return Model(tree, tuple(rule.name for rule in rules), rules=rules), table
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "c", "frame"])
+def test_spaces_and_accents_as_the_file_has_them(engine, tmp_path):
+    towns = ["Le\xa0Mans", "Le\u202fMans", "Le Mans", "Ni\u0302mes", "Nîmes", "NI\u0302MES", *["Pau"] * 4]
+    columns = {"cite\u0301 ": towns, "T\xa0(K)": np.arange(0.5, 10).tolist()}
+    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    model, table = summed(tmp_path / "t.csv")
+    model.save(tmp_path / "m.json")
+    model = load_model(tmp_path / "m.json")
+    if engine == "c":
+        c = CModel(model, tmp_path)
+        found = [
+            c.predict(dict(zip(model.columns, row, strict=True)))
+            for row in zip(*columns.values(), strict=True)
+        ]
+    else:
+        found = model.predict(columns) if engine == "frame" else predict_in(engine, model, columns)
+    assert_same(model.predict(table), np.repeat([1, 10, 0], [3, 3, 4]) + 100 * np.arange(0.5, 10))
+    assert_same(found, model.predict(table))
+
+
+def test_sql_reads_levels_that_duckdb_has_loaded_as_flags_and_times(tmp_path):
+    (path := tmp_path / "t.csv").write_text("paid,shift\n" + "yes,06:00\nno,14:00\nno,06:00\n" * 4)
+    model, table = summed(path)
+    loaded = duckdb.read_csv(str(path))
+    assert list(map(str, loaded.types)) == ["BOOLEAN", "TIME"]
+    assert_same(np.ravel(loaded.select(to_sql(model)).fetchall()), model.predict(table))
+
+
+def test_sqlite_gives_null_without_a_text_column():
+    model = Model(NeuralTree.of(Input(0)), ("c=red",), rules=(InputRule("c", "red"),))
+    assert np.isnan(run_sqlite(to_sql(model), {"other": ["red"]})).all()
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "duckdb", "postgresql"])
+def test_sql_survives_underflow_and_overflow(engine, monkeypatch):
+    texts = [
+        "exp(-x**2)",
+        "1/(1 + exp(x))",
+        "exp(-x)*exp(-x - 1)",
+        "exp(-x)**3 + 1",
+        "1/(1 + x**200)",
+        "exp(x)",
+    ]
+    x = np.array([0.5, 30, 400, 900])
+    with np.errstate(all="ignore"):
+        expected = np.transpose([eval(text, {"exp": np.exp, "x": x}) for text in texts])
+    found = predict_in(engine, plugin_model(monkeypatch, texts), {"x": x.tolist()})
+    np.testing.assert_allclose(found, np.where(np.isinf(expected), np.nan, expected), 1e-9, 1e-270)
+
+
+def test_a_formula_refers_to_the_cells_of_a_table_that_starts_elsewhere(tmp_path, capsysbinary):
+    frame = pd.DataFrame({"a": [1.5, 2.5], "b": [3.5, 5.5]})
+    frame.to_excel(tmp_path / "t.xlsx", index=False, startrow=1, startcol=2)
+    frame.to_excel(tmp_path / "u.xlsx", index=False, startrow=4, startcol=1)
+    summed(tmp_path / "t.xlsx")[0].save(tmp_path / "m.json")
+    for data, cells in ([], "$C$2 $D$2 $C3 $D3"), (["--data", str(tmp_path / "u.xlsx")], "$B$5 $C$5 $B6 $C6"):
+        assert main(["export", str(tmp_path / "m.json"), "--to", "excel", *data]) == 0
+        assert set(re.findall(r"\$\w\$?\d+", capsysbinary.readouterr().out.decode())) == set(cells.split())

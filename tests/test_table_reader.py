@@ -8,6 +8,7 @@ import lzma
 import unicodedata
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -49,6 +50,7 @@ SAME = {
     "comments among the rows": CLEAN.replace("20\n", "20\n# checked, and, right\n#to do\n") + "# end\n",
     "header in a comment": "# made by a program\n# " + CLEAN,
     "units": CLEAN.replace("price\n", "price\nm²,,EUR\n"),
+    "two rows of units": CLEAN.replace("price\n", "price\nm²,,EUR\nAvg,,Smp\n"),
     "underlined": CLEAN.replace("price\n", "price\n----,:---:,---\n"),
     "code fence": f"```csv\n{CLEAN}```\n",
     "spaces": 'area city  price\n1234.5 Zürich 10\n  -2.25 "New York"\t20\nNA Zürich 35\n7 Paris 41\n',
@@ -106,6 +108,9 @@ def test_every_form_gives_the_same_table(read, form):
         ("x,x\n1,2\n", "2 columns are named 'x'"),
         ("xs,y\n1,2\n", "unknown column 'x'; did you mean 'xs'"),
         ("x,y\n1,2\n3,4\n2,3\n2,2\n8,11\n", "row 6 holds the totals"),
+        ("x,y\n1.743,1\n454,2\n2.462,3\n852,4\n", "'1.743' may have a decimal mark or a thousands mark"),
+        ("k,x\na,1.5\na,2\na,4\nA,7.5\nb,3\nb,6\nb,8\nB,17\nAll,24.5\n", "rows 5, 9 hold subtotals"),
+        ("k,x\nA,7.5\na,1.5\na,2\na,4\nB,26\nb,3\nb,6\nb,8\nb,9\n", "rows 2, 6 hold subtotals"),
         ("x,y\n1,\0\n", "line 2 holds a NUL"),
         ("n,x\na,1\nb,2\nc,6\nMean,3\nSD,2.65\n", "row 5 holds the means .* and the rows below"),
         ("n,x\na,1\nb,2\nc,6\nTotal,9\nAverage,3\n", "row 5 holds the totals .* and the rows below"),
@@ -341,3 +346,33 @@ def test_parquet_keeps_its_time_zone(tmp_path):
     assert list(map(str, table.cells("day"))) == list(map(str, days))
     assert learn_rules(table, table.names)[1] == {"day": "dates"}
     np.testing.assert_array_equal(table.dates("day"), days.tz_convert(None))
+
+
+def test_a_hidden_sheet_is_passed_over_and_merged_cells_keep_their_value(tmp_path):
+    book = openpyxl.Workbook()
+    shown = book.create_sheet("shown")
+    for row in ["Trial 4"], ["heat", "x"], [20, 1], [None, 2], [30, 3]:
+        shown.append(row)
+    for row in [["heat", "x"]] + [[0, 0]] * 9:
+        book.active.append(row)
+    shown.merge_cells("A1:B1")
+    shown.merge_cells("A3:A4")
+    book.active.sheet_state = "hidden"
+    book.save(tmp_path / "book.xlsx")
+    assert list(read_table(tmp_path / "book.xlsx", expected=["x"]).numbers("heat")) == [20, 20, 30]
+    assert read_table(tmp_path / "book.xlsx", sheet="Sheet").n_rows == 9
+
+
+def test_a_text_that_starts_like_a_comment_keeps_its_row(read):
+    assert read("flat,x\nMill Lane,1\n# 4 Low Road,\n# a, long, note\nHigh Street,2\n").n_rows == 3
+
+
+def test_a_tab_in_quotes_above_a_long_table(read):
+    assert read('Gain,"2\t",\n\nx,y,z\n' + "1.5,2.5,3.5\n2,1,7\n" * 9000).n_rows == 18_000
+
+
+def test_counts_that_sum_by_chance_are_no_subtotals(read):
+    random = np.random.default_rng(0)
+    for mean in [0.5, 1, 3, 8] * 25:
+        counts = random.poisson(mean, 12)
+        assert read("x\n" + "".join(f"{count}\n" for count in counts) + "1\n").n_rows == 13

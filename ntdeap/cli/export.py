@@ -10,7 +10,7 @@ from ntdeap.cli.table_options import add_table_options, open_table
 from ntdeap.errors import NtdeapError
 
 # Each flag, and the option that it gives to an export which takes one of that name.
-_FLAGS = {"digits": "digits", "name": "name", "probabilities": "probabilities", "data": "columns"}
+_FLAGS = {"digits": "digits", "name": "name", "probabilities": "probabilities"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,12 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--digits", type=int, metavar="N", help="text, latex: significant digits (default: as fitted, or 6)")
     add("--name", help="c: the function's name (default: predict)")
     add("--probabilities", action="store_true", default=None, help="excel, sql: one for each class")
-    add("--data", metavar="FILE", help="excel: refer to the columns where this table has them")
+    add("--data", metavar="FILE", help="refer to the columns as this table names and places them")
     add_settings_option(group, "--option", "-o", what="any other option")
     add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from dataclasses import replace
+
     from ntdeap.core.registry import load_plugin
     from ntdeap.files.atomic import write_atomically
     from ntdeap.model.file import load_model
@@ -48,8 +50,17 @@ def run(args: argparse.Namespace) -> None:
     model = load_model(args.model).member(args.weights)
     if args.data:
         table = open_table(args.data, args, model.used_columns)
-        as_in_model = {table.position(name): name for name in model.used_columns}
-        options["columns"] = [as_in_model.get(k, name) for k, name in enumerate(table.names)]
+        found = {name: table.names[table.position(name)] for name in model.used_columns}
+        places = {name: {"cells": (), **table.origins.get(own, {})} for name, own in found.items()}
+        places = {
+            name: place | {"header": place.get("header") or found[name]} for name, place in places.items()
+        }
+        as_in_model = {own: name for name, own in found.items()}
+        layout = {"columns": [as_in_model.get(name, name) for name in table.names]}
+        rules = tuple(replace(rule, **places.get(rule.column, {})) for rule in model.rules)
+        model = replace(model, rules=rules, sections={**model.sections, "fit": layout})
+        if "columns" in parameters_of(export) and not any(place["cells"] for place in places.values()):
+            options |= layout
     content = export(model, **options)
     if isinstance(content, str):
         if args.out and Path(args.out).suffix.lower() in (".xlsx", ".xls", ".ods"):

@@ -1,6 +1,7 @@
 """`ntdeap predict`: one row of CSV for each row of a table."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli.output import add_member_option, as_cell, check_output, write_csv
@@ -33,6 +34,10 @@ def run(args: argparse.Namespace) -> None:
     from ntdeap.tables.remarks import prediction_remarks
 
     check_output(args.out, args.model, args.data)
+    if args.out and Path(args.out).suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".parquet"):
+        raise NtdeapError(
+            f"predictions are written as CSV, which {args.out} would not be; end its name in .csv"
+        )
     model = load_model(args.model).member(args.weights)
     table = open_table(args.data, args, model.used_columns)
     if "forecast" in model.sections and not set(model.used_columns) & set(table.names):

@@ -62,7 +62,9 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         n_outputs=len(model.output_names),
         n_classes=len(model.classes),
         first_logit=len(model.classes) - len(model.output_names),
-        columns=_strings(model.columns, "\n    "),
+        columns=_strings(
+            {rule.column: rule.header or rule.column for rule in model.rules}.values(), "\n    "
+        ),
         classes=_strings(map(str, model.classes)),
         spaces=_strings(c for c in map(chr, range(_LAST_SPACE + 1)) if c.isspace()),
         capitals=_strings(_capitals("".join(text for _, _, text, _ in levels))),
@@ -93,10 +95,10 @@ def _levels(model: Model, positions: dict[str, int]) -> Iterator[tuple[int, bool
     for index, rule in enumerate(model.rules):
         place = positions[rule.column], rule.match_case
         if rule.level is not None and index in model.used_inputs:
-            yield from ((*place, text, index if rule.level else "NAN") for text in rule.spellings)
-        yield from (
-            (*place, text if rule.match_case else text.lower(), _REFERENCE) for text in rule.reference
-        )
+            yield from ((*place, text, index if rule.level else "NAN") for text in rule.stored_spellings)
+        for level in rule.reference:
+            spellings = InputRule(rule.column, level, match_case=rule.match_case).stored_spellings
+            yield from ((*place, text, _REFERENCE) for text in spellings if level)
 
 
 def _cell(rule: InputRule, positions: dict[str, int]) -> str:

@@ -51,6 +51,10 @@ static int ${name}_spells(const char *text, const char *level, int match_case)
         if (*pair && !match_case) {
             text += strlen(pair[0]);
             level += strlen(pair[1]);
+        } else if (*level == ' '
+                   && (${name}_starts(text, "\\302\\240") || ${name}_starts(text, "\\342\\200\\257"))) {
+            text += *text == '\\302' ? 2 : 3; /* a no-break space */
+            level++;
         } else if (*level++ == (is_capital ? *text - 'A' + 'a' : *text)) {
             text++;
         } else {

@@ -9,22 +9,24 @@ from ntdeap.export.inline import Inline
 from ntdeap.export.walk import Exportable, as_model, blank_numbers
 from ntdeap.model.fitted import Label, Model
 from ntdeap.tables.columns import NUMBER_BLANKS, InputRule
+from ntdeap.tables.spelling import letters_of
 
 LONGEST, DEEPEST, LONGEST_TEXT, MOST_COLUMNS = 8192, 64, 255, 16384  # Excel's limits
-WRONG_HEADER = "the names in row 1 are not where this formula expects them"
+WRONG_HEADER = "the columns' names are not where this formula expects them"
+_PLACE = re.compile(r"([A-Z]{1,3})([0-9]+) \1([0-9]+)")
 _FUNCTIONS = {"log": "LN", "floor": "INT"}
 
 
 def to_excel(source: Exportable, columns: Sequence[str] | None = None, probabilities: bool = False) -> str:
-    """A spreadsheet formula for row 2, under a row of column names, to be filled down.
+    """A spreadsheet formula for the first row of data, under the columns' names, to be filled down.
 
     Several results are formulas with tabs between them, which paste into neighbouring cells. A row that has
     no prediction gives an error value.
 
     Args:
         source: A model, a front member or a tree.
-        columns: The names in the sheet's row 1, from A on. By default, those of the table that `ntdeap fit`
-            read, or else the model's `columns`.
+        columns: The names in the sheet's row 1, from A on. By default the columns are where
+            `ntdeap fit` found them, or else the model's `columns` from A1 on.
         probabilities: Give each class's probability instead of the likeliest class.
 
     Example:
@@ -33,7 +35,7 @@ def to_excel(source: Exportable, columns: Sequence[str] | None = None, probabili
         True
     """
     model = as_model(source)
-    sheet = _Sheet(model, _training_layout(model) if columns is None else columns)
+    sheet = _Sheet(model, columns)
     return "\t".join(sheet.formula(result) for _, result in sheet.results(probabilities))
 
 
@@ -51,18 +53,24 @@ class _Sheet(Inline):
         "and this model needs more; export a smaller one"
     )
 
-    def __init__(self, model: Model, columns: Sequence[str]) -> None:
+    def __init__(self, model: Model, columns: Sequence[str] | None) -> None:
         super().__init__(model)
-        positions = {name: k for k, name in reversed(list(enumerate(columns[:MOST_COLUMNS])))}
-        for name in model.used_columns:
-            if name not in positions:
-                raise NtdeapError(f"the model needs a column {name!r}, which is not among the sheet's")
-        self.letters = {name: _letters(positions[name]) for name in model.used_columns}
+        names = _training_layout(model) if columns is None else columns
+        positions = {name: k for k, name in reversed(list(enumerate(names[:MOST_COLUMNS])))}
+        self.headers, self.cells = {}, {}
+        for rule in self.rules:
+            if columns is None and (place := _PLACE.fullmatch(" ".join(rule.cells))):
+                letters, header, first = place.groups()
+            elif rule.column in positions:
+                letters, header, first = letters_of(positions[rule.column]), "1", "2"
+            else:
+                raise NtdeapError(f"the model needs a column {rule.column!r}, which is not among the sheet's")
+            self.headers[rule.column], self.cells[rule.column] = f"${letters}${header}", f"${letters}{first}"
 
     def formula(self, result: Text) -> str:
         """The result, unless a column is not in its place or a cell is neither a number nor a blank."""
         filled = [rule for rule in self.rules if rule.level is None and rule.fill is not None]
-        headers = [_header_test(f"${letters}$1", name) for name, letters in self.letters.items()]
+        headers = [_header_test(self.headers[rule.column], rule.header or rule.column) for rule in self.rules]
         # Where there is no room for the words that stand for a blank, they give an error value.
         for with_words in True, False:
             text = _provided([self._is_readable(rule, with_words) for rule in filled], result.text, "#VALUE!")
@@ -72,7 +80,7 @@ class _Sheet(Inline):
         raise NtdeapError(self.too_long)
 
     def _is_readable(self, rule: InputRule, with_words: bool) -> str:
-        cell, words = f"${self.letters[rule.column]}2", _array(sorted({*NUMBER_BLANKS, *rule.spellings}))
+        cell, words = self.cells[rule.column], _array(sorted({*NUMBER_BLANKS, *rule.spellings}))
         is_blank = f"LOWER(TRIM({cell}))={words}" if with_words else f'{cell}=""'
         return f"IFERROR(OR(ISNUMBER({cell}*1),{is_blank}),ISNA({cell}))"
 
@@ -83,10 +91,10 @@ class _Sheet(Inline):
         return self.clip(self.cell(self.model.rules[index]), self.model.input_bounds, index)
 
     def cell(self, rule: InputRule) -> Text:
-        cell = f"${self.letters[rule.column]}2"
+        cell = self.cells[rule.column]
         if rule.level is not None:
             text = _cleaned(cell) if rule.match_case else f"LOWER({_cleaned(cell)})"
-            return Text(f"IF(OR(EXACT({text},{_array(map(_clean, rule.spellings))})),1,0)")
+            return Text(f"IF(OR(EXACT({text},{_array(map(_clean, rule.stored_spellings))})),1,0)")
         # An error for a blank, where 0 or a mark's number would be read.
         filled = "*".join(
             f"({cell}<>{mark})" for mark in ['""', *(self.number(x).text for x in blank_numbers(rule))]
@@ -127,18 +135,12 @@ def _header_test(cell: str, name: str) -> str:
 
 
 def _cleaned(cell: str) -> str:
-    return f'TRIM(SUBSTITUTE(CLEAN({cell}),"\xa0"," "))'
+    return f'TRIM(SUBSTITUTE(SUBSTITUTE(CLEAN({cell}),"\xa0"," "),"\u202f"," "))'
 
 
 def _clean(text: str) -> str:
     """What `_cleaned` makes of a cell's text."""
-    return re.sub("[ \xa0]+", " ", re.sub("[\0-\x1f]", "", text)).strip(" ")
-
-
-def _letters(position: int) -> str:
-    """A, B, ... Z, AA, ..."""
-    head, last = divmod(position, 26)
-    return (_letters(head - 1) if head else "") + chr(ord("A") + last)
+    return re.sub("[ \xa0\u202f]+", " ", re.sub("[\0-\x1f]", "", text)).strip(" ")
 
 
 def _label(label: Label) -> str:

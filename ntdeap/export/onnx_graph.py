@@ -88,7 +88,9 @@ class _Graph(Notation):
         self.taken: set[str] = set()
         rules = [model.rules[k] for k in model.used_inputs or [0]]  # a constant still has a value a row
         self.columns = {rule.column: rule for rule in rules}
-        self.names = {column: self.fresh(column or "_") for column in self.columns}
+        self.names = {
+            column: self.fresh(rule.header or column or "_") for column, rule in self.columns.items()
+        }
         self.reserved = {name: self.fresh(name or "_") for name in self.result_names()}
         for column, rule in self.columns.items():
             kind = self.types.DOUBLE if rule.level is None else self.types.STRING
@@ -124,7 +126,9 @@ class _Graph(Notation):
     def cell(self, rule: InputRule) -> str:
         column = self.names[rule.column]
         if rule.level is not None:
-            spellings = "|".join(map(_escaped, rule.spellings))
+            spellings = "|".join(map(_escaped, rule.stored_spellings)).replace(
+                _escaped(" "), r"[ \x{a0}\x{202f}]"
+            )
             if not rule.match_case:
                 dotted = _escaped(DOTTED_I.lower())
                 spellings = spellings.replace(dotted, f"(?:{dotted}|{DOTTED_I})")

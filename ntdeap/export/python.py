@@ -6,16 +6,23 @@ from ntdeap.export.infix import Text
 from ntdeap.export.program import Program
 from ntdeap.export.walk import Exportable, as_model, blank_numbers
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, text_of
+from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, normalised, text_of
 
 _HEADER = '''"""A neural tree exported by ntdeap. A row is a dict of raw cells by column name."""
 
 import math
+import unicodedata
 '''
 _NUMBER = '''
+def cell_of(row, column):
+    """The row's cell under that name, whatever the name's outer spaces and its kind of space or accent."""
+    names = [column] if column in row else [name for name in row if text_of(name) == text_of(column)]
+    return row[names[0] if len(names) == 1 else column]
+
+
 def number(row, column, fill=None, marks=(), flags_blank=False):
     """A cell's number, or `fill` for a blank, of which `marks` are further texts and numbers."""
-    cell = row[column]
+    cell = cell_of(row, column)
     text = text_of(cell).lower()
     try:
         value = float(FLAGS.get(text, cell))
@@ -94,7 +101,7 @@ class _Python(Program):
 
 
 def to_python(source: Exportable) -> str:
-    """A Python module that imports only `math`.
+    """A Python module that needs only the standard library.
 
     It defines `predict(row)`, and `predict_proba(row)` for a classifier.
 
@@ -117,7 +124,7 @@ def to_python(source: Exportable) -> str:
         "FLAGS": FLAGS,
     }
     lines = [f"{name} = {value!a}" for name, value in constants.items() if value or name == "COLUMNS"]
-    parts = ["\n".join([_HEADER, *lines]), inspect.getsource(text_of), _NUMBER]
+    parts = ["\n".join([_HEADER, *lines]), *map(inspect.getsource, (normalised, text_of)), _NUMBER]
     if program.functions:
         parts += [_TOTAL, "\n".join(f"{name} = total({code})" for name, code in program.functions.items())]
     return "\n\n\n".join(part.strip() for part in [*parts, _outputs(model, program), _predict(model)]) + "\n"
@@ -128,7 +135,7 @@ def _outputs(model: Model, program: Program) -> str:
     for index in model.used_inputs:
         rule = model.rules[index]
         if rule.level is not None:
-            text = f"text_of(row[{rule.column!a}]){'' if rule.match_case else '.lower()'}"
+            text = f"text_of(cell_of(row, {rule.column!a})){'' if rule.match_case else '.lower()'}"
             lines.append(f"x{index} = float({text} in {rule.spellings!a})")
         else:
             fill = "" if rule.fill is None else f", {float(rule.fill)!r}"

@@ -1,6 +1,7 @@
-"""A model as an SQL expression, in the part of the language that SQLite and DuckDB share.
+"""A model as an SQL expression, in the part of the language that SQLite, DuckDB and PostgreSQL share.
 
 Each function's argument is made NULL outside its domain, since some engines would fail the whole query.
+PostgreSQL also fails it at a pole, an overflow or an underflow, so those are given their limits.
 """
 
 import math
@@ -11,7 +12,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ntdeap.core.problem import Floats
+from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Text
 from ntdeap.export.inline import Inline, TooLong
@@ -24,7 +25,12 @@ LONGEST_PLAIN = 20_000
 DEEPEST_PLAIN = 13  # brackets and cases. Before 3.46, SQLite's parser had room for few more.
 LONGEST_STEP = 100
 MOST_STEPS = 1000  # each is a column of a subquery, and SQLite takes 2,000
-_SPACES = " \t\xa0"
+_SPACES, _DIGITS = " \t", "'0123456789'"
+# SQLite casts the word to 0, and lets EXP overflow.
+_INFINITY = "COALESCE(NULLIF(CAST('Infinity' AS DOUBLE PRECISION), 0), EXP(1000))"
+_DECADES = 280  # beyond these a value is 0 or infinite, which leaves room for a weight to multiply it
+_LARGEST_LOG = round(_DECADES * math.log(10))
+_FLAG_WORDS = {"true": {"yes", "y", "t", "on"}, "false": {"no", "n", "f", "off"}}
 _FINITE = "ABS({0}) < 1e308"
 _DOMAINS = {"sqrt": "{0} >= 0", "asin": "ABS({0}) <= 1", "acos": "ABS({0}) <= 1"}
 _DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": _FINITE, "cos": _FINITE, "tan": _FINITE}
@@ -59,7 +65,7 @@ class _Sql(Inline):
     """One plain expression, for a model that is small enough."""
 
     longest = LONGEST_PLAIN
-    has_poles = False
+    has_poles = False  # whether a value may be infinite
 
     def finished(self, probabilities: bool) -> list[tuple[str, str]]:
         results = self.results(probabilities)
@@ -82,7 +88,8 @@ class _Sql(Inline):
         rule, bounds = self.model.rules[index], self.model.input_bounds
         if rule.level is not None:
             on, off = (self.number(x).text for x in np.clip([1.0, 0.0], *bounds_of(bounds, index)).tolist())
-            return Text(f"CASE WHEN {_text(rule)} IN ({_list(_spellings(rule))}) THEN {on} ELSE {off} END")
+            spellings = _list([*_spellings(rule), *self._as_typed(rule)])
+            return Text(f"CASE WHEN {_text(rule)} IN ({spellings}) THEN {on} ELSE {off} END")
         tests: list[tuple[str, float | None]] = []
         for value, words in self._words(rule):
             # `checked` lets only numbers and these words pass, so a long list is known by its letters.
@@ -90,13 +97,15 @@ class _Sql(Inline):
             by_letters = len(words) > 1 and not any(map(str.isdigit, letters))
             test = f"LTRIM({_word(rule)}, {_quoted(letters)}) = ''" if by_letters else _is_among(rule, words)
             tests.append((test, value))
-        tests += [(f"{_number(rule)} = {self.number(mark).text}", rule.fill) for mark in blank_numbers(rule)]
+        tests += [
+            (f"{self._number(rule)} = {self.number(mark).text}", rule.fill) for mark in blank_numbers(rule)
+        ]
         low, high = bounds_of(bounds, index)
         cases = "".join(
             f"WHEN {test} THEN {'NULL' if value is None else self.number(min(max(value, low), high)).text} "
             for test, value in tests
         )
-        read = self.number(0) if rule.flags_blank else Text(_number(rule))
+        read = self.number(0) if rule.flags_blank else Text(self._number(rule))
         return self._clipped(read, bounds, index, cases)
 
     def clip(self, value: Text, bounds: Floats | None, position: int) -> Text:
@@ -109,41 +118,85 @@ class _Sql(Inline):
         return self._case(f"{cases}ELSE {value.text}") if cases else value
 
     def checked(self, result: Text) -> str:
-        """The result where each column of numbers holds one, or a word for one. SQLite casts text to 0."""
+        """The result where each column is there, and each of numbers holds one or a word for one."""
         checks = []
-        for rule in (rule for rule in self.rules if rule.level is None):
-            known = sorted(word for _, words in self._words(rule) for word in words)
-            cases = [(known, "1 = 1"), (sorted({*NUMBER_BLANKS, *rule.spellings}.difference(known)), "1 = 0")]
+        for rule in self.rules:
+            if rule.level is not None:  # SQLite takes the name of a column that is missing for a string
+                known = InputRule(rule.column, rule.header or rule.column)
+                if not any(map(known.matches, self._levels(rule))):
+                    checks.append(f"COALESCE({_cast(rule)}, '') <> {_quoted(rule.header or rule.column)}")
+                continue
+            passing = sorted(word for _, words in self._words(rule) for word in words)
+            cases = [(passing, "1 = 1"), (sorted({*NUMBER_BLANKS, *rule.spellings} - {*passing}), "1 = 0")]
             words = "".join(f"WHEN {_is_among(rule, it)} THEN {then} " for it, then in cases if it)
-            is_number = f"{_name(rule.column)} = {_number(rule)} AND {_FINITE.format(_number(rule))}"
-            checks.append(f"CASE {words}ELSE {is_number} END")
-        return (
-            "CASE WHEN " + "\nAND ".join(dict.fromkeys(checks)) + f"\nTHEN {result.text}\nEND"
-            if checks
-            else result.text
-        )
+            checks.append(
+                f"CASE {words}WHEN {_is_number(rule)} THEN {_FINITE.format(self._number(rule))} END"
+            )
+        tests = "\nAND ".join(dict.fromkeys(checks))
+        return f"CASE WHEN {tests}\nTHEN {result.text}\nEND" if checks else result.text
+
+    def _levels(self, rule: InputRule) -> list[str]:
+        """All that the model knows of the rule's column."""
+        rules = [other for other in self.model.rules if other.column == rule.column]
+        return [text for other in rules for text in (other.level or "", *other.reference)]
+
+    def _as_typed(self, rule: InputRule) -> list[str]:
+        """The level's text once an engine has loaded its column as BOOLEAN or as TIME."""
+        level = (rule.level or "").lower()
+        typed = [flag for flag, words in _FLAG_WORDS.items() if level in words]
+        typed += [f"{level:0>5}:00"] if re.fullmatch(r"\d\d?:\d\d", level) else []
+        return [text for text in typed if text not in map(str.lower, self._levels(rule))]
+
+    def _is_flag(self, rule: InputRule) -> bool:
+        first = [other.column for other in self.model.rules].index(rule.column)
+        return bounds_of(self.model.input_ranges, first) == (0, 1)
+
+    def _number(self, rule: InputRule) -> str:
+        """PostgreSQL casts no BOOLEAN to a number, not even in a branch that is never taken."""
+        return f"CAST({_cast(rule) if self._is_flag(rule) else _column(rule)} AS DOUBLE PRECISION)"
 
     def _words(self, rule: InputRule) -> list[tuple[float, list[str]]]:
         """Each number that a word may stand for in the rule's column, with those words."""
         words = [] if rule.fill is None else [(rule.fill, sorted({*NUMBER_BLANKS, *rule.spellings}))]
-        first = [other.column for other in self.model.rules].index(rule.column)
-        if bounds_of(self.model.input_ranges, first) == (0, 1):
+        if self._is_flag(rule):
             words += [(0.0 if rule.flags_blank else value, [word]) for word, value in FLAGS.items()]
         return words
 
     def divide(self, left: Text, right: Text) -> Text:
-        """SQLite's x/0 is NULL, but its POWER gives the infinity by which 1/(1 + 1/x) is 0 at 0."""
-        return (
-            super().divide(left, right)
-            if right.value
-            else self.multiply(left, self.power(right, self.number(-1)))
-        )
+        """x/0 is NULL or an error, where a power gives the infinity by which 1/(1 + 1/x) is 0 at 0."""
+        if right.value:
+            return super().divide(left, right)
+        return self.multiply(left, self.power(right, self.number(-1)))
+
+    def multiply(self, left: Text, right: Text) -> Text:
+        if left.value is None and right.value is None and self.is_extreme(left) and self.is_extreme(right):
+            left, right = self.keep(left), self.keep(right)
+            size = " + ".join(f"LN(NULLIF(ABS({factor.text}), 0))" for factor in (left, right))
+            product = super().multiply(left, right).text
+            return self._case(f"WHEN {size} < {-_LARGEST_LOG} THEN 0e0 ELSE {product}")
+        return super().multiply(left, right)
+
+    def is_extreme(self, x: Text) -> bool:
+        """Whether it may be far smaller or larger than any cell."""
+        return "EXP(" in x.text or "POWER(" in x.text
 
     def power(self, base: Text, exponent: Text) -> Text:
-        if exponent.value is None or exponent.value % 1:
+        p = exponent.value
+        if p is None or p % 1:
             base = self._within("{0} >= 0", base)
-        self.has_poles |= exponent.value is None or exponent.value < 0
-        return self.apply("POWER", base, exponent)
+        base, cases = self.keep(base), ""
+        if p is None:
+            cases = f"WHEN {base.text} = 0 AND {exponent.text} < 0 THEN {_INFINITY} "
+        elif abs(p) > (1 if self.is_extreme(base) else _DECADES / math.log10(LARGEST_VALUE)):
+            size, limit = f"ABS({base.text})", 10 ** (_DECADES / abs(p))
+            tiny, huge = f"{size} < {self.number(1 / limit).text}", f"{self.number(limit).text} - {size} < 0"
+            infinity = f"{_INFINITY}*({base.text})" if p > 0 and p % 2 == 1 else _INFINITY
+            cases = f"WHEN {tiny if p > 0 else huge} THEN 0e0 WHEN {huge if p > 0 else tiny} THEN {infinity} "
+        elif p < 0:
+            cases = f"WHEN {base.text} = 0 THEN {_INFINITY} "
+        power = self.apply("POWER", base, exponent)
+        self.has_poles |= bool(cases)
+        return self._case(f"{cases}ELSE {power.text}") if cases else power
 
     def call(self, name: str, *arguments: Text) -> Text:
         if name in ("erf", "erfc"):
@@ -159,8 +212,12 @@ class _Sql(Inline):
             return Text(f"CAST(SIGN({x.text}) AS DOUBLE PRECISION)")
         if name == "log":
             x = self.keep(x)
-            pole = self.negate(self.power(x, self.number(-2))).text
-            return self._case(f"WHEN {x.text} > 0 THEN LN({x.text}) WHEN {x.text} = 0 THEN {pole}")
+            self.has_poles = True
+            return self._case(f"WHEN {x.text} > 0 THEN LN({x.text}) WHEN {x.text} = 0 THEN -{_INFINITY}")
+        if name == "exp":
+            x, self.has_poles = self.keep(x), True
+            low, high = self._holds(x, "<", self.number(-_LARGEST_LOG)), f"{_LARGEST_LOG} - ({x.text}) < 0"
+            return self._case(f"WHEN {low} THEN 0e0 WHEN {high} THEN {_INFINITY} ELSE EXP({x.text})")
         return self.apply(name.upper(), self._within(_DOMAINS[name], x) if name in _DOMAINS else x)
 
     def choose(self, left: Text, test: str, right: Text, then: Text, otherwise: Text) -> Text:
@@ -214,6 +271,7 @@ class _Stepwise(_Sql):
             self.prefix += "_"
         self.names: dict[str, str] = {}  # by the code of each step
         self.tables: dict[str, int] = {}  # by its name
+        self.extreme: set[str] = set()
 
     def keep(self, value: Text) -> Text:
         if value.value is not None or value.text in self.tables:
@@ -223,7 +281,11 @@ class _Stepwise(_Sql):
                 raise NtdeapError(f"as SQL the model has over {MOST_STEPS:,} steps; export a smaller one")
             name = self.names[value.text] = f"{self.prefix}{len(self.names)}"
             self.tables[name] = 1 + max((self.tables[read] for read in self._read_by(value.text)), default=0)
+            self.extreme |= {name} if self.is_extreme(value) else set()
         return Text(self.names[value.text])
+
+    def is_extreme(self, x: Text) -> bool:
+        return super().is_extreme(x) or not self.extreme.isdisjoint(self._read_by(x.text))
 
     def input(self, index: int) -> Text:
         return self.keep(super().input(index))
@@ -260,20 +322,34 @@ class _Stepwise(_Sql):
         return self.tables.keys() & re.findall(r"""'[^']*'|"[^"]*"|\w+""", code)
 
 
+def _column(rule: InputRule) -> str:
+    return _name(rule.header or rule.column)
+
+
+def _cast(rule: InputRule) -> str:
+    return f"CAST({_column(rule)} AS TEXT)"
+
+
 def _word(rule: InputRule) -> str:
-    return f"LOWER(TRIM(COALESCE(CAST({_name(rule.column)} AS TEXT), '')))"
+    return f"LOWER(TRIM(COALESCE({_cast(rule)}, '')))"
 
 
 def _is_among(rule: InputRule, words: Iterable[str]) -> str:
     return f"{_word(rule)} IN ({_list(words)})"
 
 
-def _number(rule: InputRule) -> str:
-    return f"CAST({_name(rule.column)} AS DOUBLE PRECISION)"
+def _is_number(rule: InputRule) -> str:
+    """By its text, since SQLite casts a word to 0 and the others fail the query."""
+    digits = f"LTRIM({_word(rule)}, '+-')"
+    rest = f"LTRIM(LTRIM(RTRIM(LTRIM({digits}, {_DIGITS}), {_DIGITS}), '.'), {_DIGITS})"
+    return f"{rest} IN ('', 'e', 'e+', 'e-') AND LTRIM({digits}, '.e') = LTRIM({digits}, '.')"
 
 
 def _text(rule: InputRule) -> str:
-    text = f"TRIM(COALESCE(CAST({_name(rule.column)} AS TEXT), ''), {_quoted(_SPACES)})"
+    text = f"COALESCE({_cast(rule)}, '')"
+    for space in "\xa0\u202f":
+        text = f"REPLACE({text}, '{space}', ' ')"
+    text = f"TRIM({text}, {_quoted(_SPACES)})"
     if rule.match_case:
         return text
     if DOTTED_I.lower() in "".join(rule.spellings):
@@ -284,8 +360,10 @@ def _text(rule: InputRule) -> str:
 def _spellings(rule: InputRule) -> Iterable[str]:
     """SQLite's LOWER knows only ASCII, so the list has what it makes of the usual capitals too."""
     if rule.match_case:
-        return rule.spellings
-    cases = [case(text) for text in rule.spellings for case in (str, str.upper, str.title, str.capitalize)]
+        return rule.stored_spellings
+    cases = [
+        case(text) for text in rule.stored_spellings for case in (str, str.upper, str.title, str.capitalize)
+    ]
     typed = [
         text.replace(DOTTED_I, DOTTED_I.lower()) for text in [*cases, str(rule.level)] if rule.matches(text)
     ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _MEAN = re.compile(
     r"(means?|averages?|avg|mittelwert|moyenne|media|média|promedio|среднее|平均)[.:]?", re.IGNORECASE
 )
 FOOTER_ROWS = 8
+CHECKED_ROWS, CHECKED_COLUMNS = 5_000, 20  # for subtotals
 
 
 def check_cells(row: int, cells: list[str], names: list[str]) -> bool:
@@ -63,6 +65,7 @@ def refuse_summaries(table: Table) -> None:
                     f"row {table.row_numbers[at]} holds the {what} of the other rows; delete {rows}"
                 )
     _refuse_totals(table)
+    _refuse_subtotals(table)
 
 
 def _numbers_in_row(table: Table, at: int) -> Iterator[Floats]:
@@ -93,3 +96,29 @@ def _refuse_totals(table: Table) -> None:
                 break
         if (labelled and summed) or (stands_out and 2 * summed >= numeric):
             raise NtdeapError(f"row {table.row_numbers[at]} holds the totals of the other rows; delete it")
+
+
+def _refuse_subtotals(table: Table) -> None:
+    """They need no label: by chance, no column falls into runs that each end in their own sum."""
+    for values in islice(
+        _numbers_in_row(table, table.n_rows - 1), CHECKED_COLUMNS if table.n_rows > 8 else 0
+    ):
+        for order in 1, -1:  # a pivot table puts each sum above its rows
+            if len(found := _sums_of_runs(np.nan_to_num(values[::order][:CHECKED_ROWS]).tolist())) > 1:
+                rows = ", ".join(map(str, sorted(table.row_numbers[::order][at] for at in found)[:10]))
+                raise NtdeapError(f"rows {rows} hold subtotals of the others; delete all such rows")
+
+
+def _sums_of_runs(values: list[float]) -> list[int]:
+    """Where each run's sum stands, unless such runs leave much of the column over, or are too plain."""
+    found, total, start = [], 0.0, 0
+    for at, value in enumerate(values):
+        if at > start and value and abs(value - total) <= 1e-4 * abs(value):
+            found, total, start = [*found, at], 0.0, at + 1
+        else:
+            total += value
+    left = (
+        len(values) // 2 if len(values) == CHECKED_ROWS else 1
+    )  # a run that is cut short, or the grand total
+    is_varied = len({values[at] for at in found}) > 1 and len(set(values)) > FOOTER_ROWS
+    return found if len(values) - start <= left and is_varied else []

@@ -1,7 +1,8 @@
 """The column rule: how the cells of a user's table become a model's numeric inputs."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, TEXT, checked, fields
@@ -14,11 +15,17 @@ FLAGS = {"false": 0.0, "true": 1.0}
 
 _STORED = {"column": TEXT, "level": TEXT + NULL, "fill": NUMBER + NULL}
 _OPTIONAL = {"spellings": LIST, "match_case": FLAG, "reference": LIST, "unit": TEXT, "flags_blank": FLAG}
+_OPTIONAL |= {"header": TEXT, "cells": LIST}
+
+
+def normalised(text: str) -> str:
+    """The text with one kind of space and of accent."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def text_of(cell: object) -> str:
-    """A cell's text without outer spaces; "" for None, NaN and pandas' missing values."""
-    text = str(cell).strip()
+    """A cell's normalised text without outer spaces; "" for None, NaN and pandas' missing values."""
+    text = normalised(str(cell)).strip()
     return "" if not isinstance(cell, str) and text in ("None", "nan", "<NA>", "NaT") else text
 
 
@@ -34,6 +41,9 @@ class InputRule:
     is one of `spellings`, and 0 elsewhere. A blank's text is "". By default the spellings are the level with
     and without a final ".0", and those of the level "" are `BLANKS`. A column's first rule names in
     `reference` the levels that have no input, the commonest first. They and any unseen level are 0 in all.
+
+    For the exports, `header` is the column's name as its file spelt it, and `cells` are where a spreadsheet
+    shows that name and the first value, as in ("C2", "C3"). Both are empty where they would say nothing new.
     """
 
     column: str
@@ -44,6 +54,8 @@ class InputRule:
     reference: tuple[str, ...] = ()
     unit: str = ""
     flags_blank: bool = False
+    header: str = field(default="", compare=False)
+    cells: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.level is not None and not self.spellings:
@@ -51,11 +63,18 @@ class InputRule:
             stems = [level] if level else sorted(BLANKS)
             whole = [stem for stem in stems if not stem.endswith(".0")]
             object.__setattr__(self, "spellings", (*whole, *(f"{stem}.0" for stem in stems)))
+        object.__setattr__(self, "spellings", tuple(map(normalised, self.spellings)))
 
     @property
     def name(self) -> str:
         is_number = self.level is None and not self.flags_blank
         return self.column if is_number else f"{self.column}={self.level or '(blank)'}"
+
+    @property
+    def stored_spellings(self) -> tuple[str, ...]:
+        """The spellings with their accents joined and apart, for an engine that cannot normalise them."""
+        apart = (unicodedata.normalize("NFD", text) for text in self.spellings)
+        return tuple(dict.fromkeys([*self.spellings, *apart]))
 
     def matches(self, cell: object) -> bool:
         """Whether the cell holds this rule's level."""
@@ -82,7 +101,7 @@ def naming_only(rules: Sequence[InputRule], read: Collection[int]) -> tuple[Inpu
         if unread or len(rules[positions[0]].reference) > 1:
             kept[positions[0]] = replace(rules[positions[0]], reference=())
         for k in unread:
-            kept[k] = InputRule(column, f"(unused {k})")
+            kept[k] = InputRule(column, f"(unused {k})", header=rules[k].header, cells=rules[k].cells)
     return tuple(kept)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from statistics import median
 
 from ntdeap.errors import NtdeapError
 from ntdeap.tables.spelling import MARKS, are_months, parse_quantity
@@ -56,8 +57,15 @@ def _reads_two_ways(text: str) -> bool:
 
 
 def _looks_grouped(texts: Sequence[str], mark: str) -> bool:
-    """Whatever keeps the last zero of 1.680 as a decimal would also write 900 as 900.000."""
-    if not any(mark in text and _ENDS_IN_ZERO.search(text) for text in texts):
-        return False
-    whole = (parse_quantity(text, mark) for text in texts if mark not in text)
-    return any(number and number.value for number in whole)
+    """Whatever keeps the last zero of 1.680 as a decimal would also write 900 as 900.000.
+
+    Nor would the numbers with decimals all be small, and the whole ones all in the hundreds.
+    """
+    marked = [text for text in texts if mark in text]
+    whole = [
+        abs(n.value) for text in texts if mark not in text and (n := parse_quantity(text, mark)) and n.value
+    ]
+    if not (marked and whole) or any(map(_ENDS_IN_ZERO.search, marked)):
+        return bool(marked and whole)
+    sizes = [abs(n.value) for text in marked if _reads_two_ways(text) and (n := parse_quantity(text, mark))]
+    return len(sizes) == len(marked) and 10 * median(sizes) < median(whole) <= max(whole) < 1000

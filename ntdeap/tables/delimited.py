@@ -14,7 +14,7 @@ from ntdeap.tables.checks import check_cells, check_quotes
 from ntdeap.tables.columns import NUMBER_BLANKS, text_of
 from ntdeap.tables.decimals import Column, needed_mark, settle_mark
 from ntdeap.tables.layout import Layout, split_rows
-from ntdeap.tables.spelling import are_months, is_number, is_padded
+from ntdeap.tables.spelling import are_months, is_number, is_padded, letters_of
 from ntdeap.tables.table import UNNAMED, Cells, Table
 
 _BLANK_SPELLINGS = sorted({*NUMBER_BLANKS, *map(str.upper, NUMBER_BLANKS), "NaN"})
@@ -99,8 +99,8 @@ class _Body:
         return slice(None) if filled.all() else filled
 
 
-def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table:
-    """`details` are passed on to the `Table`."""
+def read_delimited(layout: Layout, decimal: str | None, typed: list[str], **details: Any) -> Table:
+    """`typed` are the header's cells before any tidying. `details` are passed on to the `Table`."""
     body, names = _Body(layout), layout.names
     samples = [layout.sampled(k) for k in range(len(names))]
     numeric = {k for k, cells in enumerate(samples) if all(map(_is_number_or_blank, cells[:20]))}
@@ -119,7 +119,7 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
         doubtful: list[Column] = [(names[k], texts) for k, texts in undecided.items() if not votes[k]]
         usual = "." if layout.separator == "," or layout.aligned else None
         if (decimal := settle_mark(votes.values(), doubtful, usual)) != guess:
-            return read_delimited(layout, decimal, **details)
+            return read_delimited(layout, decimal, typed, **details)
     table = Table(
         [names[k] or f"{UNNAMED}{k}" for k in used],
         list(columns.values()),
@@ -130,6 +130,11 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
     )
     if len(numbers) > table.n_rows:
         table.empty_rows = np.setdiff1d(numbers[~body.kept], layout.skipped)
+    headers, rows = {text_of(cell): cell for cell in typed}, (layout.header + 1, table.row_numbers[0])
+    is_moved = rows != (1, 2) or used[-1] >= len(used)
+    for k, name in zip(used, table.names, strict=True):
+        cells = tuple(f"{letters_of(k)}{row}" for row in rows if is_moved)
+        table.origins[name] = {"header": "" if name in typed else headers.get(name, ""), "cells": cells}
     return table
 
 

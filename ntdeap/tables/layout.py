@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from ntdeap.errors import NtdeapError, count_of
@@ -16,6 +16,7 @@ from ntdeap.tables.spelling import folded, is_date, is_number, is_quantity
 SEPARATORS = "\t;|,"  # the comma is last, and so loses ties, because it is also a decimal mark
 SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 50_000
 MAX_COLUMNS = 20_000
+HEADER_ROWS = 5  # at most, under the names
 _COMMENT_STARTS = (b"#", b"```")
 _OPENING_COMMENTS = re.compile(rb'(?:(?:"?#(?![,;|] ?\w)|```|sep=).*\n|[ \t,;]*\n)*+')
 
@@ -83,7 +84,12 @@ def _best_layout(data: bytes, expected: Collection[str], separators: str) -> Lay
     """Take the separator that splits the header, and the most rows, into one number of cells."""
     best, most = None, 0
     for separator in separators:
-        layout, count = _layout_for(data, separator, expected)
+        try:
+            layout, count = _layout_for(data, separator, expected)
+        except csv.Error:  # under the wrong separator, a closing quote may open a cell without end
+            if len(separators) == 1:
+                raise
+            continue
         if len(separators) == 1:
             return layout
         if len(layout.names) > 1 and count > most and not _lacks_names(layout.names):
@@ -174,16 +180,18 @@ def _find_header(rows: list[list[str]], width: int) -> int:
 
 
 def _without_comments(layout: Layout) -> Layout:
-    """Empty the comments among the data. A row like `#12,3.5` or `#N/A,7` is data."""
+    """Empty the comments among the data. A line whose cells fit the columns, like `#12,3.5`, is data."""
     if not any(b"\n" + start in layout.data for start in _COMMENT_STARTS):
         return layout
+    firsts = [cell for cell in layout.sampled(0) if not cell.startswith(("#", "```"))]
+    starts_with_text = not any(map(_is_value, firsts[:20]))
     lines, skipped, row, in_quotes = layout.data.split(b"\n"), [], 0, False
     for at, line in enumerate(lines):
         row += not in_quotes
         if not in_quotes and row > layout.header + 1 and line.startswith(_COMMENT_STARTS):
             cells = next(split_rows(line, layout.separator))
             is_prose = line[:2] in (b"# ", b"#", b"``") and not any(map(is_number, cells))
-            if is_prose or len(cells) != len(layout.names):
+            if (is_prose and not (starts_with_text and line[:1] == b"#")) or len(cells) != len(layout.names):
                 lines[at] = b""
                 skipped.append(row)
         in_quotes ^= lines[at].count(b'"') % 2 == 1
@@ -191,24 +199,35 @@ def _without_comments(layout: Layout) -> Layout:
 
 
 def _without_units(layout: Layout, notes: list[str]) -> Layout:
-    """Empty a first row that underlines the names, or has words and only above numbers or dates."""
-    number, cells = next(((at, row) for at, row in layout.body if not is_empty(row)), (0, []))
-    words = {k: cell.strip() for k, cell in enumerate(cells) if cell.strip().lower() not in NUMBER_BLANKS}
-    is_rule = re.fullmatch(r"(?:[ :]*+[-=]{3,}+[ :]*+)+", " ".join(cells)) is not None
-    if not (words or is_rule) or len(cells) < 2:
-        return layout
-    for k, word in () if is_rule else words.items():
-        below = layout.sampled(k)[1:]
-        is_value = word[0].isdigit() or word[0] == "#" or is_quantity(word) or is_date(word) or word in below
-        heads_values = len(below) > 1 and all(is_quantity(cell) or is_date(cell) for cell in below[:3])
-        if is_value or not (heads_values or word[0] in "(["):
-            return layout
-    lines = layout.data.split(b"\n", number)
-    if next(split_rows(lines[number - 1], layout.separator), []) != cells:  # a cell above spans lines
-        return layout
-    lines[number - 1] = b""
-    notes.append(f"skipped row {number}, as part of the header: {', '.join(filter(None, cells))[:60]!r}")
-    return _emptied(layout, lines, [number])
+    """Empty the first rows that underline the names, or have words and only above numbers or dates."""
+    rows = [(number, cells) for number, cells in layout.body[:100] if not is_empty(cells)]
+    depth = len(list(takewhile(lambda row: not any(map(_is_value, row[1])), rows[:HEADER_ROWS])))
+    lines, skipped = layout.data.split(b"\n", rows[depth - 1][0] if depth else 0), []
+    for number, cells in rows[:depth]:
+        below = [
+            [row[k].strip() for _, row in rows[depth:] if row[k:] and row[k].strip()]
+            for k in range(len(cells))
+        ]
+        words = {k: cell.strip() for k, cell in enumerate(cells) if cell.strip().lower() not in NUMBER_BLANKS}
+        is_rule = re.fullmatch(r"(?:[ :]*+[-=]{3,}+[ :]*+)+", " ".join(cells)) is not None
+        are_units = words and all(_heads(word, below[k]) for k, word in words.items())
+        is_one_line = next(split_rows(lines[number - 1], layout.separator), []) == cells
+        if len(cells) < 2 or not (is_rule or are_units) or not is_one_line:
+            break
+        lines[number - 1] = b""
+        skipped.append(number)
+        notes.append(f"skipped row {number}, as part of the header: {', '.join(filter(None, cells))[:60]!r}")
+    return _emptied(layout, lines, skipped) if skipped else layout
+
+
+def _is_value(cell: str) -> bool:
+    return is_quantity(cell) or is_date(cell.strip())
+
+
+def _heads(word: str, below: list[str]) -> bool:
+    if word[0].isdigit() or word[0] == "#" or word in below:
+        return False
+    return word[0] in "([" or (len(below) > 1 and all(map(_is_value, below[:3])))
 
 
 def _emptied(layout: Layout, lines: list[bytes], rows: list[int]) -> Layout:

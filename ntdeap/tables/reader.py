@@ -1,8 +1,10 @@
 """The one place where a file becomes a `Table`."""
 
 import csv
+import io
 import re
 from collections.abc import Collection
+from itertools import islice
 from os import PathLike
 
 import numpy as np
@@ -15,6 +17,8 @@ from ntdeap.tables.delimited import read_delimited
 from ntdeap.tables.inputs import as_table
 from ntdeap.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout
 from ntdeap.tables.table import Table
+
+HEADER_CHARACTERS = 1_000_000
 
 
 def read_table(
@@ -52,10 +56,13 @@ def read_table(
             else:
                 text = sources.decode(raw, encoding, notes)
             data = sources.tidy(text, skip)
+            top = text[:HEADER_CHARACTERS].removeprefix("\ufeff")
             del raw, text
             try:
                 layout = find_layout(data, expected, "\t" if is_workbook else SEPARATORS, notes)
-                table = read_delimited(layout, decimal, source=source, blanks=blanks)
+                lines = islice(io.StringIO(top, newline=None), layout.header, layout.header + 1)
+                typed = next(csv.reader(lines, delimiter=layout.separator), [])
+                table = read_delimited(layout, decimal, typed, source=source, blanks=blanks)
             except csv.Error as error:
                 raise NtdeapError(f"it is not a table, or a quote is never closed ({error})") from None
         refuse_summaries(table)

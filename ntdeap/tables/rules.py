@@ -66,7 +66,7 @@ def learn_rules(
     if not rules:
         reasons = f": it left out {describe_left_out(left_out)}" if left_out else ""
         raise NtdeapError(f"{table.source} has no column that can be an input{reasons}")
-    return tuple(rules), left_out
+    return tuple(replace(rule, **table.origins.get(rule.column, {})) for rule in rules), left_out
 
 
 def describe_left_out(left_out: Mapping[str, str]) -> str:

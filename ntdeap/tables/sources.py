@@ -6,13 +6,13 @@ import gzip
 import io
 import lzma
 import sys
-import unicodedata
 import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.tables.columns import normalised
 from ntdeap.tables.spelling import folded
 
 STANDARD_INPUT = "-"
@@ -48,8 +48,7 @@ def tidy(text: str, skip: int = 0) -> bytes:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise NtdeapError(f"line {line} holds a NUL byte, so this is not a text table or needs --encoding")
-    text = unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
-    data = text.replace("\xa0", " ").replace("\u202f", " ").encode(errors="replace")
+    data = normalised(text.removeprefix("\ufeff")).encode(errors="replace")
     *skipped, rest = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").rstrip(b"\n ").split(b"\n", skip)
     return b"\n" * skip + rest if len(skipped) == skip else b""
 
@@ -65,9 +64,9 @@ def sheet_text(
 ) -> str:
     """One sheet as tab-separated text, so that it is read by the same rules as any other file.
 
-    With none named, it is the first that has the `expected` names in a row, or else the longest.
+    With none named, it is the first visible one that has the `expected` names in a row, or else the longest.
     """
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     rows: list[list[Any]] = []
     name, wanted = "", set(map(folded, expected))
@@ -75,9 +74,9 @@ def sheet_text(
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown_name("sheet", sheet, book.sheet_names)
-        for candidate in book.sheet_names if sheet is None else [sheet]:
-            cells = book.get_sheet_by_name(candidate, load_merged_cells=False)
-            found = cells.to_python(skip_empty_area=False, preserve_errors=True)
+        visible = [it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible]
+        for candidate in visible if sheet is None else [sheet]:
+            found = _unmerged(book.get_sheet_by_name(candidate, load_merged_cells=True))
             has_names = bool(wanted) and any(
                 wanted <= {folded(str(cell)) for cell in row} for row in found[:100]
             )
@@ -87,10 +86,21 @@ def sheet_text(
                 break
     except CalamineError as error:
         raise NtdeapError(f"it is an archive or a damaged or locked workbook ({error})") from None
-    if sheet is None and len(book.sheet_names) > 1:
-        others = ", ".join(repr(other) for other in book.sheet_names if other != name)
+    if sheet is None and len(visible) > 1:
+        others = ", ".join(repr(other) for other in visible if other != name)
         notes.append(f"read the sheet {name!r}; --sheet takes another: {others}")
     return tabbed((_cell_text(cell, decimal) for cell in row) for row in rows)
+
+
+def _unmerged(sheet: Any) -> list[list[Any]]:
+    """The rows, with a merged cell's value in each that it covers. Words that run across are only a title."""
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top : bottom + 1] if rows and left < len(rows[0]) else ():
+            value = rows[top][left]
+            end = left + 1 if isinstance(value, str) else min(right + 1, len(row))
+            row[left:end] = [value] * (end - left)
+    return rows
 
 
 def _cell_text(cell: object, decimal: str) -> str:

@@ -97,3 +97,9 @@ def folded(name: str) -> str:
 def words_of(name: str) -> list[str]:
     """`customerID` and `customer_id` are both "customer" and "id"."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def letters_of(position: int) -> str:
+    """A spreadsheet's column: A, B, ... Z, AA, ..."""
+    head, last = divmod(position, 26)
+    return (letters_of(head - 1) if head else "") + chr(ord("A") + last)

@@ -50,6 +50,9 @@ class Table:
         self.empty_rows = np.zeros(0, np.intp)
         self.notes: list[str] = []
         self.date_format = ""
+        self.origins: dict[
+            str, dict[str, Any]
+        ] = {}  # a file's columns' `header` and `cells`, for their rules
         self.blanks = tuple(sorted({mark.strip().lower() for mark in blanks}))
         self.categories = set(categories)
         self._spelling = spelling
