@@ -325,11 +325,11 @@ def test_spaces_and_accents_as_the_file_has_them(engine, tmp_path):
 
 
 def test_sql_reads_levels_that_duckdb_has_loaded_as_flags_and_times(tmp_path):
-    (path := tmp_path / "t.csv").write_text("paid,shift\n" + "yes,06:00\nno,14:00\nno,06:00\n" * 4)
+    (path := tmp_path / "t.csv").write_text("paid, shift\n" + "yes,06:00\nno,14:00\nno,06:00\n" * 4)
     model, table = summed(path)
     loaded = duckdb.read_csv(str(path))
     assert list(map(str, loaded.types)) == ["BOOLEAN", "TIME"]
-    assert_same(np.ravel(loaded.select(to_sql(model)).fetchall()), model.predict(table))
+    assert_same(np.ravel(loaded.select(to_sql(model, trim_names=True)).fetchall()), model.predict(table))
 
 
 def test_sqlite_gives_null_without_a_text_column():

@@ -8,6 +8,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -36,7 +37,7 @@ _DOMAINS = {"sqrt": "{0} >= 0", "asin": "ABS({0}) <= 1", "acos": "ABS({0}) <= 1"
 _DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": _FINITE, "cos": _FINITE, "tan": _FINITE}
 
 
-def to_sql(source: Exportable, probabilities: bool = False) -> str:
+def to_sql(source: Exportable, probabilities: bool = False, trim_names: bool = False) -> str:
     """An SQL expression of the table's columns, to follow SELECT.
 
     Several results are named, with commas between them. A row that has no prediction gives NULL.
@@ -44,6 +45,7 @@ def to_sql(source: Exportable, probabilities: bool = False) -> str:
     Args:
         source: A model, a front member or a tree.
         probabilities: Give each class's probability instead of the likeliest class.
+        trim_names: Drop the spaces that the file had around a column's name, as DuckDB's `read_csv` does.
 
     Example:
         >>> import sqlite3
@@ -52,6 +54,8 @@ def to_sql(source: Exportable, probabilities: bool = False) -> str:
         [(10.0,)]
     """
     model = as_model(source)
+    if trim_names:
+        model = replace(model, rules=tuple(replace(rule, header=rule.header.strip()) for rule in model.rules))
     try:
         results = _Sql(model).finished(probabilities)
     except TooLong:

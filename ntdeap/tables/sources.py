@@ -70,13 +70,14 @@ def sheet_text(
 
     rows: list[list[Any]] = []
     name, wanted = "", set(map(folded, expected))
+    has_merges = b"opendocument" not in raw[:200]  # calamine cannot list those of an ODS file
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown_name("sheet", sheet, book.sheet_names)
         visible = [it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible]
         for candidate in visible if sheet is None else [sheet]:
-            found = _unmerged(book.get_sheet_by_name(candidate, load_merged_cells=True))
+            found = _unmerged(book.get_sheet_by_name(candidate, load_merged_cells=has_merges))
             has_names = bool(wanted) and any(
                 wanted <= {folded(str(cell)) for cell in row} for row in found[:100]
             )
