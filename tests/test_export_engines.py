@@ -71,7 +71,7 @@ def test_random_trees_equal_predict(engine, outputs):
 
 @every_engine
 def test_every_symbolic_function_has_its_value_or_none(engine, monkeypatch):
-    names = [name for name in FUNCTIONS if not (name.startswith("erf") and ENGINES[engine][0] == "sql")]
+    names = list(FUNCTIONS)
     texts = [f"{name}(x)" for name in names] + ["1/x", "x**-3", "x**0.2", "-x**2", "2 - -x"]
     # These must not hide that their argument is undefined.
     hiding = ["Max(log(x), 1)", "Min(2, log(x))", "sign(log(x))", "Piecewise((1, log(x) > 1), (2, True))"]

@@ -1,23 +1,25 @@
 """A model as a Python module that needs only the standard library."""
 
-import inspect
-
 from ntdeap.export.infix import Text
 from ntdeap.export.program import Program
 from ntdeap.export.walk import Exportable, as_model, blank_numbers
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, normalised, text_of
+from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS
 
 _HEADER = '''"""A neural tree exported by ntdeap. A row is a dict of raw cells by column name."""
 
 import math
-import unicodedata
 '''
 _NUMBER = '''
 def cell_of(row, column):
-    """The row's cell under that name, whatever the name's outer spaces and its kind of space or accent."""
-    names = [column] if column in row else [name for name in row if text_of(name) == text_of(column)]
-    return row[names[0] if len(names) == 1 else column]
+    """The row's cell under that name, or under the name as the training file spelt it."""
+    return row[column if column in row else HEADERS.get(column, column)]
+
+
+def text_of(cell):
+    """A cell's text with one kind of space, and none outside; "" for None, NaN and pandas' missing values."""
+    text = str(cell).replace("\\xa0", " ").replace("\\u202f", " ").strip()
+    return "" if not isinstance(cell, str) and text in ("None", "nan", "<NA>", "NaT") else text
 
 
 def number(row, column, fill=None, marks=(), flags_blank=False):
@@ -101,7 +103,7 @@ class _Python(Program):
 
 
 def to_python(source: Exportable) -> str:
-    """A Python module that needs only the standard library.
+    """A Python module that imports only `math`.
 
     It defines `predict(row)`, and `predict_proba(row)` for a classifier.
 
@@ -122,9 +124,12 @@ def to_python(source: Exportable) -> str:
         "CLASSES": model.classes,
         "BLANKS": tuple(sorted(NUMBER_BLANKS)),
         "FLAGS": FLAGS,
+        "HEADERS": {r.column: r.header for r in model.rules if r.header and r.column in model.used_columns},
     }
-    lines = [f"{name} = {value!a}" for name, value in constants.items() if value or name == "COLUMNS"]
-    parts = ["\n".join([_HEADER, *lines]), *map(inspect.getsource, (normalised, text_of)), _NUMBER]
+    lines = [
+        f"{name} = {value!a}" for name, value in constants.items() if value or name in ("COLUMNS", "HEADERS")
+    ]
+    parts = ["\n".join([_HEADER, *lines]), _NUMBER]
     if program.functions:
         parts += [_TOTAL, "\n".join(f"{name} = total({code})" for name, code in program.functions.items())]
     return "\n\n\n".join(part.strip() for part in [*parts, _outputs(model, program), _predict(model)]) + "\n"
@@ -136,7 +141,7 @@ def _outputs(model: Model, program: Program) -> str:
         rule = model.rules[index]
         if rule.level is not None:
             text = f"text_of(cell_of(row, {rule.column!a})){'' if rule.match_case else '.lower()'}"
-            lines.append(f"x{index} = float({text} in {rule.spellings!a})")
+            lines.append(f"x{index} = float({text} in {rule.stored_spellings!a})")
         else:
             fill = "" if rule.fill is None else f", {float(rule.fill)!r}"
             marks = f", marks={(*rule.spellings, *blank_numbers(rule))!a}" if rule.spellings else ""

@@ -18,6 +18,7 @@ from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Text
 from ntdeap.export.inline import Inline, TooLong
 from ntdeap.export.program import OPPOSITES
+from ntdeap.export.symbolic import spell
 from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
 from ntdeap.model.fitted import Label, Model
 from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, InputRule
@@ -35,6 +36,14 @@ _FLAG_WORDS = {"true": {"yes", "y", "t", "on"}, "false": {"no", "n", "f", "off"}
 _FINITE = "ABS({0}) < 1e308"
 _DOMAINS = {"sqrt": "{0} >= 0", "asin": "ABS({0}) <= 1", "acos": "ABS({0}) <= 1"}
 _DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": _FINITE, "cos": _FINITE, "tan": _FINITE}
+# SQL has no erf. This is its series near 0, and elsewhere the trapezoid rule on an integral for erfc.
+_NODES = " + ".join(f"{math.exp(-0.36 * k * k)!r}/({0.36 * k * k!r} + x**2)" for k in range(1, 9))
+_ERFC = f"1.2/pi*Abs(x)*exp(-x**2)*(0.5/x**2 + {_NODES}) - 2/(exp(2*pi*Abs(x)/0.6) - 1)"
+_SERIES = "2/sqrt(pi)*x*(1 - x**2/3 + x**4/10 - x**6/42)"
+_COMPOSED = {
+    "erf": f"Piecewise(({_SERIES}, Abs(x) < 0.05), (sign(x)*(1 - ({_ERFC})), True))",
+    "erfc": "1 - erf(x)",
+}
 
 
 def to_sql(source: Exportable, probabilities: bool = False, trim_names: bool = False) -> str:
@@ -203,8 +212,8 @@ class _Sql(Inline):
         return self._case(f"{cases}ELSE {power.text}") if cases else power
 
     def call(self, name: str, *arguments: Text) -> Text:
-        if name in ("erf", "erfc"):
-            raise SyntaxError(f"SQL has no function {name}")
+        if name in _COMPOSED:
+            return self.keep(spell(_COMPOSED[name], self.keep(arguments[0]), self))
         if name in ("Max", "Min"):  # the engines name these differently, and DuckDB's would drop a NULL
             left, right = map(self.keep, arguments)
             test = "<" if name == "Max" else ">"

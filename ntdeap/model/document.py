@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,9 +31,6 @@ from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
 from ntdeap.tables.columns import naming_only, rule_from_json, rule_to_json
 from ntdeap.trees import Input, NeuralTree, Node, Output, fold
 
-if TYPE_CHECKING:
-    from ntdeap.model.fitted import FrontMember, Model
-
 FORMAT, VERSION = "ntdeap-model", 3
 MAX_BYTES = 128_000_000
 MAX_NODES = 100_000  # in one tree
@@ -54,29 +51,32 @@ class StoredModel(NamedTuple):
     logbook: tuple[dict[str, Any], ...]
 
 
-def save_model(model: "Model", path: str | PathLike[str]) -> None:
+def save_document(stored: StoredModel, path: str | PathLike[str]) -> None:
     with within(f"cannot save {path}"):
-        data = to_json(model).encode()
+        data = write_document(stored).encode()
         read_document(data)  # never write what could not be loaded
     write_atomically(path, data)
 
 
-def to_json(model: "Model") -> str:
-    loss = {key: getattr(model.loss, key) for key in _LOSS}
+def write_document(stored: StoredModel) -> str:
+    """The file's text, which names only the levels that its trees read."""
+    model = stored.model
+    loss = {key: getattr(model["loss"], key) for key in _LOSS}
     loss["parameter"] = None if callable(loss["parameter"]) else loss["parameter"]
-    shown = zip(model.input_names, model.rules, naming_only(model.rules, model.read_inputs), strict=True)
+    read = set(_inputs_of(model["tree"])).union(*(_inputs_of(own["tree"]) for own, _ in stored.front))
+    shown = zip(model["input_names"], model["rules"], naming_only(model["rules"], read), strict=True)
     inputs = [(name if new.level == rule.level else new.name, new) for name, rule, new in shown]
     document = {
         "format": FORMAT,
         "version": VERSION,
         "loss": loss,
-        "classes": list(model.classes),
+        "classes": list(model["classes"]),
         "inputs": [{"name": name, **rule_to_json(rule)} for name, rule in inputs],
-        **_write_tree(model.tree),
-        **{key: _write_bounds(getattr(model, key)) for key in (*_BOUNDS, *_RANGES)},
-        "sections": dict(model.sections),
-        "front": [_write_member(member, model) for member in model.front],
-        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in model.logbook],
+        **_write_tree(model["tree"]),
+        **{key: _write_bounds(model[key]) for key in (*_BOUNDS, *_RANGES)},
+        "sections": dict(model["sections"]),
+        "front": [_write_member(own, scores, model) for own, scores in stored.front],
+        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in stored.logbook],
     }
     try:
         return "{\n" + ",\n".join(f' "{k}": {_one_item_a_line(v)}' for k, v in document.items()) + "\n}\n"
@@ -142,16 +142,19 @@ def _write_tree(tree: Any) -> dict[str, Any]:
     }
 
 
-def _write_member(member: "FrontMember", model: "Model") -> dict[str, Any]:
+def _inputs_of(tree: NeuralTree) -> list[int]:
+    return sorted({node.index for node in tree if isinstance(node, Input)})
+
+
+def _write_member(member: dict[str, Any], scores: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     """Of a wide table's inputs a member reads few, and only their bounds are repeated."""
-    entry = {key: _or_null(value) for key, value in member._asdict().items() if key in _SCORES}
-    entry |= {"chosen": bool(member.chosen), **_write_tree(member.tree)}
+    entry = {key: _or_null(value) for key, value in scores.items() if key in _SCORES}
+    entry |= {"chosen": bool(scores["chosen"]), **_write_tree(member["tree"])}
     for key in _BOUNDS:
-        own, shared = getattr(member.model, key), getattr(model, key)
-        if np.array_equal(own, shared):
+        if np.array_equal(own := member[key], model[key]):
             continue
         if key == "input_bounds" and own is not None:
-            key, own = "used_input_bounds", np.asarray(own)[:, list(member.model.used_inputs)]
+            key, own = "used_input_bounds", np.asarray(own)[:, _inputs_of(member["tree"])]
         entry[key] = _write_bounds(own)
     return entry
 
@@ -201,7 +204,7 @@ def _read_member(entry: Any, model: Mapping[str, Any]) -> tuple[dict[str, Any], 
     n_inputs, tree = len(model["input_names"]), _read_tree(entry, model["input_names"])
     if tree[0].names != model["tree"][0].names:
         raise NtdeapError("its outputs are not the model's")
-    used = sorted({node.index for node in tree if isinstance(node, Input)})
+    used = _inputs_of(tree)
     own = _bounds_in(
         entry, input_bounds=n_inputs, used_input_bounds=len(used), output_bounds=len(tree[0].names)
     )

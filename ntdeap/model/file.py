@@ -1,11 +1,11 @@
-"""Loading a model file."""
+"""Between a model and its file's text."""
 
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from ntdeap.files.json_checks import within
-from ntdeap.model.document import MAX_BYTES, read_document
+from ntdeap.model.document import MAX_BYTES, read_document, write_document
 from ntdeap.model.fitted import FrontMember, Model
 
 
@@ -19,6 +19,10 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     with Path(path).open("rb") as file, within(str(path)):
         return from_json(file.read(MAX_BYTES + 1))
+
+
+def to_json(model: Model) -> str:
+    return write_document(model._stored())
 
 
 def from_json(data: bytes) -> Model:

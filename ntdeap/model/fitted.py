@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
-from ntdeap.model.blanks import widened_for_blanks
-from ntdeap.model.document import save_model
+from ntdeap.model.blanks import blank_rows, widened_for_blanks
+from ntdeap.model.document import StoredModel, save_document
 from ntdeap.model.metrics import winners
 from ntdeap.model.statement import SECTION, Constant, Statement, read_statement
 from ntdeap.tables.columns import InputRule
@@ -181,8 +181,12 @@ class Model:
             raise NtdeapError(
                 "this model has no record of its noise: only the chosen model of a fit has, since version 0.2"
             )
-        ends = np.array(self.statement.interval(self.inputs(X), self.outputs(X), level))
-        lower, upper = widened_for_blanks(self, X, ends, level)
+        inputs = self.inputs(X)
+        ends = np.array(self.statement.interval(inputs, self.outputs(X), level))
+        quantiles = self.statement.input_quantiles
+        swept = {k: quantiles[name] for k in self.used_inputs if (name := self.input_names[k]) in quantiles}
+        blanks = [(k, rows, swept[k]) for k, rows in blank_rows(X, self.rules, swept).items()]
+        lower, upper = widened_for_blanks(replace(self, rules=()).outputs, inputs, blanks, ends, level)
         if self.output_bounds is not None:  # a model that is never negative promises no negative row either
             lower, upper = np.maximum((lower, upper), np.where(self.output_bounds[0] >= 0, 0, -np.inf))
             if self.states_bounds:  # the constants' errors run as wild as the formula would have
@@ -225,7 +229,10 @@ class Model:
 
         If that fails, a file already at `path` is left as it was.
         """
-        save_model(self, path)
+        save_document(self._stored(), path)
+
+    def _stored(self) -> StoredModel:
+        return StoredModel(vars(self), [(vars(m.model), m._asdict()) for m in self.front], self.logbook)
 
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.output_names)}: {self.n_weights} weights, {self.loss} loss>"

@@ -111,7 +111,8 @@ def _refuse_subtotals(table: Table) -> None:
 
 def _sums_of_runs(values: list[float]) -> list[int]:
     """Where each run's sum stands, unless such runs leave much of the column over, or are too plain."""
-    found, total, start = [], 0.0, 0
+    found: list[int] = []
+    total, start = 0.0, 0
     for at, value in enumerate(values):
         if at > start and value and abs(value - total) <= 1e-4 * abs(value):
             found, total, start = [*found, at], 0.0, at + 1

@@ -70,14 +70,13 @@ def sheet_text(
 
     rows: list[list[Any]] = []
     name, wanted = "", set(map(folded, expected))
-    has_merges = b"opendocument" not in raw[:200]  # calamine cannot list those of an ODS file
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown_name("sheet", sheet, book.sheet_names)
         visible = [it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible]
         for candidate in visible if sheet is None else [sheet]:
-            found = _unmerged(book.get_sheet_by_name(candidate, load_merged_cells=has_merges))
+            found = _unmerged(book, candidate)
             has_names = bool(wanted) and any(
                 wanted <= {folded(str(cell)) for cell in row} for row in found[:100]
             )
@@ -93,10 +92,17 @@ def sheet_text(
     return tabbed((_cell_text(cell, decimal) for cell in row) for row in rows)
 
 
-def _unmerged(sheet: Any) -> list[list[Any]]:
+def _unmerged(book: Any, name: str) -> list[list[Any]]:
     """The rows, with a merged cell's value in each that it covers. Words that run across are only a title."""
+    from python_calamine import CalamineError
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or ()
+    except CalamineError:  # it cannot list those of an ODS file
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), ()
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in merged:
         for row in rows[top : bottom + 1] if rows and left < len(rows[0]) else ():
             value = rows[top][left]
             end = left + 1 if isinstance(value, str) else min(right + 1, len(row))
