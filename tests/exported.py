@@ -40,6 +40,7 @@ def formula_values(model, X, digits=None):
     names |= {
         "sqrt": np.sqrt,
         "sign": np.sign,
+        "where": np.where,
         "cos": np.cos,
         "asin": np.arcsin,
         "atan": np.arctan,
