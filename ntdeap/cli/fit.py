@@ -18,7 +18,7 @@ from ntdeap.errors import NtdeapError, require_count, require_number
 if TYPE_CHECKING:
     from ntdeap.core.loss import Loss
     from ntdeap.core.problem import Problem
-    from ntdeap.estimators.fitting import Prepared
+    from ntdeap.estimators.fitting import Prepared, Training
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Held
     from ntdeap.knowledge.solve import Search
@@ -70,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
     import numpy as np
 
     from ntdeap.cli.fit_table import choose_split, read_training, roles_of
+    from ntdeap.cli.statistics import print_statistics, summarise_statistics
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
@@ -81,7 +82,8 @@ def run(args: argparse.Namespace) -> int:
     roles = roles_of(table, args)
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
     notes += blank_sentinels(table, kept=roles["number"] + roles["text"])
-    informed = Informed.of(read_training(table, roles, args, notes), knowledge_of(args))
+    training = read_training(table, roles, args, notes)
+    informed = Informed.of(_with_sigma(training, args.sigma) if args.sigma else training, knowledge_of(args))
     training = informed.training
     prepared = training.prepare()
     if begun := as_begun(training, prepared.problem, args, notes):
@@ -90,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         split, split_by = Split("held out", []), None
     else:
         split, split_by = choose_split(training, prepared, roles, args, notes)
-    informed.template(prepared)  # checks it
+    informed.templates(prepared)  # checks them
     if args.out:
         _check_size(prepared.rules)
     remarks = informed.remarks(prepared)
@@ -102,20 +104,22 @@ def run(args: argparse.Namespace) -> int:
     problem, rules, left_out = prepared
     left_out |= dict.fromkeys(set(roles["group"]) - set(training.columns), "groups")
     left_out |= dict.fromkeys(roles["ignore"], "--ignore")
+    left_out |= dict.fromkeys([table.names[table.position(args.sigma)]] if args.sigma else [], "error bars")
+    left_out.pop(training.experiments or "", None)
     record: dict[str, Any] = {"targets": roles["target"], "columns": table.names, "left_out": left_out}
     record |= {"train_rows": problem.n_rows, "test_rows": 0, "test": None, "baseline": None}
     loss, started = problem.loss, running_seconds()
     result = informed.solve(
         prepared, _search(_within(args, deadline, SAVED_SHARE if split.folds else 1)), args.seed
     )
-    outputs = result.model.outputs(problem.X)
+    model, interrupted = training.finish(result, rules, fit=record), result.interrupted
+    outputs = model.outputs(table)[training.rows] if training.experiments else result.model.outputs(problem.X)
     record["train"] = score(outputs, problem.targets, loss)
     if not loss.classifies and np.isfinite(outputs).all():
         record["serial_correlation"] = serial_correlation(outputs, problem.targets)
     for key, rows in ("outliers", result.outliers), ("suspects", result.suspects):
         record[key] = sorted(int(table.row_numbers[training.rows[at]]) for at in rows)
     record |= begun.scores(result) if begun else {}
-    model, interrupted = training.finish(result, rules, fit=record), result.interrupted
     del prepared, problem, result, outputs
     if interrupted:
         note("the search was interrupted; the model is the best so far")
@@ -132,9 +136,14 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         model.save(args.out)
     if args.json:
-        print(json.dumps(summarise(model) | {"interrupted": interrupted}))
+        print(
+            json.dumps(
+                summarise(model) | summarise_statistics(model, args.derived) | {"interrupted": interrupted}
+            )
+        )
     else:
         print_model(model)
+        print_statistics(model, args)
     if args.report:
         from ntdeap.cli.page import write_page
         from ntdeap.tables import actual_values
@@ -154,6 +163,18 @@ def _check_options(args: argparse.Namespace) -> None:
         require_number("the held-out share", args.holdout, 0, 0.9)
     if args.folds is not None:
         require_count("the number of folds", args.folds, 2, MOST_FOLDS)
+
+
+def _with_sigma(training: "Training", column: str) -> "Training":
+    from ntdeap.estimators.error_bars import with_error_bars
+
+    table = training.table
+    if (name := table.names[table.position(column)]) in (training.output_names or ()):
+        raise NtdeapError(f"column {name!r} is given to --target and again to --sigma")
+    bars = table.numbers(name)[training.rows]
+    if not (bars > 0).all():
+        raise table.fault(name, training.rows[(bars > 0).argmin()], "an error bar must be a number above 0")
+    return with_error_bars(replace(training, columns=[c for c in training.columns if c != name]), bars)
 
 
 def _check_size(rules: Sequence["InputRule"]) -> None:
@@ -194,19 +215,22 @@ def _for_scoring(args: argparse.Namespace, seconds: float) -> argparse.Namespace
 def _validate(
     informed: "Informed", folds: list["Held"], loss: "Loss", args: argparse.Namespace, deadline: float | None
 ) -> dict[str, Any]:
+    import numpy as np
     from tqdm import tqdm
 
     from ntdeap.estimators.validation import validate
 
     silent = argparse.Namespace(**vars(args) | {"quiet": True})
-    still_to_run = iter(range(len(folds), 0, -1))
+    training, turns = informed.training, iter(enumerate(folds))
 
     def search_fold(prepared: "Prepared") -> "Result":
-        options = _within(silent, deadline, 1 / next(still_to_run))
-        return informed.solve(prepared, _search(options), args.seed, assess=False)
+        done, held = next(turns)
+        options, part = _within(silent, deadline, 1 / (len(folds) - done)), ~np.asarray(held)
+        prepared = training.prepare(part) if training.experiments else prepared
+        return informed.solve(prepared, _search(options), args.seed, False, part)
 
     if len(folds[0]) * len(informed.training.columns) > COLLECTED_CELLS:
         gc.collect()  # a finished run holds its rows in cycles
     bar = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  scoring on unseen rows"
     with tqdm(folds, bar_format=bar, disable=args.quiet) as shown:
-        return validate(informed.training, shown, search_fold, loss)
+        return validate(replace(training, spelt_out=True), shown, search_fold, loss)

@@ -1,6 +1,7 @@
 """The options by which a user says what they know of the formula."""
 
 import argparse
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.errors import NtdeapError
@@ -13,19 +14,46 @@ def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what you know").add_argument
     add(
         "--template",
+        action="append",
         metavar="FORMULA",
-        help='fit this, as in "Vmax*S/(Km + S)"; f(a, b) is left to the search',
+        help='fit this, as in "Vmax*S/(Km + S)"; f(a, b) is left to the search; repeat to compare several',
     )
+    add(
+        "--bound",
+        action="append",
+        default=[],
+        type=_bound,
+        metavar="NAME=LOW:HIGH",
+        help="keep a constant within these, as in k=0:; repeat for more",
+    )
+    add(
+        "--derived",
+        action="append",
+        default=[],
+        metavar="FORMULA",
+        help='report this function of the constants, as in "log(2)/k"; repeat for more',
+    )
+    add("--sigma", metavar="COLUMN", help="the target's error bars, as standard deviations")
+    add("--experiments", metavar="COLUMN", help="find which constants differ between this column's levels")
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     add("--rising", help="the target never falls as this column rises; repeat for more", **columns)
     add("--falling", help="the target never rises as this column rises; repeat for more", **columns)
     add("--positive", action="store_true", help="the target is never negative")
 
 
+def _bound(text: str) -> tuple[str, tuple[float | None, ...]]:
+    name, _, ends = text.rpartition("=")
+    with suppress(ValueError):
+        if name.strip() and ends.count(":") == 1:
+            return name.strip(), tuple(float(end) if end.strip() else None for end in ends.split(":"))
+    raise argparse.ArgumentTypeError(f"write NAME=LOW:HIGH, where one end may be left out, not {text!r}")
+
+
 def allows_classes(args: argparse.Namespace, count: int) -> bool:
     """Whether what the user knows makes sense for that many classes. If not, whole numbers are a quantity."""
-    one_formula = args.template is not None and "\n" not in args.template.strip()
-    return not (args.positive or (count > 2 and (one_formula or args.rising or args.falling)))
+    one_formula = any("\n" not in text.strip() for text in args.template or ())
+    one_formula |= args.experiments is not None
+    return not (args.positive or args.sigma or (count > 2 and (one_formula or args.rising or args.falling)))
 
 
 def knowledge_of(args: argparse.Namespace) -> "Knowledge":
@@ -33,6 +61,5 @@ def knowledge_of(args: argparse.Namespace) -> "Knowledge":
 
     for column in set(args.rising) & set(args.falling):
         raise NtdeapError(f"column {column!r} is given to --rising and again to --falling")
-    return Knowledge(
-        args.template, dict.fromkeys(args.rising, 1) | dict.fromkeys(args.falling, -1), args.positive
-    )
+    monotonic = dict.fromkeys(args.rising, 1) | dict.fromkeys(args.falling, -1)
+    return Knowledge(args.template, monotonic, args.positive, (), dict(args.bound), args.experiments)

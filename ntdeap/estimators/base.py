@@ -5,7 +5,7 @@ import html
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -19,18 +19,33 @@ from ntdeap.estimators.fitting import Rows, Training
 from ntdeap.estimators.informed import Informed
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
-from ntdeap.knowledge.report import cautions
+from ntdeap.knowledge.report import COMPARED, cautions, comparison_of
 from ntdeap.knowledge.solve import Steer
 from ntdeap.model.fitted import Model
+from ntdeap.model.statement import Constant, Statement
 from ntdeap.search.answer import Result
 from ntdeap.search.loop import evolve
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.tables import Table, as_table
 from ntdeap.tables.inputs import has_names, unmasked
 from ntdeap.tables.remarks import describe_inputs, listed, prediction_remarks
+from ntdeap.uncertainty.derived import derived
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+class Estimate(NamedTuple):
+    value: float
+    std_error: float
+
+
+def _frame(constants: dict[str, Constant]) -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame(
+        [(c.value, c.std_error) for c in constants.values()], list(constants), Estimate._fields, float
+    )
 
 
 class NeuralTreeEstimator(BaseEstimator):
@@ -76,12 +91,57 @@ class NeuralTreeEstimator(BaseEstimator):
 
     @property
     def constants_(self) -> "DataFrame":
-        """The `value` and `std_error` of each constant, by its name in `model_.statement.formulas`."""
+        """The `value` and `std_error` of each constant, by its name in `model_.statement.formulas`.
+
+        One that differs by experiment has a row for each, as in `V[3]`.
+        """
+        check_is_fitted(self)
+        if not (statement := self.model_.statement):
+            return _frame({})
+        own, levels = statement.groups.own if statement.groups else (), statement.by_group.values()
+        rows = (
+            constant
+            for k, shared in enumerate(statement.constants)
+            for constant in ([level[own.index(k)] for level in levels] if k in own else [shared])
+        )
+        return _frame({constant.name: constant for constant in rows})
+
+    @property
+    def statistics_(self) -> dict[str, float]:
+        """`chi2`, `dof`, `aic` and `bic`; with error bars, also `p_value`, the chance of a larger χ²."""
+        return dict(self._statement().statistics)
+
+    @property
+    def correlations_(self) -> "DataFrame":
+        """The correlations between the constants."""
+        from pandas import DataFrame
+
+        names = [constant.name for constant in self._statement().constants]
+        return DataFrame(self._statement().correlations, names, names)
+
+    @property
+    def comparison_(self) -> "DataFrame":
+        """Where `template` is a list: each one's `chi2`, `dof`, `aic`, `bic` and `weight`, the best first."""
         from pandas import DataFrame
 
         check_is_fitted(self)
-        rows = {constant.name: (constant.value, constant.std_error) for constant in self.model_.constants}
-        return DataFrame(list(rows.values()), list(rows), ["value", "std_error"], float)
+        return DataFrame(comparison_of(self.model_), columns=["template", *COMPARED]).set_index("template")
+
+    def derived(self, quantity: str) -> "tuple[float, float] | DataFrame":
+        """The value and the standard error of a `quantity` made of constants, such as "log(2)/k".
+
+        If it differs by experiment, they are the columns of a frame with a row for each.
+        """
+        found = derived(statement := self._statement(), quantity)
+        if len(found) == 1:
+            return Estimate(found[0].value, found[0].std_error)
+        return _frame(dict(zip(statement.by_group, found, strict=True)))
+
+    def _statement(self) -> Statement:
+        check_is_fitted(self)
+        if self.model_.statement is None:
+            raise AttributeError("this estimator was fitted by a version that kept no standard errors")
+        return self.model_.statement
 
     def _knowledge(self) -> Knowledge:
         raise NotImplementedError

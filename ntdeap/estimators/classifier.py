@@ -49,10 +49,12 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         fitness: str | FitnessVariant | None = None,
         activations: Sequence[str] | None = None,
         class_weight: Mapping[Label, float] | str | None = None,
-        template: str | None = None,
+        template: str | Sequence[str] | None = None,
         monotonic: Mapping[str | int, int] | None = None,
         outliers: str = "keep",
         start: Sequence[str] | None = None,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        experiments: str | int | None = None,
     ) -> None:
         super().__init__(
             max_time,
@@ -69,11 +71,12 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         self.class_weight = class_weight
         self.template = template
         self.monotonic = monotonic
+        self.bounds = bounds
+        self.experiments = experiments
 
     def _knowledge(self) -> Knowledge:
-        return Knowledge(
-            self.template, {} if self.monotonic is None else self.monotonic, start=self.start or ()
-        )
+        monotonic, bounds = ({} if given is None else given for given in (self.monotonic, self.bounds))
+        return Knowledge(self.template, monotonic, False, self.start or (), bounds, self.experiments)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for formulas of `X`, an array or a frame, that tell the labels `y` apart.

@@ -11,6 +11,7 @@ from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
+from ntdeap.estimators.experiments import experiments_in
 from ntdeap.model.fitted import Label, Model
 from ntdeap.tables import Table, encode, learn_rules
 from ntdeap.tables.columns import InputRule
@@ -41,7 +42,9 @@ class Prepared(NamedTuple):
 class Training:
     """A table's `columns` and `rows` to learn from. `y` and `weights` have an entry for each of those rows.
 
-    `array` holds the same cells as the table, where they came as an array, which is all numbers.
+    `array` holds the same cells as the table, where they came as an array, which is all numbers. With error
+    bars, `sigma` is that of a row of weight 1. The column of `experiments` is not among the `columns`. Its
+    levels are inputs only if it is `spelt_out`, since they take room in step with rows times levels.
     """
 
     table: Table
@@ -55,18 +58,36 @@ class Training:
     as_text: Collection[str] = ()
     as_number: Collection[str] = ()
     array: Floats | None = None
+    unpooled: Collection[str] = ()
+    sigma: float | None = None
+    experiments: str | None = None
+    spelt_out: bool = False
+
+    def levels(self, part: Any = slice(None)) -> tuple[tuple[InputRule, ...], Rows]:
+        """A rule for each experiment in that part of the rows, and each row's experiment."""
+        if self.experiments is None:
+            return (), self.rows[:0]
+        return experiments_in(self.table, self.experiments, self.rows[part])
 
     def prepare(self, part: Any = slice(None)) -> Prepared:
         """The problem of that `part` of the rows. Nothing in it is learnt from the others."""
         rows, y = self.rows[part], self.y[part]
         as_number = set(self.as_number if self.array is None else self.columns)
-        rules, left_out = learn_rules(self.table, self.columns, rows, self.as_text, as_number, y)
+        rules, left_out = learn_rules(
+            self.table, self.columns, rows, self.as_text, as_number, y, self.unpooled
+        )
         searched = rules
-        if self.array is not None and len(rows) == len(self.array) and not np.isnan(self.array).any():
+        if (
+            self.array is not None
+            and self.array.shape == (len(rows), len(self.columns))
+            and not np.isnan(self.array).any()
+        ):
             X = self.array
         else:
             if self.array is None:  # the search sees the columns by name, so that their order cannot matter
                 searched = tuple(sorted(rules, key=lambda rule: (folded(rule.column), rule.column)))
+            levels = self.levels(part)[0] if self.spelt_out else ()
+            rules, searched = rules + levels, searched + levels
             X = encode(self.table, searched, rows=rows)
         problem = Problem(
             X,
@@ -80,6 +101,8 @@ class Training:
 
     def finish(self, result: "Result", rules: Sequence[InputRule], **sections: Any) -> Model:
         """The run's answer and its front, each able to read the user's own table."""
+        if self.experiments is not None:
+            rules = sorted([*rules, *self.levels()[0]], key=lambda rule: self.table.position(rule.column))
         model = self.for_table(result.model, rules, sections={**result.model.sections, **sections})
         front = [member._replace(model=self.for_table(member.model, rules)) for member in model.front]
         return model.with_run(front, model.logbook)

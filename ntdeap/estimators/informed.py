@@ -9,18 +9,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ntdeap.algebra.expression import Expression, number, rewritten
-from ntdeap.errors import NtdeapError, count_of
+from ntdeap.core.problem import Problem
+from ntdeap.errors import NtdeapError, count_of, unknown_name
 from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
+from ntdeap.knowledge.comparison import best_compared
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.solve import Search, solve
 from ntdeap.model.fitted import Model
 from ntdeap.search.answer import Result
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import TEXT, kind_of
-from ntdeap.templates.template import Template, is_free, names_in, read_left, read_sides, resolve, text_column
-from ntdeap.uncertainty.assess import assessed, printed_formula
+from ntdeap.templates.links import restored, transformed
+from ntdeap.templates.template import (
+    Template,
+    indices_in,
+    is_free,
+    names_in,
+    read_left,
+    read_sides,
+    resolve,
+    text_column,
+)
+from ntdeap.uncertainty.assess import Measurements, assessed, printed_formula
 
 
 @dataclass(frozen=True)
@@ -42,30 +54,46 @@ class Informed:
         ways = {_column(training, key): int(way) for key, way in knowledge.monotonic.items() if way}
         knowledge = replace(knowledge, monotonic=ways)
         training = replace(training, as_number={*training.as_number, *ways})
-        if knowledge.template is None:
-            return cls(training, knowledge, training.columns)
-        table, sides = training.table, _sides(knowledge.template, training)
+        table, columns = training.table, training.columns
+        sides = [side for text in knowledge.templates for side in _sides(text, training)]
+        sides += filter(None, (_left(text, training) for text in knowledge.templates))
+        blanks = {}
+        if (group := _experiments(training, knowledge, sides)) is not None:
+            others = [name for name in columns if name != group]
+            training = replace(training, experiments=group, columns=others)
+            blanks[group] = table.levels(group)[0][training.rows] == 0
+        started = _named_columns(training, [s for text in knowledge.starts for s in _sides(text, training)])
         named = _named_columns(training, sides)
+        training = replace(training, unpooled={*named, *started})
+        if knowledge.template is None:
+            return cls._without(blanks, training, knowledge, columns)
         for name in ways.keys() - set(named):
             raise NtdeapError(f"column {name!r} is to rise or fall, but the template does not use it")
         numbers = {name for name in named if name not in training.as_text and kind_of(table, name) != TEXT}
         numbers |= ways.keys()
-        columns = [name for name in training.columns if name in named or training.array is not None]
+        used = [name for name in training.columns if name in named or training.array is not None]
         narrowed = replace(
-            training, columns=columns or training.columns, as_number={*training.as_number, *numbers}
+            training, columns=used or training.columns, as_number={*training.as_number, *numbers}
         )
         # A stand-in for a blank would bias the constants. A free part can learn to live with one.
         typed = names_in(rewritten(side, lambda term: number(0) if is_free(term) else term) for side in sides)
-        blanks = {name: np.isnan(table.numbers(name)[training.rows]) for name in typed if name in numbers}
-        blanks = {name: blank for name, blank in blanks.items() if blank.any()}
+        blanks |= {name: np.isnan(table.numbers(name)[training.rows]) for name in typed if name in numbers}
+        return cls._without(blanks, narrowed, knowledge, columns)
+
+    @classmethod
+    def _without(
+        cls, blanks: dict[str, Any], training: Training, knowledge: Knowledge, columns: Sequence[str]
+    ) -> "Informed":
+        """Less the rows that are flagged as blank in some column."""
+        table, blanks = training.table, {name: blank for name, blank in blanks.items() if blank.any()}
         if not blanks:
-            return cls(narrowed, knowledge, training.columns)
+            return cls(training, knowledge, columns)
         kept, where = ~np.any(list(blanks.values()), axis=0), " or ".join(map(repr, blanks))
         if not kept.any():
             raise NtdeapError(f"{table.source}: every row is blank in {where}, which the template needs")
         weights = None if training.weights is None else training.weights[kept]
-        narrowed = replace(narrowed, rows=training.rows[kept], y=training.y[kept], weights=weights)
-        return cls(narrowed, knowledge, training.columns, int((~kept).sum()), tuple(blanks))
+        narrowed = replace(training, rows=training.rows[kept], y=training.y[kept], weights=weights)
+        return cls(narrowed, knowledge, columns, int((~kept).sum()), tuple(blanks))
 
     def remarks(self, prepared: Prepared) -> list[str]:
         """Where a column, a cell or a row was not taken as it stands."""
@@ -75,9 +103,14 @@ class Informed:
         )
         return prepared._replace(rules=rules).remarks(self.training.table) + [dropped] * bool(self.dropped)
 
-    def template(self, prepared: Prepared) -> Template | None:
-        """The template over that problem's inputs."""
-        return None if self.knowledge.template is None else self._resolved(self.knowledge.template, prepared)
+    def templates(self, prepared: Prepared) -> list[Template]:
+        """The templates over that problem's inputs, with their bounds."""
+        limits = self.knowledge.limits
+        found = [self._resolved(text, prepared).within(limits) for text in self.knowledge.templates]
+        names = {name for template in found for c in template.constants for name in (c, c.partition("[")[0])}
+        for name in sorted(limits.keys() - names):
+            raise unknown_name("constant to bound", name, names)
+        return found
 
     def _resolved(self, text: str, prepared: Prepared) -> Template:
         problem, table = prepared.problem, self.training.table
@@ -96,26 +129,50 @@ class Informed:
                     known[InputRule(column, level.name).name] = others
         sides = _sides(text, self.training)
         template = resolve(sides, known, self.columns)
-        if template.own or read_left(text, list(map(printable, problem.output_names))):
-            raise NtdeapError("a template can have no index, and its left side can only be the target")
-        if len(template.constants) > 1 and not set(names_in(sides)) & known.keys():
+        if left := _left(text, self.training):
+            if (side := resolve([left], known, self.columns)).constants or side.free_parts:
+                raise NtdeapError("the left side of a template can hold only the target, columns and numbers")
+            template = replace(template, left=side.sides[0])
+        if len(template.constants) > 1 and not (template.own or set(names_in(sides)) & known.keys()):
             raise NtdeapError(
                 f"the template names no column; the columns are {', '.join(map(repr, self.columns[:20]))}"
             )
         return template
 
-    def solve(self, prepared: Prepared, search: Search, seed: int | None, assess: bool = True) -> Result:
-        """The result for a problem that `training` has prepared; to `assess` it adds errors and noise."""
-        problem, template = prepared.problem, self.template(prepared)
+    def solve(
+        self,
+        prepared: Prepared,
+        search: Search,
+        seed: int | None,
+        assess: bool = True,
+        part: Any = slice(None),
+    ) -> Result:
+        """The result for the `part` of the rows that `training` has prepared. To `assess` adds errors."""
+        training, templates = self.training, self.templates(prepared)
+        levels, codes = training.levels(part)
+        names = tuple(rule.name for rule in levels)
+        data = Measurements(prepared.problem, sigma=training.sigma, column=training.experiments or "")
+        data, searches = data._replace(levels=names, codes=codes), sum(bool(t.free_parts) for t in templates)
         starts = [self._resolved(text, prepared) for text in self.knowledge.starts]
-        result, fitted = solve(problem, self.knowledge, template, search, seed, starts)
-        if not assess:
-            return result
-        n_typed = 0 if template is None else len(template.constants) if template.free_parts else None
-        formula = fitted or printed_formula(result.model, [rule.name for rule in prepared.rules])
-        filled = np.delete(self._filled_rows(prepared, result.model), list(result.outliers))
-        model = assessed(result.model, without(result.outliers, problem), *formula, n_typed, filled)
-        return replace(result, model=model)
+
+        def shared(problem: Problem, share: float, steer: Any, **options: Any) -> Result:
+            return search(problem, share / max(searches, 1), steer, **options)
+
+        def result_for(text: str | None, template: Template | None) -> Result:
+            rows = _on_scale(template.left, data) if template and template.left else data
+            result, fitted = solve(
+                rows, replace(self.knowledge, template=text), template, shared, seed, starts
+            )
+            if not (assess or len(templates) > 1):
+                return result
+            n_typed = 0 if template is None else len(template.constants) if template.free_parts else None
+            formula = fitted or printed_formula(result.model, [rule.name for rule in prepared.rules])
+            filled = np.delete(self._filled_rows(prepared, result.model)[part], list(result.outliers))
+            rows = rows._replace(problem=without(result.outliers, rows.problem), filled=filled)
+            return replace(result, model=assessed(result.model, rows, *formula, n_typed))
+
+        results = list(map(result_for, self.knowledge.templates, templates)) or [result_for(None, None)]
+        return best_compared(results) if len(results) > 1 else results[0]
 
     def _filled_rows(self, prepared: Prepared, model: Model) -> NDArray[np.bool_]:
         """The training rows in which the model reads a stand-in for a blank."""
@@ -128,6 +185,56 @@ class Informed:
 
 def _sides(text: str, training: Training) -> list[Expression]:
     return read_sides(text, list(map(printable, _output_names(training))))
+
+
+def _left(text: str, training: Training) -> Expression | None:
+    left = read_left(text, list(map(printable, _output_names(training))))
+    if left and training.classes:
+        raise NtdeapError("a classifier's template gives the logit, so its left side cannot be transformed")
+    return left
+
+
+def _experiments(training: Training, knowledge: Knowledge, sides: list[Expression]) -> str | None:
+    """The column that marks the experiments, as the user or an index in a template names it."""
+    table, given = training.table, knowledge.experiments
+    if isinstance(given, Integral) and 0 <= int(given) < len(table.names):
+        given = table.names[int(given)]
+    typed = indices_in(sides) + [str(given)] * (given is not None)
+    names = list(dict.fromkeys(table.names[table.position(name)] for name in typed))
+    if len(names) > 1:
+        raise NtdeapError(
+            f"only one column can mark the experiments; join {names[0]!r} and {names[1]!r} into one"
+        )
+    for name in names:
+        if name in (training.output_names or ()) or any(
+            name in (n, n.partition("=")[0]) for n in names_in(sides)
+        ):
+            raise NtdeapError(
+                f"column {name!r} marks the experiments, so it can be neither the target nor an input"
+            )
+    return names[0] if names else None
+
+
+def _on_scale(left: Expression, data: Measurements) -> Measurements:
+    """The rows with the left side as their target. Error bars are carried over by its slope."""
+    problem, y = data.problem, data.problem.targets[:, 0]
+    values, slopes = transformed(left, problem.X, y)
+    with np.errstate(all="ignore"):
+        kept = np.isfinite(values) & np.isclose(
+            restored(left, problem.X, values[None])[0], y, 1e-6, 1e-9 * np.ptp(y)
+        )
+        weights = problem.row_weights
+        if data.sigma:
+            weights = (1 if weights is None else weights) / slopes**2
+            kept &= np.isfinite(weights)
+    if not kept.all():
+        raise NtdeapError(
+            f"the template's left side is undefined, or cannot be undone, at a target of {y[kept.argmin()]:g}"
+        )
+    if data.sigma and weights is not None:
+        data, weights = data._replace(sigma=data.sigma / np.sqrt(weights.max())), weights / weights.max()
+    names: Any = {"input_names": problem.input_names, "output_names": problem.output_names}
+    return data._replace(problem=Problem(problem.X, values, row_weights=weights, loss=problem.loss, **names))
 
 
 def _output_names(training: Training) -> list[str]:

@@ -12,6 +12,7 @@ from ntdeap.core.problem import Floats
 from ntdeap.core.score import FitnessVariant
 from ntdeap.errors import NtdeapError
 from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
+from ntdeap.estimators.error_bars import checked_bars, with_error_bars
 from ntdeap.estimators.fitting import Training, classifies
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
@@ -36,12 +37,15 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         activations: The names of the activations that units may use; the preset's by default.
         loss: A loss's name, an `ntdeap.Loss`, or "auto" to let the data decide between squared and relative
             loss. `model_.loss` is the one taken.
-        template: A formula to fit, such as "Vmax*S/(Km + S)", in which `f(a, b)` is left to the search.
+        template: A formula to fit, such as "Vmax*S/(Km + S)", in which `f(a, b)` is left to the search,
+            and `Vmax[batch]` would have a value for each batch. Of a list, the one of least AIC is taken.
         monotonic: Maps a column to 1 if the target rises with it, or to -1 if it falls.
         positive: Whether the formula must never be negative.
         outliers: "keep" fits every row, and `suspects_` names those that look like gross errors. With "drop"
             a search leaves them out, and `outliers_` names them.
         start: Formulas, written as templates, that are fitted and that the search then begins from.
+        bounds: Maps a template's constant to its lowest and highest value, either of which may be None.
+        experiments: The column that marks them. The fit finds which constants differ between them.
 
     Example:
         >>> X = np.random.default_rng(0).uniform(1, 5, (50, 2))
@@ -61,11 +65,13 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         fitness: str | FitnessVariant | None = None,
         activations: Sequence[str] | None = None,
         loss: str | Loss = "auto",
-        template: str | None = None,
+        template: str | Sequence[str] | None = None,
         monotonic: Mapping[str | int, int] | None = None,
         positive: bool = False,
         outliers: str = "keep",
         start: Sequence[str] | None = None,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        experiments: str | int | None = None,
     ) -> None:
         super().__init__(
             max_time,
@@ -82,21 +88,24 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         self.loss = loss
         self.template = template
         self.monotonic = monotonic
+        self.bounds = bounds
+        self.experiments = experiments
         self.positive = positive
 
     def _knowledge(self) -> Knowledge:
-        monotonic = {} if self.monotonic is None else self.monotonic
-        return Knowledge(self.template, monotonic, self.positive, self.start or ())
+        monotonic, bounds = ({} if given is None else given for given in (self.monotonic, self.bounds))
+        return Knowledge(self.template, monotonic, self.positive, self.start or (), bounds, self.experiments)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, sigma: Any = None) -> Self:
         """Search for a formula of `X`, an array or a frame, that predicts `y`.
 
-        `sample_weight` scales each row's loss, and only its ratios matter.
+        `sample_weight` scales each row's loss, and only its ratios matter. `sigma` has the targets' error
+        bars instead: standard deviations in their units, one for each row or one for all.
         """
         started = running_seconds()
         table, array = self._read_table(X, y)
@@ -110,6 +119,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         training = Training(
             table, table.names, rows, targets[rows], names, (), self.loss, weights, array=array
         )
+        if sigma is not None:
+            training = with_error_bars(training, checked_bars(sigma, table.n_rows)[rows])
         return self._search(training, started)
 
     def predict(self, X: Any, n_weights: int | None = None) -> Floats:
@@ -117,12 +128,27 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         outputs = self._outputs(X, n_weights)[1]
         return outputs[:, 0] if self._flat_target else outputs
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Lower and upper ends, each in the shape of `y`, that hold a share `level` of new rows' targets."""
+    def predict_interval(self, X: Any, level: float = 0.9, sigma: Any = None) -> tuple[Floats, Floats]:
+        """Lower and upper ends, each in the shape of `y`, that hold a share `level` of new rows' targets.
+
+        `sigma` has the new rows' error bars. Without it they scatter as the training rows did.
+        """
         model, outputs, rows = self._outputs(X, None)
-        lower, upper = model.predict_interval(rows, level)
-        return (
-            (lower, upper)
-            if self._flat_target
-            else (lower.reshape(outputs.shape), upper.reshape(outputs.shape))
+        if sigma is None:
+            return self._shaped(model.predict_interval(rows, level), outputs)
+        ends = self._statement().interval(
+            model.inputs(rows), outputs, level, checked_bars(sigma, len(outputs))
         )
+        return self._shaped(ends, outputs)
+
+    def predict_band(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The confidence band: ends, each in the shape of `y`, that hold the true curve with chance `level`."""
+        model, outputs, rows = self._outputs(X, None)
+        return self._shaped(self._statement().band(model.inputs(rows), outputs, level), outputs)
+
+    def _shaped(self, ends: tuple[Floats, Floats], outputs: Floats) -> tuple[Floats, Floats]:
+        """A model that keeps its sign keeps it in its ends too."""
+        both = np.reshape(ends, (2, *outputs.shape))
+        if (bounds := self.model_.output_bounds) is not None:
+            both = both.clip(np.where(bounds[0] >= 0, 0, -np.inf), np.where(bounds[1] < 0, 0, np.inf))
+        return (both[0, :, 0], both[1, :, 0]) if self._flat_target else (both[0], both[1])

@@ -11,7 +11,10 @@ RIDGE = 1e-13  # on a unit diagonal; it keeps redundant constants from making a 
 
 
 class LeastSquares(Protocol):
-    """A source of residuals and their Jacobian J, such as rows or a free run. Each row of `sets` is a try."""
+    """A source of residuals and their Jacobian J, such as rows or a free run. Each row of `sets` is a try.
+
+    It may have `bounds`: the constants' lows and then their highs, within which `descend` keeps them.
+    """
 
     @property
     def linear(self) -> Sequence[int]:
@@ -50,7 +53,8 @@ def descend(
     A set stops once a step changes its cost by less than the share `tolerance`. All stop once `stops` says
     so, which is given the least cost before and after each step.
     """
-    sets = sets.copy()
+    bounds = getattr(problem, "bounds", None)
+    sets = sets.copy() if bounds is None else sets.clip(*bounds)
     with np.errstate(all="ignore"):
         costs = problem.costs(sets)
         costs[~np.isfinite(costs)] = np.inf
@@ -61,10 +65,17 @@ def descend(
         for _ in range(steps if damped.any() and len(active) else 0):
             if better.any():
                 curvature, gradient = problem.parabolas(sets[active])
+                if bounds is not None:
+                    free = ~pressed(sets[active], gradient, bounds)
+                    curvature, gradient = (
+                        np.where(free[:, None] & free[..., None], curvature, 0),
+                        np.where(free, gradient, 0),
+                    )
             diagonal = curvature.diagonal(axis1=1, axis2=2)
             floors[active] = np.fmax(floors[active] * schedule.memory, diagonal * damped)
             ridges = damping[active, None] * damped + RIDGE
             trial = sets[active] + solve(curvature, gradient, ridges, floors[active])
+            trial = trial if bounds is None else trial.clip(*bounds)
             found, before = problem.costs(trial), costs[active]
             better = found < before
             sets[active[better]], costs[active[better]] = trial[better], found[better]
@@ -78,6 +89,11 @@ def descend(
                 active, curvature, gradient = active[going], curvature[going], gradient[going]
     order = np.argsort(costs, kind="stable")
     return sets[order], costs[order]
+
+
+def pressed(sets: Floats, pulls: Floats, bounds: Floats) -> np.ndarray:
+    """Which constants rest on a bound, and are pulled against it."""
+    return ((sets <= bounds[0]) & (pulls <= 0)) | ((sets >= bounds[1]) & (pulls >= 0))
 
 
 def normal_equations(slopes: Floats, weights: Floats, residuals: Floats) -> tuple[Floats, Floats]:

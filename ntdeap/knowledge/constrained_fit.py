@@ -46,7 +46,10 @@ def mended(
 
     None if there are none whose description length is below `longest`.
     """
-    losses, values = Losses.of(candidate.template.terms, problem), candidate.values
+    losses, values = (
+        Losses.of(candidate.template.terms, problem, bounds=candidate.template.bounds),
+        candidate.values,
+    )
     points = dict.fromkeys(constraints.claims, constraints.box[:0])
     breaches = dict.fromkeys(constraints.claims, 0.0)
     for share in *(MARGINS if thorough else QUICK_MARGINS), 0:
@@ -77,6 +80,7 @@ def _with_zeros(constraints: Constraints, losses: Losses, values: Floats, thorou
     outputs, slopes = evaluate(losses.terms, constraints.probes, values[None], range(len(values)))
     effects = np.abs(values * np.abs(slopes[0]).max(axis=1))
     plain = np.where(effects < 1e-5 * np.abs(outputs).max(), 0, values)
+    plain = plain if losses.bounds is None else plain.clip(*losses.bounds)
     is_as_good = losses.costs(plain[None])[0] <= losses.costs(values[None])[0] * (1 + 1e-6)
     return (
         plain
@@ -94,7 +98,7 @@ def _least_loss(
     iterations: int,
 ) -> Floats:
     """Sequential quadratic programming, in coordinates where the loss's curvature is 1 in every direction."""
-    from scipy.optimize import minimize
+    from scipy.optimize import LinearConstraint, minimize
 
     with np.errstate(all="ignore"):
         curvature = losses.parabolas(start[None])[0][0]
@@ -122,13 +126,19 @@ def _least_loss(
             "fun": lambda step: np.nan_to_num(margins(step)[rows] / lengths[rows], nan=-1e6),
             "jac": lambda step: margins(step, True)[rows] / lengths[rows, None],
         }
+        conditions: list[Any] = [limits] * bool(len(rows))
+        if losses.bounds is not None:
+            ends = (losses.bounds - start) / (norms := np.linalg.norm(basis, axis=1))
+            kept = np.isfinite(ends).any(axis=0)
+            conditions.append(LinearConstraint((basis / norms[:, None])[kept], *ends[:, kept]))
         options = {"maxiter": iterations, "ftol": 1e-13}
         step = minimize(
             cost,
             origin,
             jac=gradient if losses.loss.slope else None,
             method="SLSQP",
-            constraints=[limits] * bool(len(rows)),
+            constraints=conditions,
             options=options,
         ).x
-        return start + basis @ step if cost(step) < 1e100 else start
+        found = start + basis @ step if cost(step) < 1e100 else start
+        return found if losses.bounds is None else found.clip(*losses.bounds)

@@ -45,7 +45,8 @@ class Filled:
         own = self.template.constants
         names = own + constant_names(count - len(own), [*own, *taken])
         return Candidate(
-            Template(sides, names), np.concatenate([self.values, *(f.values for f in self.fillings)])
+            replace(self.template, sides=sides, constants=names),
+            np.concatenate([self.values, *(f.values for f in self.fillings)]),
         )
 
     def at(self, values: Floats) -> "Filled":
@@ -61,7 +62,7 @@ class Filled:
     def refitted(self, problem: Problem) -> "tuple[Filled, float]":
         """With all the constants fitted together, and the summed loss."""
         template, values = self.whole()
-        losses = Losses.of(template.terms, problem)
+        losses = Losses.of(template.terms, problem, bounds=template.bounds)
         if not len(values):
             return self, float(losses.costs(values[None])[0])
         if problem.loss.slope is None:

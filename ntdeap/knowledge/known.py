@@ -1,6 +1,7 @@
 """What a user says of the formula, and what it means for one problem's inputs."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -15,13 +16,16 @@ from ntdeap.knowledge.constraints import Claim, Constraints
 class Knowledge:
     """A `template`; the columns in which the formula rises (+1) or falls (-1); whether it is `positive`.
 
-    `start` has formulas that a search begins from.
+    Of several templates the best is taken. `start` has formulas that a search begins from, `bounds` has lows
+    and highs by a constant's name, and `experiments` is the column that marks them.
     """
 
-    template: str | None = None
+    template: str | Sequence[str] | None = None
     monotonic: Mapping[Any, Any] = field(default_factory=dict)
     positive: bool = False
     start: Sequence[str] = ()
+    bounds: Mapping[str, Any] = field(default_factory=dict)
+    experiments: str | int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.monotonic, Mapping):
@@ -35,11 +39,42 @@ class Knowledge:
             raise NtdeapError(f"start must be a list of formulas, not a {type(self.start).__name__}")
         if self.start and self.template is not None:
             raise NtdeapError("start is for a search of the whole formula; it cannot go with a template")
+        if not isinstance(self.bounds, Mapping):
+            raise NtdeapError(f"bounds must be a dict such as {{'k': (0, None)}}, not {self.bounds!r}")
+        if self.limits and self.template is None:
+            raise NtdeapError("bounds are for the constants of a template, and there is none")
+        if self.template is not None and not self.templates:
+            raise NtdeapError("the list of templates is empty")
         if self.positive not in (True, False):
             raise NtdeapError(f"positive must be True or False, not {self.positive!r}")
 
     def __bool__(self) -> bool:
-        return self.template is not None or bool(self.monotonic or self.positive)
+        return (
+            self.template is not None or bool(self.monotonic or self.positive) or self.experiments is not None
+        )
+
+    @property
+    def templates(self) -> tuple[Any, ...]:
+        is_list = isinstance(self.template, list | tuple)
+        return () if self.template is None else tuple(self.template) if is_list else (self.template,)
+
+    @property
+    def limits(self) -> dict[str, tuple[float, float]]:
+        """The bounds, with infinity for None."""
+        limits = {}
+        for name, ends in self.bounds.items():
+            pair = list(ends) if isinstance(ends, Iterable) else []
+            if len(pair) != 2 or not all(end is None or isinstance(end, Real) for end in pair):
+                raise NtdeapError(f"the bounds of {name} must be two numbers or None, not {ends!r}")
+            low, high = (
+                way * math.inf if end is None else float(end) for way, end in zip((-1, 1), pair, strict=True)
+            )
+            if not low < high:
+                raise NtdeapError(
+                    f"the lower bound of {name} must be below the upper; to fix it, type its value"
+                )
+            limits[str(name)] = low, high
+        return limits
 
     @property
     def starts(self) -> tuple[str, ...]:

@@ -16,9 +16,7 @@ MAX_ABSORBING = 12  # constants that are refitted from scratch to take over a pa
 
 def without_redundancy(filled: Filled, sample: Problem, random: np.random.Generator) -> Filled:
     """Other constants take over a filling's offset or scale if they can, as `k` does in `k*f(x)`."""
-    for place, simplified in itertools.product(
-        range(len(filled.fillings)), (_without_offset, _without_scale)
-    ):
+    for place, simplified in itertools.product(range(len(filled.fillings)), (_without_offset, without_scale)):
         if (filling := simplified(filled.fillings[place])) is None:
             continue
         trial = filled.with_filling(place, Filling(_frozen(filling), np.empty(0)))
@@ -46,7 +44,7 @@ def _without_offset(filling: Filling) -> Filling | None:
     return _filling(kept, filling.values) if len(kept) < len(summands) else None
 
 
-def _without_scale(filling: Filling) -> Filling | None:
+def without_scale(filling: Filling) -> Filling | None:
     """Divided by its offset, or else by its first coefficient. Every term must have a coefficient."""
     summands = sorted(parts_of(filling.term, "sum"), key=lambda part: part.operation != "constant")
     fronts = [parts_of(part, "product")[0] for part in summands]

@@ -9,35 +9,38 @@ from typing import Any
 import numpy as np
 from deap import tools
 
-from ntdeap.algebra.expression import Evaluation, Expression, evaluate
-from ntdeap.algebra.intervals import as_interval, everywhere
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import Candidate, description_length, front_of, ranges_of
+from ntdeap.export.text import printable
+from ntdeap.knowledge.candidates import Candidate, description_length, front_of, without
+from ntdeap.knowledge.common_form import best_form, search_common_form
 from ntdeap.knowledge.constrained_fit import doubts, mended
 from ntdeap.knowledge.constraints import Constraints
+from ntdeap.knowledge.findings import findings
 from ntdeap.knowledge.free_parts import search_parts
 from ntdeap.knowledge.known import Knowledge
+from ntdeap.knowledge.known_noise import enough
 from ntdeap.knowledge.report import SECTION, describe_claims
 from ntdeap.knowledge.stand_ins import under_likelier_noise
 from ntdeap.knowledge.steering import search_within
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.search.answer import Result
 from ntdeap.search.toolbox import Toolbox
-from ntdeap.templates.fit import Losses, fit_constants, polish
+from ntdeap.templates.experiments import Experiments
+from ntdeap.templates.fit import Losses, fit_constants, polish, with_twins
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree
+from ntdeap.uncertainty.assess import Measurements
 
 Steer = Callable[[Toolbox], None]
 # Runs the one search on a problem, with that share of the budget, on a toolbox that `Steer` has edited.
 # Any further keywords are those of `evolve`.
 Search = Callable[..., Result]
-POLE_BOXES = 2_000
 MENDED = 6  # candidates that are fitted under the constraints, once one has kept them
 
 
 def solve(
-    problem: Problem,
+    data: Measurements,
     knowledge: Knowledge,
     template: Template | None,
     search: Search,
@@ -45,27 +48,46 @@ def solve(
     starts: Sequence[Template] = (),
 ) -> tuple[Result, Candidate | None]:
     """The best model that keeps what is known, and the formula that it was made of, if any."""
+    problem = data.problem
     constraints, random = knowledge.constraints(problem), np.random.default_rng(seed)
-    record: dict[str, Any] = {"template": knowledge.template, "monotonic": dict(knowledge.monotonic)}
+    record: dict[str, Any] = {
+        "template": next(iter(knowledge.templates), None),
+        "monotonic": dict(knowledge.monotonic),
+    }
     record["positive"] = bool(knowledge.positive)
-    fitted = None
+    fitted, grouped = None, knowledge.experiments is not None or bool(template and template.own)
+    if constraints and (grouped or (template and template.left)):
+        what = "constants for each experiment" if grouped else "a transformed left side"
+        raise NtdeapError(
+            f"a formula with {what} cannot be proved to rise, fall or stay positive; use bounds"
+        )
     if starts:
         search = partial(search, start=[_starting_tree(s, problem, constraints, random) for s in starts])
-    if template is None and constraints:
+    if template is not None or grouped:
+        candidates, last, problem, found = _candidates(template, data, constraints, search, random)
+        if grouped:
+            candidates = [_by_experiment(candidates, data._replace(problem=problem), random)]
+        elif constraints:
+            candidates = _keeping(constraints, candidates, problem)
+        if not candidates:
+            claims = describe_claims(knowledge.monotonic, knowledge.positive)
+            raise NtdeapError(
+                f"no constants were found with which the template provably {claims} over the training ranges"
+            )
+        result, fitted = (
+            _result_of(candidates if last else candidates[:1], last, problem, data),
+            candidates[0],
+        )
+        record |= found | findings(fitted, result.train_error, problem, data)
+    elif constraints:
         result, fitted, free_error = search_within(
             constraints, problem, partial(search, problem, 1.0), random
         )
         record |= {"error": result.train_error, "unconstrained_error": free_error}
-    elif template is None:
-        result = search(problem, 1.0, None)
     else:
-        result, fitted, found = _fit_template(template, problem, constraints, search, random)
-        record |= found
-    if result is None:
-        claims = describe_claims(knowledge.monotonic, knowledge.positive)
-        raise NtdeapError(
-            f"no constants were found with which the template provably {claims} over the training ranges"
-        )
+        result = search(problem, 1.0, None)
+    if data.sigma and template is None and not grouped:
+        result, fitted = _within_bars(result, fitted, problem, data.sigma)
     model = result.model
     if knowledge.positive:
         front = [member._replace(model=_held_above_zero(member.model)) for member in model.front]
@@ -75,24 +97,46 @@ def solve(
     return replace(result, model=model), fitted
 
 
+def _within_bars(result: Result, fitted: Candidate | None, problem: Problem, sigma: float) -> Any:
+    """The result with a smaller model of its front chosen, if the error bars show that to be enough."""
+    members, rows = (
+        sorted(result.front, key=lambda member: not member.chosen),
+        without(result.outliers, problem),
+    )
+    errors = [problem.loss.mean(m.model.outputs(rows.X), rows.targets, rows.row_weights) for m in members]
+    if not members or not (place := enough([m.n_weights for m in members], errors, rows, sigma)):
+        return result, fitted
+    front = [member._replace(chosen=member is members[place]) for member in result.model.front]
+    model = members[place].model.with_run(front, result.model.logbook)
+    return replace(result, model=model, train_error=members[place].error), None
+
+
 def _starting_tree(
     start: Template, problem: Problem, constraints: Constraints | None, random: np.random.Generator
 ) -> NeuralTree:
-    if start.free_parts or start.own:
-        raise NtdeapError("a starting formula can have neither a part left to the search nor an index")
+    if start.free_parts or start.own or start.left:
+        raise NtdeapError("a starting formula can have no free part, no index and no transformed left side")
     found = [Candidate(start, values) for values in fit_constants(start, problem, random)]
     if not (found := _keeping(constraints, found, problem) if constraints else found):
         raise NtdeapError("no constants were found with which a starting formula keeps the constraints")
     return found[0].model(problem).tree
 
 
-def _fit_template(
-    template: Template,
-    problem: Problem,
+def _candidates(
+    template: Template | None,
+    data: Measurements,
     constraints: Constraints | None,
     search: Search,
     random: np.random.Generator,
-) -> Any:
+) -> tuple[list[Candidate], Result | None, Problem, dict[str, Any]]:
+    """Fitted formulas, the best first; the last search; the problem under the loss taken; what to record."""
+    problem, last = data.problem, None
+    if template is None:
+        best, last = search_common_form(
+            problem, data.codes, lambda rows, share: search(rows, share, None), random
+        )
+        return [best], last, problem, {}
+    found: dict[str, Any] = {"constants": list(template.constants)}
     if template.free_parts:
         problem = under_likelier_noise(template, problem, random)
 
@@ -101,34 +145,57 @@ def _fit_template(
             return search_within(claims, inner, run, random)[0] if claims else run(None)
 
         candidates, last = search_parts(template, problem, constraints, search_part, random)
+        if data.sigma and not data.levels:
+            sizes, errors = [len(c.values) for c in candidates], [c.error(problem) for c in candidates]
+            candidates.insert(0, candidates.pop(enough(sizes, errors, problem, data.sigma)))
         candidates[0] = _polished(candidates[0], problem)
     else:
-        candidates = [Candidate(template, values) for values in fit_constants(template, problem, random)]
-        last = None
-    found: dict[str, Any] = {"constants": list(template.constants)}
+        first, *minima = fit_constants(template, problem, random)
+        first, *twins = with_twins(template, problem, first)
+        candidates = [Candidate(template, values) for values in (first, *minima * (not template.own))]
+        found["twins"] = [twin.tolist() for twin in twins if not (constraints or template.own)]
     if constraints:
         found["unconstrained_error"] = candidates[0].error(problem)
-        candidates = _keeping(constraints, candidates, problem)
-        if not candidates:
-            return None, None, found
-    best = candidates[0]
-    members = [
-        FrontMember(c.model(problem), c.error(problem), c is best) for c in (candidates if last else [best])
+    return candidates, last, problem, found
+
+
+def _by_experiment(forms: list[Candidate], data: Measurements, random: np.random.Generator) -> Candidate:
+    """The best form, with a value for each experiment where it needs one."""
+    problem = data.problem
+    if problem.n_outputs > 1 or problem.loss.slope is None:
+        raise NtdeapError("constants for each experiment need one target, and a loss that has a slope")
+    template, values = best_form(forms, problem, data.codes, random)
+    if not template.own:
+        return _polished(Candidate(template, values), problem)
+    is_plain = data.column.isidentifier() and data.column != "t"  # x[t] is the name of a lagged input
+    index = data.column if is_plain else '"' + printable(data.column).replace('"', r"\"") + '"'
+    names = [
+        f"{n}[{index}]" if k in template.own and "[" not in n else n for k, n in enumerate(template.constants)
     ]
-    front = front_of(members[0], members[1:])
+    table = Experiments(template, problem, data.codes).fit(values, random)
+    return Candidate(replace(template, constants=tuple(names)), table)
+
+
+def _result_of(
+    candidates: list[Candidate], last: Result | None, problem: Problem, data: Measurements
+) -> Result:
+    members = [
+        FrontMember(c.model(problem, data.levels), c.error(problem, data.codes), c is candidates[0])
+        for c in candidates
+    ]
     logbook, population, reason = (
         (last.logbook, last.population, last.stop_reason) if last else (tools.Logbook(), [], "template")
     )
-    model = members[0].model.with_run(front, last.model.logbook if last else ())
-    found |= {"error": members[0].error, "undefined_near": _undefined_near(best, problem)}
-    return Result(model, logbook, population, reason, members[0].error, None), best, found
+    model = members[0].model.with_run(front_of(members[0], members[1:]), last.model.logbook if last else ())
+    return Result(model, logbook, population, reason, members[0].error, None)
 
 
 def _polished(candidate: Candidate, problem: Problem) -> Candidate:
-    if not len(candidate.values):
+    template, values = candidate
+    if not len(values):
         return candidate
-    return candidate._replace(
-        values=polish(Losses.of(candidate.template.terms, problem), candidate.values[None])[0][0]
+    return Candidate(
+        template, polish(Losses.of(template.terms, problem, bounds=template.bounds), values[None])[0][0]
     )
 
 
@@ -150,25 +217,3 @@ def _held_above_zero(model: Model) -> Model:
     return replace(
         model, output_bounds=np.maximum(free if model.output_bounds is None else model.output_bounds, 0)
     )
-
-
-def _undefined_near(candidate: Candidate, problem: Problem) -> dict[str, float]:
-    """A point within the training ranges near which the formula cannot be shown to be finite, if any."""
-    (template, values), box = candidate, ranges_of(problem.X, problem)
-
-    def is_finite(term: Expression, boxes: Any) -> Any:
-        bounds = as_interval(Evaluation(boxes, values[None])(term)[0])
-        return np.ravel(np.isfinite(bounds.low) & np.isfinite(bounds.high))
-
-    for term in template.terms:
-        verdict = everywhere(
-            lambda boxes, term=term: is_finite(term, boxes),  # type: ignore[misc]
-            lambda points, term=term: ~np.isfinite(evaluate([term], points, values[None])[0][0]),  # type: ignore[misc]
-            box,
-            POLE_BOXES,
-            template.inputs,
-        )
-        if not verdict.proved:
-            sizes = np.nan_to_num(np.abs(evaluate([term], verdict.points, values[None])[0][0]), nan=np.inf)
-            return {problem.input_names[k]: float(verdict.points[sizes.argmax(), k]) for k in template.inputs}
-    return {}

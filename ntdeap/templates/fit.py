@@ -1,24 +1,27 @@
 """The fit of a template's constants under any loss."""
 
 import itertools
-import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate
+from ntdeap.algebra.expression import Expression, evaluate, labels
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.fitting.marquardt import descend, normal_equations
-from ntdeap.fitting.squares import Squares
+from ntdeap.fitting.marquardt import descend, normal_equations, pressed
+from ntdeap.fitting.squares import Squares, least_squares
 from ntdeap.templates.explore import explore
 from ntdeap.templates.starts import Starts, linear_constants
 from ntdeap.templates.template import Template
+from ntdeap.templates.twins import Curve
 
 EXPLORED_ROWS = 96  # or 8 for each constant, if that is more
 RANKED_ROWS = 2_000
+FAR = 0.05  # an input whose range is under this share of its size is far from 0
+BREAKS = 32  # places at which a threshold is tried at a time
 TIE = 1e-7  # costs within this share of each other are one minimum, or its mirror images
 
 
@@ -32,13 +35,23 @@ class Losses:
     weights: Floats
     loss: Loss
     linear: tuple[int, ...] = ()
+    bounds: Floats | None = None
 
     @classmethod
     def of(
-        cls, terms: tuple[Expression, ...], problem: Problem, rows: np.ndarray | slice = slice(None)
+        cls,
+        terms: tuple[Expression, ...],
+        problem: Problem,
+        rows: np.ndarray | slice = slice(None),
+        bounds: Floats | None = None,
     ) -> "Losses":
         weights = np.ones(problem.n_rows) if problem.row_weights is None else problem.row_weights
-        return cls(terms, problem.X[rows], problem.targets[rows], weights[rows], problem.loss)
+        return cls(terms, problem.X[rows], problem.targets[rows], weights[rows], problem.loss, (), bounds)
+
+    @cached_property
+    def far(self) -> bool:
+        columns = (self.X[:, k] for k in labels(self.terms, "input"))
+        return any(0 < np.ptp(x) < FAR * np.abs(x).max() for x in columns)
 
     def outputs(self, constants: Floats) -> Floats:
         return evaluate(self.terms, self.X, constants[None])[0].reshape(-1, len(self.X)).T
@@ -58,7 +71,8 @@ class Losses:
     def squares(self, outputs: Floats | None = None) -> Squares:
         """The least-squares problem that stands for the loss near `outputs`, or near a perfect fit."""
         y, weights = working_response(self.loss, outputs, self.targets)
-        return Squares(self.terms, self.X, y.T.ravel(), (weights * self.weights[:, None]).T.ravel())
+        weights = (weights * self.weights[:, None]).T.ravel()
+        return Squares(self.terms, self.X, y.T.ravel(), weights, (), self.bounds, self.far)
 
     def is_quadratic(self) -> bool:
         """Whether the loss is its own parabola, as the squared error is."""
@@ -100,16 +114,16 @@ def probabilities(logits: Floats) -> Floats:
 
 def fit_constants(template: Template, problem: Problem, random: np.random.Generator) -> Floats:
     """The constants of least loss that a search from random starts finds; then other minima, a row each."""
-    terms, count = template.terms, len(template.constants)
-    everything = Losses.of(terms, problem)
+    terms, count, bounds = template.terms, len(template.constants), template.bounds
     if not count:
         return _defined(np.empty((1, 0)), np.empty((1, 0)), template, problem)
-    ranked = Losses.of(terms, problem, some_rows(problem, template.inputs, RANKED_ROWS, random))
-    explored = Losses.of(
-        terms, problem, some_rows(problem, template.inputs, max(EXPLORED_ROWS, 8 * count), random)
+    everything = Losses.of(terms, problem, bounds=bounds)
+    ranked, explored = (
+        Losses.of(terms, problem, some_rows(problem, template.inputs, size, random), bounds)
+        for size in (RANKED_ROWS, max(EXPLORED_ROWS, 8 * count))
     )
     linear = linear_constants(terms, count)
-    starts = Starts(terms, count, ranked.X, ranked.squares().y.reshape(len(terms), -1).T)
+    starts = Starts(terms, count, ranked.X, ranked.squares().y.reshape(len(terms), -1).T, bounds)
     sets = explore(replace(explored.squares(), linear=linear), starts, random)
     sets, costs = polish(ranked, _defined(sets, starts.draw(50, random), template, problem), linear)
     if not explored.is_quadratic():  # outliers and skew mislead least squares, so look again without them
@@ -117,8 +131,30 @@ def fit_constants(template: Template, problem: Problem, random: np.random.Genera
         sets, costs = polish(ranked, np.vstack([sets, again]), linear)
     tied = np.flatnonzero(costs <= costs[0] + TIE * abs(costs[0]) + 1e-20 * _total(ranked))
     best = sets[tied[starts.swings(sets[tied]).argmin()]]  # evenly spaced rows fit a wave's aliases as well
-    sets = np.vstack([_plainest(best, terms, explored.X, linear, starts), sets])
-    return np.vstack([polish(everything, _defined(sets, sets, template, problem)[:1], linear)[0], sets[1:]])
+    best = Curve(replace(explored.squares(), linear=linear), best, starts.periodic).plainest(best)
+    sets = np.vstack([best, sets])
+    best = polish(everything, _defined(sets, sets, template, problem)[:1], linear)[0][0]
+    for _ in range(2 * bool(starts.breaks)):
+        best = _scanned(everything, best, starts, linear)
+    return np.vstack([best, sets[1:]])
+
+
+def with_twins(template: Template, problem: Problem, best: Floats) -> list[Floats]:
+    """Of the sets that give the same curve as `best`, one that does not depend on chance; then the others."""
+    terms, count = template.terms, len(best)
+    linear = linear_constants(terms, count)
+    if count - len(linear) < 2:
+        return [best]
+    rows = some_rows(problem, template.inputs, max(EXPLORED_ROWS, 8 * count), np.random.default_rng(0))
+    losses = Losses.of(terms, problem, rows, template.bounds)
+    periodic = Starts(terms, count, losses.X, losses.targets).periodic
+    first, *others = Curve(replace(losses.squares(), linear=linear), best, periodic).with_twins(best)
+    everything = Losses.of(terms, problem, bounds=template.bounds)
+    if first is not best:  # the rows that were not looked at might tell them apart
+        costs = everything.costs(np.array([best, first := refined(everything, first, linear)]))
+        if not costs[1] <= costs[0] + TIE * abs(costs[0]) + 1e-16 * _total(everything):
+            return [best]
+    return [first, *others]
 
 
 def polish(losses: Losses, sets: Floats, linear: list[int] | None = None) -> tuple[Floats, Floats]:
@@ -127,11 +163,53 @@ def polish(losses: Losses, sets: Floats, linear: list[int] | None = None) -> tup
         return _without_slopes(losses, sets)
     if not losses.is_quadratic():
         sets, _ = descend(losses, sets, 20, 1e-6)
-        return descend(losses, sets[:2], 200, 1e-12)
-    sets, _ = descend(replace(losses.squares(), linear=linear or []), sets, 15, 1e-8)
-    sets[:1] = descend(replace(losses.squares(), linear=linear or []), sets[:1], 200, 1e-13)[0]
-    sets[:1] = descend(losses.squares(), sets[:1], 30, 1e-14)[0]  # steps on residuals refine the linear solve
+        sets, _ = descend(losses, sets[:2], 200, 1e-12)
+        if losses.loss.curvature or losses.loss.classifies or losses.far:
+            sets[0] = refined(losses, sets[0], linear or [])
+        return descend(losses, sets, 0)
+    squares = replace(losses.squares(), linear=linear or [])
+    if len(sets) > 1:
+        sets, _ = descend(squares, sets, 15, 1e-8)
+    sets = np.vstack([refined(losses, descend(squares, sets[:1], 200, 1e-13)[0][0], []), sets[1:]])
     return descend(losses.squares(), sets, 0)
+
+
+def refined(losses: Losses, values: Floats, linear: list[int]) -> Floats:
+    """Gauss-Newton's last steps, which find the digits that normal equations lose."""
+    with np.errstate(all="ignore"):
+        cost = losses.costs(values[None])[0]
+        for _ in range(30 if np.isfinite(cost) else 0):
+            outputs, slopes = evaluate(losses.terms, losses.X, values[None], range(len(values)))
+            near = replace(losses.squares(outputs.reshape(-1, len(losses.X)).T), linear=linear)
+            if losses.bounds is not None:
+                slopes[pressed(values, slopes @ (near.weights * (near.y - outputs[0])), losses.bounds)] = 0
+            step, before = least_squares(slopes, near.weights, near.y - outputs), cost
+            for share, solved in itertools.product((1, 0.3, 0.03), (linear, []) if linear else ([],)):
+                replace(near, linear=solved).costs(trial := values + share * step)
+                if (found := losses.costs(trial)[0]) <= cost + 1e-14 * abs(cost):
+                    values, cost = trial[0], found
+                    break
+            if before - cost <= 1e-12 * abs(cost):
+                break
+    return values
+
+
+def _scanned(losses: Losses, best: Floats, starts: Starts, linear: list[int]) -> Floats:
+    """A jump has no slope to follow, so each threshold is tried between the rows, ever more finely."""
+    for position, sign, rest in starts.breaks:
+        edges = np.unique(-sign * evaluate([rest], losses.X, best[None])[0])
+        places, sets = (edges[1:] + edges[:-1]) / 2, best[None]
+        squares = replace(losses.squares(losses.outputs(best)), linear=linear)
+        while len(places):
+            stride = -(-len(places) // BREAKS)
+            tried = np.where(np.arange(len(best)) == position, places[::stride, None], best)
+            with np.errstate(all="ignore"):
+                middle = np.nan_to_num([squares.costs(one[None])[0] for one in tried], nan=np.inf).argmin()
+            sets, start = tried[middle, None], max(middle - 1, 0) * stride
+            places = places[start : (middle + 1) * stride] if stride > 1 else places[:0]
+        sets, (cost,) = polish(losses, sets, linear)
+        best = sets[0] if cost <= losses.costs(best[None])[0] * (1 + TIE) else best
+    return best
 
 
 def _total(losses: Losses) -> float:
@@ -145,8 +223,14 @@ def _without_slopes(losses: Losses, sets: Floats) -> tuple[Floats, Floats]:
     start = sets[losses.costs(sets).argmin()]
     sizes = np.where(start != 0, start, 1)
     options = {"xatol": 1e-9, "fatol": np.inf, "adaptive": True}
+    bounds = None if losses.bounds is None else np.sort(losses.bounds / sizes, axis=0).T
     found = minimize(
-        lambda x: losses.costs((x * sizes)[None])[0], start / sizes, method="Nelder-Mead", options=options
+        lambda x: losses.costs((x * sizes)[None])[0],
+        start / sizes,
+        (),
+        "Nelder-Mead",
+        bounds=bounds,
+        options=options,
     )
     return (found.x * sizes)[None], np.array([found.fun])
 
@@ -176,32 +260,3 @@ def _defined(sets: Floats, tried: Floats, template: Template, problem: Problem) 
         f"the template has no finite value where {place}; "
         "look for a logarithm, root or power of a number that is not positive, or a division by 0"
     )
-
-
-def _plainest(
-    best: Floats, terms: tuple[Expression, ...], X: Floats, linear: list[int], starts: Starts
-) -> Floats:
-    """The same curve with the fewest negative constants, and with phases within half a turn of 0."""
-    values, places = evaluate(terms, X, best[None])[0][0], np.arange(len(best))
-    curve = Squares(terms, X, values, np.ones(len(values)), linear)
-
-    def same(sets: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return sets[curve.costs(sets) <= 1e-16 * (values @ values)]
-
-    turns = {
-        k: math.pi * (places == k)
-        for k in starts.periodic
-        if len(same((best + math.tau * (places == k))[None]))
-    }
-    dislike = np.where(np.isin(places, linear), 1.0, 2.5)
-    dislike[list(turns)] = 0
-    curved = np.setdiff1d(places, linear)
-    groups = [g for n in range(3 if len(curved) <= 12 else 2) for g in itertools.combinations(curved, n)]
-    flips = np.array([np.where(np.isin(places, group), -1, 1) for group in groups])
-    while (best < 0) @ dislike and len(curved):
-        sets = same(np.vstack([best * flips + turn for turn in (0, *turns.values())]))
-        if ((sets < 0) @ dislike).min(initial=np.inf) >= (best < 0) @ dislike:
-            break
-        best = sets[((sets < 0) @ dislike).argmin()]
-    return best - np.isin(places, list(turns)) * math.tau * np.round(best / math.tau)

@@ -12,10 +12,12 @@ PERIODIC = ("sine", "cosine")
 _LOOSE = 0.05  # the weight of a guess, against 1 for an equation that the formula implies
 
 
-def linear_constants(terms: Sequence[Expression], count: int) -> list[int]:
-    """A set of constants in which all the terms are linear together."""
+def linear_constants(
+    terms: Sequence[Expression], count: int, among: Sequence[int] | None = None
+) -> list[int]:
+    """A set of constants, from `among` those, in which all the terms are linear together."""
     linear: set[int] = set()
-    for position in range(count):
+    for position in range(count) if among is None else among:
         if all(degree(term, linear | {position}) <= 1 for term in terms):
             linear.add(position)
     return sorted(linear)
@@ -67,8 +69,10 @@ def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outpu
 class Starts:
     """Random constants of about the right size, with offsets that put `x - c` at 0 among the rows."""
 
-    def __init__(self, terms: Sequence[Expression], count: int, X: Floats, y: Floats) -> None:
-        self.X, self.count = X, count
+    def __init__(
+        self, terms: Sequence[Expression], count: int, X: Floats, y: Floats, bounds: Floats | None = None
+    ) -> None:
+        self.X, self.count, self.bounds = X, count, bounds
         sizes, spreads = np.abs(X).mean(axis=0), X.std(axis=0)
         outputs = np.abs(y).mean(axis=0)
         typical = np.where(np.median(np.abs(X), axis=0) > 0, np.median(np.abs(X), axis=0), sizes)
@@ -82,6 +86,8 @@ class Starts:
         self.widest_swing = math.pi * self.n_rows  # two rows a turn; a faster wave may be an alias
         self.corners = X[np.unique([X.argmin(axis=0), X.argmax(axis=0)])[:64]]
         self.offsets = [found for part in parts if part.operation == "sum" for found in _offsets(part)]
+        steps = [part.parts[0] for part in parts if (part.operation, part.label) == ("activate", "step")]
+        self.breaks = list(dict.fromkeys(b for net in steps if net.operation == "sum" for b in _offsets(net)))
 
     def draw(self, n_sets: int, random: np.random.Generator) -> Floats:
         """With waves, those are preferred that the rows can show."""
@@ -105,7 +111,14 @@ class Starts:
         factors[:, self.periodic] = np.exp(random.uniform(-reach, reach, shape))[:, self.periodic]
         negative = random.random(shape) < random.choice([0, 0.3, 0.5], (n_sets, 1))
         sets = self.sizes[random.integers(2, size=n_sets)] * np.where(negative, -factors, factors)
-        return self.anchored(sets, random.random(shape) < 0.6, random)
+        sets = self.anchored(sets, random.random(shape) < 0.6, random)
+        if self.bounds is None:
+            return sets
+        low, high = self.bounds
+        with np.errstate(invalid="ignore"):  # a stray is put anywhere between two bounds, or inside of one
+            inside = np.where(np.isfinite(low), low + np.abs(sets), high - np.abs(sets))
+            inside = np.where(np.isfinite(high - low), low + random.random(shape) * (high - low), inside)
+        return np.where((low < sets) & (sets < high), sets, inside)
 
     def anchored(self, sets: Floats, chosen: np.ndarray, random: np.random.Generator) -> Floats:
         """Make each chosen offset as large as the rest of its sum is on some row."""

@@ -1,0 +1,117 @@
+"""What the report says of a fit as a paper would need it: its goodness, its experiments and its rivals."""
+
+import argparse
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ntdeap.cli.output import print_table
+from ntdeap.cli.sections import Section
+from ntdeap.export.text import printable
+from ntdeap.knowledge.report import COMPARED, comparison_of, describe_error_bars, stored_keys
+from ntdeap.model.fitted import Model
+from ntdeap.model.statement import Constant, Statement
+from ntdeap.uncertainty.derived import derived
+
+CORRELATED = 0.5  # weaker correlations are not listed
+MOST_PAIRS, MOST_LEVELS = 10, 100
+_NAMES = {"chi2": "χ²", "dof": "degrees of freedom", "aic": "AIC", "bic": "BIC"}
+
+
+def statistics_sections(model: Model, quantities: Sequence[str] = ()) -> list[Section]:
+    """Those that have anything to say. A plain search has none, as its criterion has done the comparing."""
+    if not (statement := model.statement):
+        return []
+    found = [_experiments(statement), _derived(statement, quantities)]
+    if "error" in stored_keys(model) or "p_value" in statement.statistics:
+        found += [_goodness(model, statement), _profiles(statement), _correlations(statement), _rivals(model)]
+    return [section for section in found if section.rows or section.lines]
+
+
+def print_statistics(model: Model, args: argparse.Namespace) -> None:
+    for section in statistics_sections(model, args.derived):
+        print("\n" + section.heading)
+        print_table(section.rows, section.align)
+        for line in section.lines:
+            print("  " + line)
+
+
+def summarise_statistics(model: Model, quantities: Sequence[str] = ()) -> dict[str, Any]:
+    """The same for `--json`, which has null for what is infinite."""
+    if not (statement := model.statement):
+        return {}
+
+    def entries(constants: Any) -> dict[str, Any]:
+        return {c.name: {"value": _finite(c.value), "std_error": _finite(c.std_error)} for c in constants}
+
+    return {
+        "statistics": statement.statistics,
+        "by_group": {level: entries(constants) for level, constants in statement.by_group.items()},
+        "profiles": {name: list(map(_finite, ends)) for name, ends in statement.profiles.items()},
+        "correlations": [list(map(_finite, row)) for row in statement.correlations],
+        "derived": entries(c for text in quantities for c in derived(statement, text)),
+        "comparison": comparison_of(model),
+    }
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _cell(constant: Constant) -> str:
+    return " ± ".join(constant.texts()) if math.isfinite(constant.value) else "undefined"
+
+
+def _experiments(statement: Statement) -> Section:
+    if not statement.groups:
+        return Section("")
+    own, levels = [statement.constants[k] for k in statement.groups.own], statement.by_group
+    rows = [(printable(statement.groups.column), *(c.name.partition("[")[0] for c in own))]
+    rows += [(printable(level), *map(_cell, row)) for level, row in list(levels.items())[:MOST_LEVELS]]
+    lines = [f"and {len(levels) - MOST_LEVELS:,} more, which --json lists"] * (len(levels) > MOST_LEVELS)
+    lines.append("A new level gets the median, and the scatter between the levels as its error.")
+    return Section(
+        "Constants by experiment", [*rows, ("(new)", *map(_cell, own))], "<" + ">" * len(own), lines
+    )
+
+
+def _derived(statement: Statement, quantities: Sequence[str]) -> Section:
+    rows = [(printable(c.name), _cell(c)) for text in quantities for c in derived(statement, text)]
+    return Section("Derived quantities", rows, "<>")
+
+
+def _goodness(model: Model, statement: Statement) -> Section:
+    found, total = (
+        statement.statistics,
+        "residual sum of squares" if model.loss.name == "squared" else "deviance",
+    )
+    names = _NAMES if "p_value" in found else _NAMES | {"chi2": total if "aic" in found else "summed loss"}
+    rows = [(name, f"{found[key]:.7g}") for key, name in names.items() if key in found]
+    return Section("Goodness of fit", rows, "<>", describe_error_bars(model))
+
+
+def _profiles(statement: Statement) -> Section:
+    rows = [
+        (printable(name), f"{low:.4g}", f"{high:.4g}") for name, (low, high) in statement.profiles.items()
+    ]
+    return Section("Lopsided errors (95% profile intervals)", rows and [("", "from", "to"), *rows], "<>>")
+
+
+def _correlations(statement: Statement) -> Section:
+    matrix, names = statement.correlations, [constant.name for constant in statement.constants]
+    pairs = [pair for pair in itertools.combinations(range(len(names)), 2) if abs(matrix[pair]) >= CORRELATED]
+    pairs = sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:MOST_PAIRS]
+    return Section(
+        "Strongest correlations", [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in pairs], "<<>"
+    )
+
+
+def _rivals(model: Model) -> Section:
+    rows = [
+        (*(f"{row[key]:.6g}" if key in row else None for key in COMPARED), printable(row["template"]))
+        for row in comparison_of(model)
+    ]
+    heading = "χ²", "freedom", "AIC", "BIC", "weight", "template"
+    lines = ["The first is the model. A weight is that template's share of the evidence, by AIC."]
+    return Section("Templates compared", [heading, *rows], ">>>>><", lines) if rows else Section("")
