@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import curve_fit, linprog
+from scipy.special import erf, gamma
 
 from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model
 from ntdeap.cli import main
@@ -35,6 +36,15 @@ def values(regressor):
         ("y ~ tan(x) + acos(x) - arctan[1/x]*pi", np.tan(X) + np.arccos(X) - np.arctan(1 / X) * np.pi),
         ("np.sinh(x) + cosh(x)*tanh(x)", 2 * np.sinh(X)),
         ("max(x, .5) - min(0.3, x)*abs(x - 0.4)", np.maximum(X, 0.5) - np.minimum(X, 0.3) * abs(X - 0.4)),
+        ("erf(3*x - 1) + erfc(x) + gamma(5*x)", erf(3 * X - 1) + 1 - erf(X) + gamma(5 * X)),
+        ("(x > 0.5) + 2*(0.2 <= x < 0.4) + (x != x)", (X > 0.5) + 2 * ((X >= 0.2) & (X < 0.4))),
+        (
+            "where(x >= 0.5, sqrt(x - 0.5), log(0.5 - x))",
+            np.where(X >= 0.5, abs(X - 0.5) ** 0.5, np.log(abs(0.5 - X))),
+        ),
+        ("log(rate/temperature) = x - 1", T * np.exp(X - 1)),
+        ("logit(rate/5) = x", 5 / (1 + np.exp(-X))),
+        ("1/sqrt(y) - 1 = x", (1 + X) ** -2),
         ("sign(x - 0.5)*cbrt(x - 0.7)", np.sign(X - 0.5) * np.cbrt(X - 0.7)),
         (
             "signed_power(x - 0.5, 1.5) + logistic(`x`)",
@@ -63,7 +73,16 @@ def test_a_formula_predicts_as_numpy_does_and_prints_as_it_reads(template, expec
         ("", "at its start"),
         ("max(x)", "takes 2"),
         ("a*rate", "the target"),
-        ("log(rate) = a*x", "left side"),
+        ("x = a*temperature", "left side"),
+        ("log(x) = a*temperature", "lacks the target"),
+        ("rate*log(rate) = a*x", "exactly once"),
+        ("log(rate - 2) = a*x", "undefined, or cannot be undone"),
+        ("log(rate - c) = a*x", "only the target, columns and numbers"),
+        ("a[batch]*x", "unknown column 'batch'"),
+        ("a[x]*x", "neither the target nor an input"),
+        ("a[x] + b[temperature]", "only one column"),
+        ("a[temperature]*x + a", "both a and"),
+        pytest.param("where(" * 30 + "x" + ", 1, 2)" * 30, "operations", id="nested cases"),
         ("a*log(x - 0.5)", "no finite value where x = 0.[1-4]"),
         ("f(x - c)", "'c' is not one"),
         ("f(x) + f(temperature)", "its own name"),

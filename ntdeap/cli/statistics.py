@@ -109,7 +109,10 @@ def _correlations(statement: Statement) -> Section:
 
 def _rivals(model: Model) -> Section:
     rows = [
-        (*(f"{row[key]:.6g}" if key in row else None for key in COMPARED), printable(row["template"]))
+        (
+            *(f"{row[key]:.{2 if key == 'weight' else 6}g}" if key in row else None for key in COMPARED),
+            printable(row["template"]),
+        )
         for row in comparison_of(model)
     ]
     heading = "χ²", "freedom", "AIC", "BIC", "weight", "template"

@@ -75,7 +75,8 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         self.experiments = experiments
 
     def _knowledge(self) -> Knowledge:
-        monotonic, bounds = ({} if given is None else given for given in (self.monotonic, self.bounds))
+        monotonic = {} if self.monotonic is None else self.monotonic
+        bounds = {} if self.bounds is None else self.bounds
         return Knowledge(self.template, monotonic, False, self.start or (), bounds, self.experiments)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -93,7 +93,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         self.positive = positive
 
     def _knowledge(self) -> Knowledge:
-        monotonic, bounds = ({} if given is None else given for given in (self.monotonic, self.bounds))
+        monotonic = {} if self.monotonic is None else self.monotonic
+        bounds = {} if self.bounds is None else self.bounds
         return Knowledge(self.template, monotonic, self.positive, self.start or (), bounds, self.experiments)
 
     def __sklearn_tags__(self) -> Tags:
@@ -142,7 +143,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         return self._shaped(ends, outputs)
 
     def predict_band(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The confidence band: ends, each in the shape of `y`, that hold the true curve with chance `level`."""
+        """Ends, each in the shape of `y`, between which the true curve lies with confidence `level`."""
         model, outputs, rows = self._outputs(X, None)
         return self._shaped(self._statement().band(model.inputs(rows), outputs, level), outputs)
 

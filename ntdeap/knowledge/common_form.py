@@ -1,6 +1,6 @@
 """The search for one form that suits many experiments, and for the constants that differ between them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,48 +23,42 @@ from ntdeap.uncertainty.levels import typical
 
 MOST_CONSTANTS = 6  # of a form that is tried; the search's own answer may have twice as many
 MOST_LEVELS = 30  # on which forms are compared
+# Searches some rows with a share of the budget, and gives forms that fit them.
+Proposer = Callable[[Problem, float], tuple[list[Candidate], Result]]
 
 
 def search_common_form(
-    problem: Problem, codes: Codes, search: Callable[[Problem, float], Result], random: np.random.Generator
+    problem: Problem, codes: Codes, propose: Proposer, random: np.random.Generator
 ) -> tuple[Candidate, Result]:
     """The best form, with its `own` constants at typical values; and the last search's result.
 
     The scatter between experiments hides their common shape. So the search sees all the rows, then the
     largest experiment alone, and then all the rows with that scatter taken out by the best form so far.
     """
-    sample, sample_codes = _sample(problem, codes, random)
-    found: dict[Expression, tuple[float, Candidate]] = {}
-    for step in range(3):
-        if step == 0:
-            view = problem
-        elif step == 1:
-            view = rows_of(problem, np.flatnonzero(codes == np.bincount(codes).argmax()))
-        else:
-            view = _aligned(min(found.values(), key=lambda pair: pair[0])[1], sample, sample_codes)
-        if view.n_rows < 2:
-            continue
-        result = search(view, 1 / 4)  # the last share is for fitting the forms
-        for form in _forms(result, view, problem):
-            if (side := form.template.sides[0]) not in found:
-                found[side] = _with_own_constants(form, sample, sample_codes)
-        if result.interrupted:
-            break
-    return _best(found.values()), result
-
-
-def best_form(
-    forms: list[Candidate], problem: Problem, codes: Codes, random: np.random.Generator
-) -> Candidate:
-    """Of forms that were fitted to all the rows at once, the best for the experiments."""
-    if len(forms) == 1 and forms[0].template.own:
-        return forms[0]
     sample = _sample(problem, codes, random)
-    return _best(_with_own_constants(form, *sample) for form in forms)
+    found: dict[tuple[Expression, ...], tuple[float, Candidate]] = {}
+
+    def searched(view: Problem) -> Result:
+        forms, result = propose(view, 1 / 4)  # the last share is for fitting the forms
+        for form in (form for form in forms if form.template.sides not in found):
+            found[form.template.sides] = _with_own_constants(form, *sample)
+        return result
+
+    def best() -> Candidate:
+        return min(found.values(), key=lambda pair: pair[0])[1]
+
+    result, largest = searched(problem), np.flatnonzero(codes == np.bincount(codes).argmax())
+    for view in lambda: rows_of(problem, largest), lambda: _aligned(best(), *sample):
+        with suppress(NtdeapError):  # one may have too few rows, and a typical one be undefined on another's
+            result = result if result.interrupted else searched(view())
+    return Candidate(best().template, typical(best().values)), result
 
 
-def _best(found: Iterable[tuple[float, Candidate]]) -> Candidate:
-    template, table = min(found, key=lambda pair: pair[0])[1]
+def with_own_constants(
+    form: Candidate, problem: Problem, codes: Codes, random: np.random.Generator
+) -> Candidate:
+    """A form that was fitted to all the rows at once, with those constants as its `own` that differ."""
+    template, table = _with_own_constants(form, *_sample(problem, codes, random))[1]
     return Candidate(template, typical(table))
 
 
@@ -74,10 +68,12 @@ def _sample(problem: Problem, codes: Codes, random: np.random.Generator) -> tupl
     return rows_of(problem, rows), np.unique(codes[rows], return_inverse=True)[1]
 
 
-def _forms(result: Result, view: Problem, problem: Problem) -> Iterator[Candidate]:
+def forms_of(result: Result, problem: Problem) -> Iterator[Candidate]:
     """A level, and each small formula of the front: as it is, with an offset, and with one scale for all."""
     fillings = [Filling(Expression("constant", (), 0), problem.targets.mean(axis=0))]
-    most = min(MOST_CONSTANTS, len(np.unique(view.X[:RANKED_ROWS], axis=0)) // 2)  # more would only join dots
+    most = min(
+        MOST_CONSTANTS, len(np.unique(problem.X[:RANKED_ROWS], axis=0)) // 2
+    )  # more would only join dots
     for member in (m for m in result.front if 0 < m.n_weights <= most * (1 + m.chosen)):
         with suppress(NtdeapError):
             template, values = template_of(member.model)
@@ -123,10 +119,7 @@ def _aligned(best: Candidate, problem: Problem, codes: Codes) -> Problem:
     """The rows as they would be if every experiment were a typical one."""
     own = Experiments(best.template, problem, codes).outputs(best.values)
     usual = Candidate(best.template, typical(best.values)).outputs(problem)
-    try:
-        y = problem.targets * usual / own if problem.loss.keeps_sign else problem.targets + usual - own
-        return Problem(
-            problem.X, y, row_weights=problem.row_weights, input_names=problem.input_names, loss=problem.loss
-        )
-    except NtdeapError:  # a typical experiment may be undefined on another's rows
-        return problem
+    y = problem.targets * usual / own if problem.loss.keeps_sign else problem.targets + usual - own
+    return Problem(
+        problem.X, y, row_weights=problem.row_weights, input_names=problem.input_names, loss=problem.loss
+    )

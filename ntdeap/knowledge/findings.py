@@ -28,7 +28,7 @@ def findings(candidate: Candidate, error: float, problem: Problem, data: Measure
         found["on_bound"] += levels or [name] * bool(len(resting))
     if not template.own:
         found["undefined_near"] = _undefined_near(Candidate(template.explicit, values), problem)
-    if not problem.loss.classifies and problem.n_rows > 2 * (len(template.inputs) + 1):
+    if not problem.loss.classifies and values.size and problem.n_rows > 2 * (len(template.inputs) + 1):
         inputs = problem.X[:, template.inputs]
         basis = np.vstack([np.ones(problem.n_rows), (inputs - inputs.mean(axis=0)).T])
         weights = np.ones(1) if problem.row_weights is None else problem.row_weights

@@ -13,7 +13,7 @@ from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import Candidate, description_length, front_of, without
-from ntdeap.knowledge.common_form import best_form, search_common_form
+from ntdeap.knowledge.common_form import forms_of, search_common_form, with_own_constants
 from ntdeap.knowledge.constrained_fit import doubts, mended
 from ntdeap.knowledge.constraints import Constraints
 from ntdeap.knowledge.findings import findings
@@ -64,9 +64,9 @@ def solve(
     if starts:
         search = partial(search, start=[_starting_tree(s, problem, constraints, random) for s in starts])
     if template is not None or grouped:
-        candidates, last, problem, found = _candidates(template, data, constraints, search, random)
+        candidates, last, problem, found = _candidates(template, grouped, data, constraints, search, random)
         if grouped:
-            candidates = [_by_experiment(candidates, data._replace(problem=problem), random)]
+            candidates = [_by_experiment(candidates[0], data, random)]
         elif constraints:
             candidates = _keeping(constraints, candidates, problem)
         if not candidates:
@@ -124,6 +124,7 @@ def _starting_tree(
 
 def _candidates(
     template: Template | None,
+    grouped: bool,
     data: Measurements,
     constraints: Constraints | None,
     search: Search,
@@ -131,40 +132,43 @@ def _candidates(
 ) -> tuple[list[Candidate], Result | None, Problem, dict[str, Any]]:
     """Fitted formulas, the best first; the last search; the problem under the loss taken; what to record."""
     problem, last = data.problem, None
-    if template is None:
-        best, last = search_common_form(
-            problem, data.codes, lambda rows, share: search(rows, share, None), random
-        )
-        return [best], last, problem, {}
-    found: dict[str, Any] = {"constants": list(template.constants)}
-    if template.free_parts:
-        problem = under_likelier_noise(template, problem, random)
+    found: dict[str, Any] = {"constants": list(template.constants) if template else []}
 
+    def propose(rows: Problem, whole: float) -> tuple[list[Candidate], Result]:
         def search_part(inner: Problem, share: float, claims: Constraints | None) -> Result:
-            run = partial(search, inner, share)
+            run = partial(search, inner, whole * share)
             return search_within(claims, inner, run, random)[0] if claims else run(None)
 
-        candidates, last = search_parts(template, problem, constraints, search_part, random)
-        if data.sigma and not data.levels:
+        if template:
+            return search_parts(template, rows, constraints, search_part, random)
+        return list(forms_of(result := search(rows, whole, None), rows)), result
+
+    if data.levels and (problem.n_outputs > 1 or problem.loss.slope is None):
+        raise NtdeapError("constants for each experiment need one target, and a loss that has a slope")
+    if template is None or (template.free_parts and grouped):
+        best, last = search_common_form(problem, data.codes, propose, random)
+        return [best], last, problem, found
+    if template.free_parts:
+        candidates, last = propose(problem := under_likelier_noise(template, problem, random), 1.0)
+        if data.sigma:
             sizes, errors = [len(c.values) for c in candidates], [c.error(problem) for c in candidates]
             candidates.insert(0, candidates.pop(enough(sizes, errors, problem, data.sigma)))
         candidates[0] = _polished(candidates[0], problem)
     else:
         first, *minima = fit_constants(template, problem, random)
         first, *twins = with_twins(template, problem, first)
-        candidates = [Candidate(template, values) for values in (first, *minima * (not template.own))]
-        found["twins"] = [twin.tolist() for twin in twins if not (constraints or template.own)]
+        candidates = [Candidate(template, values) for values in (first, *minima)]
+        if grouped and not template.own:
+            candidates[0] = with_own_constants(candidates[0], problem, data.codes, random)
+        found["twins"] = [twin.tolist() for twin in twins if not (constraints or grouped)]
     if constraints:
         found["unconstrained_error"] = candidates[0].error(problem)
     return candidates, last, problem, found
 
 
-def _by_experiment(forms: list[Candidate], data: Measurements, random: np.random.Generator) -> Candidate:
-    """The best form, with a value for each experiment where it needs one."""
-    problem = data.problem
-    if problem.n_outputs > 1 or problem.loss.slope is None:
-        raise NtdeapError("constants for each experiment need one target, and a loss that has a slope")
-    template, values = best_form(forms, problem, data.codes, random)
+def _by_experiment(form: Candidate, data: Measurements, random: np.random.Generator) -> Candidate:
+    """With a value for each experiment where it needs one."""
+    problem, (template, values) = data.problem, form
     if not template.own:
         return _polished(Candidate(template, values), problem)
     is_plain = data.column.isidentifier() and data.column != "t"  # x[t] is the name of a lagged input

@@ -113,7 +113,7 @@ class Experiments:
                 near = losses.squares(values.T)
                 columns = np.nan_to_num(np.vstack([slopes, near.y - values]) * np.sqrt(near.weights))
                 if losses.bounds is not None:
-                    pulls = np.array([np.bincount(codes, c * columns[-1]) for c in columns[:-1]]).T
+                    pulls = np.array([np.bincount(codes, c * columns[-1]) for c in columns[:-1]], float).T
                     pulls[:, shared] = pulls[:, shared].sum(axis=0)
                     columns[:-1][pressed(table, pulls, losses.bounds)[codes].T] = 0
                 floors = np.fmax(floors / 2, np.array([np.bincount(codes, c**2) for c in columns[own]]).T)

@@ -204,7 +204,9 @@ def _scanned(losses: Losses, best: Floats, starts: Starts, linear: list[int]) ->
             stride = -(-len(places) // BREAKS)
             tried = np.where(np.arange(len(best)) == position, places[::stride, None], best)
             with np.errstate(all="ignore"):
-                middle = np.nan_to_num([squares.costs(one[None])[0] for one in tried], nan=np.inf).argmin()
+                middle = int(
+                    np.nan_to_num([squares.costs(one[None])[0] for one in tried], nan=np.inf).argmin()
+                )
             sets, start = tried[middle, None], max(middle - 1, 0) * stride
             places = places[start : (middle + 1) * stride] if stride > 1 else places[:0]
         sets, (cost,) = polish(losses, sets, linear)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -59,7 +59,7 @@ class Curve:
         return [best, *{self._rank(twin): twin for twin in sorted(twins, key=self._rank)}.values()]
 
     def _rank(self, values: Floats) -> tuple[float, ...]:
-        return (values < 0) @ self.dislike, *(-float(f"{value:.5g}") for value in values)
+        return float((values < 0) @ self.dislike), *(-float(f"{value:.5g}") for value in values)
 
     def _swapped(self, best: Floats) -> Iterator[Floats]:
         """A swap counts if the constants that stay can make up for it, as a scale does."""
@@ -84,7 +84,7 @@ class Curve:
             )
 
 
-def _like_parts(terms: tuple[Expression, ...]) -> Iterator[tuple[list[int], list[int]]]:
+def _like_parts(terms: Sequence[Expression]) -> Iterator[tuple[list[int], list[int]]]:
     """The constants that tell apart two terms or factors of one shape, such as two peaks."""
     for whole in (part for term in terms for part in walk(term) if part.operation in ("sum", "product")):
         shapes = [compacted([part]) for part in whole.parts if part.parts]

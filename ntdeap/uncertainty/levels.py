@@ -1,6 +1,7 @@
 """The covariance of constants of which some have a value for each experiment."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -31,7 +32,7 @@ class LevelLinearisation(Linearisation):
         triangles, rest = eliminated(slopes[own + shared], len(own), codes)
         lengths = np.sqrt([np.bincount(codes, column**2) for column in slopes[own]]).T
         own_roots, own_idle = inverse_roots(triangles[..., : len(own)], lengths)
-        triangle = np.linalg.qr(np.vstack([rest.T, np.zeros((len(shared),) * 2)]), mode="r")
+        triangle: Any = np.linalg.qr(np.vstack([rest.T, np.zeros((len(shared),) * 2)]), mode="r")
         sizes = lengths_of(slopes[shared].T)
         root, idle = inverse_roots(triangle, sizes)
         follow = -triangles[..., len(own) :].transpose(0, 2, 1) @ triangles[..., : len(own)]

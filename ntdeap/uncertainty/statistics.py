@@ -36,8 +36,10 @@ def statistics_of(
         if template.left:  # so that it is the likelihood of the target itself, as other templates' is
             targets = restored(template.left, problem.X, y.T)[0]
             misfit -= 2 * np.log(np.abs(transformed(template.left, problem.X, targets)[1])).sum()
-    found |= {"aic": float(misfit + 2 * count), "bic": float(misfit + math.log(size) * count)}
-    return {key: value for key, value in found.items() if math.isfinite(value)}
+    found |= {"aic": misfit + 2 * count, "bic": misfit + math.log(size) * count}
+    return {
+        key: value if key == "dof" else float(value) for key, value in found.items() if math.isfinite(value)
+    }
 
 
 def _misfit(problem: Problem, outputs: Floats, weights: Floats, total: float, sigma: float | None) -> float:
