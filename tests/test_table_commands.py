@@ -234,3 +234,31 @@ def test_the_report_says_when_neighbouring_rows_are_not_independent(homes, ntdea
             table.to_csv("t.csv", index=False)
             report = ntdeap("fit t.csv --target y --holdout 0.2").out
             assert ("like errors" in report) == ("later rows or new groups" in report) == alike
+
+
+def test_an_overload_code_is_a_blank_in_the_target_and_in_an_input(homes, ntdeap):
+    frame = pd.DataFrame({"x": homes.area, "y": 2 * homes.area + 1})
+    frame.loc[3, "y"], frame.loc[5:20, "x"], frame.loc[5:20, "y"] = 9.91e37, -1e99, 7
+    frame.to_csv("t.csv", index=False)
+    assert (
+        "took 9.91e+37 as a mark for a blank" in ntdeap("fit t.csv --target y --holdout 0 --out m.json").err
+    )
+    np.testing.assert_allclose(load_model("m.json").predict({"x": [100, -1e99, None]}), [201, 7, 7], 1e-4)
+
+
+def test_what_the_values_cannot_settle_is_kept_and_named(homes, ntdeap):
+    frame = pd.DataFrame({"chart": 70_000 + 3 * homes.index + homes.index % 2, "area": homes.area})
+    frame.assign(y=[9999, *homes.area[1:]]).to_csv("t.csv", index=False)
+    notes = ntdeap("fit t.csv --target y --holdout 0").err
+    assert "took column 'chart' as a quantity" in notes and "give --blank 9999" in notes
+    assert "not used" not in notes
+
+
+def test_predictions_are_not_written_under_a_workbooks_name(ntdeap, homes):
+    Model(NeuralTree.of(Input(0)), ("area",)).save("m.json")
+    assert main(["predict", "m.json", "homes.csv", "--out", "p.xlsx"]) != 0 and not Path("p.xlsx").exists()
+
+
+def test_the_documented_packages_load_after_a_bare_import():
+    code = "import ntdeap; ntdeap.export.to_sql; ntdeap.tables.read_table"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -376,3 +376,10 @@ def test_counts_that_sum_by_chance_are_no_subtotals(read):
     for mean in [0.5, 1, 3, 8] * 25:
         counts = random.poisson(mean, 12)
         assert read("x\n" + "".join(f"{count}\n" for count in counts) + "1\n").n_rows == 13
+
+
+@pytest.mark.parametrize(
+    "values", [np.arange(45_000, 45_030), np.repeat(np.arange(1, 16), 2), 2 ** np.arange(30)]
+)
+def test_neighbours_that_are_alike_or_double_are_no_subtotals(read, values):
+    assert read("x,a,b\n" + "".join(f"{value},1,1\n" for value in values)).n_rows == 30

@@ -13,7 +13,7 @@ from ntdeap.estimators.fitting import Prepared, Training, class_targets, classif
 from ntdeap.estimators.splits import Split
 from ntdeap.tables import Table
 from ntdeap.tables.kinds import DATES
-from ntdeap.tables.remarks import fraction_remarks, joined_spellings
+from ntdeap.tables.remarks import doubtful_nines, fraction_remarks, joined_spellings
 from ntdeap.tables.targets import holds_classes, may_be_codes, read_classes
 
 MAX_CLASSES = 100
@@ -61,7 +61,9 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     else:
         values = np.column_stack([table.numbers(name) for name in names])
         classes, blank = [], np.isnan(values).any(axis=1)
-        notes += fraction_remarks(table, names)
+        notes += fraction_remarks(table, names) + [
+            text for name in names for text in doubtful_nines(table, name)
+        ]
         if not task and len(names) == 1 and may_be_codes(values[~blank]):
             notes.append(f"took {names[0]!r} as counts; if it holds classes, give --task classification")
     rows = np.flatnonzero(~blank)

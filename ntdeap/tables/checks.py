@@ -111,15 +111,15 @@ def _refuse_subtotals(table: Table) -> None:
 
 def _sums_of_runs(values: list[float]) -> list[int]:
     """Where each run's sum stands, unless such runs leave much of the column over, or are too plain."""
-    found: list[int] = []
-    total, start = 0.0, 0
+    found, total, addends = {}, 0.0, 0
     for at, value in enumerate(values):
-        if at > start and value and abs(value - total) <= 1e-4 * abs(value):
-            found, total, start = [*found, at], 0.0, at + 1
+        if value and abs(value - total) <= 1e-4 * abs(value):
+            found[at], total, addends = addends, 0.0, 0
         else:
-            total += value
-    left = (
-        len(values) // 2 if len(values) == CHECKED_ROWS else 1
-    )  # a run that is cut short, or the grand total
-    is_varied = len({values[at] for at in found}) > 1 and len(set(values)) > FOOTER_ROWS
-    return found if len(values) - start <= left and is_varied else []
+            total, addends = total + value, addends + bool(value)
+    left = len(values) // 2 if len(values) == CHECKED_ROWS else 1  # a run cut short, or the grand total
+    true_sums = {values[at] for at, count in found.items() if count > 1}  # and not a value repeated
+    is_telling = (
+        len(true_sums) > 1 and sum(found.values()) > 2 * len(found) and len(set(values)) > FOOTER_ROWS
+    )
+    return list(found) if is_telling and len(values) - 1 - max(found) <= left else []

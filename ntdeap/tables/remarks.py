@@ -101,16 +101,21 @@ def _blank_cells(table: Table, rule: InputRule) -> list[str]:
 
 
 def _doubts(table: Table, rule: InputRule) -> list[str]:
-    """What the values cannot settle: whether they are identifiers, and whether far nines are readings."""
-    values = table.numbers(rule.column, rule.spellings)
-    remarks = []
-    if may_identify(rule.column, values):
+    remarks = doubtful_nines(table, rule.column)
+    if may_identify(rule.column, table.numbers(rule.column, rule.spellings)):
         remedy = "give --ignore" if table.is_file else "drop it"
         remarks.append(f"took column {rule.column!r} as a quantity; if it holds identifiers, {remedy}")
+    return remarks
+
+
+def doubtful_nines(table: Table, name: str) -> list[str]:
+    """A number like 9999, far from the rest of its column, may be a reading or a blank."""
+    values, remarks = table.numbers(name), []
     for mark in nines_in(values, -1) + nines_in(values, 1):
         remedy = f"; if it is one, give --blank {mark}" * table.is_file
-        what = f"of {mark}, taken as a number and not a blank{remedy}"
-        remarks += _cells(table, rule.column, values == float(mark), what)
+        remarks += _cells(
+            table, name, values == float(mark), f"of {mark}, taken as a number and not a blank{remedy}"
+        )
     return remarks
 
 
