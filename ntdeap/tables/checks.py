@@ -122,4 +122,5 @@ def _sums_of_runs(values: list[float]) -> list[int]:
     is_telling = (
         len(true_sums) > 1 and sum(found.values()) > 2 * len(found) and len(set(values)) > FOOTER_ROWS
     )
-    return list(found) if is_telling and len(values) - 1 - max(found) <= left else []
+    doubles = values == sorted(values)  # each of 1, 2, 4, 8, ... is nearly the sum of all before it
+    return list(found) if is_telling and not doubles and len(values) - 1 - max(found) <= left else []
