@@ -1,13 +1,15 @@
 import base64
+import re
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+import pytest
 from bs4 import BeautifulSoup
 
 from ntdeap import Input, Model, NeuralTree, NeuralTreeClassifier, Output, load_model, pi, sigma
 from ntdeap.cli import main
-from ntdeap.export import formula
+from ntdeap.export import formula, to_latex
 from ntdeap.export.mathml import to_mathml
 
 ODD = "<script>$^{</math> 温度"
@@ -86,3 +88,18 @@ def test_a_classifier_from_python_is_drawn_once_its_column_is_named(tmp_path, mo
     command = ["plot", "m.json", "--data", "t.csv", "--out", "p.svg"]
     assert main(command) == 1 and "name it with --target" in capsys.readouterr().err
     assert main([*command, "--target", "kind"]) == 0 and "large" in (tmp_path / "p.svg").read_text()
+
+
+def test_constants_by_experiment_stand_by_name_and_are_listed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    t, plot = np.tile(np.arange(1.0, 9), 3), np.repeat(["n_1", "south", "west"], 8)
+    y = np.repeat([2.0, 3, 5], 8) * np.exp(-0.3 * t) + np.random.default_rng(0).normal(0, 0.01, 24)
+    pd.DataFrame({"t": t, "plot": plot, "y": y}).to_csv("t.csv", index=False)
+    options = "--template A[plot]*exp(-lambda_d*t) --holdout 0 -q --out m.json --report p.html"
+    assert main(f"fit t.csv --target y {options}".split()) == 0
+    assert re.search(r"y = A\[plot\]\*exp\(-0\.\d+\*t\)", capsys.readouterr().out)
+    page, pictures = read(tmp_path / "p.html")
+    assert "plot = south" in pictures[0] and "west" in [cell.text for cell in page("td")]
+    latex = to_latex(load_model("m.json"))
+    assert r"A[\mathrm{plot}] \cdot \exp\left(-\lambda_{d}" in latex and latex.count(r"\pm") == 4
+    assert float(re.search(r"A\[\\mathrm\{n\\_1\}\] &= (\S+)", latex)[1]) == pytest.approx(2, abs=0.1)

@@ -336,6 +336,9 @@ RULES = {
     "2.5*b + where(a <= 1.6, 4.4, 0.2)": add(
         x(1, weight=F(2.5)), switch(x(0, weight=F(-0.5)), bias=F(0.8), weight=F(2.1)), bias=F(2.3)
     ),
+    "where(a >= 1.4, 3.3*b, 0.9*b)": times(
+        x(1), add(add(x(0), bias=F(-1.4), exponent=0, sign="keep", weight=F(1.2)), bias=F(2.1))
+    ),
     "where(a >= 1.3, 0.7*b**2, 0)": times(x(1, 2, F(0.7)), add(x(0), bias=F(-1.3), of="step")),
     "2.5*b + where(a >= 1.3, 0, 0.7)": add(
         x(1, weight=F(2.5)), add(add(x(0), bias=F(-1.3), of="step", weight=-1), bias=1, weight=F(0.7))

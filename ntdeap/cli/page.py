@@ -14,6 +14,7 @@ import matplotlib.pyplot as plt
 from ntdeap import plots
 from ntdeap.cli.output import format_cell, front_table
 from ntdeap.cli.sections import VERDICT, Section, describe_output, named_lines, sections_of, stored
+from ntdeap.cli.statistics import statistics_sections
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.export.mathml import to_mathml
@@ -60,6 +61,7 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     targets = map(str, stored(model, "targets", list) or model.output_names)
     title = escape(f"A formula for {printable(', '.join(targets))}")
     summary, *sections = sections_of(model)
+    sections[1:1] = statistics_sections(model)
     verdict = [line for section in sections if section.heading == VERDICT for line in section.lines]
     verdict = verdict or ["The formula has no verdict from rows that it has not seen."]
     notes = [f"{summary.heading}. {describe_output(model)}"]
@@ -90,7 +92,7 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
 
 
 def _paragraphs(lines: Iterable[str]) -> str:
-    return "\n".join(f"<p>{escape(line)}</p>" for line in lines)
+    return "\n".join(f"<p>{escape(line)}</p>" for line in lines).replace(" ± ", "&nbsp;±&nbsp;")
 
 
 def _folded(summary: str, *parts: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from decimal import Decimal
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
 from ntdeap.export.text import GREEK, PLAIN_NAME, Readable, equations, guards_of, printable
@@ -33,7 +33,7 @@ def to_latex(
         digits: As for `formula`.
         guards: Whether to add a line for each of the model's guards.
         constants: Whether to add the formula with its constants by name, and each one's value ± its standard
-            error. By default it is added where a template named them.
+            error. By default it is added where a template named them, or where some differ by experiment.
 
     Example:
         >>> print(ntdeap.export.to_latex(ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5, exponent=0.5))))
@@ -46,11 +46,13 @@ def to_latex(
         start = r"(-\infty" if low is None else "[" + latex.number(low).text
         end = r"\infty)" if high is None else latex.number(high).text + "]"
         rows.append(rf"&\quad {latex.symbol(name, bare=True)} \text{{ is held in }} {start}, {end}")
-    if constants is None:
-        constants = bool(model.statement and not model.statement.searched)
-    if constants and model.constants:
+    if (statement := model.statement) and constants is None:
+        constants = bool(statement.groups or not statement.searched)
+    if constants and statement and statement.constants:
         rows += latex.rows(equations(source, latex, named=True))
-        rows += [f"{latex.symbol(c.name, bare=True)} &= {_with_error(c)}" for c in model.constants]
+        shared = [c for k, c in enumerate(model.constants) if k not in statement.form.own]
+        listed = chain(shared, *statement.by_group.values())
+        rows += [f"{latex.constant(c.name)} &= {_with_error(c)}" for c in listed]
     if len(rows) == 1:
         return rows[0].replace(" &= ", " = ", 1)
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
@@ -118,7 +120,11 @@ class _Latex(Readable):
         return f"{stem}_{{{plain['time']}}}" if plain["time"] else stem
 
     def input(self, index: int) -> Text:
-        return Text(self.symbol(self.names[index]))
+        return Text((self.constant if index < 0 else self.symbol)(self.names[index]))
+
+    def constant(self, name: str) -> str:
+        stem, _, index = name.partition("[")
+        return self.symbol(stem, bare=True) + (index and f"[{_upright(index[:-1])}]")
 
     def digits(self, magnitude: float) -> Text:
         mantissa, _, exponent = super().digits(magnitude).text.partition("e")

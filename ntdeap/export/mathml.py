@@ -71,7 +71,9 @@ class _MathML(Readable):
 
     def input(self, index: int) -> Text:
         name = self.names[index]
-        return Text(self.symbol(name) if PLAIN_NAME.fullmatch(name) else _fenced(_name(name), "[", "]"))
+        return Text(
+            self.symbol(name) if index < 0 or PLAIN_NAME.fullmatch(name) else _fenced(_name(name), "[", "]")
+        )
 
     def digits(self, magnitude: float) -> Text:
         mantissa, _, exponent = super().digits(magnitude).text.partition("e")

@@ -61,11 +61,15 @@ def equations(
 ) -> list[tuple[str, list[str]]]:
     """Each output and each part, with the lines of its right side. All but the first begin with a sign.
 
-    If `named`, the statement's constants stand by their names.
+    If `named`, the statement's constants stand by their names. Those that differ by experiment always do.
     """
     printed = Printed(source)
     model, outline, numbers = printed.model, Outline(printed), {} if named else printed.rounded(digits)
     notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
+    own = model.statement.groups.own if model.statement and model.statement.groups else ()
+    numbers = {
+        leaf: x for leaf, x in numbers.items() if leaf.operation != "constant" or leaf.label not in own
+    }
     found = []
     for k, (name, terms) in enumerate(outline.definitions):
         first, *rest = (written(term, notation, numbers) for term in terms)
@@ -171,13 +175,16 @@ class Readable(Infix):
     @cached_property
     def symbols(self) -> dict[str, tuple[str, str]]:
         """The letter and the subscript of each name like `x1`, `k_on` or `theta` that no other has too."""
-        matches = (_SYMBOL.fullmatch(name) for name in (*self.names, *self.outputs) if name != "pi")
+        stems = (name.partition("[")[0] for name in (*self.names, *self.outputs))
+        matches = (_SYMBOL.fullmatch(stem) for stem in stems if stem != "pi")
         found = {m[0]: (GREEK.get(m[1], m[1]), m[2] or m[3] or "") for m in matches if m}
         counts = Counter(found.values())
         return {name: symbol for name, symbol in found.items() if counts[symbol] == 1}
 
     def input(self, index: int) -> Text:
         name = self.names[index]
+        if index < 0:  # a constant, as it was typed
+            return Text(name)
         plain = PLAIN_NAME.fullmatch(name)
         if plain and plain["stem"].isidentifier() and not keyword.iskeyword(plain["stem"]) and name != "pi":
             return Text(name)

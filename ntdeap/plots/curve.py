@@ -86,7 +86,7 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
         )
         for text, line in zip(legend.get_texts(), above.lines, strict=True):
             text.set(text=line.get_label(), parse_math=False)
-    scales = ["log" if spans_decades(values.min(), values.max()) else "linear" for values in (x, actual)]
+    scales = _scale(x), _scale(actual)
     title += f"; {MOST_GROUPS} of {len(settings):,} groups" * (len(settings) > MOST_GROUPS)
     above.set(xscale=scales[0], yscale=scales[1], title=title)
     below.axhline(0, color=GREY, linewidth=1)
@@ -94,3 +94,9 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
     below.set_ylabel("data / fit − 1" if is_relative else "data − fit")
     below.set_xlabel(label(along), parse_math=False)
     return figure
+
+
+def _scale(values: Any) -> str:
+    """Logarithmic where they span decades, and half of them would crowd into a tenth of a linear axis."""
+    is_crowded = spans_decades(values.min(), values.max()) and np.median(values) < values.max() / 10
+    return "log" if is_crowded else "linear"

@@ -37,7 +37,6 @@ from ntdeap.trees.flat import flatten
 from ntdeap.trees.nodes import activation_name
 
 Raised = list[tuple[Expression, float]]  # the bases of a product, each with a fixed exponent
-_OFF = {"threshold": -1.0, "step": 0.0}  # the value of each switch below 0
 _X = Expression("input", (), 0)
 
 
@@ -77,14 +76,15 @@ def lay_out(
         ]
         _spell_gaussians(form)
         for switch in _switches(form) if is_on is not None else ():
-            switch.bias = 1.0 if is_on else _OFF[activation_name(switch.activation)]
+            switch.bias = 1.0 if is_on else 0.0 if activation_name(switch.activation) == "step" else -1.0
+            switch.exponent, switch.sign = 1.0, PLAIN
             switch.terms, switch.free_bias, switch.activation = [], False, IDENTITY
         return layout.prepared(normalise(form, [widths[index] for index, _ in columns]))
 
     form = normal_form()
     sides = [layout.sum(top.summands, outermost=True) for top in form]
     found = _switches(form)
-    if len(form) == 1 and found and all(is_unraised(s) and are_same([s], [found[0]]) for s in found):
+    if len(form) == 1 and found and all(are_same([switch], found[:1]) for switch in found):
         rule = layout.rule(found[0], normal_form(True)[0], normal_form(False)[0])
         sides = min([rule], sides, key=lambda terms: len(labels(terms, "constant")))
     numbered, used = compacted([*map(as_cases, sides), *sides])  # in the order in which they are read
@@ -92,7 +92,16 @@ def lay_out(
 
 
 def _switches(form: Form) -> list[Sum]:
-    return [total for total in sums_in(form) if activation_name(total.activation) in _OFF]
+    """Steps, thresholds and the signs of sums. That of one term, as in dry friction, reads well as it is."""
+
+    def is_switch(total: Sum) -> bool:
+        if total.activation == IDENTITY:
+            return (total.sign, total.exponent, total.free_exponent) == (KEEP, 0, False) and len(
+                total.summands
+            ) > 1
+        return activation_name(total.activation) in ("step", "threshold") and is_unraised(total)
+
+    return list(filter(is_switch, sums_in(form)))
 
 
 def _spell_gaussians(form: Form) -> None:

@@ -30,9 +30,9 @@ class Outline:
     """
 
     def __init__(self, printed: Printed) -> None:
-        model = printed.model
+        model, statement = printed.model, printed.model.statement
         self._inputs, self._parts = model.input_names, list[Expression]()
-        sides = list(map(as_cases, printed.sides))
+        sides = list(map(as_cases, statement.form.sides if statement and statement.groups else printed.sides))
         widths = [fold(side, self._width) for side in sides]
         self.is_long = max(widths) > LONGEST_SIDE
         self.names = model.input_names
@@ -42,8 +42,8 @@ class Outline:
         sides = [fold(side, self._shortened)[0] for side in sides]
         if model.states_bounds:  # they go round a name, and not round many lines
             sides = list(map(self._named, sides))
-        sums = [list(parts_of(side, "sum")) for side in (*self._parts, *sides)]
-        if not model.statement or model.statement.searched:  # a user's own order stands
+        sums = [*map(self._lines, self._parts), *(list(parts_of(side, "sum")) for side in sides)]
+        if not statement or statement.searched:  # a user's own order stands
             self._sort(sums, printed)
         first, count = len(self._inputs), len(self._parts)
         listed = sums[count:]
@@ -86,6 +86,11 @@ class Outline:
                 name = self._named(inner)
                 parts[k] = name if inner is part else part._replace(parts=(name,)), self._width(name, [])
         return term._replace(parts=tuple(p for p, _ in parts)), self._width(term, [w for _, w in parts])
+
+    def _lines(self, part: Expression) -> list[Expression]:
+        """A part such as `1 + u` keeps to one line."""
+        terms = parts_of(part, "sum")
+        return list(terms) if sum(bool(labels([term], "input")) for term in terms) > 1 else [part]
 
     def _named(self, part: Expression) -> Expression:
         self._parts.append(part)
