@@ -10,6 +10,7 @@ import pytest
 
 from ntdeap import Input, Model, NeuralTree, NeuralTreeRegressor, Problem, load_loss, load_model
 from ntdeap.cli import main
+from ntdeap.cli.sections import sections_of
 from ntdeap.cli.show import print_model
 from ntdeap.estimators.fitting import Training
 from ntdeap.estimators.splits import split_at_random, split_by_time, times_of, units_of
@@ -133,16 +134,14 @@ def test_a_row_without_a_prediction_is_scored_as_a_constant():
     assert record["test"]["mse"] == record["constant"]["mse"] and record["verdict"]["baseline"] == "worse"
 
 
-def test_the_report_ends_with_the_verdict_and_names_suspects(fit, capsys):
+def test_the_report_ends_with_the_verdict(fit, capsys):
     random = np.random.default_rng(1)
     frame = pd.DataFrame(random.normal(size=(25, 4)), columns=list("abcy"))
     report = fit(pd.concat([frame.assign(run=k) for k in range(5)]))
     assert report["test_r2"] < 0.15 and report["test_r2_error"] > 0
-    model = load_model("m.json")
-    model.sections["fit"]["suspects"] = [4, 17]
-    print_model(model)
+    print_model(load_model("m.json"))
     text = capsys.readouterr().out
-    assert "2 rows: 4, 17" in text and "expected" not in text
+    assert "expected" not in text
     assert text.endswith("do not show that the formula predicts anything.\n")
 
 
@@ -217,6 +216,12 @@ def test_an_interrupted_scoring_keeps_the_finished_model(fit, monkeypatch, capsy
 def test_outliers_are_named_by_their_rows_in_the_file(fit):
     frame = line_of(100)
     frame.loc[5, "y"], frame.loc[[20, 71], "y"] = np.nan, [90, -70]
-    assert fit(frame, "--holdout 0 --generations 12")["outliers"] == [22, 73]
+    assert fit(frame, "--holdout 0 --generations 12")["outliers"] == []
+    assert "2 rows: 22, 73" in next(
+        s.lines for s in sections_of(load_model("m.json")) if "Suspects" in s.heading
+    )
+    assert fit(frame, "--holdout 0 --generations 12 --outliers drop")["outliers"] == [22, 73]
     with pytest.warns(UserWarning, match="gross errors: rows 20, 71"):
-        NeuralTreeRegressor(generations=12).fit(frame[["x"]], frame["y"].fillna(0), frame["y"].notna())
+        NeuralTreeRegressor(generations=12, outliers="drop").fit(
+            frame[["x"]], frame["y"].fillna(0), frame["y"].notna()
+        )

@@ -84,7 +84,7 @@ def lay_out(
     form = normal_form()
     sides = [layout.sum(top.summands, outermost=True) for top in form]
     found = _switches(form)
-    if len(form) == 1 and found and all(are_same([switch], found[:1]) for switch in found):
+    if len(form) == 1 and found and all(are_same([switch], [found[0]]) for switch in found):
         rule = layout.rule(found[0], normal_form(True)[0], normal_form(False)[0])
         sides = min([rule], sides, key=lambda terms: len(labels(terms, "constant")))
     numbered, used = compacted([*map(as_cases, sides), *sides])  # in the order in which they are read
