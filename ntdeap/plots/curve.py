@@ -54,12 +54,13 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
     if is_cut := bool(second) and len(np.unique(table[:, places[second[0]]])) > max(len(x) / 3, BINS):
         other = table[:, places[second[0]]]
         other[:] = np.quantile(other, (np.argsort(np.argsort(other)) * BINS // len(x) + 0.5) / BINS)
-    settings, groups = np.unique(table, axis=0, return_inverse=True)
+    settings, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    order = np.argsort(firsts) if any(map(probe.is_text, probe.positions)) else range(len(settings))
     figure, (above, below) = plt.subplots(
         2, figsize=(8, 5.6), sharex=True, height_ratios=(3, 1), layout="constrained"
     )
-    for group, (setting, colour) in enumerate(zip(settings, _COLOURS, strict=False)):
-        own = np.flatnonzero(groups.ravel() == group)
+    for group, colour in zip(order, _COLOURS, strict=False):
+        setting, own = settings[group], np.flatnonzero(groups.ravel() == group)
         grid = np.tile(setting, (CURVE_POINTS, 1))
         grid[:, places[along]] = across = spaced(x[own].min(), x[own].max(), CURVE_POINTS)
         names = (probe.describe(c, setting, is_cut) for c in probe.positions if c != along)
