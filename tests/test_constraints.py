@@ -131,3 +131,11 @@ def test_positive_is_refused_for_a_target_that_is_always_negative():
 def test_an_estimator_exports_as_its_model_does():
     fitted = NeuralTreeRegressor(template="k*x0", positive=True).fit([[1.0], [2.0], [3.0]], [1.0, 2.0, 4.0])
     assert formula(fitted) == formula(fitted.model_)
+
+
+@pytest.mark.filterwarnings("ignore:The constraints cost")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_free_part_gets_the_offset_that_staying_positive_needs(seed):
+    y = A**2 - 2 * TABLE.b + NOISE  # far below 0 in an empty corner
+    settings = {"template": "k*b + f(a)", "positive": True, "generations": 4, "random_state": seed}
+    assert NeuralTreeRegressor(**settings).fit(TABLE, y).score(TABLE, y) > 0.4

@@ -8,7 +8,15 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ntdeap import Input, NeuralTree, NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model
+from ntdeap import (
+    Input,
+    NeuralTree,
+    NeuralTreeClassifier,
+    NeuralTreeRegressor,
+    NtdeapError,
+    load_loss,
+    load_model,
+)
 from ntdeap.cli import main
 from ntdeap.export import formula
 
@@ -182,3 +190,53 @@ def test_blanks_in_training_do_not_widen_the_intervals_of_complete_rows():
     with pytest.warns(UserWarning, match="84 cells blank"):
         lower, upper = NeuralTreeRegressor(generations=2).fit(gappy, y[:500]).predict_interval(X[500:])
     assert 0.86 < np.mean((lower <= y[500:]) & (y[500:] <= upper)) < 0.94
+
+
+def test_a_search_on_a_sample_ends_with_the_least_squares_of_all_rows():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300_000, 2))
+    y = X @ [1.2345, -0.7183] + 3.379 + random.normal(size=len(X))
+    found = NeuralTreeRegressor(generations=2, max_weights=3).fit(X, y).constants_
+    exact = np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), y)[0]
+    assert np.abs((found["value"] - exact) / found["std_error"]).max() < 0.01
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_class_weights_give_the_errors_of_a_sandwich(n_classes):
+    random = np.random.default_rng(0)
+    x = random.normal(size=1500)
+    design = np.column_stack([np.ones(len(x)), x])
+    logits = design @ np.array([[0, -2.5, -1], [0, 1, -0.5]])[:, :n_classes]
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    template = "a + b*x0" if n_classes == 2 else "0\na + b*x0\nc + d*x0"
+    fit = NeuralTreeClassifier(template=template, class_weight="balanced").fit(x[:, None], labels)
+    shares, weights = fit.predict_proba(x[:, None])[:, 1:], 1 / np.bincount(labels)[labels]
+    pulls = np.einsum("r,rk,rj->rkj", weights, shares - np.eye(n_classes)[labels, 1:], design).reshape(
+        len(x), -1
+    )
+    variances = shares[..., None] * (np.eye(n_classes - 1) - shares[:, None])
+    bread = np.linalg.inv(
+        np.einsum("r,rkl,ri,rj->kilj", weights, variances, design, design).reshape(pulls.shape[1], -1)
+    )
+    np.testing.assert_allclose(fit.constants_["std_error"], np.linalg.norm(pulls @ bread, axis=0), 1e-4)
+
+
+def test_a_far_quantile_has_the_error_that_its_density_implies():
+    random, loss = np.random.default_rng(0), load_loss("quantile", level=0.99)
+    samples = random.normal(size=(8, 3000))
+    errors = [
+        NeuralTreeRegressor(template="a", loss=loss).fit(y[:, None], y).constants_.iloc[0, 1] for y in samples
+    ]
+    assert np.mean(errors) == pytest.approx(np.sqrt(0.99 * 0.01 / 3000) / 0.02665, rel=0.25)
+
+
+def test_intervals_reach_a_rare_cluster_far_out():
+    random, held = np.random.default_rng(0), []
+    for _ in range(10):
+        x = random.uniform(0, 5, (3000, 1))
+        y = 2 * x[:, 0] + random.normal(size=3000) + 200 * (random.random(3000) < 0.06)
+        lower, upper = (
+            NeuralTreeRegressor(template="a*x0 + b").fit(x[:500], y[:500]).predict_interval(x, 0.99)
+        )
+        held.append(np.mean((lower <= y) & (y <= upper)))
+    assert np.mean(held) > 0.985

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, compacted, joined, parts_of
+from ntdeap.algebra.expression import Expression, compacted, joined
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
 from ntdeap.fitting.levels import Codes
 from ntdeap.knowledge.candidates import Candidate, length_of, rows_of
-from ntdeap.knowledge.fillings import Filling
+from ntdeap.knowledge.fillings import Filling, with_offset
 from ntdeap.knowledge.redundancy import without_scale
 from ntdeap.search.answer import Result
 from ntdeap.templates.experiments import Experiments
@@ -77,12 +77,12 @@ def forms_of(result: Result, problem: Problem) -> Iterator[Candidate]:
     for member in (m for m in result.front if 0 < m.n_weights <= most * (1 + m.chosen)):
         with suppress(NtdeapError):
             template, values = template_of(member.model)
-            side, more = template.sides[0], Expression("constant", (), len(values))
-            fillings.append(Filling(side, values))
-            if all(part.operation != "constant" for part in parts_of(side, "sum")):
-                fillings.append(Filling(joined("sum", [*parts_of(side, "sum"), more]), np.append(values, 0)))
+            side = template.sides[0]
+            fillings += filter(None, [Filling(side, values), with_offset(Filling(side, values))])
             if side.operation == "sum" and (shape := without_scale(Filling(side, values))):
-                (scaled,), order = compacted([joined("product", [more._replace(label=-1), shape.term])])
+                (scaled,), order = compacted(
+                    [joined("product", [Expression("constant", (), -1), shape.term])]
+                )
                 unit = Candidate(Template((shape.term,), ()), shape.values).outputs(problem)
                 scale = np.nanmedian(member.model.outputs(problem.X) / np.where(unit, unit, np.nan))
                 fillings.append(Filling(scaled, np.append(shape.values, scale)[order]))

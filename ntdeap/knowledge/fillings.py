@@ -74,6 +74,14 @@ class Filled:
         return self.at(sets[0]), float(costs[0])
 
 
+def with_offset(filling: Filling) -> Filling | None:
+    """With a constant added, unless it has one."""
+    summands, offset = parts_of(filling.term, "sum"), Expression("constant", (), len(filling.values))
+    if any(part.operation == "constant" for part in summands):
+        return None
+    return Filling(joined("sum", [*summands, offset]), np.append(filling.values, 0))
+
+
 def _renumbered(term: Expression, first: int) -> Expression:
     return term._replace(label=first + term.label) if term.operation == "constant" else term
 

@@ -16,7 +16,7 @@ from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import Candidate, description_length, ranges_of, rows_of
 from ntdeap.knowledge.constraints import Claim, Constraints
-from ntdeap.knowledge.fillings import Filled, Filling, values_of
+from ntdeap.knowledge.fillings import Filled, Filling, values_of, with_offset
 from ntdeap.knowledge.redundancy import without_redundancy
 from ntdeap.knowledge.stand_ins import stand_in
 from ntdeap.search.answer import Result
@@ -54,7 +54,11 @@ def search_parts(
         result = search(inner, 1 / (rounds * len(parts)), _constraints_on(current, place, constraints, inner))
         searched[place] = inner
         tried = []
-        for filling in _fillings(result, part):
+        fillings = _fillings(result, part)
+        # Staying above 0 may need an offset that the rows did not. Without one, the part could only go flat.
+        if constraints and Claim(None) in constraints.claims:
+            fillings += filter(None, map(with_offset, fillings))
+        for filling in fillings:
             filled, cost = current.with_filling(place, filling).refitted(sample)
             tried.append((description_length(filled.whole(), sample), filled) if cost < math.inf else None)
         usable = [pair for pair in tried if pair]

@@ -30,7 +30,8 @@ from ntdeap.templates.experiments import Experiments
 from ntdeap.templates.fit import Losses, fit_constants, polish, with_twins
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree
-from ntdeap.uncertainty.assess import Measurements
+from ntdeap.uncertainty.all_rows import on_all_rows
+from ntdeap.uncertainty.assess import MAX_ROWS, Measurements
 
 Steer = Callable[[Toolbox], None]
 # Runs the one search on a problem, with that share of the budget, on a toolbox that `Steer` has edited.
@@ -89,6 +90,8 @@ def solve(
     if data.sigma and template is None and not grouped:
         result, fitted = _within_bars(result, fitted, problem, data.sigma)
     model = result.model
+    if not (knowledge or result.interrupted) and problem.n_rows > MAX_ROWS:
+        model = on_all_rows(model, without(result.outliers, problem))
     if knowledge.positive:
         front = [member._replace(model=_held_above_zero(member.model)) for member in model.front]
         model = replace(_held_above_zero(model), front=tuple(front))

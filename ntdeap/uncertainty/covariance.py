@@ -31,7 +31,7 @@ class Linearisation:
 
     def __post_init__(self) -> None:
         losses, count = self.losses, self.constants.shape[-1]
-        slopes, curvatures = _slopes_and_curvatures(losses.loss, self.outputs, losses.targets, count)
+        slopes, curvatures = slopes_and_curvatures(losses.loss, self.outputs, losses.targets, count)
         self.pulls, self.information = slopes * losses.weights[:, None], curvatures * losses.weights[:, None]
         self.factorise()
         self.freedom = len(self.outputs) - self.rank / self.outputs.shape[1]
@@ -108,7 +108,7 @@ def inverse_roots(triangles: Floats, lengths: Floats) -> tuple[Floats, Floats]:
     return directions / np.where(known, strengths[..., None], np.inf) / lengths, directions * ~known
 
 
-def _slopes_and_curvatures(loss: Loss, outputs: Floats, targets: Floats, count: int) -> tuple[Floats, Floats]:
+def slopes_and_curvatures(loss: Loss, outputs: Floats, targets: Floats, count: int) -> tuple[Floats, Floats]:
     """The loss's slope on each row, and the curvature to be expected there."""
     if loss.classifies:
         shares = probabilities(outputs)

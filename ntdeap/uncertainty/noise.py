@@ -10,6 +10,7 @@ KNOTS = 33
 WINDOW_ROWS = 150  # fewer cannot show a tail of their own
 MAX_WINDOWS = 8
 PRIOR_ROWS = 2  # Student's quantile counts as much as this many rows beyond the observed one
+REFUTED = 1e-3
 TERM_COST = 4  # the fall in deviance that each term of the scale must earn
 
 
@@ -87,6 +88,13 @@ def _quantiles(scaled: Floats, freedom: float) -> Floats:
     student = special.stdtrit(freedom, probabilities) * np.sqrt(np.mean(scaled**2))
     beyond = len(scaled) * np.minimum(probabilities, 1 - probabilities)
     trust = beyond**2 / (beyond**2 + PRIOR_ROWS**2)
+    # Where far more rows or far fewer lie beyond Student's quantile than should, it counts for nothing.
+    below = np.searchsorted(np.sort(scaled), student)
+    chances = (
+        special.bdtr(below, len(scaled), probabilities),
+        special.bdtrc(below - 1, len(scaled), probabilities),
+    )
+    trust[(np.minimum(*chances) < REFUTED) & ((beyond >= 1) | (np.abs(observed) > np.abs(student)))] = 1
     blend = trust * observed + (1 - trust) * student
     # A tail that the rows have shown to be heavy is not taken back where they run out.
     middle = len(blend) // 2
