@@ -65,7 +65,6 @@ def run(args: argparse.Namespace) -> int:
 
     deadline = None if args.max_time is None else running_seconds() + args.max_time * (1 - REPORT_SHARE)
     _check_options(args)
-    args.set = [("screen_outliers", str(args.outliers == "drop")), *args.set]
 
     import numpy as np
 
@@ -76,8 +75,11 @@ def run(args: argparse.Namespace) -> int:
     from ntdeap.estimators.validation import score
     from ntdeap.migrations.fits import as_begun
     from ntdeap.model.metrics import serial_correlation
+    from ntdeap.search.presets import load_preset
     from ntdeap.tables.sentinels import blank_sentinels
 
+    if load_preset(args.preset).screen_outliers != (args.outliers == "drop"):
+        args.set = [("screen_outliers", str(args.outliers == "drop")), *args.set]
     table = open_table(args.data, args, args.target)
     roles = roles_of(table, args)
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone

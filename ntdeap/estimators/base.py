@@ -25,6 +25,7 @@ from ntdeap.model.fitted import Model
 from ntdeap.model.statement import Constant, Statement
 from ntdeap.search.answer import Result
 from ntdeap.search.loop import evolve
+from ntdeap.search.presets import load_preset
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.tables import Table, as_table
 from ntdeap.tables.inputs import has_names, unmasked
@@ -188,7 +189,8 @@ class NeuralTreeEstimator(BaseEstimator):
         fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
         if self.outliers not in ("keep", "drop"):
             raise NtdeapError(f"outliers must be 'keep' or 'drop', not {self.outliers!r}")
-        fields["screen_outliers"] = self.outliers == "drop"
+        if load_preset(self.preset).screen_outliers != (self.outliers == "drop"):
+            fields["screen_outliers"] = self.outliers == "drop"
         if self.max_time is not None:
             require_number("max_time", self.max_time, 1e-6)
 

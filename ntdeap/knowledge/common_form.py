@@ -14,6 +14,7 @@ from ntdeap.fitting.levels import Codes
 from ntdeap.knowledge.candidates import Candidate, length_of, rows_of
 from ntdeap.knowledge.fillings import Filling, with_offset
 from ntdeap.knowledge.redundancy import without_scale
+from ntdeap.knowledge.stand_ins import RELATIVE_COST
 from ntdeap.search.answer import Result
 from ntdeap.templates.experiments import Experiments
 from ntdeap.templates.fit import RANKED_ROWS
@@ -29,8 +30,8 @@ Proposer = Callable[[Problem, float], tuple[list[Candidate], Result]]
 
 def search_common_form(
     problem: Problem, codes: Codes, propose: Proposer, random: np.random.Generator
-) -> tuple[Candidate, Result]:
-    """The best form, with its `own` constants at typical values; and the last search's result.
+) -> tuple[Candidate, Result, Problem]:
+    """The best form, with its `own` constants at typical values; the last search; and the loss taken.
 
     The scatter between experiments hides their common shape. So the search sees all the rows, then the
     largest experiment alone, and then all the rows with that scatter taken out by the best form so far.
@@ -38,9 +39,12 @@ def search_common_form(
     sample = _sample(problem, codes, random)
     found: dict[tuple[Expression, ...], tuple[float, Candidate]] = {}
 
+    tried: dict[tuple[Expression, ...], Candidate] = {}
+
     def searched(view: Problem) -> Result:
         forms, result = propose(view, 1 / 4)  # the last share is for fitting the forms
         for form in (form for form in forms if form.template.sides not in found):
+            tried[form.template.sides] = form
             found[form.template.sides] = _with_own_constants(form, *sample)
         return result
 
@@ -48,10 +52,17 @@ def search_common_form(
         return min(found.values(), key=lambda pair: pair[0])[1]
 
     result, largest = searched(problem), np.flatnonzero(codes == np.bincount(codes).argmax())
-    for view in lambda: rows_of(problem, largest), lambda: _aligned(best(), *sample):
-        with suppress(NtdeapError):  # one may have too few rows, and a typical one be undefined on another's
-            result = result if result.interrupted else searched(view())
-    return Candidate(best().template, typical(best().values)), result
+    with suppress(NtdeapError):  # it may have too few rows
+        result = result if result.interrupted else searched(rows_of(problem, largest))
+    if problem.may_be_relative:  # only now can the noise be told from the differences
+        relative = sample[0].with_loss("relative"), sample[1]
+        others = {key: _with_own_constants(form, *relative) for key, form in tried.items()}
+        least, other = (min(length for length, _ in some.values()) for some in (found, others))
+        if other + np.log(np.abs(sample[0].y)).sum() + RELATIVE_COST < least:
+            problem, sample, found = problem.with_loss("relative"), relative, others
+    with suppress(NtdeapError):  # a typical experiment may be undefined on another's rows
+        result = result if result.interrupted else searched(_aligned(best(), *sample))
+    return Candidate(best().template, typical(best().values)), result, problem
 
 
 def with_own_constants(

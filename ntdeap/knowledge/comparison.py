@@ -15,7 +15,7 @@ def best_compared(results: list[Result]) -> Result:
     figures = [result.model.statement.statistics if result.model.statement else {} for result in results]
     if not all("aic" in found for found in figures):
         raise NtdeapError(
-            "templates are compared by likelihood: under squared, relative, Poisson or log loss"
+            "to compare templates takes more rows than constants, and squared, relative, Poisson or log loss"
         )
     weights = special.softmax([-found["aic"] / 2 for found in figures])
     rows = [

@@ -59,7 +59,7 @@ def cautions(model: Model) -> list[str]:
         )
     if resting := [printable(str(name)) for name in stored(model, "on_bound", list)]:
         lines.append(f"On a bound, beyond which the rows would fit better: {listed(resting)}.")
-    own = stored(model, "constants", list)
+    own = [name for name in stored(model, "constants", list) if "[" not in str(name)]
     if isinstance(model.loss, WholeLoss):  # which gives no standard errors at all
         return lines
     statement = model.statement

@@ -67,7 +67,7 @@ def solve(
     if template is not None or grouped:
         candidates, last, problem, found = _candidates(template, grouped, data, constraints, search, random)
         if grouped:
-            candidates = [_by_experiment(candidates[0], data, random)]
+            candidates = [_by_experiment(candidates[0], data._replace(problem=problem), random)]
         elif constraints:
             candidates = _keeping(constraints, candidates, problem)
         if not candidates:
@@ -149,7 +149,7 @@ def _candidates(
     if data.levels and (problem.n_outputs > 1 or problem.loss.slope is None):
         raise NtdeapError("constants for each experiment need one target, and a loss that has a slope")
     if template is None or (template.free_parts and grouped):
-        best, last = search_common_form(problem, data.codes, propose, random)
+        best, last, problem = search_common_form(problem, data.codes, propose, random)
         return [best], last, problem, found
     if template.free_parts:
         candidates, last = propose(problem := under_likelier_noise(template, problem, random), 1.0)

@@ -189,6 +189,8 @@ class Statement:
 
     def band(self, inputs: Floats, predictions: Floats, level: float = 0.95) -> tuple[Floats, Floats]:
         """The confidence band for the curve itself, at each row. Its arguments are those of `interval`."""
+        if self.statistics.get("dof", 1) <= 0 and math.isfinite(self.freedom):
+            return predictions - np.inf, predictions + np.inf
         widths = _student(self.freedom, level) * self._doubts(inputs, self.root, predictions.shape[1])
         centres, gains = self._on_scale(inputs, predictions)
         return self._ends(inputs, centres, -gains * widths, gains * widths)

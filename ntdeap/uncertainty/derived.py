@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate, labels, rewritten
+from ntdeap.algebra.expression import Expression, evaluate, labels, rewritten, walk
 from ntdeap.algebra.parser import parse
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.model.statement import Constant, Statement
 from ntdeap.templates.functions import is_function
-from ntdeap.templates.template import resolve
+from ntdeap.templates.template import is_free, resolve
 from ntdeap.uncertainty.covariance import lengths_of
 
 
@@ -27,8 +27,10 @@ def derived(statement: Statement, text: str) -> list[Constant]:
         places |= {c.name: (level, k) for c, k in zip(row, own, strict=True)}
     side = rewritten(parse(text, is_function), _unquoted)
     names = [name for name in dict.fromkeys(n.text for n in labels([side], "name")) if name in places]
+    for part in filter(is_free, walk(side)):
+        raise NtdeapError(f"a derived quantity can hold no part left to the search, such as {part.label}")
     found = resolve([side], {name: Expression("constant", (), k) for k, name in enumerate(names)})
-    for name in (*found.constants, *(part.label for part in found.free_parts)):
+    for name in found.constants:
         raise unknown_name("constant", name, places)
     levels, positions = np.array([places[name] for name in names], np.intp).reshape(-1, 2).T
     labelled = list(statement.by_group) if np.isin(positions[levels < 0], own).any() else [None]
@@ -39,7 +41,9 @@ def derived(statement: Statement, text: str) -> list[Constant]:
     together = (levels[:, :, None] == levels[:, None]).astype(float)
     apart = together @ moves[..., n_shared:] / np.sqrt(together.sum(axis=2, keepdims=True))
     parts = np.hstack([moves[..., :n_shared].sum(axis=1), apart.reshape(len(labelled), -1)])
-    doubts = np.where(np.isfinite(errors[levels, positions]).all(axis=1), lengths_of(parts.T), np.inf)
+    doubts = np.where(
+        np.isfinite(np.hstack([results, errors[levels, positions]])).all(axis=1), lengths_of(parts.T), np.inf
+    )
     return [
         Constant.of(text if label is None else f"{text} [{label}]", value, doubt)
         for label, value, doubt in zip(labelled, results[:, 0], doubts, strict=True)

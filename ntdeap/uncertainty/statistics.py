@@ -31,6 +31,8 @@ def statistics_of(
     found = {"chi2": total / (sigma or 1) ** 2, "dof": size - count}
     if sigma and size > count:
         found["p_value"] = float(special.chdtrc(size - count, found["chi2"]))
+    if size <= count and not sigma:  # nothing is left to show the noise
+        return found
     with np.errstate(all="ignore"):
         misfit = _misfit(problem, outputs, weights, total, sigma)
         if template.left:  # so that it is the likelihood of the target itself, as other templates' is
