@@ -211,3 +211,12 @@ def test_a_flag_for_blanks_stays_out_of_its_columns_curve():
     np.testing.assert_allclose(curve.mean[[0, -1], 0], [3, 12])
     flag = plots.effect(Model(NeuralTree.of(Input(0, 50.0)), names, rules=rules), "a", rows)
     assert dict(zip(flag.values, flag.mean[:, 0], strict=True)) == {"(other)": 0, "(blank)": 50}
+
+
+def test_of_many_levels_some_are_drawn_from_the_lowest_to_the_highest():
+    rules = tuple(InputRule("town", f"t{k}") for k in range(40))
+    tree = NeuralTree.of(sigma(*(Input(k, 20.5 - k) for k in range(40))))
+    model = Model(tree, tuple(rule.name for rule in rules), rules=rules)
+    (ax,) = plots.plot_effects(model, {"town": ["t0", "t1"]}).axes
+    names = [text.get_text() for text in ax.get_xticklabels()]
+    assert (names[0], names[-1], ax.get_xlabel()) == ("t39", "t0", "town (13 of 41 levels)")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from ntdeap.errors import NtdeapError
@@ -20,7 +21,7 @@ from ntdeap.plots.style import (
     output_position,
 )
 
-MOST_BARS, MOST_PANELS, MOST_CURVES = 30, 12, 10
+MOST_BARS, MOST_PANELS, MOST_CURVES, MOST_LEVELS = 30, 12, 10, 13
 
 
 def plot_importance(
@@ -77,6 +78,11 @@ def plot_effects(
     curves = [1] if len(model.classes) == 2 else range(len(model.classes))[:MOST_CURVES] if several else [k]
     panels = new_panels(len(effects), sharey=True)
     for ax, (column, (values, mean, low, high)) in zip(panels, effects.items(), strict=True):
+        name = label(column)
+        if probe.is_text(column) and len(values) > MOST_LEVELS:  # evenly, from the lowest to the highest
+            shown = np.argsort(mean[:, curves[0]])[np.linspace(0, len(values) - 1, MOST_LEVELS).astype(int)]
+            name += f" ({MOST_LEVELS} of {len(values):,} levels)"
+            values, mean, low, high = [values[j] for j in shown], mean[shown], low[shown], high[shown]
         for position, j in enumerate(curves):
             colour = f"C{position}" if several else BLUE
             if probe.is_text(column):
@@ -86,14 +92,14 @@ def plot_effects(
         if probe.is_text(column):
             if not several:
                 ax.vlines(range(len(values)), low[:, j], high[:, j], color=BLUE, alpha=0.25, linewidth=6)
-            slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("  ".join(values)) > 24 else {}
+            slant: dict[str, Any] = {"rotation": 50, "ha": "right"} if len("  ".join(values)) > 24 else {}
             ax.set_xticks(range(len(values)), map(label, values), parse_math=False, **slant)
             ax.margins(x=0.2)
         else:
             if not several:
                 ax.fill_between(values, low[:, j], high[:, j], color=BLUE, alpha=0.15, linewidth=0)
             _number_axis(ax, probe, column, values)
-        ax.set_xlabel(label(column), parse_math=False)
+        ax.set_xlabel(name, parse_math=False)
         ax.grid(alpha=0.25)
     figure: Any = panels[0].figure
     if several:
