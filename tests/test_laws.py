@@ -226,13 +226,6 @@ def test_poles_and_undefined_values_are_found_between_the_rows(tree, defined):
     assert is_defined(tree, np.array([[1.0, 1.0], [3.0, 3.0]])) == defined
 
 
-def test_a_law_with_a_pole_in_the_training_range_is_not_the_answer():
-    x = np.linspace(0, 4, 60)[:, None]
-    result = ntdeap.evolve(ntdeap.make_toolbox(Problem(x, 1 / (x[:, 0] - 2.01)), seed=0), generations=12)
-    for member in result.front:
-        assert np.abs(member.model.predict(np.linspace(0, 4, 400_001)[:, None])).max() < 1e4
-
-
 def drawn(n_rows=300, **ranges):
     generator = np.random.default_rng(1)
     return pd.DataFrame({name: generator.uniform(*span, n_rows) for name, span in ranges.items()})

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ntdeap.algebra.activations import COS, EXP, GAUSS, LOG, RELU, SIN
+from ntdeap.algebra.activations import COS, EXP, GAUSS, LOG, RELU, SIN, TANH, THRESHOLD
 from ntdeap.algebra.domain import Domain, base_of
 from ntdeap.algebra.forms import (
     Form,
@@ -22,7 +22,7 @@ from ntdeap.algebra.forms import (
 )
 from ntdeap.algebra.normal import negate
 from ntdeap.algebra.tidying import is_odd, is_whole, raised
-from ntdeap.kernels.layout import DROP, IDENTITY, PLAIN
+from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 
 
 def settle_signs(form: Form, inputs: Domain) -> None:
@@ -103,6 +103,27 @@ def spell_bells(form: Form) -> None:
             shifted = Sum([Term(inner.factors, 1.0, False)], total.bias / inner.weight, True, exponent=2.0)
             total.terms = [Term([shifted], -inner.weight * inner.weight)]
             total.activation, total.bias, total.free_bias = EXP, 0.0, False
+
+
+def harden_steps(form: Form, inputs: Domain) -> Form:
+    """A tanh that is −1 or 1 on every row is the sign of its argument, which needs no steepness."""
+    for _, total in brackets_in(form):
+        if is_call(total, TANH) and (np.abs(base_of(total, inputs)) == 1).all():
+            total.activation, total.exponent, total.sign = IDENTITY, 0.0, KEEP
+    return form
+
+
+def spell_switches(form: Form, inputs: Domain) -> None:
+    """A bracket's sign, which a fit can work round, becomes a threshold, which prints as two cases."""
+    for _, total in brackets_in(form):
+        is_sign = (total.activation, total.exponent, total.free_exponent, total.sign) == (
+            IDENTITY,
+            0,
+            False,
+            KEEP,
+        )
+        if is_sign and base_of(total, inputs).all():
+            total.activation, total.exponent, total.sign = THRESHOLD, 1.0, PLAIN
 
 
 def with_hinges(form: Form) -> Iterator[Form]:

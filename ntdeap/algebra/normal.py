@@ -126,7 +126,8 @@ def rescale_bracket(term: Term, total: Sum, shifts: bool = False) -> None:
     if not parts or 0 in sizes or not (term.free_weight or fixed):
         return
     alike = Counter(f"{size:.2g}" for size in sizes)
-    place = max(range(len(sizes)), key=lambda place: alike[f"{sizes[place]:.2g}"])
+    counts = [alike[f"{size:.2g}"] for size in sizes]
+    place = max(range(len(sizes)), key=lambda place: (counts[place], -sizes[place] * (counts[place] > 1)))
     may_choose = term.free_weight and total.count_fixed() < 2
     pivot = sizes[place] if may_choose else fixed[0] if fixed else 1.0
     if shifts and not all(

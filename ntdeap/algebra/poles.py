@@ -1,4 +1,4 @@
-"""The search for a pole or an undefined value of a tree in a box of inputs."""
+"""The search for a pole or an undefined value of a tree: in a box of inputs, or between rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ntdeap.core.registry import load_activation
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
 
-FOLLOWED_BOXES, ROUNDS = 256, 60
+FOLLOWED_BOXES, ROUNDS, PROBES = 256, 60, 4096
 _NO_CONSTANTS = np.empty((1, 0))
 
 
@@ -32,6 +32,22 @@ def is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
     return True
 
 
+def is_defined_between(tree: Sequence[Node], X: Floats) -> bool:
+    """Whether a tree is finite, and each divisor keeps its sign, at the rows and on lines that join them."""
+    terms, chance = list(map(base_expression, read(flatten(list(tree)[1:])))), np.random.default_rng(0)
+    ones, others = X[chance.integers(len(X), size=(2, PROBES))]
+    points = np.vstack([X, ones + chance.random((PROBES, 1)) * (others - ones)])
+    parts = [*terms, *(divisor for term in terms for divisor in _divisors(term))]
+    with np.errstate(all="ignore"):
+        values = evaluate(parts, points, _NO_CONSTANTS)[0].reshape(-1, len(points))
+    signs = np.sign(values[len(terms) :])
+    return bool(np.isfinite(values).all() and (signs == signs[:, :1]).all())
+
+
+def _divisors(term: Expression) -> list[Expression]:
+    return [part.parts[0] for part in walk(term) if part.operation == "power" and part.parts[1].label < 0]
+
+
 def _may_fail(term: Expression) -> bool:
     if term.operation == "power":
         exponent = term.parts[1].label
@@ -40,8 +56,7 @@ def _may_fail(term: Expression) -> bool:
 
 
 def _is_finite(term: Expression, box: Floats) -> bool:
-    divisors = [part.parts[0] for part in walk(term) if part.operation == "power" and part.parts[1].label < 0]
-    near_pole = False
+    divisors, near_pole = _divisors(term), False
 
     def holds(boxes: Any) -> Any:
         nonlocal near_pole

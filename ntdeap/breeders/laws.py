@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from ntdeap.breeders.base import Breeder, Edit, Edited, Trees
+from ntdeap.breeders.survey import Survey
 from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.batching import Batched
@@ -28,6 +29,8 @@ DEPTH = 3  # trees of each number of parts
 BROODS = 3  # its generations are this many times smaller, so that each builds on the last sooner
 OPENING = 8  # generations that find the simple laws, after which the best go to the hall
 SPAN, NOISY_SPAN, LAW_GAIN = 12, 3, 0.25  # generations without such a gain end a start, or call for more rows
+# By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
+SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
 PROSPECTS = 0.3, 20.0  # the least and the most
 
 
@@ -159,12 +162,38 @@ class Laws(Breeder):
     def nominees(self, entries: Sequence[Entry]) -> list[Entry]:
         """Snapping is dear, so a law waits for the end of its start, unless it is exact."""
         lineage = self.lineage
+        is_exact = any(entry.score.error < lineage.sample.exact_error for entry in entries)
+        found = self._best(1) if is_exact else self._surveyed()
         if not lineage.epoch and len(lineage.risks) == OPENING - 1:
-            return [*self._best(4), *lineage.archive.leaders()[:2]]  # the smallest are for the front
-        return self._best(1) if any(e.score.error < lineage.sample.exact_error for e in entries) else []
+            return [*found, *self._best(4), *lineage.archive.leaders()[:2]]  # the smallest are for the front
+        return found
+
+    def _surveyed(self) -> list[Entry]:
+        """What the turn's survey finds, if it has one. That also joins the lineage."""
+        lineage, survey, inputs = self.lineage, Survey(self.toolbox), self.evaluator.dataset.law_inputs
+        standing, turn = lineage.standing, len(lineage.risks)
+        if (
+            standing.is_exact
+            or self.evaluator.dataset.root.arity > 1
+            or lineage.sample.view.power is not None
+        ):
+            return []
+        sides = [column for column in inputs.usable if not inputs.flags[column]]
+        if not lineage.epoch:
+            found = SURVEYS[turn](survey) if turn in SURVEYS else []
+        elif not turn and sides and not standing.noise:
+            found = survey.from_side(sides[-lineage.epoch % len(sides)], self.rng)
+        else:
+            return []
+        self.evaluator.offer(lineage.archive, [entry.tree for entry in found])
+        return found
 
     def finalists(self) -> list[Entry]:
-        return [] if self.lineage.standing.is_exact else self._best(2)
+        """On few rows many laws are close, and only snapping tells which is the shortest."""
+        lineage = self.lineage
+        is_close = lineage.standing.noise and lineage.standing.n_rows <= LAW_ROWS
+        others = sorted(lineage.archive, key=attrgetter("risk"))[:6] if is_close else []
+        return [] if lineage.standing.is_exact else [*self._best(2), *others]
 
     def _best(self, count: int) -> list[Entry]:
         ranked = sorted(self.lineage.archive.leaders(), key=attrgetter("risk"))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ntdeap.algebra.activations import ASIN, EXP, SIN
+from ntdeap.algebra.activations import ASIN, EXP, LOG, SIN
 from ntdeap.algebra.domain import base_of
 from ntdeap.algebra.forms import Power, Sum, Term, copied, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
@@ -106,6 +106,24 @@ def add_wave(editor: Editor) -> None:
     total.add(Sum([Term([Sum([argument], phase, True, SIN)], 1e-3)], 0.0, True))
 
 
+def add_curve(editor: Editor) -> None:
+    """A function of a weighted sum of inputs, or a wave of their product, as a term of its own."""
+    terms = [
+        Term([editor.inputs.power(c, 1)]) for c in sorted({editor.column() for _ in range(editor.pick(3, 6))})
+    ]
+    activation = editor.draw(OUTER_ODDS) or editor.curve()
+    for term in terms:
+        term.weight = (
+            (1 if activation == LOG else editor.sign()) / np.abs(editor.values(term)).max() / len(terms)
+        )
+    curve = Sum(terms, activation=activation)
+    if activation == SIN:
+        argument = Term([power for term in terms for power in term.powers])
+        argument.weight, curve.bias = strongest_wave(editor, editor.values(argument))
+        curve.terms, curve.free_bias = [argument], True
+    editor.random.choice(editor.form).add(Sum([Term([curve], 1e-2)], 0.0, True))
+
+
 def vary_by_level(editor: Editor) -> None:
     """A term's weight, or a sum's bias, comes to depend on the 0-or-1 inputs that the residuals depend on."""
     inputs = editor.inputs
@@ -186,6 +204,7 @@ EDIT_ODDS: dict[Change, float] = {
     vary_by_level: 0.08,
     add_term: 0.24,
     add_wave: 0.04,
+    add_curve: 0.03,
     reshape: 0.18,
     repeat_term: 0.06,
     change_function: 0.06,

@@ -6,14 +6,24 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, RELU
-from ntdeap.algebra.forms import Form, Slot, Sum, read, slots, terms_in, write
+from ntdeap.algebra.forms import Form, Slot, Sum, read, slots, sums_in, terms_in, write
 from ntdeap.algebra.fractions import cancel_fractions
-from ntdeap.algebra.idioms import complete_squares, settle_logarithms, settle_phases, spell_bells, with_hinges
-from ntdeap.algebra.normal import in_raw_scale, normalise
+from ntdeap.algebra.idioms import (
+    complete_squares,
+    harden_steps,
+    settle_logarithms,
+    settle_phases,
+    spell_bells,
+    spell_switches,
+    with_hinges,
+)
+from ntdeap.algebra.normal import absorb_into_logarithms, in_raw_scale, normalise
 from ntdeap.algebra.tidying import finite_or, rescale, tidy
+from ntdeap.kernels.arrays import pack
+from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.snapping import Snapper
+from ntdeap.laws.snapping import Snapper, barred_numbers, set_free
 from ntdeap.trees import Output
 
 Flats = Sequence[bytes]
@@ -34,15 +44,21 @@ def _shifted(form: Form, root: Output, direction: int) -> Form:
 
 
 def _scaled(form: Form, rows: Rows, root: Output) -> bytes:
-    return write(rescale(_shifted(form, root, -1), rows.scales.tolist()))
+    """In w·log(x) + b too the input is scaled, or else the price of b would go by the units."""
+    for total in sums_in(rescale(form, rows.scales.tolist())):
+        absorb_into_logarithms(total)
+    return write(_shifted(form, root, -1))
 
 
 def as_shown(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
     """Each tree with every constant that its formula would show counted as a free one.
 
-    It is empty where the raw scale would overflow.
+    Under noise that includes a 1 that holds only in the data's units. It is empty where the raw scale
+    would overflow.
     """
-    forms = (_raw(flat, inputs, root) for flat in flats)
+    forms = [_raw(flat, inputs, root) for flat in flats]
+    for form, (error, _) in zip(forms, measure_trees(rows, *pack(flats))[0].tolist(), strict=True):
+        set_free(barred_numbers(form, error, rows, inputs))
     return [
         finite_or(_scaled(form, rows, root), b"") if _fits_floats(form, inputs) else b"" for form in forms
     ]
@@ -66,7 +82,7 @@ def shorten(
 
     results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
-        form = snapped(read(flat))
+        form = snapped(harden_steps(read(flat), inputs))
         form = min(
             [form, *map(snapped, with_hinges(form) if RELU in keys else ())],
             key=lambda each: len(slots(each)),
@@ -88,6 +104,7 @@ def shorten(
             snapper.snap()
             if not had_spare:
                 break
+        snapper.free_units()
         results.append(finite_or(write(form), flat))
     return results
 
@@ -130,6 +147,7 @@ def publish(
         form = _raw(flat, inputs, root)
         if rounds and not any(root.centres):
             Snapper(rows, inputs, form).round_numbers(root.scales)
+        spell_switches(form, inputs)
         for top, scale in zip(form, root.scales, strict=True):
             top.multiply(scale)
         results.append(write(form))

@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ntdeap.algebra.activations import COS, SIN
-from ntdeap.algebra.forms import Form, Power, read, sums_in, terms_in, write
+from ntdeap.algebra.forms import Form, Power, Sum, Term, read, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, is_odd, is_simple, tidy
-from ntdeap.kernels.arrays import pack, unpack
+from ntdeap.kernels.arrays import aligned_zeros, pack, unpack
 from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.evidence import weigh_evidence
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE
@@ -21,6 +22,7 @@ from ntdeap.laws.snapping import Snapper, nats_of
 FIRST_FIT = FitRule(40, 0.0, 2e-3, 1e-2, restraint=0.1)
 FULL_FIT = FitRule(150, 0.0, 3e-4, 1e-3, restraint=0.1, by_parts=True)
 STIFF_FIT = FitRule(25, 0.0, 3e-4, 1e-3, restraint=0.1)
+FORM_FIT = FitRule(60, 0.0, 1e-4, 1e-4)
 TRIAL_FIT = FitRule(20, 0.0, 1e-2, 1e-5)
 NEAR_HALF = 0.12
 HOPEFUL = 30  # how many times the error to beat a first fit may leave
@@ -69,6 +71,20 @@ def fitted(
     nodes, starts = pack(flats)
     errors = fit_weights(rows, nodes, starts, rule, cutoffs)
     return list(zip(errors.tolist(), unpack(nodes, starts), strict=True))
+
+
+def fit_forms(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
+    """A task: each tree fitted as it stands."""
+    return [flat for _, flat in fitted(rows, flats, FORM_FIT, NO_CUTOFFS)]
+
+
+def fit_reciprocals(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
+    """A task: trees are fitted to one over the target, whose poles are mere zeros, and turned over."""
+    blocks, target = aligned_zeros(rows.blocks.shape, np.float64), len(rows.scales)
+    blocks[...] = rows.blocks
+    blocks[:, target] **= -1
+    tops = [read(flat)[0] for flat in fit_forms(rows._replace(blocks=blocks), flats, seeds)]
+    return [write([Sum([Term([replace(top, exponent=-1.0)], 1.0, False)])]) for top in tops]
 
 
 def fit_laws(

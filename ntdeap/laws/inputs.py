@@ -35,6 +35,7 @@ class Inputs:
         self.positive: list[bool] = (low >= 0).tolist()
         self.flags: list[bool] = flags.tolist()  # a power of these is no other curve
         self.divisors: list[bool] = ((low > 0) | (high < 0)).tolist()
+        self._never_zero = np.all(np.vstack([X, bounds]), axis=0)  # a pole may lie between the rows
         self.usable: list[int] = np.flatnonzero(low < high).tolist()
         self.power_scales = np.where((high > 2 * low) & _stays_positive(X, low), scales, 0.0)
         ranks = np.array([np.searchsorted(np.sort(column), column) for column in X.T[self.usable]], np.intp)
@@ -56,7 +57,7 @@ class Inputs:
 
     def power(self, column: int, exponent: float) -> Power:
         """With the nearest fixed exponent that is defined on all the rows."""
-        if not self.divisors[column]:
+        if self.flags[column] or not self._never_zero[column]:
             exponent = 1 if self.flags[column] else abs(exponent)
         if not self.positive[column]:
             exponent = round(exponent) or 1

@@ -19,6 +19,7 @@ from ntdeap.laws.curves import Curve, dictionary
 from ntdeap.laws.editor import Editor
 from ntdeap.laws.fitting import NO_CUTOFFS, TRIAL_FIT, fitted
 from ntdeap.laws.inputs import notable_inputs
+from ntdeap.laws.table import least_squares, weighted_sum
 
 DRAWS = 4  # of a multiplier and an argument, for one new term; half as many for each of two
 FAMILY_SHARE = 0.6  # of the families that take part in a draw
@@ -72,8 +73,8 @@ def pursue(editor: Editor) -> None:
             terms.append(Term([*multiplier, curves[row - offer.starts[family]].of(argument)]))
             columns.append(offer.columns[row])
             price *= own_price
-        if flat := _with_linear_fit([*terms, *kept], np.array([*columns, *lines]), target):
-            flats.append(flat)
+        if np.isfinite(numbers := least_squares(np.array([*columns, *lines]), target)).all():
+            flats.append(write([weighted_sum([*terms, *kept], numbers)]))
             prices.append(price)
     if flats:
         fits = zip(fitted(editor.rows, flats, TRIAL_FIT, NO_CUTOFFS), prices, strict=True)
@@ -195,14 +196,3 @@ def _argument(editor: Editor, model: Term, focus: int | None) -> Term:
         shares = [(power.column, round(power.exponent / unit)) for power in powers]
         return Term([editor.inputs.power(column, share) for column, share in shares if share])
     return editor.product(plain=0.4)
-
-
-def _with_linear_fit(terms: list[Term], columns: Floats, target: Floats) -> bytes:
-    """The sum of the terms, each scaled to fit. A last column beyond theirs is the bias's."""
-    sizes = np.linalg.norm(columns, axis=1)
-    if not (sizes.all() and math.isfinite(sizes.sum() + target.sum())):
-        return b""
-    factors = (np.linalg.lstsq((columns / sizes[:, None]).T, target, rcond=1e-10)[0] / sizes).tolist()
-    scaled = [Term(term.factors, term.weight * factor) for term, factor in zip(terms, factors, strict=False)]
-    has_bias = len(factors) > len(terms)
-    return write([Sum(scaled, factors[-1] * has_bias, has_bias)])

@@ -1,7 +1,7 @@
 """Snapping free numbers to simple ones, and to 0, wherever that shortens the description."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, terms_in, write
 from ntdeap.algebra.idioms import settle_signs
+from ntdeap.algebra.purity import unit_bearing
 from ntdeap.algebra.tidying import is_simple, tidy
 from ntdeap.fitting import costs
 from ntdeap.fitting.surgeon import Surgeon, inverse_root
@@ -22,6 +23,8 @@ from ntdeap.laws.inputs import Inputs
 REFIT = FitRule(25, 0.0, 1e-5, 1e-7)
 BLUR = 1e11  # proposals take an exact fit's error to be this much larger, so that a free direction shows
 MOST_ROUNDING = 1.0  # nats; rounding moves a constant by hardly more than its standard error
+MOST_COINCIDENCE = 4.5  # nats, or three standard errors
+READINGS = 1e6  # times the rounding of an exact fit is that of readings with five digits, and not yet noise
 LONG_MOVE = 0.2  # of a number's size; the linear model says nothing of the others after a longer one
 IRRATIONALS = (1.0, math.pi, 1 / math.pi, math.pi**2, math.pi**-2, math.sqrt(2), 1 / math.sqrt(2 * math.pi))
 
@@ -31,6 +34,12 @@ Targets = Callable[[Slot, float], Iterator[tuple[float, float]]]  # values, each
 def nats_of(error: float, rows: Rows) -> float:
     """The rows' negative log likelihood at this error, but for a constant."""
     return costs.misfit(max(error, rows.rounding), rows.n_values, rows.noise_power)
+
+
+def barred_numbers(form: Form, error: float, rows: Rows, inputs: Inputs) -> set[Slot]:
+    """Under noise, the numbers that could be simple only by a coincidence of the units."""
+    is_noisy = error > rows.rounding * READINGS ** (rows.noise_power or 2)
+    return unit_bearing(form, inputs.flags) if is_noisy else set()
 
 
 class Move(NamedTuple):
@@ -55,28 +64,56 @@ class Snapper:
 
     def snap_ones(self, root_scales: tuple[float, ...]) -> Form:
         """Weights of ±1, which need not be written. The leaves must be in their raw scale."""
-        scales = self._raw_scales(root_scales)
+        scales, barred = self._raw_scales(root_scales), self._barred()
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
-            if slot.name != "exponent" and (slot.name == "weight" or slot.owner not in scales):
+            is_intercept = slot.name == "bias" and slot.owner in scales
+            if not (slot.name == "exponent" or is_intercept or slot in barred):
                 cost = costs.ROUND_NUMBER + 1 if slot.owner in scales else costs.UNIT_WEIGHT
                 yield math.copysign(scales.get(slot.owner, 1), value), -cost
 
         return self._pin(targets)
 
+    def free_units(self) -> None:
+        """Under noise each number that depends on the units is fitted, so that no units are favoured."""
+        if fixed := self._barred() - set(slots(self.form)):
+            set_free(fixed)
+            self.refit()
+
     def round_numbers(self, root_scales: tuple[float, ...]) -> Form:
         """Round constants where the data leave no doubt. They were fitted, and so stay free."""
-        scales, free = self._raw_scales(root_scales), slots(self.form)
+        scales, free, barred = self._raw_scales(root_scales), slots(self.form), self._barred()
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
             unit = scales.get(slot.owner, 1) if slot.name != "exponent" else 1
+            if slot in barred:
+                yield math.copysign(unit, value), -costs.UNIT_WEIGHT - 1
             for number, cost in _round_numbers_near(value / unit):
                 yield number * unit, -cost
 
-        self._pin(targets, rounds=True)
-        for slot in free:
-            setattr(slot.owner, f"free_{slot.name}", True)
+        if barred and len({power.column for term in terms_in(self.form) for power in term.powers}) > 1:
+            self._round_together(targets, barred)
+        self._pin(lambda slot, value: iter(()) if slot in barred else targets(slot, value), MOST_ROUNDING)
+        set_free(free)
         return self.form
+
+    def _round_together(self, targets: Targets, barred: set[Slot]) -> None:
+        """If the columns share a system of units, all these numbers are pure. So all are round, or none is.
+
+        A factor on the whole may stay as it is, since the target may have a unit of its own.
+        """
+        free = slots(self.form)
+        before = np.array([getattr(*slot) for slot in free])
+        self._pin(lambda slot, value: targets(slot, value) if slot in barred else iter(()), MOST_COINCIDENCE)
+        wholes = {
+            Slot(top.terms[0], "weight") for top in self.form if len(top.summands) == len(top.terms) == 1
+        }
+        if (barred - wholes) & set(slots(self.form)):
+            _assign(free, before)
+            set_free(free)
+
+    def _barred(self) -> set[Slot]:
+        return barred_numbers(self.form, self.refit(), self.rows, self.inputs)
 
     def refit(self) -> float:
         nodes, starts = pack([write(self.form)])
@@ -108,11 +145,10 @@ class Snapper:
         """The nats of its structure, roughly."""
         return self._input_cost * sum(len(inner.factors) for inner in terms_in([Sum([term])]))
 
-    def _pin(self, targets: Targets, rounds: bool = False) -> Form:
+    def _pin(self, targets: Targets, most_loss: float = math.inf) -> Form:
+        """With a `most_loss` for a move, it only rounds, and the form keeps its shape."""
         error = self.refit()
-        while math.isfinite(error) and (
-            moves := self._propose(targets, MOST_ROUNDING if rounds else math.inf)
-        ):
+        while math.isfinite(error) and (moves := self._propose(targets, most_loss)):
             free = slots(self.form)
             before = np.array([getattr(*slot) for slot in free])
             while moves:
@@ -126,12 +162,11 @@ class Snapper:
                     error = new_error
                     break
                 _assign(free, before)
-                for move in moves:
-                    setattr(move.slot.owner, f"free_{move.slot.name}", True)
+                set_free(move.slot for move in moves)
                 if len(moves) == 1:
                     self._refused.add((moves[0].slot, moves[0].target))
                 del moves[len(moves) // 2 :]
-            if moves and not rounds:
+            if moves and most_loss == math.inf:
                 tidy(self.form, self.inputs.positive)
         return self.form
 
@@ -184,6 +219,11 @@ class Snapper:
         if slot.name == "bias" and isinstance(slot.owner, Sum):
             return slot.owner.activation != IDENTITY or slot.owner in self.form
         return slot.name == "exponent"
+
+
+def set_free(fixed: Iterable[Slot]) -> None:
+    for slot in fixed:
+        setattr(slot.owner, f"free_{slot.name}", True)
 
 
 def _assign(free: list[Slot], values: np.ndarray) -> None:

@@ -2,16 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ntdeap.algebra.activations import LAW_ACTIVATIONS
+from ntdeap.algebra.poles import is_defined, is_defined_between
+from ntdeap.core.loss import Floats, Loss
+from ntdeap.engine.archive import Entry
 from ntdeap.engine.evaluation import Evaluator
+from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
 from ntdeap.laws import finishing
+from ntdeap.laws.styles import compressed
+from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
 from ntdeap.trees import NeuralTree, Output, Unit, count_weights
 
 SHORTENING_ROWS = 4096  # enough to tell simple numbers from others
 LAW_WEIGHTS, SHAPED_LAW_WEIGHTS = 12, 7  # a formula with more is no law
+ROW_ROUNDING = 1e-7  # the share of a row's size by which an exact law may miss it
 _EXACT = {"identity", *LAW_ACTIVATIONS} - {"tanh"}
 
 
@@ -34,18 +43,79 @@ def shortened(
 ) -> list[NeuralTree]:
     """Refitted, snapped to simple numbers, and in their shortest forms."""
     sample, keys = evaluator.sample, set(map(activation_key, activations))
-    few = Sample(
-        evaluator.dataset, min(sample.size, SHORTENING_ROWS), True, sample.view.loss, sample.view.outliers
-    )
+    few = _resampled(evaluator, sample.view.loss)
+
+    def finish(some: Sequence[NeuralTree]) -> list[NeuralTree]:
+        return as_shown(_finished(finishing.shorten, some, evaluator, keys), evaluator)
+
     with evaluator.serving(few):
-        short = as_shown(_finished(finishing.shorten, trees, evaluator, keys), evaluator)
+        short = [done for tree in trees for done in _true_to_small_rows(finish, tree, evaluator)]
     return short if few.size == sample.size else polished(short, evaluator, 4, 0.0)
 
 
 def published(tree: NeuralTree, evaluator: Evaluator, rounds: bool) -> NeuralTree:
     """In the data's own scale, and with its constants rounded if `rounds`."""
-    (tree,) = _finished(finishing.publish, [tree], evaluator, rounds)
-    return NeuralTree([Output(tree[0].names), *tree[1:]])
+
+    def finish(some: Sequence[NeuralTree]) -> list[NeuralTree]:
+        raw = _finished(finishing.publish, some, evaluator, rounds)
+        return [NeuralTree([Output(each[0].names), *each[1:]]) for each in raw]
+
+    return (_true_to_small_rows(finish, tree, evaluator) if rounds else finish([tree]))[0]
+
+
+def fits_every_row(tree: NeuralTree, evaluator: Evaluator) -> bool:
+    """Whether it is exact on each row of the present sample, relative to that row's size."""
+    misses, sizes = _misses(tree, evaluator)
+    return bool((misses <= ROW_ROUNDING * (sizes + _small(sizes))).all())
+
+
+def has_sound_domain(entry: Entry, evaluator: Evaluator) -> bool:
+    """The better a formula is borne out, the less it must prove away from the rows.
+
+    An empirical one is defined on the whole box of the inputs' ranges, and a short law that fits closely
+    between the rows. An exact law may have a pole even there.
+    """
+    (_, score, tree), dataset = entry, evaluator.dataset
+    if is_empirical(score, dataset):
+        return is_defined(tree, dataset.input_reach)
+    if is_defined(tree, dataset.input_bounds):
+        return True
+    X = dataset.raw_rows(dataset.most_search_rows)[0]
+    if fits_every_row(tree, evaluator):
+        return len(X) > 2 * score.n_weights and bool(np.isfinite(predict(tree, X)).all())
+    return score.n_weights <= SHAPED_LAW_WEIGHTS and is_defined_between(tree, X)
+
+
+def _misses(tree: NeuralTree, evaluator: Evaluator) -> tuple[Floats, Floats]:
+    """The sizes of the residuals and of the targets, on the present sample."""
+    X, y, _ = evaluator.dataset.raw_rows(evaluator.sample.size)
+    kept = ~np.isin(np.arange(len(X)), evaluator.sample.view.outliers)
+    with np.errstate(all="ignore"):
+        return np.abs(predict(tree, X) - y)[kept], np.abs(y[kept])
+
+
+def _small(sizes: Floats) -> float:
+    """A row below this size is near a zero of the target, where the digits of its terms have cancelled."""
+    return max(float(np.quantile(sizes[sizes > 0], 0.25)), 1e-100 * sizes.max()) if sizes.any() else 1.0
+
+
+def _resampled(evaluator: Evaluator, loss: Loss | None) -> Sample:
+    sample = evaluator.sample
+    return Sample(evaluator.dataset, min(sample.size, SHORTENING_ROWS), True, loss, sample.view.outliers)
+
+
+def _true_to_small_rows(
+    finish: Callable[[Sequence[NeuralTree]], list[NeuralTree]], tree: NeuralTree, evaluator: Evaluator
+) -> list[NeuralTree]:
+    """If the largest rows' rounding hid what `finish` did to the rest, it is redone in relative errors."""
+    done, root = finish([tree]), evaluator.dataset.root
+    if not done or any(root.centres) or evaluator.dataset.loss.classifies:
+        return done
+    misses, sizes = _misses(done[0], evaluator)
+    if not misses.max() < ROW_ROUNDING * sizes.max() / 100 or fits_every_row(done[0], evaluator):
+        return done
+    with evaluator.serving(_resampled(evaluator, compressed(_small(sizes / root.scales)))):
+        return [again for again in finish([tree]) if fits_every_row(again, evaluator)] or done
 
 
 def _finished(

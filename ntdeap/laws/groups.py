@@ -1,0 +1,103 @@
+"""Laws of many inputs that are a power law times a curve of one product of them, as most in physics are."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from ntdeap.algebra.forms import Factor, Power, Sum, Term, terms_in
+from ntdeap.core.problem import Floats
+from ntdeap.laws.fitting import NEAR_HALF
+from ntdeap.laws.inputs import Inputs
+from ntdeap.laws.small_forms import small_forms
+from ntdeap.laws.table import Table
+
+MOST_INPUTS, MOST_WITH_SQUARES = 7, 4
+ROWS, FEWEST_ROWS, FORM_ROWS = 512, 40, 128
+RECHECKED = 6  # products whose fit is made robust
+GAIN = 0.7  # the share of a bare power law's misfit that the curve may leave
+
+
+def grouped_forms(table: Table, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
+    """Small forms in the product along which the rest is smooth: for the target, and for its reciprocal."""
+    columns, few = table.quantities, table.head(FORM_ROWS)
+    if not 1 < len(columns) <= MOST_INPUTS or not (found := _best_group(table.head(ROWS), columns)):
+        return [], []
+    group, outside = ([_power(table, c, e) for c, e in zip(columns, row, strict=True) if e] for row in found)
+    u, factor = (
+        np.prod([few.weights**0, *(few.columns[p.column] ** p.exponent for p in powers)], axis=0)
+        for powers in (group, outside)
+    )
+    if not np.isfinite(u + factor + 1 / factor).all():
+        return [], []
+    inputs = Inputs(u[:, None], np.array([[u.min()], [u.max()]]))
+
+    def forms(sign: int, weights: Floats, share: float) -> list[Sum]:
+        curve = Table(inputs, u[None] / inputs.scales[0], (few.target / factor) ** sign, weights)
+        curves = small_forms(curve, activations, share)
+        for term in terms_in(curves):
+            term.factors = [_substituted(each, group) for each in term.factors]
+        scaled = ([replace(power, exponent=sign * power.exponent) for power in outside] for _ in curves)
+        return [Sum([Term([*powers, form], 1.0, False)]) for powers, form in zip(scaled, curves, strict=True)]
+
+    direct = forms(1, few.weights * np.abs(factor), 0.5)
+    return direct, forms(-1, np.abs(few.target / factor) ** 0.5, 0.1) if few.target.all() else []
+
+
+def _power(table: Table, column: int, exponent: float) -> Power:
+    half = round(2 * exponent) / 2
+    if abs(exponent - half) < NEAR_HALF or not table.inputs.positive[column]:
+        return table.power(column, half if table.inputs.positive[column] else round(exponent))
+    return table.power(column, exponent, free=True)
+
+
+def _substituted(factor: Factor, group: list[Power]) -> Factor:
+    if isinstance(factor, Sum):
+        return factor
+    inner = Term(list(map(replace, group)), 1 / factor.scale, False)
+    return Sum([inner], exponent=factor.exponent, free_exponent=factor.free_exponent)
+
+
+def _best_group(table: Table, columns: list[int]) -> tuple[list[float], list[float]] | None:
+    """The exponents of the product, and of the power law.
+
+    Two rows that are neighbours along the right product share the curve's value, so the difference of their
+    logarithms is linear in those of the inputs, whatever the curve is.
+    """
+    values = np.vstack([table.columns[columns], table.target])
+    values = values[:, values.all(axis=0)]
+    if values.shape[1] < FEWEST_ROWS:
+        return None
+    logs, sizes = np.log(np.abs(values)).T, np.abs(values[-1])
+    trust = sizes / (sizes + np.median(sizes))  # noise swamps the logarithm of a small value
+    choices = (0, 1, -1, 2, -2) if len(columns) <= MOST_WITH_SQUARES else (0, 1, -1)
+    groups = np.array(list(product(choices, repeat=len(columns)))[1:])
+    groups = groups[
+        (np.gcd.reduce(groups, axis=1) == 1) & (groups[range(len(groups)), (groups != 0).argmax(1)] > 0)
+    ]
+    signs = 1 - 2 * (groups @ (values[:-1] < 0) % 2)
+    orders = np.argsort(signs * np.exp(groups @ logs[:, :-1].T), axis=1)
+    orders = np.vstack([orders, np.arange(len(logs))])  # the rows' own order is random, which allows no curve
+    trusts = np.minimum(trust[orders[:, 1:]], trust[orders[:, :-1]])[:, :, None]
+    steps = np.diff(logs[orders], axis=1) * (trusts / trusts.mean(axis=1, keepdims=True))
+    best = [*np.argsort(_fit(steps[:-1], 1)[0])[:RECHECKED], -1]
+    misfits, exponents = _fit(steps[best], 6)
+    if not misfits[place := int(misfits.argmin())] < GAIN * misfits[-1]:
+        return None
+    # Any power of the product may move into the curve. It takes the whole one that leaves it flattest.
+    group, outside = groups[best[place]], exponents[place]
+    pivot = np.where(group != 0, np.abs(group), np.inf).argmin()
+    outside = outside - outside[pivot] / group[pivot] * group
+    slope = np.polyfit(logs[:, :-1] @ group, logs[:, -1] - logs[:, :-1] @ outside, 1)[0]
+    return group.tolist(), (outside + np.clip(np.rint(slope), -3, 3) * group).tolist()
+
+
+def _fit(steps: Floats, n_rounds: int) -> tuple[Floats, Floats]:
+    """For each table of steps, the mean miss of its last column's fit on the others, and their slopes."""
+    weighted, ridge = steps, 1e-9 * np.eye(steps.shape[2] - 1)
+    for _ in range(n_rounds):
+        gram = weighted.swapaxes(1, 2) @ steps
+        slopes = np.linalg.solve(gram[:, :-1, :-1] + ridge * (1 + gram.max()), gram[:, :-1, -1:])
+        misses = np.abs(steps[:, :, -1:] - steps[:, :, :-1] @ slopes)
+        weighted = steps / (misses + misses.mean(axis=1, keepdims=True) / 4 + 1e-9) if n_rounds > 1 else steps
+    return misses.mean(axis=(1, 2)), slopes[:, :, 0]

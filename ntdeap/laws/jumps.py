@@ -1,0 +1,138 @@
+"""Laws that no slope leads to: a switch from one line to another, and a wave of many cycles."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from ntdeap.algebra.activations import SIN
+from ntdeap.algebra.forms import Sum, Term
+from ntdeap.core.problem import Floats
+from ntdeap.kernels.layout import KEEP
+from ntdeap.laws.factors import MOST_CYCLES
+from ntdeap.laws.table import Table, weighted_sum
+
+MOST_INPUTS, MOST_COMPARED = 8, 4  # that the lines have; and of which any two may be compared
+SWITCH_ROWS, WAVE_ROWS = 400, 20_000
+FEWEST_ROWS = 12  # on each side; with fewer, a steep curve may hide between two of them
+PLAIN_JUMP = 6.0  # times the residuals' deviation; a smaller step may be a steep curve, or chance
+MOST_WAVES, PLAIN_PEAK = 3, 8.0  # a peak stands so many nats above the highest that chance would give
+
+
+def switches(table: Table) -> list[Sum]:
+    """One line below a threshold, and another above: their mean, plus a line times sign(u)."""
+    columns = table.inputs.usable
+    if (
+        not table.quantities
+        or len(columns) > MOST_INPUTS
+        or len(table.target) <= 2 * max(FEWEST_ROWS, 2 * len(columns) + 2)
+    ):
+        return []
+    lines, few = np.vstack([table.columns[columns], np.ones(len(table.target))]), table.head(SWITCH_ROWS)
+    splits = [(*_best_split(few, lines, u), k) for k, (u, _) in enumerate(_boundaries(few))]
+    _, is_above, best = min(splits, key=lambda split: split[0])
+    u, boundary = list(_boundaries(table))[best]
+    sides = [lines[:, : len(is_above)] * side for side in (~is_above, is_above)]
+    low, high = few.solve(np.vstack(sides)).reshape(2, -1) @ lines
+    # All the rows have a say in where it lies.
+    order = np.argsort(u)
+    excess = np.cumsum((((low - table.target) ** 2 - (high - table.target) ** 2) * table.weights**2)[order])
+    place = int(np.where(np.diff(u[order]) > 0, excess[:-1], np.inf).argmin())
+    start, end = u[order[place : place + 2]].tolist()
+    misses, jumps = np.abs(table.target - np.where(u > start, high, low)), np.abs(high - low)
+    near, deviation = order[max(place - 1, 0) : place + 3], math.sqrt(np.mean(misses**2))
+    # On a ramp the nearest rows miss both lines, and at a hinge the lines meet.
+    if not jumps[near].mean() > max(PLAIN_JUMP * max(deviation, misses[near].mean()), jumps.std() / 3):
+        return []
+    threshold = _roundest(start, end) if deviation < 1e-9 * np.std(table.target) else (start + end) / 2
+    mean, step = (
+        weighted_sum([Term([table.power(column)]) for column in columns], half)
+        for half in table.solve(np.vstack([lines, lines * np.sign(u - threshold)])).reshape(2, -1)
+    )
+    mean.terms.append(Term([step, replace(boundary(threshold), exponent=0.0, sign=KEEP)], 1.0, False))
+    return [mean]
+
+
+def _boundaries(table: Table) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
+    """Each raw input, and the differences and ratios of two; each with a sum that is 0 at a value of it."""
+    columns, scales = table.quantities, table.inputs.scales
+    raw = {column: table.columns[column] * scales[column] for column in columns}
+
+    def difference(pair: tuple[int, ...], at: float) -> Sum:
+        signs = zip(pair, (1, -1), strict=False)
+        return Sum([Term([table.power(c)], sign * scales[c], False) for c, sign in signs], -at, bool(at))
+
+    def ratio(a: int, b: int, at: float) -> Sum:
+        return Sum([Term([table.power(a)], scales[a], False), Term([table.power(b)], -at * scales[b])])
+
+    for a in columns:
+        yield raw[a], partial(difference, (a,))
+    for a, b in combinations(columns, 2) if len(columns) <= MOST_COMPARED else ():
+        yield raw[a] - raw[b], partial(difference, (a, b))
+        if table.inputs.positive[b] and table.inputs.divisors[b]:
+            yield raw[a] / raw[b], partial(ratio, a, b)
+
+
+def _best_split(table: Table, lines: Floats, u: Floats) -> tuple[float, np.ndarray]:
+    """The least misfit of two lines that meet at some value of u, and the rows above that."""
+    order, least = np.argsort(u), max(FEWEST_ROWS, 2 * len(lines))
+    rows = np.vstack([lines[:, : len(u)], table.target])
+    rows[:-2] -= rows[:-2].mean(axis=1, keepdims=True)
+    rows = (rows * table.weights).T[order]
+    sums = np.cumsum(rows[:, :, None] * rows[:, None], axis=0)
+    ridge = np.diag(sums[-1].diagonal() * 1e-10 + 1e-30)
+    sides = np.stack([sums, sums[-1] - sums])[:, least:-least] + ridge
+    misfits = (np.linalg.cholesky(sides)[..., -1, -1] ** 2).sum(axis=0)
+    misfits[np.diff(u[order])[least : len(u) - least] <= 0] = np.inf
+    return float(misfits.min()), u > u[order[least + misfits.argmin()]]
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number of fewest digits strictly between two."""
+    coarsest = -math.ceil(math.log10(max(abs(low), abs(high)))) - 1
+    numbers = (round((low + high) / 2, digits) for digits in range(coarsest, coarsest + 18))
+    return next((number for number in numbers if low < number < high), (low + high) / 2)
+
+
+def fast_waves(table: Table) -> list[Sum]:
+    """Sums of the periodogram's plain peaks, up to the sampling limit, if one is too fast for the edits."""
+    table, found = table.head(WAVE_ROWS), list[Sum]()
+    if len(table.target) <= 2 * MOST_CYCLES or len(table.inputs.usable) > MOST_INPUTS:
+        return found
+    columns, waves, is_fast = table.inputs.usable, list[tuple[int, float]](), False
+    while True:
+        angles = [frequency * table.columns[column] for column, frequency in waves]
+        values = np.array(
+            [*map(np.sin, angles), *map(np.cos, angles), *table.columns[columns], table.weights**0]
+        )
+        numbers = table.solve(values)
+        if is_fast:
+            sines, cosines = numbers[: 2 * len(waves)].reshape(2, -1).tolist()
+            total = weighted_sum(
+                [Term([table.power(column)]) for column in columns], numbers[2 * len(waves) :]
+            )
+            for (column, frequency), a, b in zip(waves, sines, cosines, strict=True):
+                wave = Sum([Term([table.power(column)], frequency)], math.atan2(b, a), True, SIN)
+                total.terms.append(Term([wave], math.hypot(a, b)))
+            found.append(total)
+        residuals = (table.target - numbers @ values) * table.weights
+        peaks = [(*_peak(table.columns[column], residuals), column) for column in table.quantities]
+        height, frequency, column = max(peaks, default=(0, 0, 0))
+        if len(waves) == MOST_WAVES or not height > PLAIN_PEAK:
+            return found
+        waves.append((column, frequency))
+        is_fast |= frequency * np.ptp(table.columns[column]) > math.tau * MOST_CYCLES
+
+
+def _peak(x: Floats, residuals: Floats) -> tuple[float, float]:
+    """The nats by which the highest peak stands out, and its frequency."""
+    span, places = np.ptp(x) or 1.0, np.unique(x)
+    steps = span / np.median(np.diff(places)) if len(places) > 1 else 1
+    most = int(min(steps, 2 * WAVE_ROWS) / 2) + 1  # cycles
+    n_bins = 1 << (4 * most).bit_length()
+    binned = np.bincount(np.rint((x - places[0]) * (n_bins / span)).astype(int), residuals)
+    powers = np.abs(np.fft.rfft(binned, 4 * n_bins)[2 : 4 * most]) ** 2 / (residuals @ residuals or 1)
+    return float(powers.max()) - math.log(most), math.tau * (2 + int(powers.argmax())) / 4 / span

@@ -1,0 +1,77 @@
+"""Ratios of polynomials by their linear form: y·Q(x) = P(x) is linear in the coefficients of both."""
+
+from itertools import chain, combinations_with_replacement, islice
+
+import numpy as np
+
+from ntdeap.algebra.activations import EXP
+from ntdeap.algebra.forms import Sum, Term
+from ntdeap.core.problem import Floats
+from ntdeap.kernels.layout import IDENTITY
+from ntdeap.laws.table import Table
+
+MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 220, 12, 16
+SMALL_RATIO = 8  # coefficients; a ratio with no more is proposed even if it is not exact
+EXACT = 1e-11  # the share of a column that those before it leave unexplained
+GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on the rounding error
+Monomial = tuple[int, ...]  # each input as often as its exponent says
+
+
+def rational_forms(table: Table, activations: frozenset[int]) -> list[Sum]:
+    """The small ratios, and the exact one of least degree for the target, its square or its logarithm."""
+    degrees = (
+        combinations_with_replacement(table.inputs.usable, degree) for degree in range(MOST_DEGREE + 1)
+    )
+    monomials = list(islice(chain.from_iterable(degrees), min(MOST_MONOMIALS, len(table.target) // 3)))
+    table, sign = table.head(3 * len(monomials) + 100), float(np.sign(table.target[0]))
+    with np.errstate(all="ignore"):
+        values = np.array([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
+        if not (monomials and np.isfinite(values).all()):
+            return []
+        is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
+        monomials, values = [m for m, new in zip(monomials, is_new, strict=True) if new], values[is_new]
+        found = _ratios(table, monomials, values, table.target, SMALL_RATIO)
+        if (table.target * sign > 0).all():
+            outers = [(table.target**2, IDENTITY, 0.5), (np.log(table.target * sign), EXP, 1.0)]
+            for target, activation, exponent in outers[: 1 + (EXP in activations)]:
+                for ratio in _ratios(table, monomials, values, target, 0):
+                    ratio.activation, ratio.exponent = activation, exponent
+                    found.append(Sum([Term([ratio], sign, False)]))
+    return found
+
+
+def _triangle(values: Floats) -> tuple[Floats, Floats]:
+    """R of the QR decomposition, once rows and columns have unit size; and the sizes of `values`."""
+    values = values / np.linalg.norm(values, axis=0)
+    sizes = np.linalg.norm(values, axis=1) + 1e-300
+    return np.asarray(np.linalg.qr(np.nan_to_num(values / sizes[:, None]).T, mode="r")), sizes
+
+
+def _ratios(table: Table, monomials: list[Monomial], values: Floats, target: Floats, small: int) -> list[Sum]:
+    """Columns are m and y·m for each monomial m in turn. The first that depends on the earlier is the law."""
+    size = np.median(np.abs(target)) or 1.0
+    triangle, sizes = _triangle(np.stack([values, values * target / size], axis=1).reshape(-1, len(target)))
+    left = np.abs(triangle.diagonal())
+    lasts = list(range(3, min(small, len(left)), 2))
+    if (first := int((left < EXACT).argmax())) and left[first] < GAP * left[:first].min():
+        lasts = [first]
+    ratios = []
+    for last in (last for last in lasts if left[:last].all()):
+        shares = np.append(np.linalg.solve(triangle[:last, :last], triangle[:last, last]), -1)
+        blur = min(max(left[last], 1e-15) / left[:last].min() * 10, 1e-4) * np.abs(shares).max()
+        numbers = np.where(np.abs(shares) > blur, shares / sizes[: last + 1], 0)
+        above, below = (_polynomial(table, monomials, part) for part in (-size * numbers[::2], numbers[1::2]))
+        if above.terms and below.terms and len(above.terms + below.terms) <= MOST_TERMS:
+            pivot, below.exponent = below.terms[0], -1.0
+            for total in above, below:
+                total.multiply(1 / pivot.weight)
+            pivot.free_weight = False
+            ratios.append(Sum([Term([above, below], 1.0, False)]))
+    return ratios
+
+
+def _polynomial(table: Table, monomials: list[Monomial], numbers: Floats) -> Sum:
+    pairs = zip(monomials, numbers.tolist(), strict=False)
+    return Sum(
+        [Term([table.power(column) for column in monomial], number) for monomial, number in pairs if number]
+    )

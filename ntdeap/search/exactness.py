@@ -1,0 +1,54 @@
+"""What the hall of fame makes of fits that are exact or all but exact, and of small targets."""
+
+import numpy as np
+
+from ntdeap.engine.archive import Entry
+from ntdeap.engine.dataset import EXACT_ROWS, Dataset
+from ntdeap.engine.evaluation import Evaluator
+from ntdeap.engine.residuals import is_noise
+from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row
+from ntdeap.search.hall import Ranking
+
+NEARLY = 4  # times the error of an exact fit
+METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver's steps, may leave
+
+
+def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
+    """On the present sample. The mean error alone would let the largest rows hide a miss on the rest."""
+    return entry.score.error < 2 * evaluator.sample.exact_error and fits_every_row(entry.tree, evaluator)
+
+
+def spans_decades(dataset: Dataset) -> bool:
+    """Whether a tenth of the targets are lost beside the largest tenth, even at an error of 1%."""
+    small, large = np.quantile(np.abs(dataset.raw_rows(EXACT_ROWS)[1]), [0.1, 0.9])
+    return bool(large > 100 * small)
+
+
+def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
+    """A fit that is exact only in the mean ranks behind any that is exact on every row."""
+    error, exact = entry.score.error, evaluator.sample.exact_error
+    if error >= NEARLY * exact or not exact or fits_every_row(entry.tree, evaluator):
+        return entry
+    return entry._replace(risk=entry.risk * NEARLY * exact / max(error, exact))
+
+
+def without_corrections(ranking: Ranking, evaluator: Evaluator) -> None:
+    """Once a short law leaves only the error of a method, a formula of twice its length ranks behind it.
+
+    That error is smooth, so more terms always shrink it. They count only if they leave nothing, or noise.
+    """
+    (sample, archive), dataset = ranking, evaluator.dataset
+    if (
+        not (best := archive.least_risky())
+        or dataset.loss.classifies
+        or best.score.error < sample.exact_error
+    ):
+        return
+    most = min(best.score.n_weights / 2, SHAPED_LAW_WEIGHTS)
+    fine = METHOD_ERROR * dataset.target_variance * dataset.error_unit
+    law = next((e for e in archive.leaders() if e.score.n_weights <= most and e.score.error < fine), None)
+    if law is None or is_noise(best.tree, dataset):
+        return
+    for size, niche in archive.niches.items():
+        least = law.risk * (1 + max(size - law.score.n_weights, 0) / sample.count)
+        archive.niches[size] = [entry._replace(risk=max(entry.risk, least)) for entry in niche]
