@@ -41,7 +41,12 @@ def draw_dated(count, draw):
     views = data("fpp2", "hyndsight").assign(date=pd.date_range("2014-04-30", periods=365))
     sources = {  # each with the steps to learn from, the horizon and the cycles
         "hourly load, Victoria": (hourly(data("fpp2", "elecdemand")["Demand"], "2014"), 2016, 48, [24, 168]),
-        "hourly load, England": (hourly(data("forecast", "taylor")["value"], "2000-06-05"), 1008, 48, [24, 168]),
+        "hourly load, England": (
+            hourly(data("forecast", "taylor")["x"], "2000-06-05"),
+            1008,
+            48,
+            [24, 168],
+        ),
         "daily births, US": (daily(data("mosaicData", "BirthsSSA"), "births"), 1461, 28, [7, 365]),
         "daily riders, Chicago": (daily(data("modeldata", "Chicago"), "ridership"), 1461, 28, [7, 365]),
         "daily page views": (daily(views, "value"), 180, 28, [7]),
@@ -49,7 +54,10 @@ def draw_dated(count, draw):
     for group, (values, length, h, cycles) in sources.items():
         for end in np.random.default_rng(draw).permutation(np.arange(length, len(values) - h))[:count]:
             past, later = values.iloc[end - length : end], values.iloc[end : end + h].to_numpy()
-            yield group, {"sn": str(end), "x": past, "xx": later, "h": h, "period": cycles[0], "cycles": cycles}
+            yield (
+                group,
+                {"sn": str(end), "x": past, "xx": later, "h": h, "period": cycles[0], "cycles": cycles},
+            )
 
 
 def sample_of(args):

@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,3 +137,37 @@ def test_the_default_horizon_ends_with_the_inputs_future(shop, forecast):
     shop.assign(sold=shop.sold[:-3]).to_csv("shop.csv", index=False)
     table, _ = forecast("shop.csv --column sold --input price")
     np.testing.assert_allclose(table["forecast"], shop.sold[-3:], atol=3)
+
+
+def test_labels_that_are_not_read_put_the_order_in_doubt(shop, forecast):
+    def write(labels):
+        pd.DataFrame({"label": labels, "sold": np.arange(30.0, 0, -1)}).to_csv("a.csv", index=False)
+
+    write([f"Release {k}" for k in range(30, 0, -1)])
+    assert "'label' counts down" in forecast("a.csv", 1)[1]
+    assert forecast("a.csv --time label")[0].iloc[0, :2].tolist() == pytest.approx([31, 31])
+    write([f"{['zima', 'jesień', 'lato', 'wiosna'][k % 4]} {2023 - k // 4}" for k in range(30)])
+    assert "'label' counts down" in forecast("a.csv", 1)[1]
+    write(["zima", "jesień", "lato", "wiosna", "zima"] * 6)
+    assert "'label' does not read as times" in forecast("a.csv")[1]
+
+
+def test_an_input_may_be_yes_or_no(shop, forecast):
+    offer = shop.price > 1.7
+    sold = 50 + 30.0 * offer
+    plan = shop.assign(offer=offer.map({True: "Yes", False: "no"}), sold=sold[:-5])
+    plan.to_csv("plan.csv", index=False)
+    table, _ = forecast("plan.csv --column sold --input offer")
+    np.testing.assert_allclose(table["forecast"], sold[-5:], atol=0.1)
+
+
+def test_holidays_are_an_option_that_the_saved_model_keeps(shop, forecast):
+    days = pd.date_range("2022-01-10", "2023-11-20")
+    closed = days.isin(pd.to_datetime(list(holidays.country_holidays("US", years=[2022, 2023]))))
+    sold = 90 - 50 * closed + np.random.default_rng(0).normal(0, 1, len(days))
+    pd.DataFrame({"day": days, "sold": sold}).to_csv("a.csv", index=False)
+    table, report = forecast("a.csv --holidays US --horizon 4 --save m.json")
+    np.testing.assert_allclose(table["forecast"], [90, 90, 40, 90], atol=3)  # Thanksgiving
+    assert "calendar[t]" in report and forecast("a.csv --model m.json")[0].equals(table)
+    assert "no holidays are known" in forecast("a.csv --holidays Atlantis", 1)[1]
+    assert "need a code like US, and dates" in forecast("a.csv --column sold --no-time --holidays US", 1)[1]

@@ -41,7 +41,6 @@ def test_a_series_that_was_never_negative_stays_so_unless_the_floor_is_lifted():
     "spoilt",
     [
         {30: 0},
-        {95: 900},
         {94: 100},
         {84: 1e6},
         {0: -999},
@@ -95,6 +94,14 @@ def test_each_recording_is_forecast_on_its_own_scale(shops, tmp_path):
         lower, upper = loaded.predict_interval(5, history=recording)
         np.testing.assert_allclose(loaded.predict(5, history=recording), level, atol=1.2 * noise)
         np.testing.assert_allclose(upper - lower, 3.3 * noise, rtol=0.35)
+
+
+def test_shops_of_different_sizes_are_scaled_beside_their_offers():
+    random = np.random.default_rng(0)
+    offers = [1.0 * (random.random(150) < 0.2) for _ in range(2)]
+    sales = [size * (1 + u + random.normal(0, 0.05, 150)) for size, u in zip((10, 900), offers, strict=True)]
+    forecast = fit(sales, offers).predict(2, future=[1, 0], history=sales[0], inputs=offers[0])
+    np.testing.assert_allclose(forecast, [20, 10], rtol=0.05)
 
 
 def test_runs_of_one_system_at_different_sizes_are_not_scaled():

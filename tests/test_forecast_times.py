@@ -72,7 +72,7 @@ def test_a_column_of_times_is_found(columns, expected):
     ("times", "cause"),
     [
         ([*range(19), 18], "row 19, time 18: row 18 has the same time and other values"),
-        ([*range(19), 19.5], "time 19.5: it comes 1.5 usual steps after"),
+        ([*range(19), 900.5], "too many to fill"),
         ([*range(19), 10**12], "too many to fill"),
         ([*range(19), np.nan], "the time is blank"),
     ],
@@ -232,3 +232,34 @@ def test_a_step_of_seconds_may_differ_a_little_from_the_models():
     assert len(fitted.predict(3, history=series("60s"))) == 3
     with pytest.raises(NtdeapError, match="advance by"):
         fitted.predict(3, history=series("50s"))
+
+
+@pytest.mark.parametrize(("first", "count"), [("2020-03-30", 23), ("2021-02-28", 24)])
+def test_a_late_day_of_the_month_outlasts_february(first, count):
+    months = pd.period_range(first, periods=count + 3, freq="M")
+    times = months.to_timestamp() + pd.to_timedelta(np.minimum(months.days_in_month, 30) - 1, "D")
+    assert list(forecast(pd.Series(np.arange(count), times[:count])).index) == list(times[count:])
+
+
+def test_local_hours_may_repeat_as_the_clocks_go_back():
+    hours = pd.date_range("2023-11-04 12:00", periods=40, freq="h", tz="America/Chicago").tz_localize(None)
+    with pytest.warns(UserWarning, match="dropped 1 of the rows"):
+        assert forecast(pd.Series(np.arange(40), hours)).index[0] == hours[-1] + pd.Timedelta(hours=1)
+    with pytest.raises(NtdeapError, match="same time and other values"):
+        forecast(pd.Series(np.arange(40), hours + pd.Timedelta(days=30)))
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_uneven_times_are_interpolated_to_even_ones(dated):
+    seconds = np.random.default_rng(0).uniform(200, 400, 60).cumsum().round()
+    times = pd.Timestamp("2024") + pd.to_timedelta(seconds, "s") if dated else pd.Index(seconds, name="t")
+    with pytest.warns(UserWarning, match="uneven"):
+        found = forecast(pd.Series(seconds / 10, times))
+    ahead = (found.index - times[-1]).total_seconds() if dated else found.index - times[-1]
+    np.testing.assert_allclose(ahead, [300, 600, 900], rtol=0.1)
+    np.testing.assert_allclose(found, (seconds[-1] + ahead) / 10)
+
+
+def test_labels_that_count_down_are_refused_in_an_index():
+    with pytest.raises(NtdeapError, match="counts down"):
+        forecast(pd.Series(VALUES, [f"round {k}" for k in range(23, 0, -1)]))

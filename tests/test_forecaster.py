@@ -317,7 +317,7 @@ def test_a_damaged_section_is_refused(chaos, tmp_path, key, value):
         (range(30), {"input_lags": 2}, "no outside inputs"),
         ([1, 2, np.inf] * 9, {}, "row 2"),
         ([1, 2, "n"] * 9, {}, "'n' is not a number"),
-        ([1, np.nan] * 9 + [1], {}, "too many to fill"),
+        ([1, *[np.nan] * 30, 1], {}, "too many to fill"),
     ],
 )
 def test_bad_input_is_named(series, options, cause):

@@ -304,3 +304,40 @@ def test_the_command_simulates_and_exports(fitted, tmp_path, monkeypatch, capsys
     np.testing.assert_allclose(pd.read_csv("y.csv")["forecast"], fitted.simulate(u, y[:50]), atol=1e-9)
     assert (tmp_path / "step.py").read_text() == fitted.export("python")
     assert "hidden state" in capsys.readouterr().err
+
+
+def awkward(kind, seed, length):
+    """A mass with dry friction, or a dead zone before a lag or an integrator, driven by steps from rest."""
+    random = np.random.default_rng(seed)
+    u, x, speed = np.repeat(random.normal(size=length // 8), 8), np.zeros(length), 0.0
+    past_zone = np.sign(u) * np.maximum(np.abs(u) - 0.6, 0)
+    for t in range(1, length):
+        speed = 0.85 * speed + 0.2 * u[t - 1] - 0.04 * np.tanh(20 * speed)
+        x[t] = (0.9 if kind == "lag" else 1) * x[t - 1] + (speed if kind == "mass" else past_zone[t - 1])
+    return x + random.normal(0, 0.005 * x.std(), length), u
+
+
+@pytest.mark.parametrize("kind", ["mass", "lag", "integrator"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_search_that_is_cut_short_simulates_no_worse_than_the_line(kind, seed, monkeypatch):
+    y, u = awkward(kind, seed, 600)
+
+    def error():
+        fitted = NeuralTreeForecaster(4, season=1, generations=1, random_state=seed).fit(y, u)
+        return rms(fitted.simulate(u, y[:10]) - y[10:])
+
+    ours = error()
+    monkeypatch.setattr("ntdeap.forecasting.contest.choose", lambda *_: None)
+    assert ours <= error()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_short_gentle_and_hard_runs_are_one_system_in_its_own_units(seed):
+    def run(size, number):
+        u = size * np.repeat(np.random.default_rng([seed, number]).normal(size=20), 6)
+        return lfilter([0, 1], [1, -0.8], np.sign(u) * np.maximum(np.abs(u) - 0.5, 0)), u
+
+    outputs, inputs = zip(*(run(size, k) for k, size in enumerate((1, 1.5, 3, 4))), strict=True)
+    fitted = NeuralTreeForecaster(3, season=1, generations=6, random_state=seed).fit(outputs, inputs)
+    y, u = run(2, 9)
+    assert "scaled" not in fitted.formula() and rms(fitted.simulate(u, y[:4]) - y[4:]) < 0.05 * y.std()

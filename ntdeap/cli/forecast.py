@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from ntdeap.forecasting.recordings import Recording
     from ntdeap.tables import Table
 
-_FITTING = "lags", "input_lags", "season", "states", "floor", "keep_outliers"
+_FITTING = "lags", "input_lags", "season", "states", "floor", "keep_outliers", "holidays"
 _BUDGET = "max_time", "generations", "max_weights"
 _HINT = "; --group separates recordings, and --no-time takes the rows in their order"
-_ORDER_HINT = "; if it is the time say so with --time, and if not give --no-time"
+_ORDER_HINT = "; name the times with --time, or put the oldest row first and give --no-time"
 _METHODS = {"chosen": "this model", "linear": "linear autoregression"}
 _SHOWN_STEPS = 5
 
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--states", type=int, metavar="N", help="the most hidden states, with inputs (default: 4)")
     add("--floor", metavar="X|none", help="the least forecast or bound (default: 0 if no value is below it)")
     add("--keep-outliers", action="store_const", const=True, help="do not replace outliers")
+    add("--holidays", metavar="CODE", help="a country like US or a region like DE-BY, for its holidays")
     add("--time", metavar="COLUMN", help="the column of times (default: found)")
     add("--no-time", action="store_true", help="take the rows in their order")
     add("--group", metavar="COLUMN", help="a column that tells separate recordings apart")
@@ -129,7 +130,7 @@ def _read(
     import numpy as np
 
     from ntdeap.forecasting.recordings import read_recording
-    from ntdeap.forecasting.times.columns import find_times, holds_numbers, with_finer_parts
+    from ntdeap.forecasting.times.columns import check_order, find_times, holds_numbers, with_finer_parts
     from ntdeap.tables.remarks import fraction_remarks
     from ntdeap.tables.sentinels import blank_sentinels
 
@@ -156,7 +157,7 @@ def _read(
     if args.time:
         times, dated = with_finer_parts(table, spelt([args.time])[0], free, len(groups))
     elif not args.no_time and (targets or len(free) > 1):
-        times, dated = find_times(table, taken, len(groups), _ORDER_HINT)
+        times, dated = find_times(table, taken, len(groups))
     targets = targets or [name for name in table.names if name not in taken + dated]
     if not (args.column or fitted) and len(targets) > 1:
         targets = [name for name in targets if holds_numbers(table, name)]
@@ -165,6 +166,8 @@ def _read(
             f"say which column to forecast with --column; there are: {', '.join(table.names)}"[:500]
         )
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
+    if times is None and not args.no_time:
+        check_order(table, [name for name in free if args.column or name not in targets], notes, _ORDER_HINT)
     notes += blank_sentinels(table) + fraction_remarks(table, targets)
     names, closures = targets + inputs, fitted.preprocessing.closures if fitted else None
     recordings = {
@@ -179,9 +182,10 @@ def _read(
 def _fit(
     recordings: list["Recording"], targets: list[str], inputs: list[str], args: argparse.Namespace
 ) -> tuple["Fitted", bool]:
+    from ntdeap.forecasting.drafts import Specification
     from ntdeap.forecasting.fitted import check_future
     from ntdeap.forecasting.search import FitBudget
-    from ntdeap.forecasting.training import Specification, train
+    from ntdeap.forecasting.training import train
     from ntdeap.kernels.jit import running_seconds
 
     if args.horizon and not args.save:  # a search would be wasted if no forecast could follow it
@@ -197,10 +201,11 @@ def _fit(
         _floor(args.floor),
         bool(args.keep_outliers),
         args.states,
+        args.holidays,
     )
     with progress_bar(args.quiet) as callback:
         budget = FitBudget(args.max_time, args.max_weights, args.generations, args.jobs, args.seed, callback)
-        fitted, _, interrupted = train(recordings, targets, inputs, specification, budget, running_seconds())
+        fitted, *_, interrupted = train(recordings, targets, inputs, specification, budget, running_seconds())
     return fitted, interrupted
 
 
@@ -214,6 +219,9 @@ def _report(fitted: "Fitted") -> None:
     states = f" and {count_of(fitted.n_states, 'hidden state')}" * (fitted.n_states > 0)
     print(f"{kind} of {count_of(fitted.model.n_weights, 'weight')}{states}{season}")
     print(*("  " + line for line in fitted.formula().splitlines()), sep="\n")
+    for each in fitted.preprocessing.effects:
+        spans = (f"{kind} ({min(table):+.3g} to {max(table):+.3g})" for kind, table in each.tables.items())
+        print(f"  calendar[t] adds up the effects of: {', '.join(spans) or 'nothing'}")
     if fitted.preprocessing.scaled:
         print("  A scaled value is a share of its recording's mean size, as are the errors below.")
     n_steps = len(next(iter(fitted.backtest.values())))
@@ -223,7 +231,7 @@ def _report(fitted: "Fitted") -> None:
         rows = [
             [_METHODS.get(method, method), *errors[shown - 1, k].tolist()]
             for method, errors in fitted.backtest.items()
-            if not (fitted.linear and method == "linear")
+            if method != "linear" or not np.array_equal(errors, fitted.backtest["chosen"])
         ]
         print_table([["", *shown], *rows], "<" + ">" * len(shown))
 

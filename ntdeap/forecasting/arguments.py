@@ -8,10 +8,10 @@ import pandas as pd
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.recordings import Recording, read_recording
+from ntdeap.forecasting.recordings import Recording, numbers_of, read_recording
 from ntdeap.forecasting.times.calendars import spell
 from ntdeap.forecasting.times.closures import Closures
-from ntdeap.forecasting.times.columns import find_times
+from ntdeap.forecasting.times.columns import check_order, find_times
 from ntdeap.forecasting.times.spellings import is_spelt_as_times, read_times
 from ntdeap.tables import Table, as_table
 from ntdeap.tables.inputs import has_names, unmasked
@@ -66,7 +66,10 @@ def read_series(
             other = _columns(extra, f"the inputs of {source}", "u", outside, [])
             outside, times = other.names, _shared_times(own, other)
             blanks = np.full(other.table.n_rows - own.table.n_rows, np.nan)
-            cells = [*(np.append(column, blanks) for column in cells), *map(other.table.numbers, outside)]
+            cells = [
+                *(np.append(column, blanks) for column in cells),
+                *(numbers_of(other.table, name) for name in outside),
+            ]
         elif outside:
             raise NtdeapError(f"the model also needs the history of {', '.join(outside)}; give it as inputs")
         names = [*targets, *outside]
@@ -88,7 +91,7 @@ def read_future(future: Any, names: Sequence[str], recording: Recording) -> Floa
         for time, wanted in zip(found.times, expected, strict=True):
             if time != wanted:
                 raise NtdeapError(f"the future inputs have time {spell(time)} where {spell(wanted)} is due")
-    return np.column_stack([found.table.numbers(name) for name in found.names])
+    return np.column_stack([numbers_of(found.table, name) for name in found.names])
 
 
 def _columns(data: Any, source: str, stem: str, wanted: Sequence[str], notes: list[str]) -> Columns:
@@ -137,6 +140,8 @@ def _index_times(index: pd.Index, source: str, notes: list[str]) -> pd.Index | N
             return read_times(table, "index").rename(index.name)
         if (times := find_times(table)[0]) is not None:
             return times.rename(None)
+    if index.dtype.kind not in "iu":
+        check_order(table, ["index"], [], _HINT)
     notes.append(f"the index of {source} does not read as times, so its rows are taken in their order")
     return None
 

@@ -18,7 +18,7 @@ FIT_WORK = 4e6  # rows times lags squared; past it, only the latest rows are fit
 LOG_EVIDENCE = 12.0, 1.0
 FOLD_ORIGINS = 128
 ONE_STEP_WEIGHT, BACKTEST_WEIGHT = 0.2, 0.8  # small, since a blend is safer than a pick
-DAMPINGS = 1, 0.999, 0.997, 0.99, 0.97, 0.9, 0.7, 0
+DAMPINGS = 1, 0.999, 0.997, 0.99, 0.97, 0.9, 0.7  # the last resort, 0, leaves no feedback at all
 
 
 class Plan(NamedTuple):
@@ -33,11 +33,14 @@ class Plan(NamedTuple):
     simulates: bool  # whether `steps` are those of long runs, since no horizon was given
 
 
-class Autoregression(NamedTuple):
-    """`stages` pairs shares of the series with the model that was fitted on the rows before each."""
+class Finalist(NamedTuple):
+    """A forecaster to ship, and the same one as it was backtested."""
 
-    stages: dict[float, Recursion]
-    best_form: Form  # before the cut
+    final: Recursion
+    stages: dict[float, Recursion]  # by the share of the series that each was fitted on
+    logged: bool
+    linear: bool
+    is_bold: bool = False  # whether it foresees growth that speeds up or levels off
 
 
 def fitted_rows(space: Space, end: float) -> Indices:
@@ -65,8 +68,11 @@ def with_logs(space: Space, plan: Plan) -> Space:
     return logged if gain > LOG_EVIDENCE[plan.season > 1] * space.history.n_targets else space
 
 
-def autoregress(space: Space, plan: Plan, shares: list[float]) -> Autoregression:
-    """Refit at each of the rising `shares`, which end with 1, on nothing but the rows before it."""
+def autoregress(space: Space, plan: Plan, shares: list[float]) -> tuple[list[Finalist], Form]:
+    """Refit at each of the rising `shares`, which end with 1, on nothing but the rows before it.
+
+    It also gives the form that was best before the cut.
+    """
     history, terms, reach = space.history, space.terms, reach_of(space.terms)
     forms = linear_forms(space, plan.season)
     origins, paths = np.zeros(0, np.intp), np.zeros((len(forms), 0, plan.steps, history.n_targets))
@@ -77,17 +83,14 @@ def autoregress(space: Space, plan: Plan, shares: list[float]) -> Autoregression
         outcomes = history.outcomes(origins, plan.steps, reach, start)
         errors = np.array([log_error(path, outcomes, plan.spreads) for path in paths])
         weights = _weights(lines, len(X), errors, len(origins) / math.sqrt(plan.steps))
-        line = prune(blend(lines, weights), space, X, plan.max_weights)
-        stages[start] = (
-            _stable(line, space, X, plan) if start == 1 else Recursion(as_model(line, space), terms)
-        )
+        stages[start] = prune(blend(lines, weights), space, X, plan.max_weights), X
         if start == plan.cut:
             best_form = forms[int(weights.argmax())]
         fresh = spaced(history.rows(reach, start, end), FOLD_ORIGINS)
         if len(fresh):
             runs = [Recursion(as_model(line, space), terms).run(history, fresh, plan.steps) for line in lines]
             origins, paths = np.append(origins, fresh), np.concatenate([paths, runs], axis=1)
-    return Autoregression(stages, best_form)
+    return _finalists(stages, space, plan), best_form
 
 
 def _weights(lines: list[Line], n_rows: int, errors: Floats, n_trials: float) -> Floats:
@@ -98,10 +101,19 @@ def _weights(lines: list[Line], n_rows: int, errors: Floats, n_trials: float) ->
     return weights / weights.sum()
 
 
-def _stable(line: Line, space: Space, X: Floats, plan: Plan) -> Recursion:
-    """Damped as little as keeps it from diverging. Full damping leaves no feedback at all."""
-    for rate in DAMPINGS:
-        recursion = Recursion(as_model(damp(line, space, X, rate), space), space.terms)
-        if not diverges(recursion, space.history, plan.horizon, bool(space.log_units)):
-            break
-    return recursion
+def _finalists(stages: dict[float, tuple[Line, Floats]], space: Space, plan: Plan) -> list[Finalist]:
+    """With every stage damped as little as keeps the last from diverging; and undamped, if all explode."""
+    logged = bool(space.log_units)
+
+    def damped(share: float, rate: float) -> Recursion:
+        line, X = stages[share]
+        return Recursion(as_model(damp(line, space, X, rate), space), space.terms)
+
+    def explodes(share: float, rate: float) -> bool:
+        return diverges(damped(share, rate), space.history, plan.horizon, logged)
+
+    least = next((rate for rate in DAMPINGS if not explodes(1.0, rate)), 0)
+    return [
+        Finalist(damped(1.0, rate), {s: damped(s, rate) for s in stages if s < 1}, logged, True, rate > least)
+        for rate in ((least, 1) if least < 1 and explodes(plan.cut, 1) else (least,))
+    ]

@@ -1,16 +1,17 @@
-"""The contest between the line and the trees of both searches."""
+"""The contest between the line, the simple rules and the trees of both searches."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
+from ntdeap.forecasting.autoregression import Finalist
 from ntdeap.forecasting.free_run import refine
 from ntdeap.forecasting.history import History, reach_of, spaced
 from ntdeap.forecasting.one_step import LATEST_REFIT, explore
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.forecasting.search import FitBudget, Search
-from ntdeap.forecasting.selection import Holdout, choose
+from ntdeap.forecasting.selection import Holdout, choose, clear_winner
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import FrontMember
 from ntdeap.model.metrics import mse
@@ -21,20 +22,15 @@ ONE_STEP_GENERATIONS = 60  # of a driven series that is given no budget
 FRONT_ROWS, FRONT_ORIGINS = 20_000, 512  # for one-step errors, without and with hidden states
 
 
-class Finalist(NamedTuple):
-    final: Recursion
-    stages: dict[float, Recursion]  # by the share of the series that each was fitted on
-    logged: bool
-
-
 def compete(
-    line: Finalist, search: Search, n_states: int, budget: FitBudget, started: float
+    line: Finalist, rules: list[Finalist], search: Search, n_states: int, budget: FitBudget, started: float
 ) -> tuple[Finalist, list[FrontMember], Sequence[Any], bool]:
-    """The winner among the line and both searches' trees, the front, the logbook, and whether Ctrl-C came."""
+    """The winner among them and the trees, the front, the logbook, and whether Ctrl-C came."""
     history, plan = search.space.history, search.plan
     if len(search.rows(plan.cut)) < FEWEST_SEARCH_ROWS:
-        return line, _front(line.final, [], history), (), False
-    holdout = Holdout(history, plan, line.stages[plan.cut])
+        choice = clear_winner(line, line, rules, history, plan)
+        return choice, _front(choice.final, [], history), (), False
+    holdout = Holdout(history, plan, line.stages[plan.cut], line.final)
     refines, driven = plan.steps > 1 and len(history.values) >= FEWEST_FREE_RUN_ROWS, is_driven(history)
     first, now = budget, running_seconds()
     if refines and driven and budget.max_time is None and budget.generations is None:
@@ -44,12 +40,11 @@ def compete(
     candidates, result = explore(search, first, now + seconds, holdout)
     interrupted, errors = result.interrupted, holdout.errors([c.recursion for c in candidates]).min(axis=0)
     if refines and not interrupted and (driven or holdout.is_within_reach(errors)):
-        candidates, steps, interrupted = refine(candidates, holdout, n_states, budget, started)
-        if plan.simulates:  # no one asked for runs longer than the series can be followed for
-            holdout = Holdout(history, plan, holdout.line, max(steps, plan.horizon))
+        candidates, interrupted = refine(candidates, holdout, n_states, budget, started)
     choice = line
     if winner := choose(candidates, holdout):
-        choice = Finalist(winner[0], {plan.cut: winner[1].recursion}, winner[1].logged)
+        choice = Finalist(winner[0], {plan.cut: winner[1].recursion}, winner[1].logged, False)
+    choice = clear_winner(line, choice, rules, history, plan)
     front = _front(choice.final, [line.final, *(candidate.recursion for candidate in candidates)], history)
     return choice, front, result.model.logbook, interrupted
 
@@ -71,7 +66,7 @@ def _front(chosen: Recursion, others: list[Recursion], history: History) -> list
     """One model of each size, with its one-step error. A front's members must share inputs and outputs."""
     rows = spaced(history.rows(reach_of(chosen.terms)), FRONT_ORIGINS if chosen.n_states else FRONT_ROWS)
     X = None if chosen.n_states else history.windows(chosen.terms, rows)
-    alike = [] if chosen.n_states else [other for other in reversed(others) if not other.n_states]
+    alike = [] if chosen.n_states else [other for other in reversed(others) if other.terms == chosen.terms]
     members = []
     for _, other in sorted({other.model.n_weights: other for other in [*alike, chosen]}.items()):
         outputs = other.run(history, rows, 1)[:, 0] if X is None else other.model.outputs(X)

@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.forecasting.arguments import Given, read_future, read_series
+from ntdeap.forecasting.drafts import Specification
 from ntdeap.forecasting.fitted import Fitted, Forecast
 from ntdeap.forecasting.outliers import Cleaned
 from ntdeap.forecasting.patterns import Lags
 from ntdeap.forecasting.preprocessing import outlier_notes
 from ntdeap.forecasting.recordings import Recording, time_step
 from ntdeap.forecasting.search import FitBudget
-from ntdeap.forecasting.training import Specification, train
+from ntdeap.forecasting.training import train
 from ntdeap.kernels.jit import running_seconds
 
 
@@ -39,6 +40,7 @@ class NeuralTreeForecaster(BaseEstimator):
         floor: No forecast or bound falls below it. "auto" is 0 for a series that was never negative, and
             None is no floor.
         keep_outliers: Unless true, outliers are replaced and named in a warning.
+        holidays: A country like "US" or a region like "DE-BY", whose public holidays join the calendar.
 
     Example:
         >>> sales = np.tile([10.0, 14.0, 12.0, 20.0], 10)
@@ -56,6 +58,7 @@ class NeuralTreeForecaster(BaseEstimator):
         states: int | None = None,
         floor: float | str | None = "auto",
         keep_outliers: bool = False,
+        holidays: str | None = None,
         max_time: float | None = None,
         max_weights: int | None = None,
         generations: int | None = None,
@@ -69,6 +72,7 @@ class NeuralTreeForecaster(BaseEstimator):
         self.states = states
         self.floor = floor
         self.keep_outliers = keep_outliers
+        self.holidays = holidays
         self.max_time = max_time
         self.max_weights = max_weights
         self.generations = generations
@@ -89,9 +93,10 @@ class NeuralTreeForecaster(BaseEstimator):
         specification = Specification(**{name: getattr(self, name) for name in Specification._fields})
         n_jobs = 1 if self.n_jobs is None else self.n_jobs
         budget = FitBudget(self.max_time, self.max_weights, self.generations, n_jobs, seed)
-        fitted, cleaned, self.interrupted_ = train(
+        fitted, used, cleaned, self.interrupted_ = train(
             given.recordings, given.targets, given.inputs, specification, budget, started
         )
+        given = given._replace(recordings=used)
         labels = [f"recording {k}" * (len(given.recordings) > 1) for k in range(len(given.recordings))]
         for text in outlier_notes(given.recordings, cleaned, labels):
             warnings.warn(text, stacklevel=2)
@@ -202,6 +207,13 @@ class NeuralTreeForecaster(BaseEstimator):
         self.n_weights_, self.front_ = self.model_.n_weights, list(self.model_.front)
         self.season_, self.horizon_, self.linear_ = fitted.season, fitted.horizon, fitted.linear
         self.n_states_ = fitted.n_states
+        self.calendar_ = {
+            name: {
+                kind: pd.Series(table, each.names if kind == "named holiday" else None)
+                for kind, table in each.tables.items()
+            }
+            for name, each in zip(fitted.targets, fitted.preprocessing.effects, strict=False)
+        }
         self.lags_ = {
             name: [term.lag for term in fitted.used_terms if term.column == column]
             for column, name in enumerate(fitted.names)
@@ -235,8 +247,10 @@ class NeuralTreeForecaster(BaseEstimator):
         self, horizon: int | None, future: Any, history: Any, inputs: Any
     ) -> tuple[Given, Forecast]:
         (given, recording), fitted = self._recording(future, history, inputs), self._fitted
-        forecast = fitted.forecast(recording, fitted.horizon if horizon is None else horizon)
-        for text in forecast.notes if history is not None else ():
+        forecast = fitted.forecast(
+            recording, fitted.horizon if horizon is None else horizon, is_new=history is not None
+        )
+        for text in forecast.notes:
             warnings.warn(text, stacklevel=3)
         return given, forecast
 

@@ -14,6 +14,7 @@ from ntdeap.forecasting.intervals import Spread
 from ntdeap.forecasting.outliers import clean
 from ntdeap.forecasting.preprocessing import (
     Preprocessing,
+    adjusted,
     noise_factors,
     outlier_notes,
     own_noise,
@@ -33,7 +34,8 @@ class Forecast(NamedTuple):
     values: Floats
     steps: Indices  # how far each lies after the history's end, from 0
     history: History  # as the model saw it
-    sizes: Floats  # what its targets were divided by
+    sizes: Floats  # what the model's values were multiplied by
+    offsets: Floats  # and what was then added
     floors: Floats
     notes: list[str]
 
@@ -76,19 +78,34 @@ class Fitted:
         """Those of the measured columns."""
         return [term for term in self.recursion.used_terms if term.column < len(self.names)]
 
-    def forecast(self, recording: Recording, horizon: int, label: str = "", cleans: bool = True) -> Forecast:
-        """Continue a recording, with its own future inputs. The notes on outliers call it by `label`."""
+    def forecast(
+        self, recording: Recording, horizon: int, label: str = "", cleans: bool = True, is_new: bool = True
+    ) -> Forecast:
+        """Continue a recording with its own future inputs. Notes give its `label`; outliers if `is_new`."""
         require_count("horizon", horizon, 1, MAX_HORIZON)
         history, notes, steps = join([recording], self.names, len(self.targets)), [], self.preprocessing
+        ahead, n_rows = recording.next_steps(horizon), len(recording.values)
+        factors, offsets = steps.calendar_at([recording], history.n_targets, int(ahead[-1]) + 1)
+        history = adjusted(history, factors[:n_rows], offsets[:n_rows]) if steps.effects else history
         if steps.fills_by_season and cleans:
             cleaned = clean(history, self.season, steps.replaces_outliers)
-            history, notes = cleaned.history, outlier_notes([recording], cleaned, [label])
-        floors, sizes = steps.floors_for(history.targets), np.ones(history.n_targets)
+            history, notes = cleaned.history, outlier_notes([recording], cleaned, [label]) * is_new
+        measured = np.where(history.filled[:, None], np.inf, recording.values[:, : history.n_targets])
+        floors, factors, offsets = (
+            steps.floors_for(measured),
+            factors[n_rows + ahead],
+            offsets[n_rows + ahead],
+        )
         if steps.scaled:
-            history, sizes = scaled(history), sizes_of(history)[0]
-        ahead = recording.next_steps(horizon)
-        path = self._run(history.values, recording.future, ahead) * sizes
-        return Forecast(np.maximum(path, floors), ahead, history, sizes, floors, notes)
+            history, factors = scaled(history), factors * sizes_of(history)[0]
+        path = self._run(history.values, recording.future, ahead) * factors + offsets
+        for k in np.flatnonzero((path < floors).any(axis=0)):
+            name = repr(self.names[k]) + f" of {label}" * bool(label)
+            notes.append(
+                f"the forecast of {name} is held at its floor of {floors[k]:g}, first at step "
+                f"{(path < floors)[:, k].argmax() + 1}; fit with floor=None (--floor none) to lift it"
+            )
+        return Forecast(np.maximum(path, floors), ahead, history, factors, offsets, floors, notes)
 
     def _run(self, past: Floats, future: Floats, ahead: Indices) -> Floats:
         reach, n_targets, horizon = reach_of(self.used_terms), len(self.targets), len(ahead)
@@ -113,19 +130,24 @@ class Fitted:
         if usual := self.preprocessing.noise:
             noise = own_noise(self.recursion, forecast.history, self.spread.logged)
             factors = noise_factors(*noise, np.array(usual))[0]
-        centres = forecast.values / np.where(sizes > 0, sizes, 1)
+        centres = (forecast.values - forecast.offsets) / np.where(sizes > 0, sizes, 1)
         limits = self.spread.around(centres, level, forecast.steps, factors)
         low, high = (
-            np.maximum((x if bounds is None else x.clip(*bounds[:, : len(sizes)])) * sizes, forecast.floors)
-            for x in limits
+            np.maximum(x * sizes + forecast.offsets, forecast.floors)
+            for x in (limits if bounds is None else np.clip(limits, *bounds[:, : len(self.targets)]))
         )
         return low, high
 
     def formula(self, digits: int | None = None) -> str:
         """One line a target or hidden state, without the guards and the limits inside `log` and `exp`."""
         from ntdeap.export import formula
+        from ntdeap.export.text import printable
 
-        return formula(replace(self.model, output_bounds=None), digits, clamps=False)
+        lines = [
+            f"{name}[t] = adjusted_{name}[t]{'*exp(calendar[t])' if each.multiplies else ' + calendar[t]'}"
+            for name, each in zip(map(printable, self.targets), self.preprocessing.effects, strict=False)
+        ]
+        return "\n".join([*lines, formula(replace(self.model, output_bounds=None), digits, clamps=False)])
 
     def as_model(self) -> Model:
         """The model, carrying all the rest in a section that its file keeps."""

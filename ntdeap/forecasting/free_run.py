@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from ntdeap.forecasting.dynamics.search import FreeRunSearch
 from ntdeap.forecasting.dynamics.system import System, Variables
@@ -18,16 +17,13 @@ PATIENCE = 10  # the generations without a gain after which a run ends
 SEARCH_SHARE, SPARE = 0.88, 0.02  # of the time left: for breeding, and for what follows the last fit
 
 
-class Refined(NamedTuple):
-    candidates: list[Contender]
-    steps: int  # how long a run the series can be followed for
-    interrupted: bool
-
-
 def refine(
     earlier: Sequence[Contender], holdout: Holdout, n_states: int, budget: FitBudget, started: float
-) -> Refined:
-    """Breed for free-run error. Given a time, it starts afresh on settling, unless it will plainly lose."""
+) -> tuple[list[Contender], bool]:
+    """Breed for free-run error. Given a time, it starts afresh on settling, unless it will plainly lose.
+
+    It also tells whether Ctrl-C came.
+    """
     history, plan = holdout.history, holdout.plan
     variables = Variables(
         history, holdout.line.terms, n_states, history.values[history.share(holdout.reach) < plan.cut]
@@ -40,7 +36,7 @@ def refine(
     search = FreeRunSearch(variables, plan, budget.seed, budget.n_jobs, search_deadline)
     candidates: list[Contender] = []
     promising = False
-    spent, steps, limit = 0, 1, math.inf if budget.generations is None else budget.generations
+    spent, limit = 0, math.inf if budget.generations is None else budget.generations
 
     def stops(idle: int) -> bool:
         nonlocal spent
@@ -60,7 +56,7 @@ def refine(
 
     while True:
         search.run(starts, stops)
-        found, steps = [], max(steps, search.safe_length)
+        found = []
         for tree in search.front:
             system, optimism = variables.system_of(tree), _optimism(*search.problem.errors(tree))
             found.append(
@@ -76,10 +72,10 @@ def refine(
             budget.max_time is not None and running_seconds() < search_deadline and not search.is_exact
         )
         if not (found and spare_time) or search.interrupted or spent > limit:
-            return Refined(candidates, steps, search.interrupted)
+            return candidates, search.interrupted
         promising = promising or holdout.is_promising(found)
         if not promising:
-            return Refined(candidates, steps, False)
+            return candidates, False
 
 
 def _optimism(error: float, risk: float) -> float:

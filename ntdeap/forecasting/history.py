@@ -25,7 +25,6 @@ class Lag(NamedTuple):
 
 
 Terms = tuple[Lag, ...]
-Term = Lag  # its name in forecasters that 0.2.0 pickled
 
 
 def reach_of(terms: Sequence[Lag]) -> int:

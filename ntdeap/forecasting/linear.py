@@ -125,10 +125,10 @@ def prune(line: Line, space: Space, X: Floats, max_weights: int) -> Line:
 
 
 def damp(line: Line, space: Space, X: Floats, rate: float) -> Line:
-    """Shrink every root of the recursion by `rate`, keeping the mean of its fitted values."""
+    """Shrink every root of the recursion by `rate`, keeping the mean of its later fitted values."""
     own = np.array([term.lag * (term.column < len(line.noise)) for term in space.terms])
     slopes = line.slopes * rate ** own[:, None]
-    return Line(slopes, line.constant + X.mean(axis=0) @ (line.slopes - slopes), line.noise)
+    return Line(slopes, line.constant + X[len(X) // 2 :].mean(axis=0) @ (line.slopes - slopes), line.noise)
 
 
 def as_model(line: Line, space: Space) -> Model:

@@ -108,10 +108,12 @@ def _outliers(x: Floats, remainder: Floats, baseline: Floats, inputs: Floats, se
     found = np.sort(order[: np.flatnonzero(apart).max(initial=-1) + 1])
     if len(found) and inputs.shape[1]:
         found = found[~_explained(remainder, inputs, found)]
-    for end in found == np.arange(len(found)), found == len(x) - len(found) + np.arange(len(found)):
-        if end.sum() > 1:  # at an end, more than one value may be another level
-            return found[~end]
-    return found
+    # Only a return to the usual course tells an outlier from a change, so the newest values are kept.
+    calmest = np.append(np.minimum.accumulate(np.abs(remainder)[::-1])[::-1], np.inf)
+    found = found[calmest[found + 1] < np.minimum(THRESHOLD * scale, sizes[found] / 2)]
+    # Several at the start may be another level, and a lone one the foot of a steep rise.
+    first, is_steep = found == np.arange(len(found)), abs(x[1] - x[0]) < THRESHOLD * abs(x[2] - x[1])
+    return found[~first] if first.sum() > 1 or is_steep else found
 
 
 def _explained(remainder: Floats, inputs: Floats, rows: Indices) -> NDArray[np.bool_]:

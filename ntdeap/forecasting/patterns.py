@@ -17,6 +17,7 @@ LONGEST_SEASON, SEASON_ROWS = 400, 5000
 # The deviance that a period needs: any period, a common one, and one that the dates suggest.
 EVIDENCE, COMMON_EVIDENCE, CALENDAR_EVIDENCE = 16.0, 10.0, 2.0
 LEAST_AUTOCORRELATION, COMMON_SEASONS = 0.2, {4, 7, 12, 24, 48, 52, 96, 168, 288, 365}
+SHOCK = 2.0  # times the 90th percentile of the surprises
 TREND_SHARE = 0.5  # of the variance
 
 
@@ -24,6 +25,9 @@ def find_season(history: History, likely: Collection[int] = ()) -> int:
     """The period whose phases differ most clearly in their means, or 1 if none does."""
     longest = max(history.lengths)
     periods = list(range(2, min(int(longest / 2.5), LONGEST_SEASON) + 1))
+    periods += sorted(
+        period for period in {*likely} - {*periods} if period <= min(longest / 2, LONGEST_SEASON)
+    )
     if not periods:
         return 1
     start = int(history.length.argmax())
@@ -70,8 +74,11 @@ def _detrended(column: Floats) -> Floats:
 
 
 def _whitened(rest: Floats) -> Floats:
-    """Without the part of each value that carries over from the one before."""
+    """Without the part of each value that carries over from the one before, and with shocks cut short."""
     rest = rest[1:] - rest[:-1] * max(float(rest[1:] @ rest[:-1]), 0) / (rest @ rest + 1e-300)
+    rest = rest - np.median(rest)
+    if (room := SHOCK * np.quantile(np.abs(rest), 0.9)) > 1e-9:
+        rest = rest.clip(-room, room)
     return rest - rest.mean()
 
 

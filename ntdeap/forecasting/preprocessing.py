@@ -10,13 +10,14 @@ import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
+from ntdeap.forecasting.effects import Effects, factors_and_offsets
 from ntdeap.forecasting.forms import Space
 from ntdeap.forecasting.history import History, Terms, reach_of, spaced
 from ntdeap.forecasting.intervals import forecast_errors
 from ntdeap.forecasting.linear import fit_line, linear_forms
 from ntdeap.forecasting.outliers import Cleaned, clean
 from ntdeap.forecasting.patterns import find_season
-from ntdeap.forecasting.recordings import Recording
+from ntdeap.forecasting.recordings import Recording, fill_gaps
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.forecasting.times.calendars import spell
 from ntdeap.forecasting.times.closures import Closures
@@ -32,7 +33,7 @@ class Preprocessing(NamedTuple):
 
     `floors` has one entry for each target, as has `noise`: the usual one-step error, if there were several
     recordings. With `scaled`, each recording's targets are divided by their mean size. `closures` are None
-    if the recordings differed in them.
+    if the recordings differed in them. The calendar's `effects` on each target, if any, are taken out first.
     """
 
     floors: Sequence[float | None] = ()
@@ -41,6 +42,20 @@ class Preprocessing(NamedTuple):
     scaled: bool = False
     noise: Sequence[float] = ()
     closures: Closures | None = {}  # noqa: RUF012
+    effects: Sequence[Effects] = ()
+
+    def variables(self, names: Sequence[str], n_targets: int) -> tuple[str, ...]:
+        """What the model calls the columns."""
+        prefix = "scaled_" * self.scaled + "adjusted_" * bool(self.effects)
+        return (*(prefix + name for name in names[:n_targets]), *names[n_targets:])
+
+    def calendar_at(self, recordings: Sequence[Recording], n_targets: int, ahead: int = 0) -> Floats:
+        """The factors and the offsets of each recording's rows, and of some steps `ahead`."""
+        counts = [len(recording.values) + ahead for recording in recordings]
+        if not self.effects:
+            return np.stack([np.ones((sum(counts), n_targets)), np.zeros((sum(counts), n_targets))])
+        parts = zip(recordings, counts, strict=True)
+        return np.hstack([factors_and_offsets(self.effects, recording.dates(n)) for recording, n in parts])
 
     def floors_for(self, targets: Floats) -> Floats:
         """A history that has been below a floor lifts it."""
@@ -79,15 +94,16 @@ def outlier_notes(recordings: Sequence[Recording], cleaned: Cleaned, labels: Seq
 
 def choose_floors(history: History, floor: Any) -> list[float | None]:
     """Under "auto", 0 for each target that was never negative in most recordings."""
+    measured = np.where(history.filled[:, None], np.inf, history.targets)
     if isinstance(floor, str) and floor == "auto":
-        shares = np.mean([history.targets[rows].min(axis=0) >= 0 for rows in history.recordings], axis=0)
+        shares = np.mean([measured[rows].min(axis=0) >= 0 for rows in history.recordings], axis=0)
         return [0.0 if share >= 0.5 else None for share in shares]
     if floor is not None and not (
         isinstance(floor, Real) and not isinstance(floor, bool) and math.isfinite(floor)
     ):
         raise NtdeapError(f'floor must be "auto", None or a number, not {floor!r}')
-    if floor is not None and history.targets.min() < floor:
-        raise NtdeapError(f"the series falls to {history.targets.min():g}, below the floor of {floor:g}")
+    if floor is not None and measured.min() < floor:
+        raise NtdeapError(f"the series falls to {measured.min():g}, below the floor of {floor:g}")
     return [None if floor is None else float(floor)] * history.n_targets
 
 
@@ -101,23 +117,37 @@ def sizes_of(history: History) -> Floats:
     return np.array([np.abs(history.targets[rows]).mean(axis=0) for rows in history.recordings])
 
 
-def scaled_names(names: Sequence[str], n_targets: int) -> tuple[str, ...]:
-    return (*(f"scaled_{name}" for name in names[:n_targets]), *names[n_targets:])
+def adjusted(history: History, factors: Floats, offsets: Floats) -> History:
+    """Without the calendar's effects, and with the gaps drawn anew."""
+    values = history.values.copy()
+    values[:, : history.n_targets] = (history.targets - offsets) / factors
+    for rows in history.recordings:
+        fill_gaps(values[rows], history.unmeasured[rows])
+    return replace(history, values=values)
 
 
 def scaled(history: History) -> History:
     """With each recording's targets divided by their mean size."""
     sizes, values = sizes_of(history), history.values.copy()
     values[:, : history.n_targets] /= np.repeat(np.where(sizes > 0, sizes, 1), history.lengths, axis=0)
-    return replace(history, values=values, names=scaled_names(history.names, history.n_targets))
+    return replace(history, values=values)
 
 
-def needs_scaling(history: History, terms: Terms, season: int) -> bool:
-    """Shops of different sizes do. Runs of one machine, driven gently and hard, do not."""
+def needs_scaling(history: History, terms: Terms, season: int, driven: bool) -> bool:
+    """Shops of different sizes do. Runs of one machine, driven gently and hard, do not.
+
+    A `driven` system is simulated from a short history, so it is scaled only if a few values tell the largest
+    recording from the smallest, and if that fits clearly better.
+    """
     sizes, rows = sizes_of(history), spaced(history.rows(reach_of(terms)), 20_000)
     if not any((x.max(axis=0) > SIZE_RATIO * x.min(axis=0)).any() for x in (sizes, history.swings)):
         return False
-    owners = history.owner[rows]
+    owners, ends = (
+        history.owner[rows],
+        np.array([np.quantile(history.targets[r], [0.1, 0.9], axis=0) for r in history.recordings]),
+    )
+    if driven and (ends[:, 0].max(axis=0) <= np.abs(ends).max(axis=1).min(axis=0)).all():
+        return False
 
     def log_error(space: Space, units: Floats | float) -> float:
         """The mean over the recordings, so that the small count as much as the large."""
@@ -133,7 +163,9 @@ def needs_scaling(history: History, terms: Terms, season: int) -> bool:
         )
 
     plain = log_error(Space(history, terms), 1.0)
-    return log_error(Space(scaled(history), terms), sizes[owners]) < plain + SCALING_MARGIN
+    return log_error(Space(scaled(history), terms), sizes[owners]) < plain + (
+        -SCALING_MARGIN if driven else SCALING_MARGIN
+    )
 
 
 def own_noise(recursion: Recursion, history: History, logged: bool) -> tuple[Floats, Floats]:

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.history import History, Indices
-from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, find_calendar, spell
+from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, even_times, find_calendar, spell
 from ntdeap.forecasting.times.closures import Closures
+from ntdeap.forecasting.times.zones import clocks_went_back
 from ntdeap.tables import Table
+
+_ANSWERS = {"yes": 1.0, "y": 1.0, "on": 1.0, "no": 0.0, "n": 0.0, "off": 0.0}
 
 
 class Recording(NamedTuple):
@@ -31,6 +34,13 @@ class Recording(NamedTuple):
         first = self.start + offset
         return self.calendar.times(first, count) if self.calendar else pd.RangeIndex(first, first + count)
 
+    def dates(self, count: int) -> pd.DatetimeIndex:
+        """The first `count` times, as the clock on the wall shows them."""
+        if not (self.calendar and self.calendar.days):
+            raise NtdeapError("the model reads the calendar, so the history needs dates")
+        times = self.times(0, count)
+        return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times.tz_localize(None)
+
     def holidays(self, offset: int, count: int) -> NDArray[np.bool_]:
         return self.calendar.holidays(self.start + offset, count) if self.calendar else np.zeros(count, bool)
 
@@ -44,6 +54,16 @@ class Recording(NamedTuple):
     def next_times(self, count: int) -> pd.Index:
         steps = self.next_steps(count)
         return self.times(len(self.values), int(steps[-1]) + 1)[steps if steps[-1] >= count else slice(None)]
+
+
+def numbers_of(table: Table, name: str) -> Floats:
+    """A column's numbers, with 1 for yes and 0 for no."""
+    if table.cells(name).dtype.kind in "OUT":
+        codes, cells = table.distinct(name)
+        texts = [str(cell).strip().lower() for cell in cells]
+        if all(text in _ANSWERS or table.is_blank(text) for text in texts):
+            return np.array([_ANSWERS.get(text, np.nan) for text in texts])[codes]
+    return table.numbers(name)
 
 
 def join(recordings: Sequence[Recording], names: Sequence[str], n_targets: int) -> History:
@@ -82,7 +102,7 @@ def read_recording(
     The calendar's `closures` are found from the times, unless a fitted model gives them.
     """
     rows = np.arange(table.n_rows) if rows is None else rows
-    values, calendar = np.column_stack([table.numbers(name)[rows] for name in names]), None
+    values, calendar = np.column_stack([numbers_of(table, name)[rows] for name in names]), None
     if times is not None and len(rows) > 1:
         values, calendar = _in_time_order(table, values, n_targets, times[rows], rows, notes, hint, closures)
     blank = np.isnan(values)
@@ -128,7 +148,7 @@ def _in_time_order(
     repeats = np.flatnonzero(times.duplicated())
     if len(repeats):
         same = np.isclose(values[repeats], values[repeats - 1], rtol=0, atol=0, equal_nan=True).all(axis=1)
-        if not same.all():
+        if not (same.all() or clocks_went_back(times[repeats[~same]])):
             at = int(repeats[same.argmin()])
             raise fault(at, f"row {table.row_numbers[rows[at - 1]]} has the same time and other values")
         notes.append(f"dropped {len(repeats)} of the rows as repeats, from time {spell(times[repeats[0]])}")
@@ -136,7 +156,17 @@ def _in_time_order(
     if len(times) < 2:
         return values, None
     measured = np.asarray(~np.isnan(values[:, :n_targets]).all(axis=1))
-    ticks, calendar = find_calendar(times, measured, fault, closures)
+    try:
+        ticks, calendar = find_calendar(times, measured, fault, closures)
+    except NtdeapError:
+        if not (even := even_times(times, measured)):
+            raise
+        times, values = even[0], np.column_stack([_resampled(column, even[1]) for column in values.T])
+        measured = np.asarray(~np.isnan(values[:, :n_targets]).all(axis=1))
+        ticks, calendar = find_calendar(times, measured, fault, closures)
+        notes.append(
+            f"the times are uneven, so the values were interpolated to steps of {times[1] - times[0]}"
+        )
     if (strays := measured & (ticks < 0)).any():
         first = spell(times[strays.argmax()])
         notes.append(
@@ -145,6 +175,13 @@ def _in_time_order(
     spread = np.full((ticks.max() + 1, values.shape[1]), np.nan)
     spread[ticks[ticks >= 0]] = values[ticks >= 0]
     return spread, calendar
+
+
+def _resampled(column: Floats, places: Floats) -> Floats:
+    """At each whole step, from the values at some `places`; blank where none lies within a step."""
+    steps, known = np.arange(int(places[-1]) + 1), ~np.isnan(column)
+    near = np.isin(steps, [np.floor(places[known]), np.ceil(places[known])])
+    return np.where(near, np.interp(steps, places[known], column[known]) if known.any() else 0, np.nan)
 
 
 def _interpolate(
@@ -160,5 +197,9 @@ def _interpolate(
         )
     if count:
         notes.append(f"interpolated {count} of the steps, which had no value, from {where}")
-    for column, gaps in zip(recording.values.T, blank.T, strict=True):
+    fill_gaps(recording.values, blank)
+
+
+def fill_gaps(values: Floats, blank: NDArray[np.bool_]) -> None:
+    for column, gaps in zip(values.T, blank.T, strict=True):
         column[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), column[~gaps])

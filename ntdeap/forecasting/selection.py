@@ -8,9 +8,9 @@ import numpy as np
 
 from ntdeap.core.problem import Floats
 from ntdeap.fitting import costs
-from ntdeap.forecasting.autoregression import Plan
+from ntdeap.forecasting.autoregression import Finalist, Plan
 from ntdeap.forecasting.history import History, reach_of, spaced
-from ntdeap.forecasting.recursion import LARGEST_ERROR, Recursion, diverges, log_error
+from ntdeap.forecasting.recursion import LARGEST_ERROR, LONGEST_RUN, Recursion, diverges, log_error
 
 ORIGINS, FEWEST_ORIGINS, MOST_STEPS = 256, 32, 50_000  # the last is for all the origins together
 # A tree must beat the line by MARGIN + STANDARD_ERROR / √trials, in log RMS error.
@@ -27,16 +27,19 @@ class Contender(NamedTuple):
     optimism: float = 0.0  # what to add to its log RMS error on those rows, if it was fitted to that
 
 
+def margin_of(n_rows: int, steps: int) -> float:
+    """The gain in log RMS error that is clear on so many rows."""
+    return MARGIN + STANDARD_ERROR / math.sqrt(n_rows / math.sqrt(min(steps, n_rows)))
+
+
 class Holdout:
     """Log RMS errors of free runs of `steps`, and the margin by which a tree must beat the line."""
 
-    def __init__(self, history: History, plan: Plan, line: Recursion, steps: int | None = None) -> None:
-        self.history, self.plan, self.line = history, plan, line
-        self.steps = min(steps or plan.steps, plan.steps)
-        self.reach = reach_of(line.terms)
+    def __init__(self, history: History, plan: Plan, line: Recursion, final_line: Recursion) -> None:
+        self.history, self.plan, self.steps = history, plan, plan.steps
+        self.line, self.final_line, self.reach = line, final_line, reach_of(line.terms)
         self.rows, self.earlier = history.rows(self.reach, plan.cut), history.rows(self.reach, end=plan.cut)
-        n_trials = len(self.rows) / math.sqrt(min(self.steps, len(self.rows)))
-        self.margin, self.line_errors = MARGIN + STANDARD_ERROR / math.sqrt(n_trials), self.errors([line])[0]
+        self.margin, self.line_errors = margin_of(len(self.rows), self.steps), self.errors([line])[0]
 
     def errors(self, recursions: Sequence[Recursion], held_out: bool = True) -> Floats:
         """Each one's error over all the steps and over the first, from the held-out rows or the earlier."""
@@ -54,6 +57,18 @@ class Holdout:
         misses = (misses / self.plan.spreads).clip(-LARGEST_ERROR, LARGEST_ERROR)
         ratio = 4 * np.nansum(np.square(misses)) / (np.nansum(np.square(np.diff(misses, axis=1))) + 1e-300)
         return float(np.clip(ratio - 1, 1, LONGEST_MEMORY))  # (1 + ρ) / (1 − ρ)
+
+    def holds_up(self, final: Recursion) -> bool:
+        """Whether a refitted tree still beats the line, and in a simulation over whole recordings too."""
+        history, holds = self.history, self.errors([final])[0, 0] <= self.line_errors[0]
+        rows, steps = history.rows(self.reach), min(max(history.lengths), LONGEST_RUN)
+        starts = rows[np.unique(history.owner[rows], return_index=True)[1]]
+        for origins in (spaced(x, FEWEST_ORIGINS) for x in (starts, rows) if self.plan.simulates):
+            outcomes = history.outcomes(origins, steps)
+            misses = (r.run(history, origins, steps) - outcomes for r in (final, self.final_line))
+            ours, line = (np.sum(np.square(x / self.plan.spreads)[~np.isnan(outcomes)]) for x in misses)
+            holds &= ours <= line
+        return bool(holds)
 
     def is_within_reach(self, errors: Floats) -> bool:
         """Whether a tree with these errors has half the margin in hand."""
@@ -93,6 +108,35 @@ def choose(candidates: Sequence[Contender], holdout: Holdout) -> tuple[Recursion
         if not wins[k]:
             break
         for final in finals():
-            if not diverges(final, history, horizon, logged):
+            if holdout.holds_up(final) and not diverges(final, history, horizon, logged):
                 return final, candidates[k]
     return None
+
+
+def clear_winner(
+    line: Finalist, choice: Finalist, rules: Sequence[Finalist], history: History, plan: Plan
+) -> Finalist:
+    """The best rule that clearly beats the line, unless the `choice` clearly beats that rule.
+
+    A bold rule must clearly beat the others too. Errors are the mean of those on the held-out rows and the
+    earlier ones. An old shock may spoil all of that, so a repeat may also win over its last cycle alone.
+    """
+    reach, left = reach_of(line.final.terms), history.length - history.before
+    held, trials = history.rows(reach, plan.cut), [(plan, rules)]
+    periods = [1 if rule.is_bold else reach_of(rule.final.terms) for rule in rules]
+    for period in sorted({*periods} - {1}, reverse=True):
+        if len(late := held[left[held] <= max(period, plan.horizon)]):
+            repeats = [rule for rule, own in zip(rules, periods, strict=True) if own == period]
+            trials.append((plan._replace(cut=float(history.share(reach)[late].min())), repeats))
+    for window, rivals in trials[: 1 if plan.simulates else None] if rules else ():
+        holdout, everyone = (
+            Holdout(history, window, line.stages[plan.cut], line.final),
+            (*rivals, line, choice),
+        )
+        scores = holdout.errors([each.stages[plan.cut] for each in everyone])[:, 0]
+        if window is plan:
+            scores = (scores + holdout.errors([each.final for each in everyone], held_out=False)[:, 0]) / 2
+        best = int((scores[:-2] + holdout.margin * np.array([rival.is_bold for rival in rivals])).argmin())
+        if scores[best] < min(scores[-2] - holdout.margin, scores[-1] + holdout.margin):
+            return rivals[best]
+    return choice

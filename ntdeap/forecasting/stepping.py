@@ -7,6 +7,7 @@ column, newest first: the targets, the outside inputs and the hidden states.
 from string import Template
 from typing import Any
 
+from ntdeap.errors import NtdeapError
 from ntdeap.export import to_c, to_python
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.history import reach_of
@@ -156,6 +157,10 @@ def to_python_step(fitted: Fitted) -> str:
 
 
 def _sizes(fitted: Fitted) -> dict[str, Any]:
+    if fitted.preprocessing.effects:
+        raise NtdeapError(
+            "the step knows no calendar, but this model reads one; fit with lags (--lags) instead"
+        )
     reach = max(reach_of(fitted.recursion.used_terms), 1)
     counts = {"n_targets": len(fitted.targets), "n_inputs": len(fitted.inputs), "n_states": fitted.n_states}
     fewest = max(reach_of(fitted.used_terms), 1)

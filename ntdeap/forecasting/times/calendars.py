@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.history import Indices
 from ntdeap.forecasting.times.closures import Closures, Mask, find_closures, is_holiday, is_open
 from ntdeap.forecasting.times.spellings import fiscal_labels, fiscal_years
 
 JITTER = 0.1  # the share of a step by which a time may be off
-MOST_MISSING, MOST_STRAYS = 0.25, 0.05  # shares of the steps, and of the rows that fall in a closure
+MOST_MISSING, MOST_STRAYS = 0.9, 0.05  # shares of the steps, and of the rows that fall in a closure
+REGULAR_MISSING = 0.25  # the share of the steps that times may lack and still be taken for a pattern
+_ROUND_SECONDS = np.array(
+    [*np.outer([1, 60], [1, 2, 3, 5, 10, 15, 20, 30]).flat, *3600 * np.array([1, 2, 3, 4, 6, 8, 12, 24])]
+)
 LARGEST_GRID, SPARSEST = 5_000_000, 1500  # the steps, closed or not, in all and for each row
 DAY = pd.Timedelta(days=1)
 _MONTHLY = pd.offsets.MonthBegin, pd.offsets.MonthEnd, pd.offsets.BMonthBegin, pd.offsets.BMonthEnd
@@ -41,6 +46,12 @@ class Calendar(NamedTuple):
     @property
     def description(self) -> str:
         return f"{self.size:g} {self.unit}{'s' * (self.size != 1)}" if self.unit else ""
+
+    @property
+    def days(self) -> float:
+        """The length of a step between dates that are less than a month apart; otherwise 0."""
+        is_fine = isinstance(self.first, pd.Timestamp) and self.unit != "month"
+        return self.size / (86_400 if self.unit == "second" else 1) if is_fine else 0.0
 
     @property
     def seasons(self) -> list[int]:
@@ -119,10 +130,28 @@ def is_regular(times: pd.Index) -> bool:
     if times.hasnans or len(times) < 3:
         return False
     try:
-        find_calendar(times, np.ones(len(times), bool), lambda _, cause: NtdeapError(cause))
+        ticks, _ = find_calendar(times, np.ones(len(times), bool), lambda _, cause: NtdeapError(cause))
     except NtdeapError:
         return False
-    return True
+    return _missing(ticks) <= REGULAR_MISSING * (ticks.max() + 1)
+
+
+def even_times(times: pd.Index, measured: Mask) -> tuple[pd.Index, Floats] | None:
+    """Round steps through the last measured time, and where the uneven `times` lie among them, if dense."""
+    if times.dtype.kind not in "fiumM" or not measured.any():
+        return None
+    last, is_timed = times[measured][-1], times.dtype.kind in "mM"
+    places = np.asarray((times - last).total_seconds() if is_timed else times - last, float)
+    step = float(f"{(gap := np.median(np.diff(places))):.2g}")
+    if is_timed and gap >= 1:
+        nearest = _ROUND_SECONDS[np.abs(np.log(_ROUND_SECONDS / gap)).argmin()]
+        step = max(float(nearest), 86_400 * round(gap / 86_400))
+    first, end = int(places[0] / step), int(places[-1] / step) + 1
+    if end - first < 2 or len(times) < (1 - MOST_MISSING) * (end - first):
+        return None
+    offsets = step * np.arange(first, end)
+    even = pd.Index(last + (pd.to_timedelta(offsets, "s") if is_timed else offsets), name=times.name)
+    return even, places / step - first
 
 
 def _missing(ticks: Indices) -> int:
@@ -163,7 +192,7 @@ def _by_pattern(
     size, unit = (step.total_seconds(), "second") if step % DAY else (step.days, "day")
     calendar = Calendar(wall[0], step, size, unit, wall.name, zone=times.tz)
     ticks, calendar = _without_closures(counts // common, calendar, measured, closures)
-    return (ticks, calendar) if _missing(ticks) <= MOST_MISSING * (ticks.max() + 1) else None
+    return (ticks, calendar) if _missing(ticks) <= REGULAR_MISSING * (ticks.max() + 1) else None
 
 
 def _by_usual_gap(times: pd.DatetimeIndex, fault: Fault) -> tuple[Indices, Calendar]:
@@ -174,7 +203,8 @@ def _by_usual_gap(times: pd.DatetimeIndex, fault: Fault) -> tuple[Indices, Calen
         anchor = next((kind for kind in _MONTHLY if all(map(kind().is_on_offset, wall))), None)
         if anchor or wall.day.nunique() == 1 or (gaps % gaps.min()).any():
             ticks, count = _ticks(months, fault)
-            step = anchor(round(count)) if anchor else pd.DateOffset(months=round(count))
+            day = int(wall.day.to_series().mode().max())  # a short month must not pull the later ones back
+            step = anchor(round(count)) if anchor else pd.DateOffset(months=round(count), day=day)
             return ticks, Calendar(first, step, round(count), "month", times.name)
     if gaps.min() == 1 < gaps.max() and not (days % 1).any() and wall.day_of_week.max() < 5:
         dates = wall.to_numpy().astype("datetime64[D]")
@@ -212,10 +242,12 @@ def _without_closures(
 def _ticks(places: Any, fault: Fault) -> tuple[Indices, float]:
     """Each gap must be about a whole number of the usual gap. The step is their rounded mean."""
     gaps = np.diff(np.asarray(places)).astype(float)
-    steps = gaps / np.quantile(gaps, 0.5, method="lower")
-    counts = steps.round().clip(1, 1e12)
-    uneven = np.abs(steps - counts) > JITTER * np.where(counts > 1, np.sqrt(counts), 1)
-    if uneven.any():
+    for share in 0.5, 0.1:  # where most times are missing, the step is one of the shorter gaps
+        steps = gaps / np.quantile(gaps, share, method="lower")
+        counts = steps.round().clip(1, 1e12)
+        if not (uneven := np.abs(steps - counts) > JITTER * np.sqrt(counts)).any():
+            break
+    else:
         at = int(uneven.argmax())
         raise fault(at + 1, f"it comes {steps[at]:.3g} usual steps after the time before it")
     step = gaps.sum() / counts.sum()

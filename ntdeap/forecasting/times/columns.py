@@ -46,12 +46,12 @@ _CLOCK = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?|(?= ?[ap])) ?(?:([
 
 
 def find_times(
-    table: Table, taken: Collection[str] = (), n_recordings: int = 1, hint: str = ""
+    table: Table, taken: Collection[str] = (), n_recordings: int = 1
 ) -> tuple[pd.Index | None, list[str]]:
     """The times, and the columns that hold them. A time may recur in each of `n_recordings`.
 
     A column that plainly holds dates comes first, then one that is named as a time, then any whose numbers
-    are regular years or dates. `hint` says how to settle a doubt.
+    are regular years or dates.
     """
     names = [name for name in table.names if name not in taken]
     fallback: tuple[pd.Index | None, list[str]] = None, []
@@ -61,12 +61,21 @@ def find_times(
             return times, used
         if certain and not fallback[1]:
             fallback = times, used  # its repeats are dropped or reported later
-    for name in names if not fallback[1] else ():
-        if hint and _counts_down(_numbers(table, name)):
+    return fallback
+
+
+def check_order(table: Table, names: Collection[str], notes: list[str], hint: str) -> None:
+    """For rows without times. Unread labels put their order in doubt, and ones that count down refute it."""
+    for name in names:
+        counts = [_numbers(table, name)]
+        if is_label := not holds_numbers(table, name) and len(table.levels(name)[1]) > 3:
+            counts += [steps[np.diff(steps, prepend=np.nan) != 0] for steps in _numbers_within(table, name).T]
+        if any(_counts_down(numbers, 1 if k else 3) for k, numbers in enumerate(counts)):
             raise NtdeapError(
                 f"{table.source}: column {name!r} counts down, so time may run either way{hint}"
             )
-    return fallback
+        if is_label:
+            notes.append(f"column {name!r} does not read as times, so rows are taken in their order{hint}")
 
 
 def holds_numbers(table: Table, name: str) -> bool:
@@ -79,6 +88,10 @@ def with_finer_parts(
     table: Table, name: str, others: Collection[str], n_recordings: int = 1
 ) -> tuple[pd.Index, list[str]]:
     """A column's times, with the month, the week, the time of day and so on that `others` add to them."""
+    if not (holds_numbers(table, name) or is_spelt_as_times(table, name) or _is_named(name, "year")):
+        counts = _numbers_within(table, name)
+        if counts.shape[1] == 1 and np.isfinite(counts).all():  # as in "Sprint 12"
+            return pd.Index(counts[:, 0].astype(np.int64), name=name), [name]
     times, used = read_times(table, name), [name]
     unit = _unit_of(times)
     while unit in _FINER and not times.hasnans:
@@ -114,11 +127,14 @@ def _is_orderly(times: pd.Index, n_recordings: int) -> bool:
     return (in_order or times.value_counts().max() <= n_recordings) and is_regular(times)
 
 
-def _counts_down(numbers: Floats) -> bool:
+def _counts_down(numbers: Floats, fewest: int) -> bool:
     """Nearly always by one and the same whole step; it may start again, as months do."""
     gaps = np.diff(numbers)
     return bool(
-        len(gaps) > 2 and (step := np.median(gaps)) < 0 and step % 1 == 0 and np.mean(gaps == step) > 0.7
+        len(gaps) >= fewest
+        and (step := np.median(gaps)) < 0
+        and step % 1 == 0
+        and np.mean(gaps == step) > 0.7
     )
 
 
@@ -192,6 +208,13 @@ def _numbers(table: Table, name: str) -> Floats:
     texts = [level.lower() for level in levels]
     found = [_MONTHS.get(text[:3], re.sub(r"^(week|wk|kw|w|q|m) ?", "", text)) for text in texts]
     return pd.to_numeric(pd.Series(found), errors="coerce").to_numpy(float)[codes]
+
+
+def _numbers_within(table: Table, name: str) -> Floats:
+    """The first few whole numbers in each cell, as columns."""
+    codes, cells = table.distinct(name)
+    found = [list(map(float, re.findall(r"\d{1,15}", str(cell))[:6])) for cell in cells]
+    return pd.DataFrame(found, dtype=float).to_numpy()[codes]
 
 
 def _clock(table: Table, name: str) -> Floats | None:

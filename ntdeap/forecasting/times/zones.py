@@ -28,6 +28,17 @@ def zoned_dates(table: Table, name: str) -> pd.DatetimeIndex:
     return instants.tz_convert(_zone(pd.Series(minutes[known], instants[known]).sort_index()))
 
 
+def clocks_went_back(times: pd.Index) -> bool:
+    """Whether some zone's clocks showed all these times twice."""
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is not None or times.hour.max() > 3:
+        return False
+    walls = times.to_pydatetime()
+    return not times.is_normalized and any(
+        all(zone.utcoffset(wall) > zone.utcoffset(wall.replace(fold=1)) for wall in walls)  # type: ignore[operator]
+        for zone in map(ZoneInfo, available_timezones())
+    )
+
+
 def _minutes(match: re.Match[str]) -> int:
     sign, hours, minutes = match.groups("0")
     return (60 * int(hours) + int(minutes)) * (-1 if sign == "-" else 1)
