@@ -78,10 +78,10 @@ def plot_effects(
     curves = [1] if len(model.classes) == 2 else range(len(model.classes))[:MOST_CURVES] if several else [k]
     panels = new_panels(len(effects), sharey=True)
     for ax, (column, (values, mean, low, high)) in zip(panels, effects.items(), strict=True):
-        name = label(column)
+        below = label(column)
         if probe.is_text(column) and len(values) > MOST_LEVELS:  # evenly, from the lowest to the highest
             shown = np.argsort(mean[:, curves[0]])[np.linspace(0, len(values) - 1, MOST_LEVELS).astype(int)]
-            name += f" ({MOST_LEVELS} of {len(values):,} levels)"
+            below += f" ({MOST_LEVELS} of {len(values):,} levels)"
             values, mean, low, high = [values[j] for j in shown], mean[shown], low[shown], high[shown]
         for position, j in enumerate(curves):
             colour = f"C{position}" if several else BLUE
@@ -99,7 +99,7 @@ def plot_effects(
             if not several:
                 ax.fill_between(values, low[:, j], high[:, j], color=BLUE, alpha=0.15, linewidth=0)
             _number_axis(ax, probe, column, values)
-        ax.set_xlabel(name, parse_math=False)
+        ax.set_xlabel(below, parse_math=False)
         ax.grid(alpha=0.25)
     figure: Any = panels[0].figure
     if several:
