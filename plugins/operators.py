@@ -27,13 +27,13 @@ def tournament(size: int = 3) -> Operator:
 
 
 def lexicase() -> Operator:
-    """Select parents by epsilon-lexicase, which favours trees that are best on some of the rows."""
+    """Select parents by epsilon-lexicase, which favours trees that are best on some rows, or other `cases`."""
     return Operator("select", _select_lexicase)
 
 
 def _select_lexicase(individuals: Sequence[NeuralTree], k: int, toolbox: "Toolbox") -> list[NeuralTree]:
     """Each row in random order keeps those within its median absolute deviation of the best that is left."""
-    errors = toolbox.errors_by_row(individuals).T
+    errors = np.asarray(toolbox.cases(individuals)).T
     margins = np.median(np.abs(errors - np.median(errors, axis=1, keepdims=True)), axis=1)
     generator, parents = np.random.default_rng(toolbox.rng.getrandbits(64)), []
     for _ in range(k):

@@ -1,5 +1,6 @@
 """The search by values, for an objective of the user's own. A table's loss may propose, but never judges."""
 
+import math
 import random
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +14,12 @@ from ntdeap.engine.batching import Batched
 from ntdeap.engine.lineage import Lineage, Standing
 from ntdeap.engine.objective import OWN, Objective
 from ntdeap.operators import by_value, derivative_free, random_edits, structure
-from ntdeap.operators.control import SMALL_GAIN, Logbook, relative_fall
+from ntdeap.operators.control import SMALL_GAIN, Logbook, Phase, relative_fall
 from ntdeap.trees import NeuralTree, sigma
 
 TRIALS_FOR_A_STEP = 2  # that stand in for one step of Levenberg-Marquardt
 N_PROBES = 128
+LEAST_RATION, RATION_SHARE = 60, 0.2  # a generation's evaluations: at first, and as a share of those so far
 
 
 class ByValue(Breeder):
@@ -120,6 +122,33 @@ class ByValue(Breeder):
         if span is None or len(costs := lineage.risks) <= span or _has_several_values(lineage.population):
             return None
         return "restart" if relative_fall(costs[-1 - span], costs[-1], costs[0]) <= SMALL_GAIN else None
+
+    def ration(self) -> float:
+        """The evaluations that a generation may spend on a cost. They grow with those spent so far.
+
+        So any budget lasts for many generations, and a run that is resumed with more goes the same way.
+        """
+        objective = self.toolbox.objective
+        if not (objective and objective.is_rationed and self.evaluator.has_cost):
+            return math.inf
+        return max(LEAST_RATION, RATION_SHARE * objective.n_evaluations)
+
+    def rationed(self, size: int, phase: Phase) -> tuple[int, Phase]:
+        """The number of children and the steps of their search, both cut alike to fit the `ration`."""
+        steps = self.preset.search_steps if phase.steps is None else phase.steps
+        trials = phase.share * steps * (TRIALS_FOR_A_STEP if not self.is_generational else 1)
+        if size * (1 + trials) <= self.ration():
+            return size, phase
+        size = min(size, math.ceil(self.ration() / (1 + min(trials, math.sqrt(self.ration())))))
+        return size, phase._replace(steps=min(steps, math.ceil(steps * self.ration() / size / (1 + trials))))
+
+    def unfinished(self) -> list[NeuralTree]:
+        """Members of the population whose copies join the children, for more local search."""
+        return []
+
+    def champion(self) -> NeuralTree | None:
+        """The answer so far, if it knows better than the last values do."""
+        return None
 
     def new_lineage(self, name: str) -> Lineage:
         return Lineage(self.evaluator.search_sample, Archive(1), name)

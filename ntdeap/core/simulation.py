@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,15 +17,23 @@ N_PROBES = 128
 MOST_COLUMNS = 10_000
 
 
+class Costs(NamedTuple):
+    """What one call of a cost gave."""
+
+    objectives: tuple[float, ...]
+    cases: tuple[float, ...] = ()
+
+
 class Simulation(Problem):
     """A controller, a player of a game, the solution of an equation: whatever `cost` can put a number on.
 
     `X` holds points spread over the ranges, where operators look at a tree. `y` only sets the outputs' scale.
 
     Args:
-        cost: `cost(f)` returns a number to minimise, where `f(x0, x1, ...)` is the compiled tree. If it has a
-            parameter `seed`, it gets the same one for every tree of a run. A value that is not finite, or
-            an overflow, counts as the worst.
+        cost: `cost(f)` returns a number to minimise, where `f(x0, x1, ...)` is the compiled tree. A tuple is
+            several objectives, and a list or an array is a cost for each case, whose mean is minimised. If it
+            has a parameter `seed`, a run minimises its mean over seeds. A value that is not finite, or an
+            overflow, counts as the worst.
         n_inputs: How many arguments `f` takes.
         n_outputs: How many numbers `f` returns; several come as a tuple.
         input_ranges: The usual (low, high) of each input, or one pair for all. It sets scales, not limits.
@@ -45,13 +53,13 @@ class Simulation(Problem):
 
     def __init__(
         self,
-        cost: Callable[..., float],
+        cost: Callable[..., Any],
         n_inputs: int,
         n_outputs: int = 1,
         *,
         input_ranges: ArrayLike = (-1.0, 1.0),
         output_ranges: ArrayLike = (-1.0, 1.0),
-        test: Callable[..., float] | None = None,
+        test: Callable[..., Any] | None = None,
         max_weights: int | None = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
@@ -70,8 +78,17 @@ class Simulation(Problem):
         self.test = test or (cost if _takes_seed(cost) else None)
         self._seeded = _takes_seed(cost), self.test is not None and _takes_seed(self.test)
 
+    @property
+    def takes_seed(self) -> bool:
+        """Whether `cost` has a parameter `seed`."""
+        return self._seeded[0]
+
     def score(self, function: Callable[..., Any], seed: int, test: bool = False) -> float:
-        """What `cost`, or `test`, makes of a function of the inputs."""
+        """The first objective that `cost`, or `test`, gives a function of the inputs, on one `seed`."""
+        return self.costs(function, seed, test).objectives[0]
+
+    def costs(self, function: Callable[..., Any], seed: int, test: bool = False) -> Costs:
+        """All the `objectives` and `cases` of that call."""
         judge = (test and self.test) or self.cost
         try:
             with np.errstate(all="ignore"):
@@ -79,8 +96,14 @@ class Simulation(Problem):
         except (ArithmeticError, ValueError) as error:  # a wild tree can send any dynamics to infinity
             if isinstance(error, ValueError) and not str(error).startswith(_OUT_OF_DOMAIN):
                 raise
-            return math.inf
-        return as_cost(value, "a simulation's cost")
+            return Costs((math.inf,))
+        is_many = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+        costs = tuple(as_cost(each, "a simulation's cost") for each in (value if is_many else [value]))
+        if not costs:
+            raise NtdeapError("a simulation's cost returned no number")
+        if isinstance(value, tuple) or not is_many:
+            return Costs(costs)
+        return Costs((sum(costs) / len(costs),), costs)
 
     def with_loss(self, loss: Any) -> NoReturn:
         raise NtdeapError(f"{self.name} is a simulation, whose cost is its loss")
@@ -96,7 +119,7 @@ def _no_target(predictions: Floats, targets: Floats) -> float:
     raise NtdeapError("a simulation has no targets to compare predictions with")
 
 
-def _takes_seed(function: Callable[..., float]) -> bool:
+def _takes_seed(function: Callable[..., Any]) -> bool:
     return "seed" in inspect.signature(function).parameters
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ntdeap.core.limits import Limits
 from ntdeap.core.score import WORST, FitnessVariant, Score, safe_fitnesses
+from ntdeap.core.simulation import Costs
 from ntdeap.engine import tasks
 from ntdeap.engine.archive import Archive, Entry
 from ntdeap.engine.codec import Codec
@@ -52,6 +53,8 @@ class Evaluator:
         self.dispatcher = Dispatcher(workers, activations)
         self._lineage = Lineage(Sample(dataset), Archive(1))
         self._costs = Memory(REMEMBERED_COSTS)
+        self.in_run = False  # outside one no cost is remembered, since nothing would say when it changes
+        self.episode: int | None = None  # the seed that a simulation gets, if it is not the first
 
     def __getstate__(self) -> dict[str, Any]:
         lineage = replace(self._lineage, archive=Archive(1), population=[])
@@ -61,6 +64,18 @@ class Evaluator:
     def has_cost(self) -> bool:
         """Whether errors come from the problem's own code, and not from the kernels."""
         return isinstance(self.dataset, CostedDataset)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the cost is known to depend on its seed."""
+        return self.has_cost and self.dataset.cost.function.is_random  # type: ignore[attr-defined]
+
+    def forget(self) -> None:
+        """Drop the costs that are known, and the workers' copies of the code that gave them."""
+        if isinstance(self.dataset, CostedDataset):
+            self._costs = Memory(REMEMBERED_COSTS)
+            self.dataset.renew()
+            self.workers.resend()
 
     @property
     def dataset(self) -> Dataset:
@@ -106,12 +121,14 @@ class Evaluator:
 
     def score_all(self, trees: Sequence[Tree]) -> list[Score]:
         """Each tree's raw error and size, and its risk if the fitness variant reads that."""
-        scores = self.measure_all(trees)
         if self.has_cost:
-            costs = (min(max(cost, -WORST), WORST) for cost in self._costs_of(self._encode(trees)))
-            pairs = zip(scores, costs, strict=True)
-            return [score._replace(error=cost, error_unit=1.0, risk=cost) for score, cost in pairs]
+            return self._costed(trees, self.costs(trees))
+        scores = self.measure_all(trees)
         return self._weighed(trees, scores) if self.gives_risks else scores
+
+    def _costed(self, trees: Sequence[Tree], costs: Sequence[Costs]) -> list[Score]:
+        pairs = zip(self.measure_all(trees), (_bounded(each.objectives[0]) for each in costs), strict=True)
+        return [score._replace(error=cost, error_unit=1.0, risk=cost) for score, cost in pairs]
 
     def evidence(self, trees: Sequence[Tree]) -> list[tasks.Evidence]:
         """What the description length needs to know of each tree."""
@@ -151,8 +168,13 @@ class Evaluator:
             Score, flats, lambda new: self.run(tasks.measure, new, sample.n_rows, sample.error_unit), keys
         )
 
-    def evaluate_all(self, trees: Sequence[Tree]) -> list[tuple[float]]:
-        return list(zip(safe_fitnesses(self.fitness, self.score_all(trees))))
+    def evaluate_all(self, trees: Sequence[Tree]) -> list[tuple[float, ...]]:
+        """Each tree's fitness, and then any further objectives of a simulation."""
+        if not self.has_cost:
+            return list(zip(safe_fitnesses(self.fitness, self.score_all(trees))))
+        costs = self.costs(trees)
+        pairs = zip(safe_fitnesses(self.fitness, self._costed(trees, costs)), costs, strict=True)
+        return [(first, *map(_bounded, each.objectives[1:])) for first, each in pairs]
 
     def subtrees(self, tree: Tree, rescaled: bool) -> tasks.Subtrees:
         """The local error of every subtree. The tree must be beneath this data set's root."""
@@ -163,16 +185,23 @@ class Evaluator:
 
         return self.sample.recall((tasks.Subtrees, rescaled), self._encode([tree]), measure)[0]
 
-    def _costs_of(self, flats: list[bytes]) -> list[float]:
+    def costs(self, trees: Sequence[Tree]) -> list[Costs]:
+        """What the problem's own code gives each tree, on the present episode."""
+        if not self.in_run:
+            self.forget()
         dataset: Any = self.dataset
-        memory, keys = self._costs, list(map(key_of, flats))
+        memory, flats, episode = self._costs, self._encode(trees), str(self.episode).encode()
+        keys = [key_of(flat) + episode for flat in flats]
         memory.age()
         if new := {key: flat for key, flat in zip(keys, flats, strict=True) if not memory.recalls(key)}:
-            found = self.workers.run_on_processes(
-                CostJob(self.dispatcher.activations), list(new.values()), dataset.cost
-            )
+            job = CostJob(self.dispatcher.activations, self.episode)
+            found = self.workers.run_on_processes(job, list(new.values()), dataset.cost)
             memory.young.update(zip(new, found, strict=True))
         return [memory.young[key] for key in keys]
 
     def _encode(self, trees: Sequence[Tree]) -> list[bytes]:
         return list(map(self.codec.encode, trees))
+
+
+def _bounded(cost: float) -> float:
+    return min(max(cost, -WORST), WORST)

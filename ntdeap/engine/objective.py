@@ -6,7 +6,7 @@ charge for size, the kernels' fits serve them. Values that do not show that the 
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,15 +23,12 @@ Values = tuple[float, ...]
 REMEMBERED_TREES = 10_000
 COMPARED_TREES = 200  # of a batch, each with every other
 TIE = 1e-9  # built-in values this close may be rounded to one by whatever is added to them
+LAST_SHARE = 0.1  # of a budget, kept for choosing the answer where values do not last
 BUILT_IN, REWEIGHED, OWN = KINDS = "built-in", "reweighed", "own"
 
 
 class OwnObjective(Exception):
     """The objective has turned out to be the user's own."""
-
-
-def worst_values(tree: NeuralTree) -> Values:
-    return tuple(math.copysign(WORST, -weight) for weight in tree.fitness.weights)
 
 
 class Objective:
@@ -44,7 +41,13 @@ class Objective:
         self.most_evaluations = self.deadline = math.inf
         self.cut_short: str | None = None  # which budget has left some work undone
         self.is_concluding = False
+        self.weights: Values = ()  # of the run's fitness, once they are known
         self._trials: dict[bytes, Values] = {}
+        self.era: int = toolbox.era  # that its values are from
+        self.has_moved = False
+        self.is_random = False  # whether a tree's values depend on the `episode`, a simulation's seed
+        self.episode: int | None = None
+        self.is_rationed = False  # whether the run's budget is one of evaluations or time
 
     @property
     def is_own(self) -> bool:
@@ -57,7 +60,34 @@ class Objective:
         # The answer is chosen after a last refit, among a few trees if the values are not known beforehand.
         few = min(self.most_evaluations / 10, 50) // 1
         reserve = 0 if self.is_concluding or self.is_own else 1 + few * (self.kind == REWEIGHED)
+        if not self.is_concluding and self.most_evaluations < math.inf:
+            last = LAST_SHARE * self.most_evaluations // 1 if self.is_random else few * self.has_moved
+            reserve = max(reserve, last)
         return max(self.most_evaluations - self.n_evaluations - reserve, 0)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the toolbox has been told to forget since these values were found."""
+        return self.era != self.toolbox.era
+
+    def forget(self) -> None:
+        """Drop all values, and go on to a new episode if there are any."""
+        self.has_moved, self.era = self.has_moved or self.is_stale, self.toolbox.era
+        self.memory, self._trials = Memory(REMEMBERED_TREES), {}
+        if self.is_random:
+            self.episode = self.toolbox.evaluator.episode = self.toolbox.rng.getrandbits(31)
+
+    @contextmanager
+    def new_episode(self) -> Iterator[None]:
+        """Inside the block, a random simulation gets a seed that no tree has met."""
+        outer = self.memory, self._trials, self.episode, self.era
+        try:
+            if self.is_random:
+                self.forget()
+            yield
+        finally:
+            self.memory, self._trials, self.episode, self.era = outer
+            self.toolbox.evaluator.episode = self.episode
 
     def limit_time(self, deadline: float) -> None:
         """The kernels drop a generation that runs late. The user's evaluations are too dear to lose."""
@@ -92,7 +122,7 @@ class Objective:
                 found = zip(keys, self.toolbox.evaluator.evaluate_all(trees), strict=True)
                 return [values if key in self.memory.young else (WORST,) for key, values in found]
         return [
-            self.memory.young.get(key) or self._trials.get(key) or worst_values(tree)
+            self.memory.young.get(key) or self._trials.get(key) or self._worst(tree)
             for key, tree in zip(keys, trees, strict=True)
         ]
 
@@ -100,7 +130,7 @@ class Objective:
         """The same, but a tree that is not feasible counts as the worst."""
         allowed = self.toolbox.allowed(trees)
         found = dict(zip(map(id, allowed), self.values(allowed, lasting), strict=True))
-        return [found.get(id(tree)) or worst_values(tree) for tree in trees]
+        return [found.get(id(tree)) or self._worst(tree) for tree in trees]
 
     def _learn(self, trees: Sequence[NeuralTree], lasting: bool) -> list[bytes]:
         """Ask about the trees that are new, and return the keys of all."""
@@ -150,6 +180,7 @@ class Objective:
         evaluator, found = self.toolbox.evaluator, list[Values]()
         for part in self.in_time(trees):
             found += (values := self._evaluated(part))
+            self.is_random |= not self.n_evaluations and evaluator.is_random
             self.n_evaluations += len(part)
             if self.kind == BUILT_IN and values != evaluator.evaluate_all(part):
                 self.kind = REWEIGHED
@@ -166,9 +197,17 @@ class Objective:
         workers, was_alone = evaluator.workers, evaluator.workers.alone
         workers.alone |= self.kind == REWEIGHED and not evaluator.dataset.travels(evaluator.sample.view)
         try:
-            return list(map(tuple, self.toolbox.evaluate_all(list(map(self.as_individual, trees)))))
+            found = list(map(tuple, self.toolbox.evaluate_all(list(map(self.as_individual, trees)))))
         finally:
             workers.alone = was_alone
+        # A simulation that overflowed has not said how many objectives it has.
+        return [
+            self._worst(tree) if values == (WORST,) and evaluator.has_cost else values
+            for tree, values in zip(trees, found, strict=True)
+        ]
+
+    def _worst(self, tree: NeuralTree) -> Values:
+        return tuple(math.copysign(WORST, -weight) for weight in self.weights or tree.fitness.weights)
 
     def _key(self, tree: NeuralTree) -> bytes:
         """Values that build on the built-in ones hold only for the rows that those were taken on."""

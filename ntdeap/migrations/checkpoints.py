@@ -72,6 +72,8 @@ def _with_breeders(run: State, is_archive: bool) -> State:
         "objective": "own" if is_own else "built-in",
         "scheduler": {"accounts": {}, "progress": 0.0},
         "first_cost": None,
+        "chance": [False, None],
+        "moved": [False, False],
         "n_exact": logbook[-1].get("exact", 0) if logbook else 0,
     }
 

@@ -22,7 +22,7 @@ from ntdeap.trees import Input, NeuralTree, Node
 
 
 @Batched
-def evaluate(individuals: Sequence[NeuralTree], evaluator: Evaluator) -> list[tuple[float]]:
+def evaluate(individuals: Sequence[NeuralTree], evaluator: Evaluator) -> list[tuple[float, ...]]:
     return evaluator.evaluate_all(individuals)
 
 
@@ -90,6 +90,27 @@ def predict_all(individuals: Iterable[NeuralTree], problem: Problem, X: ArrayLik
 def errors_by_row(individuals: Iterable[NeuralTree], problem: Problem) -> Floats:
     """Each tree's loss on each training row, with shape (trees, rows). NaN counts as the worst."""
     if isinstance(problem, Simulation):
-        raise NtdeapError("a simulation has no rows to give errors for")
+        raise NtdeapError("a simulation has no rows to give errors for; `toolbox.cases` gives its cases")
     errors = [problem.loss.by_row(outputs, problem.y) for outputs in predict_all(individuals, problem)]
     return np.nan_to_num(errors, nan=WORST, posinf=WORST, neginf=WORST).reshape(-1, problem.n_rows)
+
+
+def cases(individuals: Sequence[NeuralTree], toolbox: Any) -> Floats:
+    """Each tree's cost in each case of the objective, with shape (trees, cases). Lower is better."""
+    if toolbox.errors_by_row not in toolbox.made:
+        return np.asarray(toolbox.errors_by_row(individuals))
+    if all(len(tree.fitness.wvalues) > 1 for tree in individuals):
+        return -np.array([tree.fitness.wvalues for tree in individuals])
+    if isinstance(toolbox.problem, Simulation):
+        found = [costs.cases for costs in toolbox.evaluator.costs(individuals)]
+        if count := max(map(len, found)):
+            if any(0 < len(each) < count for each in found):
+                raise NtdeapError("a simulation must give all trees the same number of cases")
+            return np.clip([each or (WORST,) * count for each in found], -WORST, WORST)
+        raise NtdeapError("to select by cases, let the simulation's cost return a list with one for each")
+    if toolbox.has_own_objective:
+        raise NtdeapError(
+            "the table's errors are not the cases of this objective: let `evaluate` return a value for each"
+            " case, or register `cases`, a function of trees that gives an array (trees, cases)"
+        )
+    return toolbox.errors_by_row(individuals)

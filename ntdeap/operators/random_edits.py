@@ -1,14 +1,17 @@
 """Growing and pruning by chance, for objectives that have no residual to guide them."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ntdeap.core.registry import load_activation
-from ntdeap.trees import Input, NeuralPrimitiveSet, NeuralTree, Node, Unit, pi, rewrite, sigma
+from ntdeap.kernels.layout import NUMBERS
+from ntdeap.trees import Input, NeuralPrimitiveSet, NeuralTree, Node, Unit, fold, pi, rewrite, sigma
+from ntdeap.trees.tree import free_places
 
 NEAR = 3.0  # in the units of an activation's argument
 _PLAIN_LINK = Input(0, free_weight=False)
@@ -83,3 +86,37 @@ def prune_at_random(individual: NeuralTree, rng: Any = random) -> tuple[NeuralTr
         rewrite(individual, [], dropped)
         rewrite(individual, [individual[place].replace(**changes)], slice(place, place + 1))
     return (individual,)
+
+
+def with_terms(tree: NeuralTree, terms: Sequence[tuple[int, list[Node]]]) -> list[Node]:
+    """The tree's nodes, with each term added to the output of its number."""
+    nodes, place = [tree[0]], 1
+    for output in range(tree[0].arity):
+        span = tree.searchSubtree(place)
+        added, place = [term for k, term in terms if k == output], span.stop
+        nodes += sigma(tree[span], *added) if added else tree[span]
+    return nodes
+
+
+def without_weights(tree: NeuralTree, dropped: Collection[int]) -> list[Node]:
+    """The tree's nodes, less the terms and biases whose weights stand at these places of `get_weights`."""
+    places = free_places(tree)
+    order = {key: k for k, key in enumerate(dict.fromkeys(places.values()))}
+    gone = {(node, NUMBERS[field]) for (node, field), key in places.items() if order[key] in dropped}
+    indices = iter(range(len(tree) - 1, -1, -1))
+
+    def visit(node: Any, children: list[list[Node]]) -> list[Node]:
+        index, kept = next(indices), list(filter(None, children))
+        if not index:
+            return [node, *(n for child in children for n in child or sigma())]
+        if (index, "weight") in gone:
+            return []
+        if isinstance(node, Input):
+            return [node]
+        node = node.replace(bias=0.0, free_bias=False) if (index, "bias") in gone else node
+        kept = [] if node.kind == "pi" and len(kept) < len(children) else kept
+        if not (kept or node.bias or node.free_bias):
+            return []
+        return [node.replace(kind=node.kind if kept else "sigma", arity=len(kept)), *chain(*kept)]
+
+    return fold(tree, visit)

@@ -48,6 +48,10 @@ class Workers:
         """A copy does its own work. Under scoop it finds the data on the worker."""
         return _copy, (Parcel(self.dataset, full=not scoop_link.publish(self.dataset.digest, self.dataset)),)
 
+    def resend(self) -> None:
+        """Call this when the data set has a new digest."""
+        self._parcel = Parcel(self.dataset)
+
     def check_time(self) -> float:
         """The seconds that are left, if any are."""
         time_left = self.deadline - running_seconds()

@@ -59,6 +59,10 @@ class Checkpointer:
     def __exit__(self, *failure: object) -> None:
         self._write()
 
+    @property
+    def is_empty(self) -> bool:
+        return self._snapshot is None
+
     def note(self) -> None:
         """Call this after each generation."""
         if self.path:

@@ -2,6 +2,7 @@
 
 import math
 
+from ntdeap.breeders.by_value import ByValue
 from ntdeap.core.score import WORST
 from ntdeap.engine.batching import batch_form
 from ntdeap.engine.lineage import Lineage
@@ -24,6 +25,7 @@ def advance(run: Run, size: int, start: list[NeuralTree]) -> None:
 
     def breed() -> None:
         with run.generation():
+            run.refresh()
             if len(run.logbook) % SCREENING == 1 and len(run.logbook) > 1:
                 screen(run)
             while True:
@@ -55,6 +57,8 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
     lineage.population = list(map(run.objective.as_individual, lineage.population))
     run.rescore()  # the fitness may have moved since this lineage bred, or a callback have added trees
     before, phase = lineage.archive.least_risky(), toolbox.schedule(run.logbook)
+    if isinstance(breeder, ByValue):
+        size, phase = breeder.rationed(size, phase)
 
     for _ in range(FOUNDINGS):
         offspring = _searched(run, _offspring(run, size, start, phase.breeds), phase.share, phase.steps)
@@ -108,9 +112,10 @@ def _offspring(run: Run, size: int, start: list[NeuralTree], breeds: bool) -> li
         offspring = [*map(toolbox.clone, start), *toolbox.founders()]
         offspring += toolbox.population(n=max(size - len(offspring), 0))
     else:
-        offspring = (
-            toolbox.vary(toolbox.select(parents, size)) if breeds else list(map(toolbox.clone, parents))
-        )
+        breeder = run.breeder_of(run.lineage)
+        kept = parents if not breeds else breeder.unfinished() if isinstance(breeder, ByValue) else []
+        offspring = list(map(toolbox.clone, kept))
+        offspring += toolbox.vary(toolbox.select(parents, size)) if breeds and size else []
     return list(map(run.objective.as_individual, toolbox.within_static_limits(offspring)))
 
 
@@ -164,6 +169,8 @@ def _record(run: Run, breeds: bool) -> None:
     while kind != objective.kind:  # the answer may be the first tree whose value is not the built-in one
         kind, chosen = objective.kind, run.preferred(hall.leading)
         run.best = chosen.tree if chosen and is_formula else max(run.fittest or [top], key=fitness_of)
+        if isinstance(breeder := run.breeder_of(lineage), ByValue):
+            run.best = breeder.champion() or run.best
         run.assign_fitness([run.best])
     sizes = evaluator.measure_all(run.population or [top])
     with evaluator.serving(hall.rankings[0].sample if is_formula else lineage):

@@ -36,7 +36,12 @@ class Islands:
         self._seeds = [toolbox.rng.getrandbits(64) for _ in range(count)]
         self._reports: list[Report] = []
         self._n_merging = 0  # evaluations
-        self._blueprint = Blueprint(toolbox, size, start)
+        self._draw_up()
+
+    def _draw_up(self) -> None:
+        """Give the workers the toolbox as it is now."""
+        toolbox = self.toolbox
+        self._blueprint, self._era = Blueprint(toolbox, self.size, self.start), toolbox.era
         self._workers = toolbox.evaluator.workers.sibling(self._blueprint)
         if not self._workers.is_serial:
             try:
@@ -81,6 +86,8 @@ class Islands:
         time_left = (budget.max_time or math.inf) * (1 - LAST_SHARE) - (running_seconds() - started)
         if time_left <= 0 and self._reports:
             return False
+        if self._era != self.toolbox.era:
+            self._draw_up()
         done, share = len(self.logbook), self._share_of(budget, time_left)
         length = (done // self.interval + 1) * self.interval
         length = length if budget.generations is None else min(length, budget.generations + 1)
@@ -143,6 +150,10 @@ class Islands:
         home = self._opened(leading)
         leaders = [migrant for report in self._reports if report is not leading for migrant in report.leaders]
         home.run.attempt(lambda: home.run.take_leaders(island.receive(home, leaders)))
+        objective = home.run.objective
+        if objective.is_random or objective.has_moved:  # the others' last shares go to the choice too
+            objective.most_evaluations *= len(self._reports)
+            objective.most_evaluations -= self.n_evaluations - leading.n_evaluations
         result = home.conclude(reason)
         self._n_merging = home.n_evaluations - leading.n_evaluations
         model = result.model.with_run(result.front, thinned(self.logbook))

@@ -30,6 +30,7 @@ def evolve(
     start: Iterable[Any] = (),
     islands: int = 1,
     migration_interval: int = 10,
+    moving: bool = False,
 ) -> Result:
     """Evolve trees until a budget is spent. With none given, the preset decides.
 
@@ -39,13 +40,15 @@ def evolve(
             by the square root of `islands`.
         generations: Generations after the first.
         max_time: Seconds, not counting compilation.
-        max_evaluations: Distinct trees that `evaluate` may be asked about, on all islands together.
+        max_evaluations: Calls of `evaluate`, on all islands together. A tree needs one, unless its value
+            is random or the objective changes.
         checkpoint: A file. The same call resumes from it, and the budgets count the earlier part.
         callback: Is given a `Progress` after each generation, or with islands before each migration. A true
             return stops the run, as Ctrl-C does.
         start: Trees, models or front members to begin from.
         islands: Populations that evolve side by side, each as one task for the toolbox's back end.
         migration_interval: Generations between the islands' exchanges of their best trees.
+        moving: Whether the objective changes as the run goes. If so, `toolbox.forget()` follows each callback.
 
     Example:
         >>> toolbox = ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0)
@@ -74,6 +77,7 @@ def evolve(
     if budget == Budget():
         budget = Budget(preset.generations, preset.max_time, None, preset.patience)
     started, trees = running_seconds(), starting_trees(start, toolbox)
+    toolbox.forget()
     try:
         search: Single | Islands
         if islands == 1:
@@ -82,7 +86,7 @@ def evolve(
             search = Islands(toolbox, size, trees, int(islands), int(migration_interval))
         with Checkpointer(checkpoint, search) as checkpointer:
             started -= search.elapsed
-            reason = _search(search, budget, started, callback, checkpointer)
+            reason = _search(search, budget, started, callback, checkpointer, moving)
             try:
                 result = search.conclude(reason)
             except KeyboardInterrupt:
@@ -100,6 +104,7 @@ def _search(
     started: float,
     callback: Callable[[Progress], Any] | None,
     checkpointer: Checkpointer,
+    moving: bool,
 ) -> str:
     """Go on until there is a reason to stop, and return it."""
     try:
@@ -112,7 +117,9 @@ def _search(
                     return "callback"
             finally:
                 # After the callback, which may change the population. What a budget cut short is done again.
-                if not search.cut_short:
+                if moving:
+                    search.toolbox.forget()
+                if not search.cut_short or checkpointer.is_empty:
                     checkpointer.note()
     except KeyboardInterrupt:
         if not search.logbook:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from deap import base, tools
 
 from ntdeap.breeders.base import Breeder
+from ntdeap.core.score import WORST
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.lineage import Lineage
 from ntdeap.engine.objective import BUILT_IN, OWN, Objective, OwnObjective
@@ -101,12 +102,15 @@ class Run:
     def assign_fitness(self, individuals: Sequence[NeuralTree]) -> None:
         if self.objective.is_own and individuals:
             if self.fitness_type is Fitness:
-                self.fitness_type = _minimising(len(self.objective.values(individuals[:1])[0]))
+                self.fitness_type = _minimising(max(map(len, self.objective.values(individuals))))
+            self.objective.weights = self.fitness_type.weights
             for individual in individuals:  # the hall's trees come with the plain kind
                 if type(individual.fitness) is not self.fitness_type:
                     individual.fitness = self.fitness_type()
         for individual, values in zip(individuals, self.objective.values(individuals), strict=True):
-            if len(values) != len(weights := individual.fitness.weights):
+            weights = individual.fitness.weights
+            values = values * len(weights) if values == (WORST,) else values
+            if len(values) != len(weights):
                 raise NtdeapError(
                     f"evaluate gave {len(values)} values for a fitness with the weights {weights}"
                 )
@@ -116,9 +120,25 @@ class Run:
         """Fitness can change from one generation to the next, with the Occam factor or the sample."""
         self.assign_fitness(self.with_best())
 
+    def refresh(self) -> None:
+        """Where the objective has changed, or has new episodes to draw, judge the best trees again."""
+        objective = self.objective
+        if not (objective.is_stale or objective.is_random):
+            return
+        objective.forget()
+        if objective.is_own:
+            # On new episodes it would cost too much to keep up a tree of every size.
+            trees = [] if objective.is_random else sorted(self.fittest, key=fitness_of, reverse=True)
+            for lineage in (each for each in self.lineages if self.breeder_of(each).by_values):
+                trees, lineage.risks = trees + lineage.population, ()
+            self.fittest, self.first_cost = [], math.inf
+            self.judge(trees)
+
     def attempt(self, work: Callable[[], T]) -> T:
         """Do some work, and do it again if it shows that the objective is the user's own."""
-        outer, self.toolbox.objective = self.toolbox.objective, self.objective
+        toolbox, evaluator = self.toolbox, self.toolbox.evaluator
+        outer = toolbox.objective, evaluator.in_run, evaluator.episode
+        toolbox.objective, evaluator.in_run, evaluator.episode = self.objective, True, self.objective.episode
         try:
             try:
                 return work()
@@ -126,7 +146,7 @@ class Run:
                 self.go_over()
             return work()
         finally:
-            self.toolbox.objective = outer
+            toolbox.objective, evaluator.in_run, evaluator.episode = outer
 
     def go_over(self) -> None:
         """From now on the objective's values judge, and breeders that go by them join in.
@@ -214,7 +234,11 @@ class Run:
 
     def take_leaders(self, trees: Sequence[NeuralTree]) -> None:
         """Those of other runs on the same problem, as they are."""
-        if self.objective.is_own:
+        if self.objective.is_random or (self.objective.is_own and self.objective.is_stale):
+            for tree in trees:  # they are all judged again at the end
+                tree.fitness = self.fitness_type(self.best.fitness.values)
+            self.fittest = [*self.fittest, *trees]
+        elif self.objective.is_own:
             self.judge(trees)
         for ranking in () if self.objective.is_own else self.hall.rankings:
             self.hall.offer(ranking, trees)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from deap import tools
 
-from ntdeap.engine.objective import BUILT_IN
+from ntdeap.engine.objective import BUILT_IN, LAST_SHARE
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.parallel.workers import OutOfTime
@@ -79,6 +79,7 @@ class Single:
     def stop_reason(self, budget: Budget) -> str | None:
         run = self.run
         run.objective.most_evaluations = budget.max_evaluations or math.inf
+        run.objective.is_rationed = bool(budget.max_evaluations or budget.max_time)
         if not run.logbook:
             return None
         if self.cut_short or not run.objective.n_left:
@@ -93,6 +94,7 @@ class Single:
         run, objective, deadline = self.run, self.run.objective, math.inf
         if budget.max_time is not None:
             reserve = 0.0 if objective.is_own else answer.seconds_to_conclude(run)
+            reserve += LAST_SHARE * budget.max_time * objective.is_random
             deadline = started + budget.max_time - min(reserve, budget.max_time / 2)
         try:
             if running_seconds() < deadline:
@@ -113,8 +115,12 @@ class Single:
         run = self.run
         objective = run.objective
         objective.is_concluding = True
-        if not objective.is_own:  # the last refit is always checked
+        if not objective.is_own or objective.is_stale:  # the answer is always checked
             objective.most_evaluations = max(objective.most_evaluations, objective.n_evaluations + 1)
+        if objective.is_stale or objective.is_random:
+            objective.cut_short = None
+        if objective.is_stale and not objective.is_random:
+            run.attempt(run.refresh)
         return run.attempt(lambda: (own_answer if run.objective.is_own else answer).conclude(run, reason))
 
     def snapshot(self, with_global_random: bool) -> Snapshot:

@@ -8,6 +8,7 @@ import random
 from dataclasses import asdict
 from typing import Any
 
+from ntdeap.breeders.controllers import TunedLineage
 from ntdeap.core.registry import load_loss
 from ntdeap.core.score import WORST
 from ntdeap.engine.memory import KEY_BYTES
@@ -26,6 +27,7 @@ from ntdeap.trees import NeuralTree, Node, Output, fold
 _STATE = {"nodes": LIST, "trees": LIST, "lineages": LIST, "last": TEXT, "best": WHOLE, "hall": LIST}
 _STATE |= {"fittest": LIST, "scheduler": OBJECT, "first_cost": NUMBER + NULL, "n_exact": WHOLE}
 _STATE |= {"library": LIST, "fitness": OBJECT, "random": LIST, "global_random": LIST + NULL}
+_STATE |= {"chance": LIST, "moved": LIST}
 _STATE |= {"objective": TEXT, "evaluated": LIST + NULL, "elapsed": NUMBER, "logbook": LIST}
 _RANKING = {"archive": LIST, "sample": OBJECT}
 _LINEAGE = _RANKING | {
@@ -56,6 +58,7 @@ class Snapshot:
                     **{name: getattr(lineage, name) for name in ("breeder", "epoch", "n_restarts")},
                     "population": list(map(self._place, lineage.population)),
                     "risks": [min(risk, WORST) for risk in lineage.risks],
+                    **(lineage.stored() if isinstance(lineage, TunedLineage) else {}),
                 }
                 for lineage in run.lineages
             ],
@@ -71,6 +74,8 @@ class Snapshot:
             "random": toolbox.rng.getstate()[1:],
             "global_random": random.getstate()[1:] if with_global_random else None,
             "objective": run.objective.kind,
+            "chance": [run.objective.is_random, run.objective.episode],
+            "moved": [run.objective.has_moved, run.objective.is_stale],
             "elapsed": elapsed,
         }
 
@@ -125,6 +130,9 @@ def restore(run: Run, values: Any) -> float:
     if state["objective"] == OWN and not run.objective.is_own:
         run.attempt(run.go_over)
     run.objective.kind = OWN if run.objective.is_own else state["objective"]
+    objective, (is_random, episode), (has_moved, is_stale) = run.objective, state["chance"], state["moved"]
+    require_count("episode", episode or 0, 0, 2**31)
+    objective.is_random, objective.episode, objective.has_moved = bool(is_random), episode, bool(has_moved)
     with within("lineages"):
         _refill(run, state, trees)
     with within("scheduler"):
@@ -140,13 +148,15 @@ def restore(run: Run, values: Any) -> float:
     own_state = _generator_state(state["random"])
     global_state = None if state["global_random"] is None else _generator_state(state["global_random"])
 
-    _restore_variant(evaluator.fitness, state["fitness"], evaluator.score_all([run.best])[0])
+    _restore_variant(evaluator.fitness, state["fitness"], run.attempt(lambda: evaluator.score_all([run.best]))[0])
     toolbox.library.blocks = blocks[: toolbox.library.capacity]
     run.logbook.extend(state["logbook"])
     run.attempt(lambda: _rescore(run))
     if evaluated:
         run.objective.memory.reset(*evaluated)
     run.n_logged = run.objective.n_evaluations = int(sum(row["evals"] for row in run.logbook))
+    objective.era -= bool(is_stale)
+    objective.is_random |= evaluator.is_random
     toolbox.rng.setstate(own_state)
     if global_state:
         random.setstate(global_state)
@@ -164,7 +174,10 @@ def _refill(run: Run, state: dict[str, Any], trees: list[NeuralTree]) -> None:
             evaluator.offer(old.archive, _whole_trees(trees, stored["archive"]))
         return Ranking(sample, old.archive)
 
-    for stored in (fields(entry, _LINEAGE) for entry in state["lineages"]):
+    if "controllers" in lineages:  # it takes over from a breeder that goes by values alone
+        lineages.setdefault("by-value", lineages["controllers"])
+    for entry in state["lineages"]:
+        stored = fields(entry, _LINEAGE)
         if lineage := lineages.get(stored["breeder"]):
             for name in "epoch", "n_restarts":
                 require_count(name, stored[name], 0, 2**53)
@@ -172,6 +185,8 @@ def _refill(run: Run, state: dict[str, Any], trees: list[NeuralTree]) -> None:
             lineage.sample, lineage.archive = refilled(stored, lineage)
             lineage.population = _whole_trees(trees, stored["population"])
             lineage.risks = tuple(float(checked(risk, NUMBER, "a risk")) for risk in stored["risks"])
+            if isinstance(lineage, TunedLineage) and stored["breeder"] == lineage.breeder:
+                lineage.restore(entry)
     rankings = [
         refilled(fields(entry, _RANKING), old)
         for entry, old in zip(state["hall"], run.hall.rankings, strict=False)

@@ -16,6 +16,7 @@ from ntdeap.core.operator import Operator
 from ntdeap.core.problem import Problem
 from ntdeap.core.registry import load_activation, load_fitness, load_operator, load_plugin, parse_operator
 from ntdeap.core.score import FitnessVariant, describe
+from ntdeap.core.simulation import Simulation
 from ntdeap.engine.batching import BreederAlias
 from ntdeap.engine.costs import CostedDataset, has_own_cost
 from ntdeap.engine.dataset import Dataset
@@ -87,6 +88,7 @@ class Toolbox(base.Toolbox):
         self.breeders: dict[str, Breeder] = {}
         self.variation: list[Variation] = []
         self.objective: Objective | None = None  # that of the run under way
+        self.era = 0  # counts the calls of `forget`
         self.made: list[Any] = []
         self.pset = NeuralPrimitiveSet(
             dataset.inputs,
@@ -135,6 +137,14 @@ class Toolbox(base.Toolbox):
             self.objective.as_individual if self.objective else NeuralTree, self.breeder.as_answers(trees)
         )
         return [tree for tree, answer in zip(trees, answers, strict=True) if self.feasible(answer, **how)]
+
+    def forget(self) -> None:
+        """Say that the objective has changed. A run judges its trees again before it next breeds or ends.
+
+        Workers are sent the objective anew, with whatever it reads as that is now.
+        """
+        self.era += 1
+        self.evaluator.forget()
 
     def add(self, operator: Operator | str) -> None:
         """Register an `Operator`, or the plugin of that name. One with a rate joins `variation`."""
@@ -241,6 +251,7 @@ def _register_evaluation(toolbox: Toolbox) -> None:
     toolbox.register("compile", basics.compile_tree, n_inputs=toolbox.problem.n_inputs)
     toolbox.register("predict_all", basics.predict_all, problem=toolbox.problem)
     toolbox.register("errors_by_row", basics.errors_by_row, problem=toolbox.problem)
+    toolbox.register("cases", basics.cases, toolbox=toolbox)
     toolbox.register("clone", basics.clone)
     toolbox.register("feasible", basics.anything)
 
@@ -286,7 +297,8 @@ def _register_course(toolbox: Toolbox, preset: Preset) -> None:
 
 def _register_breeders(toolbox: Toolbox, preset: Preset) -> None:
     """Any objective can turn out to be the user's own, so one that goes by values always stands by."""
-    for name in (*preset.chosen_breeders, "by-value"):
+    is_control = isinstance(toolbox.problem, Simulation) and preset.strategy == "archive"
+    for name in (*preset.chosen_breeders, "controllers" if is_control else "by-value"):
         if name in preset.chosen_breeders or not any(each.by_values for each in toolbox.breeders.values()):
             breeder = load_plugin("breeder", name)(toolbox)
             if not isinstance(breeder, Breeder):

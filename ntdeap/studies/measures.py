@@ -26,7 +26,7 @@ def measure(predict: Predict, tree: NeuralTree | None, problem: Problem, seed: i
 
     cost, parts = Cost(problem, seed), {"train_error": False} | ({"test_error": True} if problem.test else {})
     return {
-        name: cost([tree], test)[0] if tree else problem.score(by_rows, cost.seeds[test], test)
+        name: cost([tree], test)[0].objectives[0] if tree else problem.score(by_rows, cost.seeds[test], test)
         for name, test in parts.items()
     }
 

@@ -1,0 +1,114 @@
+"""Comparing trees under chance: all meet the same episodes, and those that are clearly behind drop out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ntdeap.engine.objective import Objective, Values
+from ntdeap.operators.control import SMALL_GAIN
+from ntdeap.operators.evolution_strategy import effects
+from ntdeap.operators.random_edits import without_weights
+from ntdeap.trees import NeuralTree, rewrite
+
+FEWEST_EPISODES = 3  # from which a difference has a spread to be judged by
+CLEARLY = 2.0  # standard errors
+
+
+@dataclass(eq=False)
+class Entrant:
+    """A tree, with what the objective and the simulation gave it in each episode that it ran."""
+
+    tree: NeuralTree
+    values: list[Values] = field(default_factory=list)
+    errors: list[Values] = field(default_factory=list)
+
+    def costs(self) -> np.ndarray:
+        return np.array([values[0] for values in self.values]) * -self.tree.fitness.weights[0]
+
+    def lag(self, other: "Entrant") -> float:
+        """By how many standard errors it is behind another, over the episodes that both ran."""
+        count = min(len(self.values), len(other.values))
+        gaps = self.costs()[:count] - other.costs()[:count]
+        if not gaps.any():
+            return 0.0
+        error = gaps.std(ddof=1) / math.sqrt(count) if count > 1 else 0.0
+        return float(gaps.mean() / error) if error else math.copysign(math.inf, gaps.mean())
+
+    def expected(self, other: "Entrant", column: str) -> Values:
+        """Its mean `values` or `errors`, corrected by another's for the luck of the episodes that it missed."""
+        own, others = np.array(getattr(self, column)), np.array(getattr(other, column))
+        return tuple((own.mean(axis=0) + (others.mean(axis=0) - others[: len(own)].mean(axis=0))).tolist())
+
+
+def race(trees: Sequence[NeuralTree], objective: Objective, allowance: float, settles: bool = True) -> list[Entrant]:
+    """The trees that ran, best first. If it `settles`, the race ends when one is left.
+
+    The field also narrows as the evaluations run out, so that the last ones go to the best two.
+    """
+    allowance = min(allowance, objective.n_left) if objective.is_concluding else allowance
+    running = [Entrant(tree) for tree in trees[: max(int(allowance), 1) if objective.is_concluding else None]]
+    out, spent, n_first = list[Entrant](), 0, len(running)
+    while running:
+        if spent or objective.is_concluding:
+            with objective.new_episode():
+                _run_episode(running, objective)
+        else:  # their values on the generation's own episode are known
+            _run_episode(running, objective)
+        spent += len(running)
+        running.sort(key=lambda each: (each.costs().mean(), len(each.tree)))
+        if len(running[0].values) >= FEWEST_EPISODES and len(running[0].values[0]) == 1:
+            room = max(round(n_first ** (1 - spent / max(allowance, 1))) + 1, 2)
+            kept = [each for each in running[:room] if each.lag(running[0]) < CLEARLY]
+            running, out = kept, [each for each in running if each not in kept] + out
+        is_settled = (settles and len(running) == 1) or not objective.is_random
+        if is_settled or len(running) > min(allowance - spent, objective.n_left):
+            break
+    return running + out
+
+
+def _run_episode(entrants: Sequence[Entrant], objective: Objective) -> None:
+    trees = [each.tree for each in entrants]
+    found = objective.values(trees)
+    if objective.cut_short and entrants[0].values:  # some were not run
+        return
+    scores = objective.toolbox.evaluator.score_all(trees) if objective.is_concluding else []
+    for entrant, values in zip(entrants, found, strict=True):
+        entrant.values.append(values)
+    for entrant, score in zip(entrants, scores, strict=False):
+        entrant.errors.append((score.error,))
+
+
+def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance: float) -> list[Entrant]:
+    """The answer, and then smaller trees: the best of `trees`, less the weights that it does as well without.
+
+    The least missed weights go first. Each of the three races has episodes of its own.
+    """
+    n_trees = max(int(allowance / 4 / FEWEST_EPISODES), 2)
+    entrants = race(trees[:n_trees], objective, allowance / 4)
+    best, X = entrants[0].tree, objective.toolbox.problem.X
+    n_tried = int(objective.n_left / 2 / FEWEST_EPISODES) - 1
+    if n_tried < 1:
+        return race([best], objective, objective.n_left, settles=False) or entrants[:1]
+    slight = np.argsort(effects(best, X), kind="stable")[:n_tried].tolist()
+    singles = {k: tree for k in slight for tree in _pruned(best, [k], objective)}
+    missed = {id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)}
+    whole = missed[id(best)]
+    order = sorted(singles, key=lambda k: -best.fitness.weights[0] * missed[id(singles[k])].expected(whole, "values")[0])
+    counts = np.unique(np.linspace(1, len(order), max(n_tried // 2, 1)).round()) if order else []
+    path = [tree for count in counts for tree in _pruned(best, order[: int(count)], objective)]
+    entrants = race([best, *path], objective, objective.n_left, settles=False)
+    rivals = [each for each in entrants if len(each.values) == len(entrants[0].values)]
+    # Not by standard errors: one disaster in many episodes is never more than one of those.
+    least = entrants[0].costs().mean()
+    rivals = [each for each in rivals if each.costs().mean() - least <= SMALL_GAIN * abs(least)]
+    chosen = min(rivals, key=lambda each: each.tree.n_weights)
+    smaller = [each for each in entrants if each.tree.n_weights < chosen.tree.n_weights]
+    return [chosen, *(each for each in smaller if each.lag(chosen) > 0)]
+
+
+def _pruned(tree: NeuralTree, dropped: Sequence[int], objective: Objective) -> list[NeuralTree]:
+    twin = objective.toolbox.clone(tree)
+    rewrite(twin, without_weights(tree, dropped))
+    return objective.toolbox.allowed(objective.toolbox.simplify(twin))
