@@ -1,53 +1,164 @@
-"""Controllers evolved on our own dynamics, and judged in gymnasium over 100 episodes that they never saw.
+"""Controllers for gymnasium's environments at equal episodes, beside CMA-ES on a linear policy and NEAT.
 
-python benchmarks/control.py [--seeds 5] [--evaluations 30000] [--preset default] [--jobs 1]
+python benchmarks/control.py [--environments Pendulum-v1,...] [--episodes 1000,3000,10000] [--seeds 5]
 
-`linear` is the median return of the same search held to sums of the inputs, for 10,000 evaluations.
+A cell is the median over the seeds of the mean return from starts that no search saw. All methods compare
+the members of a generation on one episode, and draw a new one for the next. ntdeap's budget includes the
+random episodes that set its scales; the others see the observations as they come.
 """
 
-import time
+import tempfile
+import warnings
+from pathlib import Path
 
 import numpy as np
 from contests import options
-from episodes import TASKS, mean_return
 from peers import in_processes, markdown
 
 import ntdeap
-from ntdeap.search.linear_search import best_linear
+from ntdeap_problems.environments import SCOUTING_EPISODES
+
+ENVIRONMENTS = "MountainCarContinuous-v0,Acrobot-v1,Pendulum-v1,LunarLanderContinuous-v3"
+TEST_SEED = 2**31 + 1  # searches draw theirs below 2**31
+NEAT_SIZE = 50
+GENE = {"init_mean": 0, "init_stdev": 1, "max_value": 30, "min_value": -30, "mutate_power": 0.5}
+GENE |= {"mutate_rate": 0.8, "replace_rate": 0.1, "init_type": "gaussian"}
+FIXED = GENE | {"init_mean": 1, "init_stdev": 0, "mutate_power": 0, "mutate_rate": 0, "replace_rate": 0}
+NEAT_CONFIG = """
+[NEAT]
+fitness_criterion = max
+fitness_threshold = 1e9
+no_fitness_termination = True
+pop_size = {size}
+reset_on_extinction = True
+seed = {seed}
+[DefaultGenome]
+num_inputs = {n_inputs}
+num_outputs = {n_outputs}
+num_hidden = 0
+feed_forward = True
+initial_connection = full_direct
+activation_default = tanh
+activation_options = tanh
+activation_mutate_rate = 0
+aggregation_default = sum
+aggregation_options = sum
+aggregation_mutate_rate = 0
+compatibility_disjoint_coefficient = 1
+compatibility_weight_coefficient = 0.5
+conn_add_prob = 0.5
+conn_delete_prob = 0.5
+node_add_prob = 0.2
+node_delete_prob = 0.2
+single_structural_mutation = False
+structural_mutation_surer = default
+enabled_default = True
+enabled_mutate_rate = 0.01
+enabled_rate_to_true_add = 0
+enabled_rate_to_false_add = 0
+{genes}
+[DefaultSpeciesSet]
+compatibility_threshold = 3
+[DefaultStagnation]
+species_fitness_func = max
+max_stagnation = 20
+species_elitism = 2
+[DefaultReproduction]
+elitism = 2
+survival_threshold = 0.2
+min_species_size = 2
+"""
 
 
-def scalar_call(tree, n_inputs, n_calls=200_000):
-    """Microseconds of CPU time for one call from Python."""
-    f, inputs, started = ntdeap.TreeFunction(tree, n_inputs), [0.1] * n_inputs, time.process_time()
-    for _ in range(n_calls):
-        f(*inputs)
-    return (time.process_time() - started) / n_calls * 1e6
+def with_ntdeap(problem, seed, budgets):
+    """Yield a policy and its number of weights for each budget. One run is resumed with more."""
+    with tempfile.TemporaryDirectory() as folder:
+        for budget in budgets:
+            toolbox, file = ntdeap.make_toolbox(problem, seed=seed), Path(folder) / "run.json"
+            best = ntdeap.evolve(toolbox, max_evaluations=budget - SCOUTING_EPISODES, checkpoint=file).best
+            yield toolbox.compile(best), best.n_weights
+
+
+def with_cma(problem, seed, budgets):
+    """The `cma` package with its defaults, from weights of 0 and a step of 1. The answer is its mean."""
+    warnings.filterwarnings("ignore", module="cma")
+    import cma
+
+    def policy(weights):
+        matrix = np.reshape(weights, (problem.n_outputs, -1))
+        return lambda *inputs: _outputs(matrix @ (*inputs, 1.0))
+
+    n_weights, generator = (problem.n_inputs + 1) * problem.n_outputs, np.random.default_rng(seed)
+    strategy = cma.CMAEvolutionStrategy(np.zeros(n_weights), 1.0, {"seed": seed + 1, "verbose": -9})
+    for budget in budgets:
+        while strategy.countevals + strategy.popsize <= budget:
+            samples, episode = strategy.ask(), int(generator.integers(2**31))
+            strategy.tell(samples, [problem.score(policy(sample), episode) for sample in samples])
+        yield policy(strategy.mean.copy()), n_weights
+
+
+def with_neat(problem, seed, budgets):
+    """The answer is the best of the last generation. Its tanh outputs span the actions."""
+    import neat
+
+    kinds = {"weight": GENE, "bias": GENE, "response": FIXED}
+    genes = "\n".join(f"{kind}_{key} = {value}" for kind in kinds for key, value in kinds[kind].items())
+    sizes = {"size": NEAT_SIZE, "n_inputs": problem.n_inputs, "n_outputs": problem.n_outputs}
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder) / "neat.cfg").write_text(NEAT_CONFIG.format(seed=seed, genes=genes, **sizes))
+        parts = neat.DefaultGenome, neat.DefaultReproduction, neat.DefaultSpeciesSet, neat.DefaultStagnation
+        config = neat.Config(*parts, str(file))
+    population, generator, bests, spent = neat.Population(config), np.random.default_rng(seed), [], [0]
+    reach = getattr(problem.cost.env.action_space, "high", 1.0)
+
+    def policy(genome):
+        network = neat.nn.FeedForwardNetwork.create(genome, config)
+        return lambda *inputs: _outputs(reach * np.array(network.activate(inputs)))
+
+    def evaluate(genomes, config):
+        episode = int(generator.integers(2**31))
+        for _, genome in genomes:
+            genome.fitness = -problem.score(policy(genome), episode)
+        best = max((genome for _, genome in genomes), key=lambda genome: genome.fitness)
+        bests.append((policy(best), sum(best.size())))
+        spent[0] += len(genomes)
+
+    for budget in budgets:
+        while spent[0] + len(population.population) <= budget:
+            population.run(evaluate, 1)
+        yield bests[-1]
+
+
+def _outputs(values):
+    return float(values[0]) if len(values) == 1 else tuple(values.tolist())
+
+
+METHODS = {"ntdeap": with_ntdeap, "CMA-ES": with_cma, "NEAT": with_neat}
 
 
 def measure(job):
-    task, seed, args = job
-    problem = ntdeap.load_problem(task)
-    linear = mean_return(task, best_linear(problem, seed).best)
-    started = time.process_time()
-    toolbox = ntdeap.make_toolbox(problem, args.preset, seed=seed)
-    tree = ntdeap.evolve(toolbox, max_evaluations=args.evaluations).best
-    seconds = time.process_time() - started
-    return mean_return(task, tree), linear, tree.n_weights, seconds, scalar_call(tree, problem.n_inputs)
+    name, method, seed, budgets, n_tests = job
+    problem = ntdeap.load_problem("gymnasium", id=name, test_episodes=n_tests)
+    found = [(-problem.score(f, TEST_SEED, True), n) for f, n in METHODS[method](problem, seed, budgets)]
+    print(name, method, f"seed {seed}:", *(f"{mean:.1f} ({n})" for mean, n in found), flush=True)
+    return found
 
 
 def main():
     parser = options(__doc__, seeds=5)
-    parser.add_argument("--evaluations", type=int, default=30_000)
-    parser.add_argument("--preset", default="default")
+    parser.add_argument("--environments", default=ENVIRONMENTS)
+    parser.add_argument("--episodes", default="1000,3000,10000")
+    parser.add_argument("--methods", default=",".join(METHODS))
+    parser.add_argument("--tests", type=int, default=100, help="unseen episodes for each answer")
     args, rows = parser.parse_args(), []
-    jobs = [(task, seed, args) for task in TASKS for seed in range(args.seeds)]
-    found = np.reshape(list(in_processes(measure, jobs, args.jobs)), (len(TASKS), args.seeds, -1))
-    for (task, (_, _, passing)), runs in zip(TASKS.items(), found, strict=True):
-        returns, linear, *costs = runs.T
-        passed = f"{np.sum(returns >= passing)}/{args.seeds}"
-        rows.append([task, passed, np.median(returns), min(returns), np.median(linear), *map(max, costs)])
-    header = ["task", "passed", "median return", "worst", "linear", "most weights", "most CPU s", "µs a call"]
-    print(markdown(header, rows))
+    budgets, methods = sorted(map(int, args.episodes.split(","))), args.methods.split(",")
+    for name in args.environments.split(","):
+        jobs = [(name, method, seed, budgets, args.tests) for method in methods for seed in range(args.seeds)]
+        found = list(in_processes(measure, jobs, args.jobs))
+        medians = np.median(np.reshape(found, (len(methods), args.seeds, -1, 2)), axis=1)
+        for k, budget in enumerate(budgets):
+            rows.append([name, budget, *(f"{mean:.1f} ({n:.0f})" for mean, n in medians[:, k])])
+    print(markdown(["environment", "episodes", *(f"{method} (weights)" for method in methods)], rows))
 
 
 if __name__ == "__main__":

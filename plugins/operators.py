@@ -27,7 +27,7 @@ def tournament(size: int = 3) -> Operator:
 
 
 def lexicase() -> Operator:
-    """Select parents by epsilon-lexicase, which favours trees that are best on some rows, or other `cases`."""
+    """Select parents by epsilon-lexicase, which favours trees that are best in some of the `cases`."""
     return Operator("select", _select_lexicase)
 
 

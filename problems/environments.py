@@ -14,7 +14,9 @@ SCOUTING_EPISODES, HELD_STEPS = 5, 10  # of random actions, each held this long 
 OVERDRIVE = 2.0  # a good controller is often at an action's limit, so outputs range further
 
 
-def environment(id: Any = "CartPole-v1", episodes: int = 1, test_episodes: int = 30, **options: Any) -> Simulation:
+def environment(
+    id: Any = "CartPole-v1", episodes: int = 1, test_episodes: int = 30, **options: Any
+) -> Simulation:
     """A gymnasium environment, by its `id`. The cost is minus the mean return of `episodes` episodes.
 
     `id` may also be an environment, or a function that makes one. `options` go to `gymnasium.make`.
@@ -56,7 +58,9 @@ class Player:
         else:
             raise NtdeapError(f"the actions must be Discrete or a Box of real numbers, not {actions}")
         if not self.env.observation_space.is_np_flattenable:
-            raise NtdeapError(f"the observations must be a fixed count of numbers: {self.env.observation_space}")
+            raise NtdeapError(
+                f"the observations must be a fixed count of numbers: {self.env.observation_space}"
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_env": None}
@@ -90,8 +94,12 @@ class Player:
             if math.isnan(sum(outputs) if isinstance(outputs, tuple) else outputs):
                 raise FloatingPointError("the policy is undefined here")
             if self.is_discrete:
-                return space.start + (outputs.index(max(outputs)) if isinstance(outputs, tuple) else outputs > 0)
-            return np.minimum(np.maximum(np.reshape(outputs, space.shape), space.low), space.high).astype(space.dtype)
+                return space.start + (
+                    outputs.index(max(outputs)) if isinstance(outputs, tuple) else outputs > 0
+                )
+            return np.minimum(np.maximum(np.reshape(outputs, space.shape), space.low), space.high).astype(
+                space.dtype
+            )
 
         return act
 

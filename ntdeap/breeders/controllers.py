@@ -22,11 +22,12 @@ from ntdeap.operators.evolution_strategy import Tuner, Tuning, effects, sensitiv
 from ntdeap.operators.racing import CLEARLY, race
 from ntdeap.operators.random_edits import with_terms, without_weights
 from ntdeap.operators.selection import fitness_of
-from ntdeap.trees import Input, NeuralTree, Node, pi, rewrite, sigma
+from ntdeap.trees import Input, NeuralTree, Node, count_weights, pi, rewrite, sigma
 
 ROUNDS = 10  # the fewest that show what a tree can do
 RACE_SHARE = 0.15  # of a generation's evaluations, for comparing its tuned trees
 PATIENCE = 2  # generations without a clear gain, after which a tree's tuning has stalled
+HARDLY = 0.7  # standard errors by which a smaller tree may lag, and still be preferred
 SLIGHT = 1e-3  # a new term's weight, which leaves its parent's behaviour as it was
 
 
@@ -59,7 +60,7 @@ class Controllers(ByValue):
 
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
-        self.edits.append(Edit("add_terms", self._add_terms, odds=2.0))
+        self.edits.append(Edit("change_terms", self._change_terms, odds=3.0))
 
     def applies(self) -> bool:
         return isinstance(self.toolbox.problem, Simulation)
@@ -94,7 +95,7 @@ class Controllers(ByValue):
 
     def _trial(self) -> int:
         """The evaluations that it takes to try a tree out."""
-        sizes = [tree.n_weights for tree in self._lineage.population] or [self.toolbox.problem.n_inputs]
+        sizes = [count_weights(tree) for tree in self._lineage.population] or [self.toolbox.problem.n_inputs]
         return ROUNDS * usual_samples(max(sizes))
 
     def rationed(self, size: int, phase: Phase) -> tuple[int, Phase]:
@@ -132,21 +133,28 @@ class Controllers(ByValue):
             nodes += sigma(*leaves, **{"bias": rng.gauss(0, size / 2)} if has_bias else {})
         return NeuralTree(nodes)
 
+    def _change_terms(self, individual: NeuralTree) -> tuple[NeuralTree]:
+        """The nearer a tree is to its limit, the likelier it is to lose terms and not to gain them."""
+        self.evaluator.codec.adopt(individual)
+        shrinks = self.rng.random() < count_weights(individual) / self.toolbox.answer_limits.max_weights
+        return self._pruned(individual) if shrinks else self._add_terms(individual)
+
     def _add_terms(self, individual: NeuralTree) -> tuple[NeuralTree]:
         """Several inputs and products of two at once, since one round of CMA-ES tunes them all."""
         toolbox, rng, inputs = self.toolbox, self.rng, self.toolbox.pset.inputs
-        self.evaluator.codec.adopt(individual)
         inputs = rng.sample(inputs, min(len(inputs), 12))
         factors: list[tuple[Input, ...]] = [(leaf,) for leaf in inputs]
         factors += combinations_with_replacement(inputs, 2) if "pi" in toolbox.pset.kinds else []
         choices = list(product(range(individual[0].arity), factors))
         rng.shuffle(choices)
-        most = min(toolbox.answer_limits.max_weights, individual.n_weights + usual_samples(len(individual)))
+        most = min(
+            toolbox.answer_limits.max_weights, count_weights(individual) + usual_samples(len(individual))
+        )
         present = _terms_of(individual)
         choices = [(k, f) for k, f in choices if (k, sorted(leaf.index for leaf in f)) not in present]
         terms = [
             (k, pi(*(leaf.replace(free_weight=False) for leaf in leaves), weight=rng.gauss(0, SLIGHT)))
-            for k, leaves in choices[: max(int(most) - individual.n_weights, 0)]
+            for k, leaves in choices[: max(int(most) - count_weights(individual), 0)]
         ]
         child = toolbox.clone(individual)
         rewrite(child, with_terms(individual, terms))
@@ -154,11 +162,11 @@ class Controllers(ByValue):
         return (child if toolbox.limits.allow(child) else individual,)
 
     def odds(self, edit: Edit) -> float:
-        return edit.odds * (self._tunes or edit.name != "add_terms")
+        return edit.odds * (self._tunes or edit.name != "change_terms")
 
     def _pruned(self, individual: NeuralTree) -> tuple[NeuralTree]:
         """Up to a third of the weights go, those with little effect first."""
-        if not self._tunes or individual.n_weights < 2:
+        if not self._tunes or count_weights(individual) < 2:
             return super()._pruned(individual)
         sizes = effects(individual, self.toolbox.problem.X)
         order = np.argsort([size * self.rng.lognormvariate(0, 0.5) for size in sizes], kind="stable")
@@ -178,7 +186,10 @@ class Controllers(ByValue):
     def champion(self) -> NeuralTree | None:
         """The winner of the last race."""
         population = self._lineage.population if self._is_random and self._tunes else []
-        return next(filter(self.toolbox.answer_limits.allow, population), None)
+        return next(filter(self._fits, population), None)
+
+    def _fits(self, tree: NeuralTree) -> bool:
+        return self.toolbox.answer_limits.allow(tree)
 
     def unfinished(self) -> list[NeuralTree]:
         """The best tree, in turns once it has stalled, and a challenger for as long as it gains."""
@@ -217,15 +228,18 @@ class Controllers(ByValue):
             return super().local_search.on_all(individuals, steps, rng)
         objective, lineage, rng = self.toolbox.objective, self._lineage, rng or self.rng
         allowance = (steps or self._trial()) * (1 - RACE_SHARE * self._is_random)
-        trees = [tree for tree in self.toolbox.allowed(individuals) if tree.n_weights]
+        trees = [
+            tree for tree in self.toolbox.allowed(individuals) if count_weights(tree) and self._fits(tree)
+        ]
         old = [tree for tree in trees if self._tuning(tree)]
         new = [tree for tree in trees if not self._tuning(tree)]
-        if not lineage.population:  # the best of the fullest founders
-            fullest = max((t.n_weights for t in filter(self.toolbox.answer_limits.allow, new)), default=0)
-            first = [each.tree for each in race(new, objective, 1.5 * len(new))]
-            new = [tree for place, tree in enumerate(first) if tree.n_weights >= fullest or tree.n_weights > 0 == place and get_weights(tree).any()]
-            new, allowance = new[: max(int(allowance / self._trial() / 2), 1)], allowance - len(individuals)
-        n_groups = round(math.sqrt(allowance / self._trial() / max(len(old + new), 1))) if self._is_random else 1
+        if not lineage.population:  # a founder that does nothing is often hard to beat, and a dead end
+            first = race([tree for tree in new if get_weights(tree).any()] or new, objective, 1.5 * len(new))
+            new = [each.tree for each in first[: max(int(allowance / self._trial() / 2), 1)]]
+            allowance -= len(individuals)
+        n_groups = (
+            round(math.sqrt(allowance / self._trial() / max(len(old + new), 1))) if self._is_random else 1
+        )
         tuners = {id(t): Tuner(t, self._steps(t), rng.getrandbits(64), max(n_groups, 1)) for t in old + new}
         n_stages = max(len(new) - 1, 0).bit_length() + 1
         for stage in range(n_stages, 0, -1):
@@ -258,6 +272,7 @@ class Controllers(ByValue):
                 lineage.n_turns += 1
             return super().survive(population, offspring)
         trees = list({tuple(tree): tree for tree in [*offspring, *population]}.values())
+        trees = list(filter(self._fits, trees)) or trees
         allowance = RACE_SHARE * self._allowance(self.preset.population_size)
         ranked = race(trees, objective, max(allowance, 4 * len(trees)))
         by_weights = {tuple(get_weights(each.tree)): each for each in ranked}
@@ -270,11 +285,15 @@ class Controllers(ByValue):
                     tuning = tuning._replace(idle=0 if lag < -1 else tuning.idle + 1)
                     outdone.append(former if lag < CLEARLY and former is not entrant else entrant)
                     if lag >= CLEARLY and (before := self._tuning(former.tree)):
-                        tunings[former] = before._replace(idle=tuning.idle, covariance=(np.array(before.covariance) / 2).tolist())
+                        tunings[former] = before._replace(
+                            idle=tuning.idle, covariance=(np.array(before.covariance) / 2).tolist()
+                        )
                 tunings.setdefault(entrant, tuning)
         ranked = [each for each in ranked if each not in outdone] or ranked
-        gaining = [each for each in ranked[1:] if each in tunings and tunings[each].idle < PATIENCE]
-        kept = [ranked[0], *gaining[:1]]
+        equals = [each for each in ranked if each.lag(ranked[0]) < HARDLY or each is ranked[0]]
+        winner = min(equals, key=lambda each: count_weights(each.tree))
+        gaining = [each for each in ranked if each in tunings and tunings[each].idle < PATIENCE]
+        kept = list(dict.fromkeys([winner, *gaining]))[:2]
         lineage.tunings = tuple(tunings[each] for each in kept if each in tunings)
         lineage.n_turns += 1
         if self._is_random:

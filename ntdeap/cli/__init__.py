@@ -9,7 +9,9 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -34,7 +36,11 @@ FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. As the script of `python -m scoop`, it exits instead."""
-    if argv is not None or not scoop_link.is_running():
+    if argv is not None:
+        return _run(argv)
+    if not scoop_link.is_running():
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` does what Ctrl-C does
         return _run(argv)
     try:
         scoop_link.leave(_run(argv))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problem", help="a problem's name (see `ntdeap list`)")
+    parser.add_argument("problem", help="a problem's name (see `ntdeap list`), or a gymnasium environment's")
     add_problem_options(parser)
     add_loss_options(parser)
     parser.add_argument("--out", metavar="FILE", help="save the model, with its front and its log")
@@ -31,10 +32,14 @@ def add_problem_options(parser: Any) -> None:
 
 def open_problem(args: argparse.Namespace) -> "Problem":
     from ntdeap.core.problem import load_problem
-    from ntdeap.core.registry import load_plugin
+    from ntdeap.core.registry import installed, load_plugin
 
-    options = parse_settings(args.option, load_plugin("problem", args.problem), f"{args.problem} option")
-    return load_problem(args.problem, **options)
+    is_environment = re.search(r"-v\d+$", args.problem) and args.problem not in installed("problem")
+    name, given = ("gymnasium", {"id": args.problem}) if is_environment else (args.problem, {})
+    options = parse_settings(args.option, load_plugin("problem", name), f"{name} option")
+    problem = load_problem(name, **given | options)
+    problem.name = options.get("id", args.problem) if name == "gymnasium" else name
+    return problem
 
 
 def run(args: argparse.Namespace) -> int:
@@ -60,12 +65,13 @@ def _summarise(problem: "Problem", result: "Result", args: argparse.Namespace) -
     from ntdeap.core.simulation import Simulation
     from ntdeap.export import formula
     from ntdeap.model.baseline import linear_baseline
-    from ntdeap.search.linear_search import best_linear
+    from ntdeap.search.linear_search import MOST_EVALUATIONS, best_linear
 
     if isinstance(problem, Simulation):
         found, linear = _measure_search(result), {}
         if not result.interrupted:  # the baseline may cost a quarter of what the search did
-            linear = _measure_search(best_linear(problem, args.seed, result.n_evaluations // 4))
+            budget = min(result.n_evaluations // 4, MOST_EVALUATIONS)
+            linear = _measure_search(best_linear(problem, args.seed, budget))
     else:
         found, linear = _measure(result.model, problem), _measure(linear_baseline(problem), problem)
     return {
@@ -112,7 +118,7 @@ def _print_report(problem: "Problem", result: "Result", summary: dict[str, Any])
     from ntdeap.export import guard_lines
 
     if isinstance(problem, Simulation):
-        print(f"{problem.name}: a simulation, run on {result.n_evaluations:,} trees")
+        print(f"{problem.name}: a simulation, run {result.n_evaluations:,} times")
     else:
         test_rows = 0 if problem.X_test is None else len(problem.X_test)
         print(f"{problem.name}: {problem.n_rows:,} training rows, {test_rows:,} test rows")

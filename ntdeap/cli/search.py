@@ -1,6 +1,7 @@
 """The options and the progress bar of every command that searches."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ntdeap.cli.settings import add_settings_option, parse_settings
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.parallel import scoop_link
+from ntdeap.parallel.orphans import end_with
 
 if TYPE_CHECKING:
     from ntdeap.core.loss import Loss
@@ -33,7 +35,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     """The budget, and all else that `search` reads."""
     add = add_budget_options(parser).add_argument
     add("--population", type=int, metavar="N", help="the population's size")
-    add("--max-evaluations", type=int, metavar="N", help="stop after evaluating this many distinct trees")
+    add("--max-evaluations", type=int, metavar="N", help="stop after this many evaluations")
     add("--islands", type=int, default=1, metavar="N", help="populations that evolve side by side")
     add("--checkpoint", metavar="FILE", help="save the run here as it goes, and resume it if the file exists")
     group = parser.add_argument_group("method")
@@ -125,7 +127,7 @@ def _back_end(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if args.jobs != -1:
         require_count("--jobs, unless it is -1 for all cores,", args.jobs, 1, 4096)
     count = min(cpu_count() if args.jobs == -1 else args.jobs, args.islands)
-    pool = ProcessPoolExecutor(count)
+    pool = ProcessPoolExecutor(count, initializer=end_with, initargs=(os.getpid(),))
     try:
         yield {"map": pool.map, "n_jobs": count}
     finally:

@@ -11,21 +11,23 @@ from ntdeap.core.problem import Floats
 from ntdeap.engine.objective import Objective
 from ntdeap.model.weights import WeightVector, get_weights, jacobian
 from ntdeap.operators.derivative_free import DAMPING, LARGEST_WEIGHT
-from ntdeap.trees import NeuralTree
+from ntdeap.trees import NeuralTree, count_weights
 
 FLATTEST = 1e-12  # the least variance of the steps, as a share of the greatest
 
 
 def sensitivities(tree: NeuralTree, probes: Floats) -> Floats:
     """How far the scaled outputs move on the rows `probes`, for a step of 1 in each weight."""
-    slopes = jacobian(tree, probes).reshape(len(probes), tree[0].arity, -1) / np.array(tree[0].scales)[:, None]
+    slopes = (
+        jacobian(tree, probes).reshape(len(probes), tree[0].arity, -1) / np.array(tree[0].scales)[:, None]
+    )
     slopes = np.nan_to_num(slopes).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
     return np.sqrt((slopes**2).sum(axis=1).mean(axis=0) + DAMPING)
 
 
 def effects(tree: NeuralTree, probes: Floats) -> Floats:
     """About how far the scaled outputs would move without each weight."""
-    return np.abs(get_weights(tree)) * sensitivities(tree, probes) if tree.n_weights else np.empty(0)
+    return np.abs(get_weights(tree)) * sensitivities(tree, probes) if count_weights(tree) else np.empty(0)
 
 
 def usual_samples(n_weights: int) -> int:

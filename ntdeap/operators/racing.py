@@ -10,7 +10,7 @@ from ntdeap.engine.objective import Objective, Values
 from ntdeap.operators.control import SMALL_GAIN
 from ntdeap.operators.evolution_strategy import effects
 from ntdeap.operators.random_edits import without_weights
-from ntdeap.trees import NeuralTree, rewrite
+from ntdeap.trees import NeuralTree, count_weights, rewrite
 
 FEWEST_EPISODES = 3  # from which a difference has a spread to be judged by
 CLEARLY = 2.0  # standard errors
@@ -37,12 +37,14 @@ class Entrant:
         return float(gaps.mean() / error) if error else math.copysign(math.inf, gaps.mean())
 
     def expected(self, other: "Entrant", column: str) -> Values:
-        """Its mean `values` or `errors`, corrected by another's for the luck of the episodes that it missed."""
+        """Its mean `values` or `errors`, corrected by another's for the luck of the episodes it missed."""
         own, others = np.array(getattr(self, column)), np.array(getattr(other, column))
         return tuple((own.mean(axis=0) + (others.mean(axis=0) - others[: len(own)].mean(axis=0))).tolist())
 
 
-def race(trees: Sequence[NeuralTree], objective: Objective, allowance: float, settles: bool = True) -> list[Entrant]:
+def race(
+    trees: Sequence[NeuralTree], objective: Objective, allowance: float, settles: bool = True
+) -> list[Entrant]:
     """The trees that ran, best first. If it `settles`, the race ends when one is left.
 
     The field also narrows as the evaluations run out, so that the last ones go to the best two.
@@ -93,9 +95,13 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
         return race([best], objective, objective.n_left, settles=False) or entrants[:1]
     slight = np.argsort(effects(best, X), kind="stable")[:n_tried].tolist()
     singles = {k: tree for k in slight for tree in _pruned(best, [k], objective)}
-    missed = {id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)}
+    missed = {
+        id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)
+    }
     whole = missed[id(best)]
-    order = sorted(singles, key=lambda k: -best.fitness.weights[0] * missed[id(singles[k])].expected(whole, "values")[0])
+    order = sorted(
+        singles, key=lambda k: -best.fitness.weights[0] * missed[id(singles[k])].expected(whole, "values")[0]
+    )
     counts = np.unique(np.linspace(1, len(order), max(n_tried // 2, 1)).round()) if order else []
     path = [tree for count in counts for tree in _pruned(best, order[: int(count)], objective)]
     entrants = race([best, *path], objective, objective.n_left, settles=False)
@@ -103,8 +109,8 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     # Not by standard errors: one disaster in many episodes is never more than one of those.
     least = entrants[0].costs().mean()
     rivals = [each for each in rivals if each.costs().mean() - least <= SMALL_GAIN * abs(least)]
-    chosen = min(rivals, key=lambda each: each.tree.n_weights)
-    smaller = [each for each in entrants if each.tree.n_weights < chosen.tree.n_weights]
+    chosen = min(rivals, key=lambda each: count_weights(each.tree))
+    smaller = [each for each in entrants if count_weights(each.tree) < count_weights(chosen.tree)]
     return [chosen, *(each for each in smaller if each.lag(chosen) > 0)]
 
 

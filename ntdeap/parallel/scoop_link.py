@@ -1,5 +1,7 @@
 """All that ntdeap asks of scoop. It never starts scoop, and imports it only where it is already running."""
 
+import atexit
+import logging
 import os
 import sys
 import threading
@@ -8,14 +10,58 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from typing import Any, NoReturn
 
 BROADCAST_SECONDS = 30  # how long a worker waits for data that is on its way
 PATIENCE_SECONDS, PATIENCE_TASKS = 2.0, 3  # the wait for a silent worker, on top of this many tasks' time
+ARRIVAL_SECONDS = 10.0  # after the first task, by when a worker should have answered
+ROLL_CALL = 50  # answers for each worker, among which every one should appear
+WAY_OUT = "give make_toolbox the `map` of a process pool or of Dask"
 
 _published: set[str] = set()
 _dealing = threading.Lock()  # held while the root is inside `share`
 _unanswered: list[Any] = []  # futures, also those of earlier maps
+
+
+class _Roll:
+    """Which workers have answered. scoop itself does not tell when one fails to start."""
+
+    def __init__(self) -> None:
+        self.since, self.heard, self.n_answers, self.has_warned = time.monotonic(), set[Any](), 0, False
+        atexit.register(self.check, 0.0)
+
+    def check(self, patience: float) -> None:
+        others = (sys.modules["scoop"].SIZE or 1) - 1
+        is_due = self.n_answers >= ROLL_CALL * others or not self.heard
+        if len(self.heard) < others and is_due and time.monotonic() - self.since >= patience:
+            if not self.has_warned:
+                logging.getLogger("ntdeap").warning(
+                    f"ntdeap: {others - len(self.heard)} of scoop's {others} other workers have not answered,"
+                    " so the rest do their work. Unless they are still starting, check that each host can"
+                    f" import the script, whose work belongs under `if __name__ == '__main__':`; or {WAY_OUT}"
+                )
+            self.has_warned = True
+
+
+_roll = cache(_Roll)  # it begins with the first task that is sent
+
+
+@cache
+def _workers_can_start() -> bool:
+    """They import the script by a method that Python 3.15 has removed."""
+    scoop = sys.modules["scoop"]
+    if hasattr(SourceFileLoader, "load_module") or scoop.SIZE == 1:
+        return True
+    if b"load_module" not in (Path(scoop.__path__[0]) / "bootstrap" / "__main__.py").read_bytes():
+        return True
+    logging.getLogger("ntdeap").warning(
+        "ntdeap: scoop's workers cannot start on Python 3.15 or later, which has no `load_module`, so one"
+        f" process does all the work. Use Python 3.14 or earlier, or {WAY_OUT}"
+    )
+    return False
 
 
 def is_running() -> bool:
@@ -33,6 +79,8 @@ def root_workers() -> int:
     scoop: Any = sys.modules.get("scoop")
     if not _is_reachable() or _dealing.locked() or scoop._control.current.parentId[0] != -1:
         return 0
+    if not _workers_can_start():
+        return 1
     return scoop.SIZE or os.cpu_count() or 1  # scoop says 0 when no host has a count
 
 
@@ -96,6 +144,12 @@ class _Dealer:
         """Take in what has arrived, and tell whether any result is still missing."""
         self._queue.updateQueue()
         self._queue.flush()  # after a `futures.map`, the broker hands the root some of its own tasks back
+        for future in _unanswered:
+            roll = _roll()
+            if future.isDone:
+                roll.heard.add(future.executor[0])
+                roll.n_answers += 1
+            roll.check(ARRIVAL_SECONDS + PATIENCE_TASKS * self._longest)
         _unanswered[:] = [future for future in _unanswered if not future.isDone]
         for place in [place for place, future in self.sent.items() if future.isDone]:
             self._results[place], self._last_news = self.sent.pop(place).result(), time.monotonic()

@@ -1,12 +1,14 @@
 """The checkpoint file: when it is written, and which runs may resume from it. See `docs/parallel.md`."""
 
 import dataclasses
+import errno
 import hashlib
 import json
 import logging
 import random
 import reprlib
 import time
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +18,7 @@ from ntdeap.core.score import describe
 from ntdeap.errors import NtdeapError
 from ntdeap.files.atomic import write_atomically
 from ntdeap.files.json_checks import LIST, OBJECT, TEXT, WHOLE, fields, within
+from ntdeap.files.locks import held_alone
 from ntdeap.migrations.checkpoints import upgraded_state
 from ntdeap.search.islands import Islands, IslandsSnapshot
 from ntdeap.search.presets import PRESETS, suited_to
@@ -39,9 +42,17 @@ class Checkpointer:
         self.path, self.search, self.finished = None if path is None else Path(path), search, False
         self._origin = _origin(search) if self.path else {}
         self._snapshot: Snapshot | IslandsSnapshot | None = None
-        self._due, self._global_random = 0.0, random.getstate()
+        self._due, self._global_random, self._fails = 0.0, random.getstate(), False
 
     def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self.path:
+                stack.enter_context(held_alone(self.path))
+                self._resume()
+            self._lock = stack.pop_all()
+        return self
+
+    def _resume(self) -> None:
         if self.path and self.path.exists():
             with within(f"cannot resume from {self.path}"):
                 state = _read(self.path, self._origin["settings"]["start"])
@@ -54,10 +65,10 @@ class Checkpointer:
             if state.get("global_random"):
                 self._global_random = ()
             self.note()
-        return self
 
     def __exit__(self, *failure: object) -> None:
-        self._write()
+        with self._lock:
+            self._write()
 
     @property
     def is_empty(self) -> bool:
@@ -82,9 +93,16 @@ class Checkpointer:
         head = {"format": FORMAT, "version": VERSION, "finished": self.finished}
         head |= {"generation": self._snapshot.n_generations - 1, "sha256": _checksum(body)}
         text = f'{json.dumps(head)[:-1]}, "state":\n{body}}}\n'
-        if len(text) > MOST_BYTES:
-            raise NtdeapError(f"the run has outgrown a checkpoint's {MOST_BYTES:,} bytes")
-        write_atomically(self.path, text)
+        try:
+            if len(text) > MOST_BYTES:
+                raise OSError(errno.EFBIG, f"the run has outgrown a checkpoint's {MOST_BYTES:,} bytes")
+            write_atomically(self.path, text)
+            self._fails = False
+        except OSError as error:  # the run is worth more than its checkpoint
+            if not self._fails:
+                message = "ntdeap: the checkpoint %s cannot be written (%s); the run goes on without it"
+                logging.getLogger("ntdeap").warning(message, self.path, error.strerror)
+            self._fails = True
         self._due = time.monotonic() + max(SHORTEST_INTERVAL, (time.monotonic() - started) / WRITING_SHARE)
 
     def _check_origin(self, state: dict[str, Any]) -> None:

@@ -125,7 +125,9 @@ def _follow(order: Order, blueprint: Blueprint, toolbox: Toolbox, start: list[Ne
     if run.objective.is_stale and reason in (None, *LOCAL_REASONS):
         run.attempt(run.refresh)
         order = order._replace(
-            immigrants={name: [m._replace(values=None) for m in group] for name, group in order.immigrants.items()}
+            immigrants={
+                name: [m._replace(values=None) for m in group] for name, group in order.immigrants.items()
+            }
         )
     for name in [each.breeder for each in run.lineages] if reason in (None, *LOCAL_REASONS) else ():
         # A lineage that is about to start afresh is left to do so.

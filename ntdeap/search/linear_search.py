@@ -14,4 +14,4 @@ def best_linear(problem: Simulation, seed: int | None, max_evaluations: int = MO
     toolbox = make_toolbox(
         problem, seed=seed, activations=["identity"], kinds=["sigma"], max_weights=n_weights
     )
-    return evolve(toolbox, 24, max_evaluations=max(min(max_evaluations, MOST_EVALUATIONS), 2))
+    return evolve(toolbox, 24, max_evaluations=max(max_evaluations, 2))

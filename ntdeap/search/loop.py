@@ -48,7 +48,7 @@ def evolve(
         start: Trees, models or front members to begin from.
         islands: Populations that evolve side by side, each as one task for the toolbox's back end.
         migration_interval: Generations between the islands' exchanges of their best trees.
-        moving: Whether the objective changes as the run goes. If so, `toolbox.forget()` follows each callback.
+        moving: Whether the objective changes as the run goes; `toolbox.forget()` then follows each callback.
 
     Example:
         >>> toolbox = ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0)

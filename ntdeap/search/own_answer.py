@@ -14,7 +14,7 @@ from ntdeap.operators.racing import FEWEST_EPISODES, race, race_and_prune
 from ntdeap.operators.selection import fitness_of
 from ntdeap.search.answer import Result, final_ranking, thinned
 from ntdeap.search.run import Run
-from ntdeap.trees import NeuralTree
+from ntdeap.trees import NeuralTree, count_weights
 
 
 def conclude(run: Run, reason: str) -> Result:
@@ -31,7 +31,7 @@ def conclude(run: Run, reason: str) -> Result:
         raise NtdeapError(
             f"the objective gave no finite value for any tree within the {toolbox.answer_limits}"
         )
-    trees = improving(sorted(leaders, key=lambda tree: (tree.n_weights, [-v for v in fitness_of(tree)])))
+    trees = improving(sorted(leaders, key=lambda tree: (count_weights(tree), [-v for v in fitness_of(tree)])))
     if means:
         errors = [means[id(tree)] for tree in trees]
     elif isinstance(dataset, CostedDataset):

@@ -148,7 +148,9 @@ def restore(run: Run, values: Any) -> float:
     own_state = _generator_state(state["random"])
     global_state = None if state["global_random"] is None else _generator_state(state["global_random"])
 
-    _restore_variant(evaluator.fitness, state["fitness"], run.attempt(lambda: evaluator.score_all([run.best]))[0])
+    _restore_variant(
+        evaluator.fitness, state["fitness"], run.attempt(lambda: evaluator.score_all([run.best]))[0]
+    )
     toolbox.library.blocks = blocks[: toolbox.library.capacity]
     run.logbook.extend(state["logbook"])
     run.attempt(lambda: _rescore(run))

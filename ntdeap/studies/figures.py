@@ -44,7 +44,7 @@ def draw_curves(curves: DataFrame, axis: str, measures: Sequence[str], methods: 
         medians: list[float] = []
         for place, method in enumerate(methods):
             own = runs[runs["method"] == method]
-            own = held_to_the_end(own) if axis == "generation" else own
+            own = held_to_the_end(own, axis) if axis in ("generation", "evaluations") else own
             values = own.assign(value=_drawable(own[measure])).dropna(subset="value").groupby(axis)["value"]
             if values.ngroups:
                 median, colour = values.median(), f"C{place}"
@@ -59,11 +59,9 @@ def draw_curves(curves: DataFrame, axis: str, measures: Sequence[str], methods: 
     return _png(figure)
 
 
-def held_to_the_end(runs: DataFrame) -> DataFrame:
-    """A run that stopped early keeps its last values; otherwise the median would jump as runs drop out."""
-    grid = MultiIndex.from_product(
-        [np.unique(runs[key]) for key in ("seed", "generation")], names=["seed", "generation"]
-    )
+def held_to_the_end(runs: DataFrame, axis: str = "generation") -> DataFrame:
+    """A run keeps its last values until it has new ones; otherwise the median would jump as runs drop out."""
+    grid = MultiIndex.from_product([np.unique(runs[key]) for key in ("seed", axis)], names=["seed", axis])
     return runs.groupby(grid.names).last().reindex(grid).groupby("seed").ffill().reset_index()
 
 

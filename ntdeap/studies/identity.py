@@ -11,16 +11,16 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 import numpy as np
 
 from ntdeap.core.loss import Loss
+from ntdeap.studies.sources import OWN_PACKAGES, digest_of, place_of, plugins_digest
 from ntdeap.studies.study import Cell
 
-OWN_PACKAGES = ("ntdeap", "ntdeap_plugins")  # their version stands for their code
 VERSION = version("ntdeap")
 
 
 def key_of(cell: Cell) -> str:
     """Labels are no part of it, so studies in one folder share the runs that they have in common."""
     digest = hashlib.sha256()
-    for part in _parts((VERSION, cell.problem, cell.method, cell.seed), ()):
+    for part in _parts((VERSION, plugins_digest(), cell.problem, cell.method, cell.seed), ()):
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     return digest.hexdigest()[:32]
 
@@ -54,7 +54,7 @@ def _members(value: object) -> list[object]:
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, ModuleType):
-        return [value.__name__]
+        return [value.__name__, digest_of(place_of(value.__name__))]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, FunctionType | type):
@@ -70,14 +70,23 @@ def _members(value: object) -> list[object]:
 
 
 def _definition(value: FunctionType | type) -> list[object]:
-    """A function's whole file counts, since it may call anything there."""
+    """A function's whole file counts, and all that this imports, since it may call anything there."""
     if isinstance(value, type):
-        return [member for member in vars(value).values() if isinstance(member, FunctionType)]
+        return [*value.__bases__, *(each for each in vars(value).values() if isinstance(each, FunctionType))]
     used, source = inspect.getclosurevars(value), Path(value.__code__.co_filename)
     constants = {
         name: constant
         for name, constant in sorted(used.globals.items())
-        if isinstance(constant, str | int | float | tuple | FunctionType)
+        if isinstance(constant, str | int | float | tuple | FunctionType | ModuleType)
     }
-    text = hashlib.sha256(source.read_bytes()).digest() if source.is_file() else None
-    return [text, value.__code__, value.__defaults__, value.__kwdefaults__, used.nonlocals, constants]
+    text = digest_of(source) if source.is_file() else None
+    package = digest_of(place_of(value.__module__)) if "." in (value.__module__ or "") else None
+    return [
+        text,
+        package,
+        value.__code__,
+        value.__defaults__,
+        value.__kwdefaults__,
+        used.nonlocals,
+        constants,
+    ]

@@ -1,6 +1,7 @@
 """Doing runs: here, on processes, on scoop's workers, or through any DEAP-style map."""
 
 import builtins
+import os
 import time
 import traceback
 import warnings
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from ntdeap.errors import NtdeapError
 from ntdeap.parallel import scoop_link
 from ntdeap.parallel.generators import borrowed_generators, seed_generators
+from ntdeap.parallel.orphans import end_with
 from ntdeap.parallel.workers import Map
 from ntdeap.studies.measures import measure
 from ntdeap.studies.methods import as_outcome
@@ -40,12 +42,14 @@ def run_cells(cells: Mapping[str, Cell], n_jobs: int, map: Map | None) -> Iterat
         pool = joblib.Parallel(min(width, len(cells)), return_as="generator_unordered", batch_size=1)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="joblib")  # it frets over the runs that a stop cancels
-            yield from pool(joblib.delayed(run_parcel)(parcel) for parcel in parcels)
+            yield from pool(joblib.delayed(run_parcel)(parcel, os.getpid()) for parcel in parcels)
     else:
         yield from builtins.map(run_cell, cells, cells.values())
 
 
-def run_parcel(parcel: bytes) -> Answer:
+def run_parcel(parcel: bytes, parent: int | None = None) -> Answer:
+    if parent == os.getppid():
+        end_with(parent)
     return run_cell(*cloudpickle.loads(parcel))
 
 

@@ -1,9 +1,10 @@
 """A method is a function of a problem and a seed. Here are what it returns, and the toolkit's own."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 from ntdeap.core.loss import Loss
@@ -16,7 +17,7 @@ from ntdeap.model.baseline import linear_baseline
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
 from ntdeap.search.answer import Result
-from ntdeap.search.linear_search import best_linear
+from ntdeap.search.linear_search import MOST_EVALUATIONS, best_linear
 from ntdeap.search.loop import evolve
 from ntdeap.search.presets import Preset, load_preset
 from ntdeap.search.run import Progress
@@ -98,7 +99,7 @@ class Evolution:
         if self.last_fittest:
             (last,) = fittest
             outcome = Outcome(partial(predict, last), {**outcome.measures, **sizes_of(last)}, tree=last)
-        return replace(outcome, curves={"generation": course})
+        return replace(outcome, curves=_on_both_axes(course))
 
     def toolbox(self, problem: Problem, seed: int) -> Toolbox:
         for name, activation in self.own_activations.items():
@@ -124,8 +125,8 @@ class Evolution:
 class DefaultPreset(Evolution):
     """The baseline. Its fitness is on another scale than a study's methods, so it reports none."""
 
-    def __init__(self) -> None:
-        super().__init__(generations=BASELINE_GENERATIONS)
+    def __init__(self, max_evaluations: int | None = None, generations: int = BASELINE_GENERATIONS) -> None:
+        super().__init__(max_evaluations=max_evaluations, generations=max_evaluations or generations)
 
     def __call__(self, problem: Problem, seed: int) -> Outcome:
         def without_fitness(point: Point) -> Point:
@@ -133,12 +134,33 @@ class DefaultPreset(Evolution):
 
         outcome = super().__call__(problem, seed)
         course = list(map(without_fitness, outcome.curves["generation"]))
-        return replace(outcome, measures=without_fitness(outcome.measures), curves={"generation": course})
+        return replace(outcome, measures=without_fitness(outcome.measures), curves=_on_both_axes(course))
 
 
-def linear(problem: Problem, seed: int) -> Model:
+def linear(problem: Problem, seed: int, max_evaluations: int = MOST_EVALUATIONS) -> Outcome | Model:
     """The linear model that has the least training loss; see `linear_baseline`."""
-    return best_linear(problem, seed).model if isinstance(problem, Simulation) else linear_baseline(problem)
+    if not isinstance(problem, Simulation):
+        return linear_baseline(problem)
+    found = best_linear(problem, seed, max_evaluations)
+    outcome = as_outcome(found.model)
+    return replace(outcome, measures={**outcome.measures, "evaluations": found.n_evaluations})
+
+
+def baselines(methods: Iterable[Method], problem: Problem) -> dict[str, Method]:
+    """They get the largest budget of evaluations among the methods, if any has one."""
+    searches = [method for method in methods if isinstance(method, Evolution)]
+    if most := max((each.budget["max_evaluations"] or 0 for each in searches), default=0):
+        sums = partial(linear, max_evaluations=most) if isinstance(problem, Simulation) else linear
+        return {"default preset": DefaultPreset(most), "linear": sums}
+    if isinstance(problem, Simulation):  # a generation of it is too dear for a number of its own
+        generations = max((each.preset.generations for each in searches), default=None)
+        default = DefaultPreset(MOST_EVALUATIONS) if generations is None else DefaultPreset(None, generations)
+        return {"default preset": default, "linear": linear}
+    return {"default preset": DefaultPreset(), "linear": linear}
+
+
+def _on_both_axes(course: Sequence[Point]) -> dict[str, Sequence[Point]]:
+    return {"generation": course, "evaluations": course}
 
 
 def as_outcome(found: object) -> Outcome:
@@ -153,15 +175,17 @@ def as_outcome(found: object) -> Outcome:
     course = [
         {
             "generation": row["gen"],
+            "evaluations": spent,
             "best_fitness": row["max" if row.get("maximises") else "min"],
             "mean_fitness": row["mean"],
             "train_error": row["error"],
             **{size: row[size] for size in ("n_weights", "n_units", "n_layers", "mean_weights")},
         }
-        for row in found.logbook
+        for row, spent in zip(found.logbook, accumulate(found.logbook.select("evals")), strict=True)
     ]
     last = {name: course[-1][name] for name in ("best_fitness", "mean_fitness")}
-    return Outcome(found.model.outputs, sizes_of(found.best) | last, {"generation": course}, found.best)
+    last["evaluations"] = found.n_evaluations
+    return Outcome(found.model.outputs, sizes_of(found.best) | last, _on_both_axes(course), found.best)
 
 
 def sizes_of(tree: NeuralTree) -> dict[str, float]:

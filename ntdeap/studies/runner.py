@@ -16,6 +16,7 @@ from ntdeap.studies.identity import key_of
 from ntdeap.studies.jobs import Record, run_cells
 from ntdeap.studies.loading import load_study
 from ntdeap.studies.report import MARK, write_report
+from ntdeap.studies.sources import forget_sources
 from ntdeap.studies.study import Cell, Study
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def run_study(
     folder, cells = Path(out), list(study.cells(generations))
     _check_folder(folder, study.name)
     (folder / "runs").mkdir(parents=True, exist_ok=True)
+    forget_sources()
     keys = [key_of(cell) for cell in cells]
     records = {key: _read(folder / "runs" / f"{key}.json") for key in keys}
     missing = {key: cell for key, cell in zip(keys, cells, strict=True) if records[key] is None}
@@ -103,6 +105,7 @@ def _publish(
         if name not in table and name.replace("test_", "train_") not in table:  # test rows are optional
             raise unknown_name("measure", name, table.columns[len(GRID_COLUMNS) :])
     measures = measures or ["train_error"]
+    counted = ["evaluations"] * ("evaluations" in table and "evaluations" not in measures)
     figures = {f"{study.name}.scores.png": draw_scores(table, measures)}
     for axis, names in study.curves.items():
         curves = pd.DataFrame([at | point for at, record in rows for point in record["curves"].get(axis, ())])
@@ -116,7 +119,9 @@ def _publish(
             )
     for name, picture in figures.items():
         write_atomically(folder / name, picture)
-    write_atomically(folder / f"{study.name}.md", write_report(study, table, measures, figures, generations))
+    write_atomically(
+        folder / f"{study.name}.md", write_report(study, table, measures + counted, figures, generations)
+    )
     return table
 
 

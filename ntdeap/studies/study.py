@@ -10,7 +10,7 @@ from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Problem, load_problem
 from ntdeap.core.registry import load_plugin
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.studies.methods import DefaultPreset, Method, linear
+from ntdeap.studies.methods import Method, baselines
 
 MOST_RUNS = 10_000
 
@@ -54,7 +54,7 @@ class Study:
     runs: int = 20
     measures: Sequence[str] = ("test_error", "train_error", "n_weights")
     curves: Mapping[str, Sequence[str]] = field(
-        default_factory=lambda: {"generation": ("train_error", "n_weights")}
+        default_factory=lambda: dict.fromkeys(("generation", "evaluations"), ("train_error", "n_weights"))
     )
     baselines: bool = True
     loss: str | Loss | None = None
@@ -94,8 +94,8 @@ class Study:
         _check_labels("method", declared)
         methods = dict(declared)
         if self.baselines:
-            methods.setdefault("default preset", DefaultPreset())
-            methods.setdefault("linear", linear)
+            for label, baseline in baselines(declared.values(), problem).items():
+                methods.setdefault(label, baseline)
         return methods
 
 

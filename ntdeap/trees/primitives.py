@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from deap import gp
 
+from ntdeap.errors import NtdeapError
 from ntdeap.trees.nodes import Input, Unit, power, remember_activation
 from ntdeap.trees.output import Output
 
@@ -41,6 +42,16 @@ class NeuralPrimitiveSet(gp.PrimitiveSetTyped):
         self.primitives[Output.ret] = [output]
         self.terminals[Output.ret] = [output.replace(arity=0)]
         self.terms_count, self.prims_count = len(inputs), len(self.primitives[float])
+
+    def addPrimitive(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        """Refused, like all of DEAP's ways to add a node: the kernels run only units and inputs."""
+        raise NtdeapError(
+            "a neural tree has only sums, products and inputs, so its primitive set takes no others. Add a"
+            " function of one number with ntdeap.register_activation, and name it in `activations`; max(a, b)"
+            " is a + relu(b - a). Add a terminal as a column of the problem; constants are weights already"
+        )
+
+    addTerminal = addEphemeralConstant = addADF = addPrimitive
 
     def draw_weight(self, rng: Any = random) -> float:
         return rng.choice((-1.0, 1.0)) if self.binary else rng.uniform(-1, 1)
