@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import random
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -222,12 +224,12 @@ def test_a_damaged_file_is_refused_by_name(damage, cause, path):
     assert cause in refusal(path)
 
 
-def test_a_file_past_the_size_limit_is_neither_read_nor_written(path, monkeypatch):
+def test_a_file_past_the_size_limit_is_neither_read_nor_written(path, monkeypatch, caplog):
     run(1, checkpoint=path)
     monkeypatch.setattr(checkpoint, "MOST_BYTES", 1000)
     assert "at most 1,000 bytes" in refusal(path)
-    with pytest.raises(NtdeapError, match="outgrown"):
-        run(checkpoint=path.with_name("other.json"))
+    run(1, checkpoint=path.with_name("other.json"))
+    assert "outgrown" in caplog.text and list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("state", [np.zeros(2), {1: 2}, (1, 2)])
@@ -238,24 +240,39 @@ def test_a_fitness_variant_whose_state_would_be_lost_is_refused(state, path):
         run(checkpoint=path, fitness=variant)
 
 
-def test_a_full_disk_leaves_the_old_checkpoint(path, monkeypatch):
+def test_a_full_disk_leaves_the_old_checkpoint(path, monkeypatch, caplog):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     run(3, checkpoint=path)
     before = path.read_bytes()
-    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space left.*run\.json"):
-        run(checkpoint=path, callback=lambda _: patch.setattr(os, "fsync", full))
+    with monkeypatch.context() as patch:
+        result = run(checkpoint=path, callback=lambda _: patch.setattr(os, "fsync", full))
+    assert caplog.text.count("No space left") == 1 and outcome(result) == outcome(run())
     assert json.loads(path.read_bytes())["state"] == json.loads(before)["state"]
     assert list(path.parent.iterdir()) == [path]
     assert outcome(run(checkpoint=path)) == outcome(run())
 
 
-def test_a_missing_folder_is_named_after_one_generation(path):
+def test_a_missing_folder_is_named_after_one_generation_and_the_run_goes_on(path, caplog):
     seen = []
-    with pytest.raises(FileNotFoundError, match="nowhere"):
-        run(checkpoint=path.parent / "nowhere" / "run.json", callback=seen.append)
-    assert len(seen) == 1
+    run(2, checkpoint=path.parent / "nowhere" / "run.json", callback=lambda _: seen.append(caplog.text))
+    assert len(seen) == 3 and "nowhere" in seen[1]
+
+
+def test_a_second_run_on_one_file_is_refused_here_and_in_another_process(path):
+    script = (
+        "import sys, pathlib, ntdeap.files.locks as L; L.held_alone(pathlib.Path(sys.argv[1])).__enter__()"
+    )
+
+    def intrude(progress):
+        assert "another run" in refusal(path)
+        other = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+        assert "another run is using" in other.stderr
+
+    run(1, checkpoint=path, callback=lambda progress: progress.generation and intrude(progress))
+    assert outcome(run(checkpoint=path)) == outcome(run())
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_an_atomic_write_keeps_links_and_modes_and_takes_the_longest_name(tmp_path):

@@ -143,3 +143,28 @@ def test_readme_picture(run):
     found = run("readme_picture")
     assert found["result"].test_error < linear_error(found["problem"]) / 2
     assert found["plt"].imread("docs/images/laser.png").shape[:2] == (616, 990)
+
+
+def test_coevolution(run):
+    found = run("coevolution")
+    model, points = found["result"].model, found["points"]
+    misses = (model.predict(points[:, None]) - np.abs(points)) ** 2
+    assert found["result"].train_error == pytest.approx(misses.mean())
+    x = np.linspace(-1, 1, 41)  # the first points lay within 0.2 of the middle
+    assert np.abs(model.predict(x[:, None]) - np.abs(x)).max() < 0.15
+
+
+def test_map_elites(resumed):
+    found = resumed("map_elites")
+    X, y = found["X"], found["problem"].y
+    elites = {found["cell"](tree): tree for tree in found["result"].population}
+    assert len(elites) == 8
+    for cell, tree in elites.items():
+        columns = np.column_stack([X[:, sorted(cell)], np.ones(len(X))])
+        least = np.mean((columns @ np.linalg.lstsq(columns, y)[0] - y) ** 2)
+        assert np.mean((outputs_of(tree, X)[:, 0] - y) ** 2) < 1.05 * least + 1e-6
+
+
+def test_gymnasium_policy(run):
+    found = run("gymnasium_policy")
+    assert found["steps"] == 500 and found["result"].test_error < -475

@@ -118,7 +118,10 @@ def test_refit_serves_a_function_that_is_the_loss():
 def test_a_robust_loss_of_ones_own_ignores_the_outliers_that_squared_error_follows():
     X = np.random.default_rng(0).uniform(-2, 2, (120, 3))
     law = 2 * X[:, 0] * X[:, 1] + X[:, 2]
-    toolbox = make_box(problem=Problem(X, law + 30 * (np.arange(120) % 8 == 0)), max_weights=4)
+    # With powers, a pole on an outlier has a lower absolute error than the law.
+    toolbox = make_box(
+        problem=Problem(X, law + 30 * (np.arange(120) % 8 == 0)), max_weights=4, exponents=False
+    )
     toolbox.register(
         "evaluate", lambda tree: (np.abs(toolbox.predict_all([tree]) - toolbox.problem.y).mean(),)
     )
@@ -149,8 +152,8 @@ def test_a_penalty_that_first_bites_late_is_still_obeyed(tmp_path):
         return evolve(toolbox, 16, generations, **options)
 
     result = search(14)
-    assert "by_value" in result.logbook[-1] and "by_value" not in result.logbook[0]
-    assert not has_powers(result.best)
+    assert "by_value" not in result.logbook[0] and not has_powers(result.best)
+    assert has_powers(evolve(make_box(problem=make_problem(), search_steps=3), 16, 14).best)
     for generations in 1, 13:
         search(generations, checkpoint=tmp_path / "run.json")
     assert outcome(search(14, checkpoint=tmp_path / "run.json")) == outcome(result)

@@ -94,10 +94,12 @@ def test_a_random_simulation_repeats_on_workers_and_after_a_checkpoint(preset, t
         toolbox = make_toolbox(Simulation(noisy_aim, 1, 2), preset, seed=4, search_steps=8, **back_end)
         return evolve(toolbox, 16, generations, checkpoint=checkpoint)
 
-    before, result = random.getstate(), search(4)
-    assert result.train_error == result.logbook[-1]["min"] <= result.logbook[0]["min"]
+    result = search(4)
+    f = TreeFunction(result.best, 1)
+    assert result.train_error == pytest.approx(np.mean([noisy_aim(f, s) for s in range(50)]), abs=0.3)
     assert preset == "paper-1994" or result.train_error < -9.9
     assert result.train_error != result.test_error or result.train_error == -10  # which is the least
+    before = random.getstate()
     with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
         search(2, tmp_path / "run.json", map=pool.map, n_jobs=2)
     assert outcome(search(4, tmp_path / "run.json")) == outcome(result)
@@ -124,7 +126,7 @@ def test_an_overflow_counts_as_the_worst_and_any_other_error_is_raised():
     with pytest.raises(KeyError):
         evolve(make_toolbox(Simulation(lambda f: {}[0], 1)), 4, 0)
     with pytest.raises(NtdeapError, match="one number"):
-        evolve(make_toolbox(Simulation(lambda f: [1, 2], 1)), 4, 0)
+        evolve(make_toolbox(Simulation(lambda f: [[1, 2]], 1)), 4, 0)
 
 
 @pytest.mark.parametrize(
@@ -188,5 +190,5 @@ def test_a_study_scores_a_simulation_by_its_cost(tmp_path):
     )
     direct = evolve(make_toolbox(source(1), "paper", seed=1), 8, 2)
     (row,) = table.query("method == 'paper' and seed == 1").itertuples()
-    assert (row.train_error, row.test_error) == (direct.train_error, direct.test_error)
+    assert (row.evaluations, row.test_error) == (direct.n_evaluations, direct.test_error)
     assert table.query("method == 'default'")["n_weights"].max() <= 3

@@ -237,9 +237,8 @@ class Controllers(ByValue):
             first = race([tree for tree in new if get_weights(tree).any()] or new, objective, 1.5 * len(new))
             new = [each.tree for each in first[: max(int(allowance / self._trial() / 2), 1)]]
             allowance -= len(individuals)
-        n_groups = (
-            round(math.sqrt(allowance / self._trial() / max(len(old + new), 1))) if self._is_random else 1
-        )
+        trials = allowance / self._trial() / max(len(old + new), 1)
+        n_groups = round(1.5 * math.sqrt(trials)) if self._is_random else 1  # more steps, and surer ones
         tuners = {id(t): Tuner(t, self._steps(t), rng.getrandbits(64), max(n_groups, 1)) for t in old + new}
         n_stages = max(len(new) - 1, 0).bit_length() + 1
         for stage in range(n_stages, 0, -1):

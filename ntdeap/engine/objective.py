@@ -15,6 +15,7 @@ from ntdeap.core.score import WORST
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.memory import Memory, key_of
 from ntdeap.kernels.jit import running_seconds
+from ntdeap.model.weights import WeightVector
 from ntdeap.parallel.workers import WAVE_SECONDS
 from ntdeap.trees import NeuralTree
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 Values = tuple[float, ...]
 REMEMBERED_TREES = 10_000
 COMPARED_TREES = 200  # of a batch, each with every other
+NUDGE = 0.01  # of a weight
 TIE = 1e-9  # built-in values this close may be rounded to one by whatever is added to them
 LAST_SHARE = 0.1  # of a budget, kept for choosing the answer where values do not last
 BUILT_IN, REWEIGHED, OWN = KINDS = "built-in", "reweighed", "own"
@@ -189,8 +191,21 @@ class Objective:
         known.update(
             (self._key(t), None if self.kind == BUILT_IN else v) for t, v in zip(trees, found, strict=True)
         )
-        if self.kind == REWEIGHED and trees and not _follows(found, trees, evaluator):
-            raise OwnObjective
+        if self.kind == REWEIGHED and trees:
+            probes = self._probes(trees[min(range(len(trees)), key=found.__getitem__)])
+            found, trees = self._evaluated(probes) + found, probes + trees
+            self.n_evaluations += len(probes)
+            order = sorted(range(len(trees)), key=found.__getitem__)  # only so many are compared
+            if not _follows([found[k] for k in order], [trees[k] for k in order], evaluator):
+                raise OwnObjective
+
+    def _probes(self, tree: NeuralTree) -> list[NeuralTree]:
+        """A tree nudged both ways. Fitted trees alone cannot show that an objective wants other weights."""
+        vector, generator = WeightVector(tree), np.random.default_rng(list(self._key(tree)))
+        if self.is_concluding or self.n_left < 2 or not len(vector.values):
+            return []
+        step = NUDGE * np.maximum(np.abs(vector.values), 1) * generator.normal(size=len(vector.values))
+        return self.toolbox.allowed([vector.tree(vector.values + sign * step) for sign in (1, -1)])
 
     def _evaluated(self, trees: list[NeuralTree]) -> list[Values]:
         evaluator = self.toolbox.evaluator

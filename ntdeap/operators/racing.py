@@ -52,6 +52,8 @@ def race(
     allowance = min(allowance, objective.n_left) if objective.is_concluding else allowance
     running = [Entrant(tree) for tree in trees[: max(int(allowance), 1) if objective.is_concluding else None]]
     out, spent, n_first = list[Entrant](), 0, len(running)
+    if objective.is_concluding and not objective.n_left:
+        return []
     while running:
         if spent or objective.is_concluding:
             with objective.new_episode():
@@ -102,7 +104,7 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     order = sorted(
         singles, key=lambda k: -best.fitness.weights[0] * missed[id(singles[k])].expected(whole, "values")[0]
     )
-    counts = np.unique(np.linspace(1, len(order), max(n_tried // 2, 1)).round()) if order else []
+    counts = np.unique(np.linspace(1, len(order), min(len(order), max(n_tried // 2, 1))).round())
     path = [tree for count in counts for tree in _pruned(best, order[: int(count)], objective)]
     entrants = race([best, *path], objective, objective.n_left, settles=False)
     rivals = [each for each in entrants if len(each.values) == len(entrants[0].values)]

@@ -121,8 +121,10 @@ def _offspring(run: Run, size: int, start: list[NeuralTree], breeds: bool) -> li
 
 def _searched(run: Run, offspring: list[NeuralTree], share: float, steps: int | None) -> list[NeuralTree]:
     """The offspring, after local search on the fittest `share` of them."""
-    needs_values = run.breeder_of(run.lineage).by_values or not batch_form(run.toolbox.local_search)
-    if share < 1 or (run.objective.is_own and needs_values):
+    is_users = not batch_form(run.toolbox.local_search)  # it should know from the first what it is judged by
+    is_replaced = run.toolbox.evaluate not in run.toolbox.made
+    needs_values = run.breeder_of(run.lineage).by_values or is_users
+    if share < 1 or (run.objective.is_own and needs_values) or (is_users and not run.logbook and is_replaced):
         run.assign_fitness(offspring)
     chosen = set(map(id, fittest(offspring, share) if share < 1 else offspring))
     places = [place for place, child in enumerate(offspring) if id(child) in chosen]

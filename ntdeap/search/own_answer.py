@@ -62,6 +62,7 @@ def _choose_on_new_episodes(run: Run, reason: str) -> dict[int, float]:
     trees = list({tuple(t): toolbox.clone(t) for t in trees if toolbox.answer_limits.allow(t)}.values())
     objective.most_evaluations = objective.n_evaluations + int(allowance)
     if not (trees and objective.n_left):
+        run.fittest = list(filter(_is_finite, trees[:1])) or run.fittest
         return {}
     if len(run.best.fitness.weights) > 1:
         entrants = race(trees[: max(int(allowance) // FEWEST_EPISODES, 1)], objective, allowance)
