@@ -10,7 +10,7 @@ import numpy as np
 from ntdeap import NtdeapError, Simulation, require_count
 
 LONGEST_EPISODE = 10_000  # steps, for an environment that has no limit of its own
-SCOUTING_EPISODES, HELD_STEPS = 5, 10  # of random actions, each held this long on average
+SCOUTING_EPISODES = 5  # of random actions
 OVERDRIVE = 2.0  # a good controller is often at an action's limit, so outputs range further
 
 
@@ -119,14 +119,12 @@ class Player:
 
     def observed_ranges(self) -> np.ndarray:
         """Of a few episodes of random actions, since the declared bounds are often far too wide."""
-        space, generator, seen = copy.deepcopy(self.env.action_space), np.random.default_rng(0), []
+        space, seen = copy.deepcopy(self.env.action_space), []
         space.seed(0)
-        held = [space.sample()]
 
         def act(observation: Any) -> Any:
             seen.append(self._numbers(observation))
-            held[0] = space.sample() if generator.random() < 1 / HELD_STEPS else held[0]
-            return held[0]
+            return space.sample()
 
         for seed in range(SCOUTING_EPISODES):
             self._play(act, seed)

@@ -38,12 +38,15 @@ def outcome(result):
 
 
 def under_scoop(*arguments, workers=2, cwd=None):
-    """scoop listens on every interface, so it runs in a network namespace that has only loopback."""
+    return confined([*SCOOP, "-n", workers, *arguments], cwd)
+
+
+def confined(command, cwd=None):
+    """scoop and Dask listen on ports, so they run in a network namespace that has only loopback."""
     with suppress(FileNotFoundError):
         if subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode == 0:
-            command = [*LOOPBACK_ONLY, *SCOOP, "-n", str(workers), *map(str, arguments)]
-            return _in_own_group(command, cwd)
-    pytest.skip("scoop runs only in a private network namespace, and `unshare -rn` is not allowed here")
+            return _in_own_group([*LOOPBACK_ONLY, *map(str, command)], cwd)
+    pytest.skip("a cluster runs only in a private network namespace, and `unshare -rn` is not allowed here")
 
 
 def _in_own_group(command, cwd):

@@ -297,3 +297,41 @@ def test_a_study_loads_from_a_module(script, monkeypatch):
 def test_a_run_that_stopped_early_keeps_its_last_value_in_a_curve():
     runs = pd.DataFrame({"seed": [0, 0, 1, 1, 1], "generation": [0, 1, 0, 1, 2], "error": [4, 1, 6, 5, 3]})
     assert figures.held_to_the_end(runs).groupby("generation")["error"].median().tolist() == [5, 3, 2]
+
+
+def test_baselines_get_the_methods_budget_and_evaluations_are_a_column_and_an_axis(tmp_path):
+    methods = {"paper": Evolution("paper", max_evaluations=300)}
+    problems = {"pole": Data("pole", steps=10, episodes=1)}
+    table = run_study(Study("fair", problems, methods, runs=1), tmp_path, quiet=True)
+    assert len(table) == 3 and table["evaluations"].between(270, 300).all()
+    assert "`evaluations`" in (tmp_path / "fair.md").read_text()
+    assert (tmp_path / "fair.by-evaluations.png").exists()
+
+
+@pytest.mark.parametrize("reach", ["import", "plugin"])
+def test_a_run_is_done_again_when_code_that_it_can_reach_has_changed(reach, tmp_path, monkeypatch):
+    script = """
+from ntdeap.studies import Outcome, Study
+
+def method(problem, seed):
+    level = {}
+    return Outcome(lambda X: 0 * X[:, 0] + level)
+
+study = Study("levels", {{"planets": "planets"}}, {{"flat": method}}, runs=1, baselines=False)
+"""
+    by_name = "__import__('ntdeap').load_operator('levelled').rate"
+    script = script.format(by_name if reach == "plugin" else "0; import levels_a; level = levels_a.LEVEL")
+    (tmp_path / "script.py").write_text(script)
+    plugin = "import ntdeap\nfrom levels_b import LEVEL\nmake = lambda: ntdeap.Operator('level', id, LEVEL)"
+    (tmp_path / "levels_a.py").write_text(plugin)
+    if reach == "plugin":
+        (info := tmp_path / "levels-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: levels\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("[ntdeap.operators]\nlevelled = levels_a:make\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    command = [sys.executable, "-m", "ntdeap", "study", "script.py", "--out", "out", "--jobs", "1", "-q"]
+    for level, n_runs in (0.25, 1), (0.25, 1), (0.75, 2):
+        (tmp_path / "levels_b.py").write_text(f"LEVEL = {level}")
+        subprocess.run(command, cwd=tmp_path, check=True)
+        assert len(list((tmp_path / "out" / "runs").iterdir())) == n_runs

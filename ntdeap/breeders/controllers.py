@@ -27,7 +27,6 @@ from ntdeap.trees import Input, NeuralTree, Node, count_weights, pi, rewrite, si
 ROUNDS = 10  # the fewest that show what a tree can do
 RACE_SHARE = 0.15  # of a generation's evaluations, for comparing its tuned trees
 PATIENCE = 2  # generations without a clear gain, after which a tree's tuning has stalled
-HARDLY = 0.7  # standard errors by which a smaller tree may lag, and still be preferred
 SLIGHT = 1e-3  # a new term's weight, which leaves its parent's behaviour as it was
 
 
@@ -105,7 +104,9 @@ class Controllers(ByValue):
         if not self._lineage.population:
             count = int(allowance / 3)
         else:  # a stalled champion gets a challenger, however little there is to spend
-            has_stalled = self._idle(self._fittest()) > 0 and len(unfinished) < 2
+            has_stalled = (
+                self._idle(self._fittest()) >= (PATIENCE if self._is_random else 1) and len(unfinished) < 2
+            )
             count = max(int(allowance / self._trial() / 2) - len(unfinished) + 1, has_stalled, not unfinished)
             count = count if has_stalled or allowance > 4 * self._trial() or not unfinished else 0
         return min(count, size), phase._replace(share=1.0, steps=int(allowance))
@@ -196,7 +197,8 @@ class Controllers(ByValue):
         if not (self._tunes and self._lineage.population):
             return []
         best = self._fittest()
-        rests = self._idle(best) >= PATIENCE and (not self._is_random or self._lineage.n_turns % 2)
+        rests = self._idle(best) >= PATIENCE * (1 + self._is_random)
+        rests = rests and (not self._is_random or self._lineage.n_turns % 2 == 1)
         others = [tree for tree in self._lineage.population if tree is not best and self._tuning(tree)]
         return [best] * (not rests) + [tree for tree in others if self._idle(tree) < PATIENCE][:1]
 
@@ -289,10 +291,8 @@ class Controllers(ByValue):
                         )
                 tunings.setdefault(entrant, tuning)
         ranked = [each for each in ranked if each not in outdone] or ranked
-        equals = [each for each in ranked if each.lag(ranked[0]) < HARDLY or each is ranked[0]]
-        winner = min(equals, key=lambda each: count_weights(each.tree))
         gaining = [each for each in ranked if each in tunings and tunings[each].idle < PATIENCE]
-        kept = list(dict.fromkeys([winner, *gaining]))[:2]
+        kept = list(dict.fromkeys([ranked[0], *gaining]))[:2]
         lineage.tunings = tuple(tunings[each] for each in kept if each in tunings)
         lineage.n_turns += 1
         if self._is_random:

@@ -116,7 +116,8 @@ _OUT_OF_DOMAIN = ("math domain error", "expected a finite input", "cannot conver
 
 
 def _no_target(predictions: Floats, targets: Floats) -> float:
-    raise NtdeapError("a simulation has no targets to compare predictions with")
+    """No prediction meets a target that is not there."""
+    return math.inf
 
 
 def _takes_seed(function: Callable[..., Any]) -> bool:
