@@ -263,7 +263,9 @@ class Controllers(ByValue):
     def worth_evaluating(self, children: Trees) -> list[NeuralTree]:
         """Under chance, those that were tuned to the end."""
         tuned = list(filter(self._tuning, children)) if self._tunes and self._is_random else []
-        return tuned or list(children)
+        return (
+            tuned if tuned and (self._lineage.population or self.toolbox.objective.n_left) else list(children)
+        )
 
     def survive(self, population: Trees, offspring: Trees) -> list[NeuralTree]:
         """Under chance, the winner of a race, the runner-up, and a challenger that still gains."""
@@ -272,6 +274,8 @@ class Controllers(ByValue):
             if isinstance(lineage, TunedLineage):
                 lineage.n_turns += 1
             return super().survive(population, offspring)
+        if objective.cut_short and self._is_random:  # the race for the answer will compare them
+            return [*population, *sorted(offspring, key=fitness_of, reverse=True)[:2]]
         trees = list({tuple(tree): tree for tree in [*offspring, *population]}.values())
         trees = list(filter(self._fits, trees)) or trees
         allowance = RACE_SHARE * self._allowance(self.preset.population_size)
