@@ -3,4 +3,4 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in __all__ if name not in ("export", "plots", "tables", "testing")]  # packages
+__all__ = [name for name in __all__ if name not in ("breeders", "export", "plots", "tables", "testing")]

@@ -1,3 +1,4 @@
+from . import breeders as breeders
 from . import export as export
 from . import plots as plots
 from . import tables as tables

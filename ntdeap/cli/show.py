@@ -60,6 +60,7 @@ def summarise(model: "Model") -> dict[str, Any]:
         "read_as": describe_columns(model),
         "classes": model.classes,
         "split": stored(model, "split", dict) or None,
+        "verdict": stored(model, "verdict", dict) or None,
         "test_rows": stored(model, "test_rows", int),
         "outliers": stored(model, "outliers", list),
     }

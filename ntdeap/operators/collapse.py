@@ -36,7 +36,7 @@ def collapse(
         return _straightened(individual, span, evaluator)
     if top.kind == "sigma" and (top.activation == "identity" or rng.random() < 0.5):
         terms = _children(individual, span.start)
-        shared = rng.choice(_columns(old) or [None])
+        shared = rng.choice(_columns(old) or [-1])
         kept = [term for term in terms if shared not in _columns(term)]
         old = sigma(*(term for term in terms if shared in _columns(term)), bias=top.bias)
     else:
