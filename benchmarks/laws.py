@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import peers
-from law_checks import draw, is_the_law, passes_srbench, read_laws
+import sympy
+from law_checks import draw, expression_of, is_the_law, passes_srbench, read_laws, values_of
 from workloads import load_kernels
 
 import ntdeap
@@ -47,8 +48,32 @@ def search(law, noise=0.0, seconds=SECONDS, seed=0, n_useless=0, by_sympy=False)
     }
 
 
+def search_solved(law, seconds=SECONDS, seed=0):
+    """The target changes places with the last input in which the law is monotonic. The answer is found if
+    it is exact on other rows, and has at most two constants more than the law has numbers."""
+    X, y = draw(law, 2 * N_ROWS, np.random.default_rng(seed))
+    names, expression = list(law["ranges"]), expression_of(law)
+    steps = (values_of(expression, law, X * (1 + 1e-6 * unit)) - y for unit in np.eye(len(names)))
+    slopes = [step * column for step, column in zip(steps, X.T, strict=True)]
+    columns = [k for k, slope in enumerate(slopes) if (slope > 0).all() or (slope < 0).all()]
+    if not columns:
+        return None
+    target, X[:, columns[-1]], names[columns[-1]] = X[:, columns[-1]].copy(), y, "Y"
+    load_kernels()
+    started = time.process_time()
+    problem = ntdeap.Problem(X[::2], target[::2], input_names=names, loss="auto")
+    model = ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed, max_time=seconds)).model
+    misses = np.abs(model.predict(X[1::2]) - target[1::2]) / np.abs(target).mean()
+    is_short = model.n_weights <= len(expression.atoms(sympy.Number)) + 2
+    found = bool(is_short and np.quantile(misses, 0.99) < 1e-8)
+    record = {"name": law["name"], "tool": "ntdeap", "found": found, "srbench": False}
+    return record | {"seconds": time.process_time() - started, "formula": ntdeap.formula(model, 4)}
+
+
 def run(job):
     law, args = job
+    if args.solved:
+        return search_solved(law, args.seconds, args.seed)
     return search(law, args.noise, args.seconds, args.seed, args.useless, args.sympy)
 
 
@@ -83,6 +108,7 @@ def main():
     parser.add_argument("--part", default="::", help="a slice of the laws, such as 0::3")
     parser.add_argument("--noise", type=float, default=0.0)
     parser.add_argument("--useless", type=int, default=0, help="inputs to add that the law does not read")
+    parser.add_argument("--solved", action="store_true", help="solve each law for another of its variables")
     parser.add_argument("--seconds", type=float, default=SECONDS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
@@ -97,7 +123,7 @@ def main():
         return [law for law in laws if law["name"] not in done]
 
     def keep(records):
-        for record in records:
+        for record in filter(None, records):
             runs.append(record)
             with args.out.open("a") as file:
                 print(json.dumps(record), file=file)

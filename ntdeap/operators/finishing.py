@@ -8,6 +8,7 @@ from ntdeap.algebra.activations import LAW_ACTIVATIONS
 from ntdeap.algebra.poles import is_defined, is_defined_between
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.engine.archive import Entry
+from ntdeap.engine.dataset import ROUNDING
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
@@ -18,6 +19,7 @@ from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
 from ntdeap.trees import NeuralTree, Output, Unit, count_weights
 
+Trees = Sequence[NeuralTree]
 SHORTENING_ROWS = 4096  # enough to tell simple numbers from others
 LAW_WEIGHTS, SHAPED_LAW_WEIGHTS = 12, 7  # a formula with more is no law
 ROW_ROUNDING = 1e-7  # the share of a row's size by which an exact law may miss it
@@ -33,40 +35,48 @@ def is_law(tree: NeuralTree) -> bool:
     return is_short or all(node.activation in _EXACT for node in tree if isinstance(node, Unit))
 
 
-def as_shown(trees: Sequence[NeuralTree], evaluator: Evaluator) -> list[NeuralTree]:
+def as_shown(trees: Trees, evaluator: Evaluator) -> list[NeuralTree]:
     """With one free number for each constant that their formulas would show, unless that overflows."""
     return _finished(finishing.as_shown, trees, evaluator)
 
 
-def shortened(
-    trees: Sequence[NeuralTree], evaluator: Evaluator, activations: Sequence[str]
-) -> list[NeuralTree]:
+def shortened(trees: Trees, evaluator: Evaluator, activations: Sequence[str]) -> list[NeuralTree]:
     """Refitted, snapped to simple numbers, and in their shortest forms."""
     sample, keys = evaluator.sample, set(map(activation_key, activations))
     few = _resampled(evaluator, sample.view.loss)
 
-    def finish(some: Sequence[NeuralTree]) -> list[NeuralTree]:
+    def finish(some: Trees) -> list[NeuralTree]:
         return as_shown(_finished(finishing.shorten, some, evaluator, keys), evaluator)
 
     with evaluator.serving(few):
-        short = [done for tree in trees for done in _true_to_small_rows(finish, tree, evaluator)]
+        short = _true_to_small_rows(finish, trees, evaluator)
     return short if few.size == sample.size else polished(short, evaluator, 4, 0.0)
 
 
 def published(tree: NeuralTree, evaluator: Evaluator, rounds: bool) -> NeuralTree:
     """In the data's own scale, and with its constants rounded if `rounds`."""
 
-    def finish(some: Sequence[NeuralTree]) -> list[NeuralTree]:
+    def finish(some: Trees) -> list[NeuralTree]:
         raw = _finished(finishing.publish, some, evaluator, rounds)
         return [NeuralTree([Output(each[0].names), *each[1:]]) for each in raw]
 
-    return (_true_to_small_rows(finish, tree, evaluator) if rounds else finish([tree]))[0]
+    return (_true_to_small_rows(finish, [tree], evaluator) if rounds else finish([tree]))[0]
 
 
 def fits_every_row(tree: NeuralTree, evaluator: Evaluator) -> bool:
     """Whether it is exact on each row of the present sample, relative to that row's size."""
     misses, sizes = _misses(tree, evaluator)
     return bool((misses <= ROW_ROUNDING * (sizes + _small(sizes))).all())
+
+
+def hides_small_rows(evaluator: Evaluator) -> bool:
+    """Whether a fit to the present sample could be exact in the mean, and still miss a row."""
+
+    def work_out(_: object) -> list[bool]:
+        sizes = np.abs(evaluator.dataset.raw_rows(evaluator.sample.size)[1])
+        return [bool(sizes.max() * ROUNDING[True] > ROW_ROUNDING * _small(sizes))]
+
+    return evaluator.sample.recall(hides_small_rows, [b""], work_out)[0]
 
 
 def has_sound_domain(entry: Entry, evaluator: Evaluator) -> bool:
@@ -105,21 +115,23 @@ def _resampled(evaluator: Evaluator, loss: Loss | None) -> Sample:
 
 
 def _true_to_small_rows(
-    finish: Callable[[Sequence[NeuralTree]], list[NeuralTree]], tree: NeuralTree, evaluator: Evaluator
+    finish: Callable[[Trees], Trees], trees: Trees, evaluator: Evaluator
 ) -> list[NeuralTree]:
     """If the largest rows' rounding hid what `finish` did to the rest, it is redone in relative errors."""
-    done, root = finish([tree]), evaluator.dataset.root
-    if not done or any(root.centres) or evaluator.dataset.loss.classifies:
-        return done
-    misses, sizes = _misses(done[0], evaluator)
-    if not misses.max() < ROW_ROUNDING * sizes.max() / 100 or fits_every_row(done[0], evaluator):
-        return done
-    with evaluator.serving(_resampled(evaluator, compressed(_small(sizes / root.scales)))):
-        return [again for again in finish([tree]) if fits_every_row(again, evaluator)] or done
+    root, results = evaluator.dataset.root, list[NeuralTree]()
+    if any(root.centres) or not hides_small_rows(evaluator):
+        return list(finish(trees))
+    for tree, done in [(each, finished) for each in trees for finished in finish([each])]:
+        (misses, sizes), redone = _misses(done, evaluator), list[NeuralTree]()
+        if misses.max() < ROW_ROUNDING * sizes.max() / 100 and not fits_every_row(done, evaluator):
+            with evaluator.serving(_resampled(evaluator, compressed(_small(sizes / root.scales)))):
+                redone = [again for again in finish([tree]) if fits_every_row(again, evaluator)]
+        results += redone or [done]
+    return results
 
 
 def _finished(
-    task: Callable[..., list[bytes]], trees: Sequence[NeuralTree], evaluator: Evaluator, *settings: object
+    task: Callable[..., list[bytes]], trees: Trees, evaluator: Evaluator, *settings: object
 ) -> list[NeuralTree]:
     if not trees:
         return []

@@ -6,7 +6,7 @@ from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import EXACT_ROWS, Dataset
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.residuals import is_noise
-from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row
+from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row, hides_small_rows
 from ntdeap.search.hall import Ranking
 
 NEARLY = 4  # times the error of an exact fit
@@ -15,7 +15,11 @@ METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver'
 
 def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
     """On the present sample. The mean error alone would let the largest rows hide a miss on the rest."""
-    return entry.score.error < 2 * evaluator.sample.exact_error and fits_every_row(entry.tree, evaluator)
+    return entry.score.error < 2 * evaluator.sample.exact_error and not _misses_a_row(entry, evaluator)
+
+
+def _misses_a_row(entry: Entry, evaluator: Evaluator) -> bool:
+    return hides_small_rows(evaluator) and not fits_every_row(entry.tree, evaluator)
 
 
 def spans_decades(dataset: Dataset) -> bool:
@@ -27,7 +31,7 @@ def spans_decades(dataset: Dataset) -> bool:
 def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
     """A fit that is exact only in the mean ranks behind any that is exact on every row."""
     error, exact = entry.score.error, evaluator.sample.exact_error
-    if error >= NEARLY * exact or not exact or fits_every_row(entry.tree, evaluator):
+    if error >= NEARLY * exact or not exact or not _misses_a_row(entry, evaluator):
         return entry
     return entry._replace(risk=entry.risk * NEARLY * exact / max(error, exact))
 
