@@ -34,6 +34,7 @@ def test_pipeline_grid_search_and_cross_validation():
 
 def test_each_member_of_the_front_predicts_with_its_listed_error():
     y, weights = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2], np.linspace(0, 2, len(X))
+    y += np.random.default_rng(0).normal(0, 0.05, len(X))  # an exact law would be a front of one
     regressor = NeuralTreeRegressor(**QUICK).fit(X, y, weights)
     classifier = NeuralTreeClassifier(**QUICK).fit(X, y > 0)
     assert len(regressor.front_) > 1

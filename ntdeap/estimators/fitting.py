@@ -114,7 +114,10 @@ class Training:
         order = np.array([places[name] for name in names])
         moved = np.argsort(order).tolist()
         nodes = (
-            node.replace(index=moved[node.index]) if isinstance(node, Input) else node for node in model.tree
+            node.replace(index=moved[node.index])
+            if isinstance(node, Input) and moved[node.index] != node.index
+            else node
+            for node in model.tree
         )
         for field in "input_bounds", "input_ranges":
             if (bounds := getattr(model, field)) is not None:

@@ -73,7 +73,10 @@ class _Builder:
         self.repeated = {label for label, count in uses.items() if count > 1}
 
     def varies(self, term: Expression) -> bool:
-        return bool(labels([term], "input") or self.repeated.intersection(labels([term], "constant")))
+        return any(
+            p.operation == "input" or (p.operation == "constant" and p.label in self.repeated)
+            for p in walk(term)
+        )
 
     def is_number(self, term: Expression) -> bool:
         return term.operation == "constant" or not self.varies(term)
