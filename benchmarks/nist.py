@@ -8,6 +8,7 @@ source also has, under NIST_STRD. Their starting values are not read.
 
 import re
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +42,15 @@ def seconds_for_1000_rows(template, X, regressor):
     rows = pd.DataFrame(random.uniform(X.min(), X.max(), (1000, X.shape[1])), columns=X.columns)
     y = regressor.predict(rows)
     y += random.normal(0, y.std() / 100, len(y))
-    started = time.perf_counter()
+    started = time.process_time()
     NeuralTreeRegressor(template=template).fit(rows, y)
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def measure(job):
     """The digits of the residual sum for each seed, those of the standard errors, and the time."""
     path, seeds = job
+    warnings.filterwarnings("ignore", "A twin")
     template, X, y, squares, errors = read(path)
     fits = [NeuralTreeRegressor(template=template, random_state=seed).fit(X, y) for seed in range(seeds)]
     found = np.array([digits(((fit.predict(X) - y) ** 2).sum(), squares) for fit in fits])
@@ -62,7 +64,7 @@ def main():
     parser.add_argument("folder", type=Path)
     args, reached, times = parser.parse_args(), [], []
     jobs = [(path, args.seeds) for path in sorted(args.folder.glob("*.dat"))]
-    print("problem    seeds at 6 digits   digits of the sum   of the errors   seconds for 1,000 rows")
+    print("problem    seeds at 6 digits   digits of the sum   of the errors   CPU seconds, 1,000 rows")
     for (path, _), (found, agreed, seconds) in zip(jobs, in_processes(measure, jobs, args.jobs), strict=True):
         reached.append(found >= 6)
         times.append(seconds)

@@ -69,7 +69,7 @@ def cautions(model: Model) -> list[str]:
     ]:
         names = listed(list(map(printable, loose)), 20)
         return [*lines, f"The rows do not determine {names}: other values fit them as well."]
-    for twin in [twin for twin in stored(model, "twins", list) if isinstance(twin, list)][:3]:
+    for twin in [twin for twin in stored(model, "twins", list) if isinstance(twin, list)][:1]:
         pairs = [(c, x) for c, x in zip(model.constants, twin, strict=False) if isinstance(x, float)]
         moved = [f"{c.name} = {x:.4g}" for c, x in pairs if not math.isclose(c.value, x, rel_tol=1e-5)]
         lines.append(f"A twin gives the very same curve, with {', '.join(moved)}. A bound can rule one out.")

@@ -4,7 +4,7 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, evaluate
 from ntdeap.core.loss import Floats
-from ntdeap.model.statement import Constant
+from ntdeap.model.estimates import Constant
 
 NOISE_SHARE = 0.05  # the most that rounding may move a prediction on the rows; it leaves room for other rows
 FINEST = 1e-10  # of the largest prediction: as much as an exact fit is printed to

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from ntdeap.core.loss import Floats
-from ntdeap.model.statement import SCORES, Noise
+from ntdeap.model.estimates import SCORES, Noise
 
 KNOTS = 33
 WINDOW_ROWS = 150  # fewer cannot show a tail of their own

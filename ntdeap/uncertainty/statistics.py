@@ -99,7 +99,7 @@ def _profile_end(losses: Losses, best: Floats, k: int, arm: Floats, least: float
             near = min(inside, key=lambda other: abs(other - share))
             starts = inside[near] + np.array([arm, arm * held]) * (share - near)
             fixed = squares.holding(starts[0], held)
-            sets, costs = descend(fixed, starts, 40, 1e-7)
+            sets, costs = descend(fixed, descend(fixed, starts, 0)[0][:1], 40, 1e-4 * rise / (least + rise))
             if not is_quadratic:
                 sets[0] = refined(replace(losses, bounds=fixed.bounds), sets[0], linear)
                 costs = losses.costs(sets[:1])
@@ -110,6 +110,6 @@ def _profile_end(losses: Losses, best: Floats, k: int, arm: Floats, least: float
     last, furthest = 0.0, (limits[int(arm[k] > 0)] - best[k]) / arm[k]
     for share in np.minimum(2.0 ** np.arange(-1, DOUBLINGS), furthest):
         if excess(share) > 0:
-            return best[k] + arm[k] * brentq(excess, last, share, rtol=1e-4, disp=False)
+            return best[k] + arm[k] * brentq(excess, last, share, rtol=1e-4, maxiter=10, disp=False)
         last = share
     return limits[int(arm[k] > 0)]
