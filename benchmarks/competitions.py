@@ -32,7 +32,7 @@ def mase(forecast, series):
 
 def measure(series):
     started = time.process_time()
-    season = None if "cycles" in series else series["period"]
+    season = None if isinstance(series["x"], pd.Series) else series["period"]
     with warnings.catch_warnings(action="ignore"):
         forecaster = NeuralTreeForecaster(horizon=series["h"], season=season).fit(series["x"])
         forecast, seconds = np.asarray(forecaster.predict()), time.process_time() - started
