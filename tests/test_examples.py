@@ -150,8 +150,11 @@ def test_coevolution(run):
     model, points = found["result"].model, found["points"]
     misses = (model.predict(points[:, None]) - np.abs(points)) ** 2
     assert found["result"].train_error == pytest.approx(misses.mean())
-    x = np.linspace(-1, 1, 41)  # the first points lay within 0.2 of the middle
-    assert np.abs(model.predict(x[:, None]) - np.abs(x)).max() < 0.15
+    points[:] = np.linspace(-0.2, 0.2, len(points))  # where they began
+    fixed = ntdeap.evolve(ntdeap.make_toolbox(found["problem"], seed=0), max_evaluations=4000).model
+    x = np.linspace(-1, 1, 41)
+    moved, still = (np.abs(each.predict(x[:, None]) - np.abs(x)).max() for each in (model, fixed))
+    assert moved < still / 2
 
 
 def test_map_elites(resumed):

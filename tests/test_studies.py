@@ -317,7 +317,8 @@ def method(problem, seed):
     level = {}
     return Outcome(lambda X: 0 * X[:, 0] + level)
 
-study = Study("levels", {{"planets": "planets"}}, {{"flat": method}}, runs=1, baselines=False)
+study = Study("levels", {{"planets": "planets"}}, {{"flat": method}}, runs=1, baselines=False,
+              measures=["train_error"])
 """
     by_name = "__import__('ntdeap').load_operator('levelled').rate"
     script = script.format(by_name if reach == "plugin" else "0; import levels_a; level = levels_a.LEVEL")

@@ -25,6 +25,7 @@ from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import Input, NeuralTree, Node, count_weights, pi, rewrite, sigma
 
 ROUNDS = 10  # the fewest that show what a tree can do
+ROUNDS_A_WEIGHT = 5
 RACE_SHARE = 0.15  # of a generation's evaluations, for comparing its tuned trees
 PATIENCE = 2  # generations without a clear gain, after which a tree's tuning has stalled
 SLIGHT = 1e-3  # a new term's weight, which leaves its parent's behaviour as it was
@@ -105,7 +106,8 @@ class Controllers(ByValue):
             count = int(allowance / 3)
         else:  # a stalled champion gets a challenger, however little there is to spend
             has_stalled = (
-                self._idle(self._fittest()) >= (PATIENCE if self._is_random else 1) and len(unfinished) < 2
+                self._stalled_for(self._fittest()) >= (PATIENCE if self._is_random else 1)
+                and len(unfinished) < 2
             )
             count = max(int(allowance / self._trial() / 2) - len(unfinished) + 1, has_stalled, not unfinished)
             count = count if has_stalled or allowance > 4 * self._trial() or not unfinished else 0
@@ -119,7 +121,7 @@ class Controllers(ByValue):
         """Linear policies with random weights of all sizes, as full as the limits allow."""
         if not self._tunes or self.toolbox.individual not in self.toolbox.made:
             return super().population(n)
-        return [self._linear(10 ** self.rng.uniform(-0.5, 0.5)) for _ in range(n)]
+        return [self._linear(10 ** self.rng.uniform(-0.7, 0.2)) for _ in range(n)]
 
     def _linear(self, size: float) -> NeuralTree:
         pset, rng, limits = self.toolbox.pset, self.rng, self.toolbox.answer_limits
@@ -197,7 +199,7 @@ class Controllers(ByValue):
         if not (self._tunes and self._lineage.population):
             return []
         best = self._fittest()
-        rests = self._idle(best) >= PATIENCE * (1 + self._is_random)
+        rests = self._stalled_for(best) >= PATIENCE * (1 + self._is_random)
         rests = rests and (not self._is_random or self._lineage.n_turns % 2 == 1)
         others = [tree for tree in self._lineage.population if tree is not best and self._tuning(tree)]
         return [best] * (not rests) + [tree for tree in others if self._idle(tree) < PATIENCE][:1]
@@ -209,12 +211,21 @@ class Controllers(ByValue):
     def _idle(self, tree: NeuralTree) -> int:
         return tuning.idle if (tuning := self._tuning(tree)) else 0
 
+    def _is_young(self, tree: NeuralTree) -> bool:
+        """Under chance a few episodes miss a gain, so first CMA-ES gets the rounds that it usually needs."""
+        n_weights = count_weights(tree)
+        needed = ROUNDS_A_WEIGHT * n_weights * usual_samples(n_weights) * self._is_random
+        return self.toolbox.objective.n_evaluations < needed
+
+    def _stalled_for(self, tree: NeuralTree) -> int:
+        return 0 if self._is_young(tree) else self._idle(tree)
+
     def _steps(self, tree: NeuralTree) -> Floats:
         """Their covariance. A child keeps its parent's for the weights that they share, and widens it."""
         if tuning := self._tuning(tree):
             return np.array(tuning.covariance)
         weights, slopes = get_weights(tree), sensitivities(tree, self.toolbox.problem.X)
-        size = max(math.sqrt(np.mean((weights * slopes) ** 2)), 0.5)
+        size = max(math.sqrt(np.mean((weights * slopes) ** 2)), 1.0)
         covariance = np.diag((size / slopes) ** 2)
         kin = max(self._lineage.tunings, key=lambda each: np.isin(weights, each.weights).sum(), default=None)
         if kin and (shared := np.flatnonzero(np.isin(weights, kin.weights))).size:
@@ -276,6 +287,13 @@ class Controllers(ByValue):
             return super().survive(population, offspring)
         if objective.cut_short and self._is_random:  # the race for the answer will compare them
             return [*population, *sorted(offspring, key=fitness_of, reverse=True)[:2]]
+        if (
+            len(population) == len(offspring) == 1
+            and self._is_young(population[0])
+            and self._tuning(offspring[0])
+        ):
+            lineage.tunings, lineage.n_turns = lineage.tunings[:1], lineage.n_turns + 1
+            return list(offspring)
         trees = list({tuple(tree): tree for tree in [*offspring, *population]}.values())
         trees = list(filter(self._fits, trees)) or trees
         allowance = RACE_SHARE * self._allowance(self.preset.population_size)
