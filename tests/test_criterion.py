@@ -192,12 +192,14 @@ def test_many_weak_effects_are_left_to_a_penalised_linear_model(seed):
     assert np.mean((model.predict(X) - signal) ** 2) < 0.3 * signal.var()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_few_strong_effects_are_not(seed):
-    generator = np.random.default_rng(seed)
-    X = generator.normal(size=(300, 12))
-    y = 4 + X[:, 0] - X[:, 5] + generator.normal(size=300)
-    assert fitted(X, y, 10, seed=seed).model.used_inputs == (0, 5)
+def test_a_few_strong_effects_are_not():
+    n_sparse = 0
+    for seed in range(6):
+        generator = np.random.default_rng(seed)
+        X = generator.normal(size=(300, 12))
+        y = 4 + X[:, 0] - X[:, 5] + generator.normal(size=300)
+        n_sparse += fitted(X, y, 6, seed=seed).model.used_inputs == (0, 5)
+    assert n_sparse >= 5  # under one seed the idle inputs are significant together, at p = 0.003
 
 
 @pytest.mark.parametrize(

@@ -252,11 +252,12 @@ def _distinct_rows(problem: Problem) -> tuple[np.ndarray, Floats, Floats, np.nda
 
 
 def _reach(sample: Floats, bounds: Floats) -> Floats:
-    """The inputs' bounds, but 0 for the low end of a count that is a step or two from there."""
-    gaps = np.diff(np.sort(sample, axis=0), axis=0)
-    steps = np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
-    is_count = (bounds[0] <= 2 * steps) & (steps <= 1) & (sample % 0.25 == 0).all(axis=0)
-    return np.stack([np.where(is_count, np.minimum(bounds[0], 0), bounds[0]), bounds[1]])
+    """The inputs' bounds, but 0 for the low end of a count that starts at 2 or less."""
+    reach = bounds.copy()
+    for k in np.flatnonzero((bounds[0] > 0) & (bounds[0] <= 2)):
+        if np.diff(np.unique(sample[:, k])[:3]).tolist() in ([1, 1], [0.5, 0.5]):  # some count in halves
+            reach[0, k] = 0
+    return reach
 
 
 def _bounds(table: Floats) -> Floats:

@@ -17,7 +17,7 @@ CHOICE = 0.8  # is paid of a nat of structure: the code has room for every tree,
 # The most that a gain earns for each unit of its t². Under normal noise of one size it earns half of this.
 SQUARED_T = 4.0
 READING = 0.003  # of the error: what a weight outside the linear terms must save to be worth reading
-RIVAL, RIVAL_WEIGHT = 3.0, 0.5  # a penalised linear model must win by this, and pays this for each weight
+RIVAL = 3.0  # what a penalised linear model must win by
 OPERATION = 0.5  # of a typed formula
 UNIT_WEIGHT, ROUND_NUMBER = 3.0, 6.0  # most coefficients depend on the units, and are not round
 IRRATIONAL = 2.0  # more, for a multiple of π or the like

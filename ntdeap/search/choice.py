@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from ntdeap.search.hall import Ranking
 from ntdeap.trees import NeuralTree, Unit
 
 DECAYS = 4.0, 16.0, 64.0, 256.0  # that a linear rival is fitted under
+BULK = 0.99  # of the rows. The others' gains are cut to theirs, or one huge gain would hide a broad one
 N_LINES = 5  # sizes of it
 
 
@@ -40,7 +42,8 @@ def charge_narrow_gains(ranking: Ranking, evaluator: Evaluator) -> None:
         if not best or charged(entry.risk, doubted, sample) < best.risk:
             losses = sample.loss.by_row(predict(entry.tree, X), y)
             if best and is_judged:
-                gains = best_losses - losses
+                most = np.quantile(np.abs(gains := best_losses - losses), BULK)
+                gains = gains.clip(-most, most)
                 mean = np.average(gains, weights=weights)
                 variance = np.average((gains - mean) ** 2, weights=weights) + 1e-300
                 borne_out = costs.SQUARED_T * sample.count * max(mean, 0) ** 2 / variance
@@ -66,7 +69,7 @@ def linear_rival(ranking: Ranking, evaluator: Evaluator, trees: Sequence[NeuralT
         def length(found: tasks.Evidence, entry: Entry) -> float:
             choices = evaluator.criterion.choices(found, entry.score, sample, dataset)
             error = found.left_out_error * sample.error_unit
-            return _misfit(error, sample) + choices + _selection(entry.score, dataset)
+            return _misfit(error, sample) + choices + _selection(entry.score, best.score, dataset)
 
         rival, shortest = None, length(found, best) - costs.RIVAL
         lines = [
@@ -74,7 +77,7 @@ def linear_rival(ranking: Ranking, evaluator: Evaluator, trees: Sequence[NeuralT
             for tree, score in zip(trees, evaluator.measure_all(trees), strict=True)
             if 0 < score.n_linear >= score.n_weights - dataset.root.arity
             and archive.limits.allow_score(score)
-            and _misfit(score.error, sample) + _selection(score, dataset) < shortest
+            and _misfit(score.error, sample) + _selection(score, best.score, dataset) < shortest
         ]
         lines, to_beat = lines[:: -math.ceil(len(lines) / N_LINES) or 1], shortest
         for decay in DECAYS if lines else ():
@@ -110,7 +113,9 @@ def _misfit(error: float, sample: Sample) -> float:
     return costs.misfit(max(error, 1e-300), sample.count, sample.loss.noise_power)
 
 
-def _selection(score: Score, dataset: Dataset) -> float:
-    """Picking the best of the linear terms flatters a fit by about what it takes to name them."""
-    n_terms = max(len(dataset.inputs) * dataset.root.arity, score.n_linear)
-    return math.log(math.comb(n_terms, score.n_linear)) + costs.RIVAL_WEIGHT * score.n_weights
+def _selection(score: Score, best: Score, dataset: Dataset) -> float:
+    """What picking a tree's linear terms, beyond as many as the best has, would gain if they were noise."""
+    n_picked, normal = score.n_linear - best.n_linear, NormalDist()
+    n_left = max(len(dataset.inputs) * dataset.root.arity - best.n_linear, n_picked)
+    least = normal.inv_cdf(1 - n_picked / n_left / 2) if n_picked > 0 else 0.0  # of their t-statistics
+    return n_left * least * normal.pdf(least)
