@@ -9,8 +9,9 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
+from scipy.special import gamma
 
-from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model
+from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model, to_sympy
 from ntdeap.cli import main
 from ntdeap.export import to_python
 
@@ -263,3 +264,20 @@ def test_the_command_takes_error_bars_bounds_and_experiments(tmp_path, capsys):
     assert len(report["by_group"]) == 5 and report["comparison"][1]["template"] == RISING
     assert main([*command, "--group", "plant"]) == 0
     assert "as good as the error bars allow" in capsys.readouterr().out
+
+
+def test_the_commands_take_a_start_and_new_error_bars_and_show_the_statistics(tmp_path, capsys):
+    TABLE.assign(y=RISE, error=BARS).to_csv(path := str(tmp_path / "rise.csv"), index=False)
+    saved = str(tmp_path / "model.json")
+    command = ["fit", path, "--target", "y", "--sigma", "error", "--generations", "1", "--holdout", "0", "-q"]
+    assert main([*command, "--start", "a*exq(t)"]) != 0 and "did you mean 'exp'" in capsys.readouterr().err
+    assert main([*command, "--start", RISING, "--out", saved]) == 0
+    capsys.readouterr()
+    assert main(["show", saved]) == 0 and "degrees of freedom" in capsys.readouterr().out
+    assert main(["predict", saved, path, "--level", "0.95", "--sigma", "error", "--out", path + ".out"]) == 0
+    assert (np.ptp(pd.read_csv(path + ".out")[["lower", "upper"]].to_numpy(), axis=1) > 3.9 * BARS).all()
+
+
+def test_gamma_reaches_sympy():
+    regressor = fit("a*gamma(t)", y=3 * gamma(TIMES))
+    assert float(to_sympy(regressor.model_).subs("t", 5)) == pytest.approx(72)

@@ -69,7 +69,6 @@ def run(args: argparse.Namespace) -> int:
     import numpy as np
 
     from ntdeap.cli.fit_table import choose_split, read_training, roles_of
-    from ntdeap.cli.statistics import print_statistics, summarise_statistics
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
@@ -138,14 +137,9 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         model.save(args.out)
     if args.json:
-        print(
-            json.dumps(
-                summarise(model) | summarise_statistics(model, args.derived) | {"interrupted": interrupted}
-            )
-        )
+        print(json.dumps(summarise(model, args.derived) | {"interrupted": interrupted}))
     else:
-        print_model(model)
-        print_statistics(model, args)
+        print_model(model, args.derived)
     if args.report:
         from ntdeap.cli.page import write_page
         from ntdeap.tables import actual_values
@@ -198,11 +192,11 @@ def _within(args: argparse.Namespace, deadline: float | None, share: float) -> a
 
 
 def _search(args: argparse.Namespace) -> "Search":
-    def run_search(problem: "Problem", share: float, steer: Any) -> "Result":
+    def run_search(problem: "Problem", share: float, steer: Any, start: Any = ()) -> "Result":
         if share < 1 and args.checkpoint:
             raise NtdeapError("this template needs several searches, and --checkpoint can hold only one")
         max_time = None if args.max_time is None else share * args.max_time
-        return search(problem, argparse.Namespace(**vars(args) | {"max_time": max_time}), steer)
+        return search(problem, argparse.Namespace(**vars(args) | {"max_time": max_time}), steer, start)
 
     return run_search
 

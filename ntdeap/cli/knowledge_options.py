@@ -33,6 +33,13 @@ def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
         metavar="FORMULA",
         help='report this function of the constants, as in "log(2)/k"; repeat for more',
     )
+    add(
+        "--start",
+        action="append",
+        default=[],
+        metavar="FORMULA",
+        help="fit this, and let the search begin from it; repeat for more",
+    )
     add("--sigma", metavar="COLUMN", help="the target's error bars, as standard deviations")
     add("--experiments", metavar="COLUMN", help="find which constants differ between this column's levels")
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
@@ -62,4 +69,4 @@ def knowledge_of(args: argparse.Namespace) -> "Knowledge":
     for column in set(args.rising) & set(args.falling):
         raise NtdeapError(f"column {column!r} is given to --rising and again to --falling")
     monotonic = dict.fromkeys(args.rising, 1) | dict.fromkeys(args.falling, -1)
-    return Knowledge(args.template, monotonic, args.positive, (), dict(args.bound), args.experiments)
+    return Knowledge(args.template, monotonic, args.positive, args.start, dict(args.bound), args.experiments)

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="add the ends of an interval that holds this share, as 0.9",
     )
+    add("--sigma", metavar="COLUMN", help="the new rows' error bars, which --level then uses as their noise")
     add_member_option(parser)
     add_table_options(parser)
 
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
         raise NtdeapError(
             f"predictions are written as CSV, which {args.out} would not be; end its name in .csv"
         )
+    if args.sigma and args.level is None:
+        raise NtdeapError("--sigma is for intervals, so it needs --level")
     model = load_model(args.model).member(args.weights)
     table = open_table(args.data, args, model.used_columns)
     if "forecast" in model.sections and not set(model.used_columns) & set(table.names):
@@ -47,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     outputs = model.outputs(table)
     columns = _columns(model, outputs, args.probabilities)
     if args.level is not None:
-        columns |= _interval_columns(model, table, args.level)
+        columns |= _interval_columns(model, table, args.level, args.sigma)
     for text in prediction_remarks(table, model, outputs):
         note(text)
     if len(table.empty_rows):
@@ -78,10 +81,13 @@ def _columns(model: "Model", outputs: Any, probabilities: bool) -> dict[str, Any
     return dict(zip(names, np.where(defined, cells, np.array(None)).T, strict=True))
 
 
-def _interval_columns(model: "Model", table: "Table", level: float) -> dict[str, Any]:
+def _interval_columns(model: "Model", table: "Table", level: float, sigma: str | None) -> dict[str, Any]:
     import numpy as np
 
-    ends = np.reshape(model.predict_interval(table, level), (2, table.n_rows, -1))
+    bars = None if sigma is None else table.numbers(sigma)
+    if sigma is not None and bars is not None and not (bars > 0).all():
+        raise table.fault(sigma, int((bars > 0).argmin()), "an error bar must be a number above 0")
+    ends = np.reshape(model.predict_interval(table, level, bars), (2, table.n_rows, -1))
     cells, several = np.where(np.isfinite(ends), ends, np.array(None)), len(model.output_names) > 1
     return {
         end + f"_{name}" * several: cells[side, :, k]

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -88,11 +88,14 @@ def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def search(
-    problem: "Problem", args: argparse.Namespace, steer: Callable[[Any], None] | None = None
+    problem: "Problem",
+    args: argparse.Namespace,
+    steer: Callable[[Any], None] | None = None,
+    start: Iterable[Any] = (),
 ) -> "Result":
     """Evolve trees on `problem` as the search options say, under a progress bar.
 
-    `steer` edits the toolbox.
+    `steer` edits the toolbox, and `start` has trees to begin from.
     """
     from ntdeap.parallel.generators import borrowed_generators, seed_generators
     from ntdeap.search.loop import evolve
@@ -112,6 +115,7 @@ def search(
             islands=args.islands,
             checkpoint=args.checkpoint,
             callback=callback,
+            start=start,
         )
 
 

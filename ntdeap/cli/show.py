@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli.output import add_member_option, print_front, print_table, summarise_front
@@ -40,8 +41,9 @@ def member_to_show(saved: "Model", n_weights: int | None) -> "Model":
     return saved if model is saved else replace(model, sections={"fit": record})
 
 
-def summarise(model: "Model") -> dict[str, Any]:
+def summarise(model: "Model", derived: Sequence[str] = ()) -> dict[str, Any]:
     from ntdeap.cli.sections import HEADINGS, PARTS, describe_columns, stored, stored_recall, stored_score
+    from ntdeap.cli.statistics import summarise_statistics
     from ntdeap.export import formula
     from ntdeap.knowledge.report import notes
 
@@ -68,15 +70,18 @@ def summarise(model: "Model") -> dict[str, Any]:
         summary |= {f"{part}_{key}": stored_score(model, part, key) for key in HEADINGS}
         if model.classes:
             summary[f"{part}_recall"] = stored_recall(model, part)
-    return summary | {"front": summarise_front(model.front)}
+    return summary | summarise_statistics(model, derived) | {"front": summarise_front(model.front)}
 
 
-def print_model(model: "Model") -> None:
+def print_model(model: "Model", derived: Sequence[str] = ()) -> None:
     from ntdeap.cli.sections import sections_of
+    from ntdeap.cli.statistics import statistics_sections
 
+    sections = sections_of(model)
+    sections[2:2] = statistics_sections(model, derived)
     if model.front:
         print_front(model.front)
-    for at, section in enumerate(sections_of(model)):
+    for at, section in enumerate(sections):
         print("\n" * bool(at or model.front) + section.heading)
         print_table(section.rows, section.align)
         for line in section.lines:

@@ -1,12 +1,10 @@
 """What the report says of a fit as a paper would need it: its goodness, its experiments and its rivals."""
 
-import argparse
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from ntdeap.cli.output import print_table
 from ntdeap.cli.sections import Section
 from ntdeap.export.text import printable
 from ntdeap.knowledge.report import COMPARED, comparison_of, describe_error_bars, stored_keys
@@ -27,14 +25,6 @@ def statistics_sections(model: Model, quantities: Sequence[str] = ()) -> list[Se
     if "error" in stored_keys(model) or "p_value" in statement.statistics:
         found += [_goodness(model, statement), _profiles(statement), _correlations(statement), _rivals(model)]
     return [section for section in found if section.rows or section.lines]
-
-
-def print_statistics(model: Model, args: argparse.Namespace) -> None:
-    for section in statistics_sections(model, args.derived):
-        print("\n" + section.heading)
-        print_table(section.rows, section.align)
-        for line in section.lines:
-            print("  " + line)
 
 
 def summarise_statistics(model: Model, quantities: Sequence[str] = ()) -> dict[str, Any]:

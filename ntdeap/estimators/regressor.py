@@ -135,12 +135,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         `sigma` has the new rows' error bars. Without it they scatter as the training rows did.
         """
         model, outputs, rows = self._outputs(X, None)
-        if sigma is None:
-            return self._shaped(model.predict_interval(rows, level), outputs)
-        ends = self._statement().interval(
-            model.inputs(rows), outputs, level, checked_bars(sigma, len(outputs))
-        )
-        return self._shaped(ends, outputs)
+        bars = None if sigma is None else checked_bars(sigma, len(outputs))
+        return self._shaped(model.predict_interval(rows, level, bars), outputs)
 
     def predict_band(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """Ends, each in the shape of `y`, between which the true curve lies with confidence `level`."""

@@ -150,6 +150,7 @@ class _Latex(Readable):
         name = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}.get(name, name)
         escaped = name.replace("_", r"\_")
         command = "\\" + name.lower() if name in _OWN_COMMAND else rf"\operatorname{{{escaped}}}"
+        command = r"\Gamma" if name == "gamma" else command
         command = rf"\log_{{{name[3:]}}}" if name in ("log10", "log2") else command
         return Text(command + _fenced(self.comma.join(argument.text for argument in arguments)))
 

@@ -173,8 +173,13 @@ class Model:
             return np.array(self.classes)[winners(outputs)]
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """Lower and upper ends, shaped as `predict`'s values, that hold a share `level` of new rows."""
+    def predict_interval(
+        self, X: Any, level: float = 0.9, sigma: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Lower and upper ends, shaped as `predict`'s values, that hold a share `level` of new rows.
+
+        `sigma` has an error bar for each row. Without it they scatter as the training rows did.
+        """
         if self.classes:
             raise NtdeapError("a classifier has no prediction interval; its probabilities say how sure it is")
         if self.statement is None:
@@ -182,7 +187,7 @@ class Model:
                 "this model has no record of its noise: only the chosen model of a fit has, since version 0.2"
             )
         inputs = self.inputs(X)
-        ends = np.array(self.statement.interval(inputs, self.outputs(X), level))
+        ends = np.array(self.statement.interval(inputs, self.outputs(X), level, sigma))
         quantiles = self.statement.input_quantiles
         swept = {k: quantiles[name] for k in self.used_inputs if (name := self.input_names[k]) in quantiles}
         blanks = [(k, rows, swept[k]) for k, rows in blank_rows(X, self.rules, swept).items()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.tables.columns import InputRule
+from ntdeap.tables.columns import InputRule, text_of
 from ntdeap.tables.spelling import PERCENT, is_currency
 from ntdeap.tables.table import Cells, Table
 
@@ -117,12 +118,22 @@ def _columns(
     if len(set(map(table.position, names))) < len(names):
         absent = next(name for name in names if name not in table.names)
         raise NtdeapError(f"{table.source}: there is no column {absent!r}")
-    return {k: (_filled_numbers if r.level is None else _matches)(table, r) for k, r in used.items()}
 
+    @cache
+    def places(column: str, match_case: bool) -> dict[str, list[int]]:
+        """Where each text stands among the distinct cells, so that many levels cost one pass."""
+        found: dict[str, list[int]] = {}
+        for place, text in enumerate(map(text_of, table.distinct(column)[1])):
+            found.setdefault(text if match_case else text.lower(), []).append(place)
+        return found
 
-def _matches(table: Table, rule: InputRule) -> NDArray[np.bool_]:
-    codes, cells = table.distinct(rule.column)
-    return np.array(list(map(rule.matches, cells)))[codes]
+    def flags(rule: InputRule) -> NDArray[np.bool_]:
+        (codes, cells), known = table.distinct(rule.column), places(rule.column, rule.match_case)
+        matched = np.zeros(len(cells), bool)
+        matched[[place for text in rule.spellings for place in known.get(text, ())]] = True
+        return matched[codes]
+
+    return {k: _filled_numbers(table, r) if r.level is None else flags(r) for k, r in used.items()}
 
 
 def _filled_numbers(table: Table, rule: InputRule) -> Floats:

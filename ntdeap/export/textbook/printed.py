@@ -23,7 +23,7 @@ DIGITS, ALL_DIGITS = 6, 17
 TYPED_DIGITS = 12  # a fixed number this short was typed, and is printed whole
 PROBES = 64  # points within the ranges, at which cancellation is measured
 Digits = int | Sequence[int] | None
-_CALLS = {name.lower(): name for name in (*FUNCTIONS, "Max", "Min")}
+_CALLS = {name.lower(): name for name in (*FUNCTIONS, "Max", "Min", "gamma")}
 
 
 class _Probed(NamedTuple):
