@@ -142,7 +142,7 @@ def run(args: argparse.Namespace) -> int:
         print_model(model, args.derived)
     if args.report:
         from ntdeap.cli.page import write_page
-        from ntdeap.tables import actual_values
+        from ntdeap.model.reading import actual_values
 
         write_page(args.report, model, table, actual_values(table, model))
     return INTERRUPTED if interrupted else 0

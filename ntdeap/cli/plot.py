@@ -86,7 +86,7 @@ def _write_report(args: argparse.Namespace, saved: "Model") -> None:
 def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
     import pandas as pd
 
-    from ntdeap.tables import actual_values
+    from ntdeap.model.reading import actual_values
 
     table = open_table(args.data, args, model.used_columns)
     actual = actual_values(table, model, _target_column(args, model))

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ntdeap.model.file import load_model
-    from ntdeap.tables.remarks import prediction_remarks
+    from ntdeap.model.reading import prediction_remarks
 
     check_output(args.out, args.model, args.data)
     if args.out and Path(args.out).suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".parquet"):

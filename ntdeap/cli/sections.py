@@ -10,8 +10,9 @@ from ntdeap.export import guard_lines
 from ntdeap.export.text import formula_lines, printable, terms_of_constants
 from ntdeap.knowledge.report import notes
 from ntdeap.model.fitted import Model
+from ntdeap.model.reading import describe_inputs
 from ntdeap.model.statement import Constant
-from ntdeap.tables.remarks import describe_inputs, listed
+from ntdeap.tables.remarks import listed
 
 HEADINGS = {"mse": "MSE", "r2": "R²", "log_loss": "log loss", "accuracy": "accuracy"}
 HEADINGS |= {f"{key}_error": f"standard error of {heading}" for key, heading in HEADINGS.items()}

@@ -22,6 +22,7 @@ from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.report import COMPARED, cautions, comparison_of
 from ntdeap.knowledge.solve import Steer
 from ntdeap.model.fitted import Model
+from ntdeap.model.reading import describe_inputs, prediction_remarks
 from ntdeap.model.statement import Constant, Statement
 from ntdeap.search.answer import Result
 from ntdeap.search.loop import evolve
@@ -29,7 +30,7 @@ from ntdeap.search.presets import load_preset
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.tables import Table, as_table
 from ntdeap.tables.inputs import has_names, unmasked
-from ntdeap.tables.remarks import describe_inputs, listed, prediction_remarks
+from ntdeap.tables.remarks import listed
 from ntdeap.uncertainty.derived import derived
 
 if TYPE_CHECKING:

@@ -4,6 +4,5 @@ from ntdeap.tables.inputs import as_table, encode
 from ntdeap.tables.reader import read_table
 from ntdeap.tables.rules import learn_rules
 from ntdeap.tables.table import Table
-from ntdeap.tables.targets import actual_values
 
-__all__ = ["Table", "actual_values", "as_table", "encode", "learn_rules", "read_table"]
+__all__ = ["Table", "as_table", "encode", "learn_rules", "read_table"]

@@ -1,6 +1,6 @@
 """A table's target column, as numbers or as classes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +8,8 @@ from numpy.typing import NDArray
 from ntdeap.errors import NtdeapError
 from ntdeap.tables.columns import FLAGS
 from ntdeap.tables.kinds import DATES, EMPTY, IDENTIFIERS, NUMBER, kind_of_text
-from ntdeap.tables.levels import plainest
 from ntdeap.tables.spelling import parse_quantity
 from ntdeap.tables.table import Table
-
-if TYPE_CHECKING:
-    from ntdeap.model.fitted import Model
 
 MAX_CODED_CLASSES = 20
 FEW_CODES, ROWS_A_CODE = 3, 4
@@ -74,24 +70,3 @@ def _as_labels(texts: list[str]) -> list[Any]:
         if list(map(str, labels)) == texts and all(abs(label) < 2**53 for label in labels):
             return labels
     return texts
-
-
-def actual_values(table: Table, model: "Model", target: str | None = None) -> NDArray[Any]:
-    """What `model.predict(table)` should give, with NaN or None where the table's target is blank.
-
-    `target` names the column of a model with one target, where it is not the one that the model recorded.
-    """
-    fit = model.sections.get("fit")
-    targets = fit.get("targets") if isinstance(fit, dict) else None
-    recorded = list(map(str, targets)) if isinstance(targets, list) else []
-    names = [target] if target else recorded or model.output_names
-    if model.classes and not (target or recorded) and names[0] not in table.names:
-        raise NtdeapError("the model does not record which column holds its classes; name it with --target")
-    if not model.classes:
-        marks = next((rule.spellings for rule in model.rules if rule.level is None), ())
-        values = np.column_stack([table.numbers(name, marks) for name in names])
-        return values[:, 0] if len(names) == 1 else values
-    codes, labels = read_classes(table, names[0])
-    known = {plainest(str(label)): label for label in model.classes} | {str(k): k for k in model.classes}
-    found = (known.get(str(label), known.get(plainest(str(label)), label)) for label in labels)
-    return np.array([*found, None], dtype=object)[codes]
