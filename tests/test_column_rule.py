@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ntdeap import Input, Model, NeuralTree, NtdeapError, load_model, sigma
+from ntdeap import Input, Model, NeuralTree, NeuralTreeRegressor, NtdeapError, load_model, sigma
 from ntdeap.tables import as_table, encode, learn_rules
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import kind_of
@@ -332,3 +332,11 @@ def test_only_what_cannot_be_a_measurement_is_a_blank(others, value, is_blank):
     table = as_table({"volts": [value, *others]})
     inputs = encode(table, learn_rules(table, ["volts"])[0])
     assert list(inputs[0]) == ([np.median(others), 1] if is_blank else [value])
+
+
+def test_overload_codes_in_arrays_are_blanks():
+    X, y = ROWS[:, None] / 3, 2 * ROWS / 3 + 1
+    X[:8], y[:8], y[9] = 9.9e37, 50, -9.9e37
+    with pytest.warns(UserWarning, match="overload code: 9|8 cells blank"):
+        regressor = NeuralTreeRegressor(generations=3, random_state=0).fit(X, y)
+    np.testing.assert_allclose(regressor.model_.predict([[4.0], [9.9e37]]), [9, 50], 1e-4)

@@ -79,6 +79,7 @@ class Training:
         searched = rules
         if (
             self.array is not None
+            and not any(rule.spellings for rule in rules)
             and self.array.shape == (len(rows), len(self.columns))
             and not np.isnan(self.array).any()
         ):

@@ -1,5 +1,6 @@
 """`NeuralTreeRegressor`."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from ntdeap.estimators.fitting import Training, classifies
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.tables.inputs import column_names, unmasked
+from ntdeap.tables.remarks import listed
+from ntdeap.tables.sentinels import overloads_in
 
 
 class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
@@ -117,6 +120,16 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         if classifies(self.loss):
             raise NtdeapError(f"{self.loss} loss is for classes; use NeuralTreeClassifier")
         self._flat_target = targets.ndim == 1
+        columns = targets[rows].reshape(len(rows), -1).T
+        blank = np.any(
+            [np.isin(column, list(map(float, overloads_in(column)))) for column in columns], axis=0
+        )
+        if blank.any():
+            warnings.warn(
+                f"left out rows whose target is an overload code: {listed(rows[blank].tolist())}",
+                stacklevel=2,
+            )
+            rows, weights = rows[~blank], None if weights is None else weights[~blank]
         training = Training(
             table, table.names, rows, targets[rows], names, (), self.loss, weights, array=array
         )

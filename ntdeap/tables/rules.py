@@ -55,7 +55,7 @@ def learn_rules(
     rules: list[InputRule] = []
     for name, kind in kinds.items():
         if kind == NUMBER:
-            rules += _number_rules(table, name, rows, fewest, name in as_number)
+            rules += _number_rules(table, name, rows, fewest, table.is_file and name in as_number)
         elif kind == TEXT:
             rules += _level_rules(name, levels[name], chosen[name])
     left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMBER, TEXT)}
