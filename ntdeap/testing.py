@@ -16,7 +16,7 @@ from ntdeap.core.registry import GROUPS, load_activation, load_plugin
 from ntdeap.core.score import Score, choose
 from ntdeap.core.simulation import Simulation
 from ntdeap.engine.costs import Cost
-from ntdeap.export.conformance import check_export
+from ntdeap.export.conformance import check_export, require
 from ntdeap.export.symbolic import spell
 from ntdeap.search.conformance import check_breeder, check_operator, check_preset
 from ntdeap.trees import Input, NeuralTree, sigma
@@ -39,12 +39,11 @@ def check_package(name: str) -> None:
     """
     checks: dict[str, Callable[[str], None]]
     checks = {"activation": check_activation, "fitness": check_fitness, "problem": check_problem}
-    checks["loss"] = check_loss
-    checks["export"] = check_export
+    checks |= {"loss": check_loss, "export": check_export}
     checks |= {"operator": check_operator, "preset": check_preset, "breeder": check_breeder}
     entries = distribution(name).entry_points
     plugins = [(kind, entry.name) for kind, group in GROUPS.items() for entry in entries.select(group=group)]
-    _require(plugins, f"{name} has no entry point in {', '.join(GROUPS.values())}")
+    require(plugins, f"{name} has no entry point in {', '.join(GROUPS.values())}")
     for kind, plugin in plugins:
         try:
             checks[kind](plugin)
@@ -91,21 +90,21 @@ def check_fitness(factory: Callable[..., Any] | str, **options: Any) -> None:
         >>> ntdeap.testing.check_fitness("adaptive-occam", epsilon=0.02)
     """
     variant = (load_plugin("fitness", factory) if isinstance(factory, str) else factory)(**options)
-    _require(callable(variant), f"it must build a callable, not a {type(variant).__name__}")
+    require(callable(variant), f"it must build a callable, not a {type(variant).__name__}")
     for best in [None, *reversed(_SCORES)]:
         if best is not None and hasattr(variant, "update"):
             variant.update(best)
         values = {score: float(variant(score)) for score in _SCORES}
         for score, value in values.items():
-            _require(math.isfinite(value), f"it gives {value} for {score}")
-            _require(variant(score) == value, f"it gives two different values for {score}")
+            require(math.isfinite(value), f"it gives {value} for {score}")
+            require(variant(score) == value, f"it gives two different values for {score}")
             rivals = (other for other in _SCORES if other.n_weights == score.n_weights)
             worse = [values[other] for other in rivals if other.error > score.error]
-            _require(value <= min(worse, default=value), "it prefers a larger error; lower must be fitter")
+            require(value <= min(worse, default=value), "it prefers a larger error; lower must be fitter")
         for name, state in getattr(variant, "__dict__", {}).items():
-            _require(_survives_json(state), f"its attribute {name!r} is not a JSON value: {state!r}")
+            require(_survives_json(state), f"its attribute {name!r} is not a JSON value: {state!r}")
     for scores in _SCORES, _SCORES[-1:]:
-        _require(0 <= choose(variant, scores) < len(scores), "`choose` must return a position in its list")
+        require(0 <= choose(variant, scores) < len(scores), "`choose` must return a position in its list")
 
 
 def check_problem(factory: Callable[..., Any] | str, **options: Any) -> None:
@@ -121,15 +120,15 @@ def check_problem(factory: Callable[..., Any] | str, **options: Any) -> None:
     build = load_plugin("problem", factory) if isinstance(factory, str) else factory
     before = _random_states()
     first, second = build(**options), build(**options)
-    _require(isinstance(first, Problem), f"it must return a Problem, not a {type(first).__name__}")
-    _require(_random_states() == before, "it uses a global random generator; make one from a `seed` option")
+    require(isinstance(first, Problem), f"it must return a Problem, not a {type(first).__name__}")
+    require(_random_states() == before, "it uses a global random generator; make one from a `seed` option")
     if isinstance(first, Simulation) and isinstance(second, Simulation):
         tree = NeuralTree.of(*[sigma(Input(0, 0.5), bias=0.1)] * first.n_outputs)
         costs = [Cost(each, 0)([tree]) for each in (first, first, second)]
-        _require(costs[0] == costs[1] == costs[2], "its cost is not repeatable; draw only from its `seed`")
+        require(costs[0] == costs[1] == costs[2], "its cost is not repeatable; draw only from its `seed`")
     for part in "X", "y", "X_test", "y_test", "row_weights":
         same = np.array_equal(getattr(first, part), getattr(second, part))
-        _require(same, f"its {part} differs from one call to the next, so a run could not be resumed")
+        require(same, f"its {part} differs from one call to the next, so a run could not be resumed")
 
 
 def _check_slopes(activation: Activation, values: Floats, slopes: Floats) -> None:
@@ -199,9 +198,4 @@ def _require_close(found: Floats, expected: Floats, tolerance: float, what: str)
 
 def _require_everywhere(holds: Any, fault: str) -> None:
     nearest_one = np.argmin(np.where(holds, np.inf, np.abs(np.abs(POINTS) - 1)))
-    _require(holds.all(), f"{fault} at x = {POINTS[nearest_one]:.6g}")
-
-
-def _require(condition: object, fault: str) -> None:
-    if not condition:  # `assert` would vanish under `python -O`
-        raise AssertionError(fault)
+    require(holds.all(), f"{fault} at x = {POINTS[nearest_one]:.6g}")

@@ -46,11 +46,10 @@ def to_c(source: Exportable, name: str = "predict") -> str:
     model = as_model(source)
     model = replace(model, rules=naming_only(model.rules, model.used_inputs))
     positions = {column: position for position, column in enumerate(model.columns)}
+    headers = {rule.column: rule.header or rule.column for rule in model.rules}
     levels = list(dict.fromkeys(_levels(model, positions)))
-    parts = [c_parts.HEADER]
-    if any(rule.level is not None for rule in model.rules):
-        parts.append(c_parts.LEVELS)
-    parts.append(c_parts.OUTPUTS)
+    has_levels = any(rule.level is not None for rule in model.rules)
+    parts = [c_parts.HEADER, *[c_parts.LEVELS] * has_levels, c_parts.OUTPUTS]
     if model.classes:
         parts.append(c_parts.CLASSIFY)
     elif len(model.output_names) == 1:
@@ -62,9 +61,7 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         n_outputs=len(model.output_names),
         n_classes=len(model.classes),
         first_logit=len(model.classes) - len(model.output_names),
-        columns=_strings(
-            {rule.column: rule.header or rule.column for rule in model.rules}.values(), "\n    "
-        ),
+        columns=_strings(headers.values(), "\n    "),
         classes=_strings(map(str, model.classes)),
         spaces=_strings(c for c in map(chr, range(_LAST_SPACE + 1)) if c.isspace()),
         capitals=_strings(_capitals("".join(text for _, _, text, _ in levels))),
@@ -79,15 +76,10 @@ def to_c(source: Exportable, name: str = "predict") -> str:
 def _capitals(text: str) -> Iterator[str]:
     """Each capital beyond ASCII that may stand for a letter of the text, and then that letter."""
     for letter in sorted({c for c in text if not c.isascii()}):
-        if letter.upper().lower() in _spellings(letter):
+        if letter.upper().lower() == letter or letter == "ς":  # sigma's final form has the same capital
             yield from (letter.upper(), letter)
     if DOTTED_I.lower() in text:
         yield from (DOTTED_I, DOTTED_I.lower())
-
-
-def _spellings(letter: str) -> tuple[str, ...]:
-    """What a letter's capital must lower to for the two to match. Sigma has a final form."""
-    return ("σ", "ς") if letter == "ς" else (letter,)
 
 
 def _levels(model: Model, positions: dict[str, int]) -> Iterator[tuple[int, bool, str, object]]:
@@ -132,13 +124,9 @@ def _steps(model: Model, positions: dict[str, int]) -> list[str]:
         rule = model.rules[index]
         value = cell = _cell(rule, positions)
         if rule.level is not None:
-            value = program.conditional(
-                f"{cell} == {index}" if rule.level else f"isnan({cell})", "1.0", "0.0"
-            )
+            value = f"({f'{cell} == {index}' if rule.level else f'isnan({cell})'} ? 1.0 : 0.0)"
         elif rule.fill is not None:
-            value = program.conditional(
-                f"isnan({cell})", repr(float(rule.fill)), "0.0" if rule.flags_blank else cell
-            )
+            value = f"(isnan({cell}) ? {float(rule.fill)!r} : {'0.0' if rule.flags_blank else cell})"
         inputs.append((f"x{index}", value))
     outputs = [f"outputs[{k}] = {output};" for k, output in enumerate(program.outputs)]
     steps = _needed([*inputs, *program.steps], outputs)

@@ -1,7 +1,6 @@
 """The check of an export plugin, on small models that have what exports tend to get wrong."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,19 +53,19 @@ def check_export(
             continue  # a format need not hold every model, if it says so
         except Exception as error:
             raise AssertionError(f"it fails on {what} with {error!r}; refuse by NtdeapError") from error
-        _require(
+        require(
             isinstance(content, str | bytes), f"it must return str or bytes, not {type(content).__name__}"
         )
-        _require(function(model, **options) == content, f"it gives two different results for {what}")
-        _require(content not in exported, f"it gives the same result for {what} as for another model")
+        require(function(model, **options) == content, f"it gives two different results for {what}")
+        require(content not in exported, f"it gives the same result for {what} as for another model")
         exported.add(content)
         if run is not None:
             found, expected = np.asarray(run(content, ROWS)), model.predict(ROWS)
             same = found.shape == expected.shape and (
                 (found == expected).all() if model.classes else np.allclose(found, expected, 1e-9, 1e-9)
             )
-            _require(same, f"for {what} it predicts {found.tolist()}, not {expected.tolist()}")
-    _require(exported, "it refuses every model")
+            require(same, f"for {what} it predicts {found.tolist()}, not {expected.tolist()}")
+    require(exported, "it refuses every model")
 
 
 def _samples() -> Iterator[tuple[str, Model]]:
@@ -82,15 +81,12 @@ def _samples() -> Iterator[tuple[str, Model]]:
     yield "a regression model", model(1.5)
     yield "a model with other weights", model(-2.5)
     guards = np.array([[0.0, 0, 0, -5, 0], [30, 1, 1, 5, 1]])
-    yield (
-        "a model with guards",
-        replace(model(0.5), input_bounds=guards, output_bounds=np.array([[-1.0], [2.0]])),
-    )
+    yield "a model with guards", model(0.5, input_bounds=guards, output_bounds=np.array([[-1.0], [2.0]]))
     yield "a model of two outputs", model(1.5, -0.5)
     yield "a classifier of two classes", model(0.75, loss="log", classes=("no", '=it\'s "so"'))
     yield "a classifier of three classes", model(1.5, -0.5, 0.25, loss="log", classes=(3, 7, 9))
 
 
-def _require(condition: object, fault: str) -> None:
-    if not condition:
+def require(condition: object, fault: str) -> None:
+    if not condition:  # `assert` would vanish under `python -O`
         raise AssertionError(fault)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Infix, Text
-from ntdeap.export.walk import class_logits, class_probabilities, expressions, guarded
+from ntdeap.export.walk import class_logits, expressions, guarded
 from ntdeap.model.fitted import Model
 
 
@@ -40,14 +40,16 @@ class Inline(Infix):
                 raise NtdeapError("a regression model gives no class probabilities")
             return list(zip(model.output_names, guarded(model, self, expressions(model, self)), strict=True))
         if probabilities:
-            shares = class_probabilities(self, class_logits(model, self))
-            return [(f"P({label})", share) for label, share in zip(model.classes, shares, strict=True)]
+            logits = class_logits(model, self)
+            return [(f"P({label})", self._probability(logits, k)) for k, label in enumerate(model.classes)]
         # A guard that holds 0 changes no winner, and would be written many times over.
         bounds = model.output_bounds
         harmless = bounds is None or ((bounds[0] < 0) & (bounds[1] > 0)).all()
-        return [
-            (
-                "class",
-                self.label(class_logits(replace(model, output_bounds=None) if harmless else model, self)),
-            )
-        ]
+        judged = replace(model, output_bounds=None) if harmless else model
+        return [("class", self.label(class_logits(judged, self)))]
+
+    def _probability(self, logits: Sequence[Text], k: int) -> Text:
+        """The softmax, as 1 / Σ exp(other - own), with each exponent held short of overflow."""
+        leads = (self.subtract(other, logits[k]) for other in [*logits[:k], *logits[k + 1 :]])
+        odds = (self.call("exp", self.call("Min", lead, self.number(700.0))) for lead in leads)
+        return self.operate("/", self.number(1.0), self.sum([self.number(1.0), *odds]))

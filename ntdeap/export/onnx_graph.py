@@ -91,16 +91,14 @@ class _Graph(Notation):
         self.names = {
             column: self.fresh(rule.header or column or "_") for column, rule in self.columns.items()
         }
-        self.reserved = {name: self.fresh(name or "_") for name in self.result_names()}
+        results = ("label", "probabilities") if model.classes else model.output_names
+        self.reserved = {name: self.fresh(name or "_") for name in results}
         for column, rule in self.columns.items():
             kind = self.types.DOUBLE if rule.level is None else self.types.STRING
             self.inputs.append(onnx.helper.make_tensor_value_info(self.names[column], kind, ["rows"]))
         self.values = {
             k: self.clip(self.cell(model.rules[k]), model.input_bounds, k) for k in model.used_inputs
         }
-
-    def result_names(self) -> Sequence[str]:
-        return ("label", "probabilities") if self.model.classes else self.model.output_names
 
     def fresh(self, name: str) -> str:
         while name in self.taken:
@@ -126,20 +124,17 @@ class _Graph(Notation):
     def cell(self, rule: InputRule) -> str:
         column = self.names[rule.column]
         if rule.level is not None:
-            spellings = "|".join(map(_escaped, rule.stored_spellings)).replace(
-                _escaped(" "), r"[ \x{a0}\x{202f}]"
-            )
+            spellings = "|".join(map(_escaped, rule.stored_spellings))
+            spellings = spellings.replace(_escaped(" "), r"[ \x{a0}\x{202f}]")
             if not rule.match_case:
                 dotted = _escaped(DOTTED_I.lower())
                 spellings = spellings.replace(dotted, f"(?:{dotted}|{DOTTED_I})")
             pattern = f"{_SPACES}(?{'' if rule.match_case else 'i'}:{spellings}){_SPACES}"
-            return self.node(
-                "Cast", self.node("RegexFullMatch", column, pattern=pattern), to=self.types.DOUBLE
-            )
+            matches = self.node("RegexFullMatch", column, pattern=pattern)
+            return self.node("Cast", matches, to=self.types.DOUBLE)
         for mark in blank_numbers(rule):
-            column = self.node(
-                "Where", self.node("Equal", column, self.number(mark)), self.number(math.nan), column
-            )
+            is_mark = self.node("Equal", column, self.number(mark))
+            column = self.node("Where", is_mark, self.number(math.nan), column)
         value = self.finite(column)
         value = self.subtract(value, value) if rule.flags_blank else value
         if rule.fill is None:

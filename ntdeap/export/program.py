@@ -6,11 +6,28 @@ from ntdeap.export.infix import Infix, Text
 from ntdeap.export.walk import expressions, guarded
 from ntdeap.model.fitted import Model
 
-LONGEST_LINE = 80  # a longer expression gets a variable, so no compiler meets deep nesting
 OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
-class Program(Infix):
+class InSteps(Infix):
+    """A long expression is kept under a name, so that no compiler meets deep nesting."""
+
+    longest_step = 80
+
+    def sum(self, terms: Sequence[Text]) -> Text:
+        total, *rest = terms
+        for term in rest:
+            total = super().sum([self._short(total), term])
+        return self._short(total)
+
+    def operate(self, operator: str, left: Text, right: Text) -> Text:
+        return self._short(super().operate(operator, left, right))
+
+    def _short(self, value: Text) -> Text:
+        return self.keep(value) if len(value.text) > self.longest_step else value
+
+
+class Program(InSteps):
     """`steps`, pairs of a variable and its code, that take the raw inputs `x0`, `x1`, ... to `outputs`.
 
     The guards are among the steps. An undefined output comes out as NaN or an infinity. A subclass gives
@@ -41,15 +58,6 @@ class Program(Infix):
     def input(self, index: int) -> Text:
         return self.inputs[index]
 
-    def sum(self, terms: Sequence[Text]) -> Text:
-        total, *rest = terms
-        for term in rest:
-            total = super().sum([self._short(total), term])
-        return self._short(total)
-
-    def operate(self, operator: str, left: Text, right: Text) -> Text:
-        return self._short(super().operate(operator, left, right))
-
     def power(self, base: Text, exponent: Text) -> Text:
         if exponent.value == 2:
             base = self.keep(base)
@@ -75,6 +83,3 @@ class Program(Infix):
         a, b = self.keep(left).text, self.keep(right).text
         rest = self.conditional(f"{a} {OPPOSITES[test]} {b}", otherwise.text, self.nan)
         return Text(self.conditional(f"{a} {test} {b}", then.text, rest))
-
-    def _short(self, value: Text) -> Text:
-        return self.keep(value) if len(value.text) > LONGEST_LINE else value

@@ -7,7 +7,7 @@ PostgreSQL also fails it at a pole, an overflow or an underflow, so those are gi
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -17,25 +17,21 @@ from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Text
 from ntdeap.export.inline import Inline, TooLong
-from ntdeap.export.program import OPPOSITES
+from ntdeap.export.program import OPPOSITES, InSteps
+from ntdeap.export.sql_cells import FINITE, SqlCell, quoted
 from ntdeap.export.symbolic import spell
 from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
-from ntdeap.model.fitted import Label, Model
-from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, InputRule
+from ntdeap.model.fitted import Model
 
 LONGEST_PLAIN = 20_000
 DEEPEST_PLAIN = 13  # brackets and cases. Before 3.46, SQLite's parser had room for few more.
-LONGEST_STEP = 100
 MOST_STEPS = 1000  # each is a column of a subquery, and SQLite takes 2,000
-_SPACES, _DIGITS = " \t", "'0123456789'"
 # SQLite casts the word to 0, and lets EXP overflow.
 _INFINITY = "COALESCE(NULLIF(CAST('Infinity' AS DOUBLE PRECISION), 0), EXP(1000))"
 _DECADES = 280  # beyond these a value is 0 or infinite, which leaves room for a weight to multiply it
 _LARGEST_LOG = round(_DECADES * math.log(10))
-_FLAG_WORDS = {"true": {"yes", "y", "t", "on"}, "false": {"no", "n", "f", "off"}}
-_FINITE = "ABS({0}) < 1e308"
 _DOMAINS = {"sqrt": "{0} >= 0", "asin": "ABS({0}) <= 1", "acos": "ABS({0}) <= 1"}
-_DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": _FINITE, "cos": _FINITE, "tan": _FINITE}
+_DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": FINITE, "cos": FINITE, "tan": FINITE}
 # SQL has no erf. This is its series near 0, and elsewhere the trapezoid rule on an integral for erfc.
 _NODES = " + ".join(f"{math.exp(-0.36 * k * k)!r}/({0.36 * k * k!r} + x**2)" for k in range(1, 9))
 _ERFC = f"1.2/pi*Abs(x)*exp(-x**2)*(0.5/x**2 + {_NODES}) - 2/(exp(2*pi*Abs(x)/0.6) - 1)"
@@ -71,7 +67,7 @@ def to_sql(source: Exportable, probabilities: bool = False, trim_names: bool = F
         results = _Stepwise(model).finished(probabilities)
     if len(results) == 1:
         return results[0][1]
-    return ",\n".join(f"{text} AS {_name(name)}" for name, text in results)
+    return ",\n".join(f"{text} AS " + quoted(name, '"') for name, text in results)
 
 
 class _Sql(Inline):
@@ -83,7 +79,7 @@ class _Sql(Inline):
     def finished(self, probabilities: bool) -> list[tuple[str, str]]:
         results = self.results(probabilities)
         if self.has_poles and not self.model.classes:
-            results = [(name, self._within(_FINITE, result)) for name, result in results]
+            results = [(name, self._within(FINITE, result)) for name, result in results]
         return [(name, self.checked(self.whole(result))) for name, result in results]
 
     def whole(self, result: Text) -> Text:
@@ -99,26 +95,18 @@ class _Sql(Inline):
 
     def input(self, index: int) -> Text:
         rule, bounds = self.model.rules[index], self.model.input_bounds
+        cell = SqlCell(self.model, rule)
         if rule.level is not None:
             on, off = (self.number(x).text for x in np.clip([1.0, 0.0], *bounds_of(bounds, index)).tolist())
-            spellings = _list([*_spellings(rule), *self._as_typed(rule)])
-            return Text(f"CASE WHEN {_text(rule)} IN ({spellings}) THEN {on} ELSE {off} END")
-        tests: list[tuple[str, float | None]] = []
-        for value, words in self._words(rule):
-            # `checked` lets only numbers and these words pass, so a long list is known by its letters.
-            letters = "".join(sorted(set("".join(words))))
-            by_letters = len(words) > 1 and not any(map(str.isdigit, letters))
-            test = f"LTRIM({_word(rule)}, {_quoted(letters)}) = ''" if by_letters else _is_among(rule, words)
-            tests.append((test, value))
-        tests += [
-            (f"{self._number(rule)} = {self.number(mark).text}", rule.fill) for mark in blank_numbers(rule)
-        ]
+            return Text(f"CASE WHEN {cell.holds_level()} THEN {on} ELSE {off} END")
+        tests: list[tuple[str, float | None]] = [(cell.is_any(words), value) for value, words in cell.words]
+        tests += [(f"{cell.number} = {self.number(mark).text}", rule.fill) for mark in blank_numbers(rule)]
         low, high = bounds_of(bounds, index)
         cases = "".join(
             f"WHEN {test} THEN {'NULL' if value is None else self.number(min(max(value, low), high)).text} "
             for test, value in tests
         )
-        read = self.number(0) if rule.flags_blank else Text(self._number(rule))
+        read = self.number(0) if rule.flags_blank else Text(cell.number)
         return self._clipped(read, bounds, index, cases)
 
     def clip(self, value: Text, bounds: Floats | None, position: int) -> Text:
@@ -132,48 +120,9 @@ class _Sql(Inline):
 
     def checked(self, result: Text) -> str:
         """The result where each column is there, and each of numbers holds one or a word for one."""
-        checks = []
-        for rule in self.rules:
-            if rule.level is not None:  # SQLite takes the name of a column that is missing for a string
-                known = InputRule(rule.column, rule.header or rule.column)
-                if not any(map(known.matches, self._levels(rule))):
-                    checks.append(f"COALESCE({_cast(rule)}, '') <> {_quoted(rule.header or rule.column)}")
-                continue
-            passing = sorted(word for _, words in self._words(rule) for word in words)
-            cases = [(passing, "1 = 1"), (sorted({*NUMBER_BLANKS, *rule.spellings} - {*passing}), "1 = 0")]
-            words = "".join(f"WHEN {_is_among(rule, it)} THEN {then} " for it, then in cases if it)
-            checks.append(
-                f"CASE {words}WHEN {_is_number(rule)} THEN {_FINITE.format(self._number(rule))} END"
-            )
-        tests = "\nAND ".join(dict.fromkeys(checks))
-        return f"CASE WHEN {tests}\nTHEN {result.text}\nEND" if checks else result.text
-
-    def _levels(self, rule: InputRule) -> list[str]:
-        """All that the model knows of the rule's column."""
-        rules = [other for other in self.model.rules if other.column == rule.column]
-        return [text for other in rules for text in (other.level or "", *other.reference)]
-
-    def _as_typed(self, rule: InputRule) -> list[str]:
-        """The level's text once an engine has loaded its column as BOOLEAN or as TIME."""
-        level = (rule.level or "").lower()
-        typed = [flag for flag, words in _FLAG_WORDS.items() if level in words]
-        typed += [f"{level:0>5}:00"] if re.fullmatch(r"\d\d?:\d\d", level) else []
-        return [text for text in typed if text not in map(str.lower, self._levels(rule))]
-
-    def _is_flag(self, rule: InputRule) -> bool:
-        first = [other.column for other in self.model.rules].index(rule.column)
-        return bounds_of(self.model.input_ranges, first) == (0, 1)
-
-    def _number(self, rule: InputRule) -> str:
-        """PostgreSQL casts no BOOLEAN to a number, not even in a branch that is never taken."""
-        return f"CAST({_cast(rule) if self._is_flag(rule) else _column(rule)} AS DOUBLE PRECISION)"
-
-    def _words(self, rule: InputRule) -> list[tuple[float, list[str]]]:
-        """Each number that a word may stand for in the rule's column, with those words."""
-        words = [] if rule.fill is None else [(rule.fill, sorted({*NUMBER_BLANKS, *rule.spellings}))]
-        if self._is_flag(rule):
-            words += [(0.0 if rule.flags_blank else value, [word]) for word, value in FLAGS.items()]
-        return words
+        checks = (SqlCell(self.model, rule).is_readable() for rule in self.rules)
+        tests = "\nAND ".join(dict.fromkeys(filter(None, checks)))
+        return f"CASE WHEN {tests}\nTHEN {result.text}\nEND" if tests else result.text
 
     def divide(self, left: Text, right: Text) -> Text:
         """x/0 is NULL or an error, where a power gives the infinity by which 1/(1 + 1/x) is 0 at 0."""
@@ -241,7 +190,7 @@ class _Sql(Inline):
         return self._at_largest(values, [value.text for value in values])
 
     def label(self, logits: Sequence[Text]) -> Text:
-        labels = list(map(_label, self.model.classes))
+        labels = [quoted(c) if isinstance(c, str) else repr(c).upper() for c in self.model.classes]
         if len(labels) == 2 and not self.has_poles:
             return self.choose(logits[0], ">=", logits[1], *map(Text, labels))
         return self._at_largest(logits, labels)
@@ -249,7 +198,7 @@ class _Sql(Inline):
     def _at_largest(self, values: Sequence[Text], results: Sequence[str]) -> Text:
         """A value wins if no later one beats it, since each earlier one has been beaten."""
         values = list(map(self.keep, values))
-        cases = f"WHEN NOT COALESCE({_FINITE.format(self.sum(values).text)}, 1 = 0) THEN NULL"
+        cases = f"WHEN NOT COALESCE({FINITE.format(self.sum(values).text)}, 1 = 0) THEN NULL"
         for k, value in enumerate(values[:-1]):
             wins = " AND ".join(f"{value.text} >= {rival.text}" for rival in values[k + 1 :])
             cases += f" WHEN {wins} THEN {results[k]}"
@@ -260,10 +209,8 @@ class _Sql(Inline):
         if ">" in test:
             left, test, right = right, test.replace(">", "<"), left
         if right.value is None:
-            left, right = (
-                self.subtract(left, right) if left.value != 0 else self.negate(right),
-                self.number(0),
-            )
+            excess = self.subtract(left, right) if left.value != 0 else self.negate(right)
+            return f"{excess.text} {test} {self.number(0).text}"
         return f"{left.text} {test} {right.text}"
 
     def _within(self, domain: str, x: Text) -> Text:
@@ -274,8 +221,10 @@ class _Sql(Inline):
         return self.keep(Text(f"CASE {cases} END"))
 
 
-class _Stepwise(_Sql):
+class _Stepwise(InSteps, _Sql):
     """A subquery in which each value is named once, by the first of a chain of tables that can hold it."""
+
+    longest_step = 100
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -303,16 +252,6 @@ class _Stepwise(_Sql):
     def input(self, index: int) -> Text:
         return self.keep(super().input(index))
 
-    def sum(self, terms: Sequence[Text]) -> Text:
-        total, *rest = terms
-        for term in rest:
-            total = super().sum([self.keep(total) if len(total.text) > LONGEST_STEP else total, term])
-        return self.keep(total) if len(total.text) > LONGEST_STEP else total
-
-    def operate(self, operator: str, left: Text, right: Text) -> Text:
-        value = super().operate(operator, left, right)
-        return self.keep(value) if len(value.text) > LONGEST_STEP else value
-
     def whole(self, result: Text) -> Text:
         needed = self._read_by(result.text)
         columns: dict[int, list[str]] = defaultdict(list)
@@ -333,70 +272,3 @@ class _Stepwise(_Sql):
 
     def _read_by(self, code: str) -> set[str]:
         return self.tables.keys() & re.findall(r"""'[^']*'|"[^"]*"|\w+""", code)
-
-
-def _column(rule: InputRule) -> str:
-    return _name(rule.header or rule.column)
-
-
-def _cast(rule: InputRule) -> str:
-    return f"CAST({_column(rule)} AS TEXT)"
-
-
-def _word(rule: InputRule) -> str:
-    return f"LOWER(TRIM(COALESCE({_cast(rule)}, '')))"
-
-
-def _is_among(rule: InputRule, words: Iterable[str]) -> str:
-    return f"{_word(rule)} IN ({_list(words)})"
-
-
-def _is_number(rule: InputRule) -> str:
-    """By its text, since SQLite casts a word to 0 and the others fail the query."""
-    digits = f"LTRIM({_word(rule)}, '+-')"
-    rest = f"LTRIM(LTRIM(RTRIM(LTRIM({digits}, {_DIGITS}), {_DIGITS}), '.'), {_DIGITS})"
-    return f"{rest} IN ('', 'e', 'e+', 'e-') AND LTRIM({digits}, '.e') = LTRIM({digits}, '.')"
-
-
-def _text(rule: InputRule) -> str:
-    text = f"COALESCE({_cast(rule)}, '')"
-    for space in "\xa0\u202f":
-        text = f"REPLACE({text}, '{space}', ' ')"
-    text = f"TRIM({text}, {_quoted(_SPACES)})"
-    if rule.match_case:
-        return text
-    if DOTTED_I.lower() in "".join(rule.spellings):
-        text = f"REPLACE({text}, {_list([DOTTED_I, DOTTED_I.lower()])})"
-    return f"LOWER({text})"
-
-
-def _spellings(rule: InputRule) -> Iterable[str]:
-    """SQLite's LOWER knows only ASCII, so the list has what it makes of the usual capitals too."""
-    if rule.match_case:
-        return rule.stored_spellings
-    cases = [
-        case(text) for text in rule.stored_spellings for case in (str, str.upper, str.title, str.capitalize)
-    ]
-    typed = [
-        text.replace(DOTTED_I, DOTTED_I.lower()) for text in [*cases, str(rule.level)] if rule.matches(text)
-    ]
-    in_sqlite = ("".join(c.lower() if c.isascii() else c for c in text) for text in typed)
-    return dict.fromkeys([*in_sqlite, *("".join(map(str.lower, text)) for text in typed)])
-
-
-def _label(label: Label) -> str:
-    return _quoted(label) if isinstance(label, str) else repr(label).upper()
-
-
-def _list(texts: Iterable[str]) -> str:
-    return ", ".join(map(_quoted, texts))
-
-
-def _name(name: str) -> str:
-    return _quoted(name, '"')
-
-
-def _quoted(text: str, quote: str = "'") -> str:
-    if "\0" in text:
-        raise NtdeapError(f"SQL cannot hold the NUL character in {text!r}")
-    return quote + text.replace(quote, 2 * quote) + quote

@@ -98,11 +98,8 @@ def as_model(source: Exportable) -> Model:
     names = {node.index: node.name for node in source if isinstance(node, Input)}
     if len(set(names.values())) < len(names):
         raise NtdeapError("two different inputs of the tree have the same name")
-    count = max(names, default=-1) + 1
-    return Model(
-        NeuralTree(cast(Sequence[Node], source)),
-        tuple(names.get(index, f"x{index}") for index in range(count)),
-    )
+    input_names = tuple(names.get(index, f"x{index}") for index in range(max(names, default=-1) + 1))
+    return Model(NeuralTree(cast(Sequence[Node], source)), input_names)
 
 
 def expressions(model: Model, notation: Notation) -> list[Any]:
@@ -132,19 +129,6 @@ def class_logits(model: Model, notation: Notation) -> list[Any]:
     """One logit for each class. The first of the largest is the predicted class."""
     logits = list(map(notation.keep, guarded(model, notation, expressions(model, notation))))
     return logits if len(logits) > 1 else [notation.number(0.0), *logits]
-
-
-def class_probabilities(notation: Notation, logits: Sequence[Any]) -> list[Any]:
-    """The softmax, as 1 / Σ exp(other - own), with each exponent held short of overflow."""
-
-    def odds(other: Any, own: Any) -> Any:
-        return notation.call(
-            "exp", notation.call("Min", notation.subtract(other, own), notation.number(700.0))
-        )
-
-    one = notation.number(1.0)
-    rivals = ([odds(other, own) for other in [*logits[:k], *logits[k + 1 :]]] for k, own in enumerate(logits))
-    return [notation.operate("/", one, notation.sum([one, *terms])) for terms in rivals]
 
 
 def blank_numbers(rule: InputRule) -> list[float]:
