@@ -11,7 +11,7 @@ from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Model
 from ntdeap.plots.influence import CURVE_POINTS, Probe, spaced, spans_decades
 from ntdeap.plots.predictions import paired, residuals_of
-from ntdeap.plots.style import BLUE, GREY, MOST_DOTS, label, output_position
+from ntdeap.plots.style import BLUE, GREY, MOST_DOTS, label, output_position, side_legend
 
 BINS = 4
 _COLOURS = [BLUE, *(plt.get_cmap("tab20")(k) for k in (*range(2, 20, 2), *range(1, 20, 2)))]
@@ -71,22 +71,11 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
             inputs[:, model.used_inputs] = grid
             ends = (model.guarded(end)[:, k] for end in model.statement.band(inputs, curve))
             above.fill_between(across, *ends, color=colour, alpha=0.15, linewidth=0)
-        own = own[:: -(-len(x) // MOST_DOTS)]
+        own, size = own[:: -(-len(x) // MOST_DOTS)], 18 if len(x) < 300 else 6
         for ax, values in (above, actual), (below, residuals):
-            ax.scatter(
-                x[own],
-                values[own],
-                s=18 if len(x) < 300 else 6,
-                color=colour,
-                linewidths=0,
-                rasterized=len(x) > 300,
-            )
+            ax.scatter(x[own], values[own], s=size, color=colour, linewidths=0, rasterized=len(x) > 300)
     if len(settings) > 1:
-        legend = figure.legend(
-            above.lines, [""] * len(above.lines), loc="outside right center", fontsize="small"
-        )
-        for text, line in zip(legend.get_texts(), above.lines, strict=True):
-            text.set(text=line.get_label(), parse_math=False)
+        side_legend(figure, above.lines, [line.get_label() for line in above.lines], fontsize="small")
     scales = _scale(x), _scale(actual)
     title += f"; {MOST_GROUPS} of {len(settings):,} groups" * (len(settings) > MOST_GROUPS)
     above.set(xscale=scales[0], yscale=scales[1], title=title)

@@ -9,17 +9,9 @@ from matplotlib.axes import Axes
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import plain_number
 from ntdeap.export.walk import Exportable, bounds_of
+from ntdeap.plots import style
 from ntdeap.plots.influence import Probe, spans_decades
-from ntdeap.plots.style import (
-    BLUE,
-    GREY,
-    explain_guards,
-    label,
-    mark_guards,
-    new_axes,
-    new_panels,
-    output_position,
-)
+from ntdeap.plots.style import BLUE, GREY, label, output_position
 
 MOST_BARS, MOST_PANELS, MOST_CURVES, MOST_LEVELS = 30, 12, 10, 13
 
@@ -42,7 +34,7 @@ def plot_importance(
     probe = _probe(source, X)
     model, found = probe.model, probe.importance(output)
     columns = list(found)[:MOST_BARS]
-    ax = ax or new_axes((6.4, 1.3 + 0.3 * len(columns)))
+    ax = ax or style.new_axes((6.4, 1.3 + 0.3 * len(columns)))
     bars = ax.barh(range(len(columns)), [found[column] for column in columns], color=BLUE, height=0.6)
     ax.bar_label(bars, fmt=lambda change: plain_number(float(f"{change:.3g}")), padding=3, fontsize=9)
     ax.set_yticks(range(len(columns)), map(label, columns), parse_math=False)
@@ -71,12 +63,11 @@ def plot_effects(
     """
     probe = _probe(source, X)
     model, k = probe.model, output_position(probe.model, output)
-    effects = {
-        column: probe.effect(column) for column in columns or list(probe.importance(output))[:MOST_PANELS]
-    }
+    shown_columns = columns or list(probe.importance(output))[:MOST_PANELS]
+    effects = {column: probe.effect(column) for column in shown_columns}
     several = len(model.classes) > 2
     curves = [1] if len(model.classes) == 2 else range(len(model.classes))[:MOST_CURVES] if several else [k]
-    panels = new_panels(len(effects), sharey=True)
+    panels = style.new_panels(len(effects), sharey=True)
     for ax, (column, (values, mean, low, high)) in zip(panels, effects.items(), strict=True):
         below = label(column)
         if probe.is_text(column) and len(values) > MOST_LEVELS:  # evenly, from the lowest to the highest
@@ -84,11 +75,8 @@ def plot_effects(
             below += f" ({MOST_LEVELS} of {len(values):,} levels)"
             values, mean, low, high = [values[j] for j in shown], mean[shown], low[shown], high[shown]
         for position, j in enumerate(curves):
-            colour = f"C{position}" if several else BLUE
-            if probe.is_text(column):
-                ax.plot(mean[:, j], "o", color=colour)
-            else:
-                ax.plot(values, mean[:, j], color=colour)
+            points = (mean[:, j], "o") if probe.is_text(column) else (values, mean[:, j])
+            ax.plot(*points, color=f"C{position}" if several else BLUE)
         if probe.is_text(column):
             if not several:
                 ax.vlines(range(len(values)), low[:, j], high[:, j], color=BLUE, alpha=0.25, linewidth=6)
@@ -103,9 +91,7 @@ def plot_effects(
         ax.grid(alpha=0.25)
     figure: Any = panels[0].figure
     if several:
-        legend = figure.legend(panels[0].lines[: len(curves)], [""] * len(curves), loc="outside right center")
-        for text, name in zip(legend.get_texts(), model.classes, strict=False):
-            text.set(text=label(name), parse_math=False)
+        style.side_legend(figure, panels[0].lines[: len(curves)], map(label, model.classes))
     if model.classes:
         name = "probability" if several else f"probability of {label(model.classes[1])}"
     else:
@@ -114,8 +100,8 @@ def plot_effects(
         if spans_decades(min(lows), max(highs)):
             panels[0].set_yscale("log")
         for ax in panels:
-            mark_guards(ax, bounds_of(model.output_bounds, k))
-    explain_guards(panels)
+            style.mark_guards(ax, bounds_of(model.output_bounds, k))
+    style.explain_guards(panels)
     figure.supylabel(name, parse_math=False, fontsize="medium")
     figure.suptitle(f"Effect of each column{_scope(len(effects), len(columns or probe.positions), X)}")
     return figure
@@ -130,7 +116,7 @@ def _number_axis(ax: Axes, probe: Probe, column: str, values: Any) -> None:
         ax.locator_params(axis="x", nbins=4)
     rows = probe.inputs[:200, index]
     ax.plot(rows, [0.02] * len(rows), "|", color=GREY, alpha=0.4, transform=ax.get_xaxis_transform())
-    mark_guards(ax, bounds_of(probe.model.input_bounds, index), vertical=True)
+    style.mark_guards(ax, bounds_of(probe.model.input_bounds, index), vertical=True)
 
 
 def _probe(source: Exportable, X: Any) -> Probe:

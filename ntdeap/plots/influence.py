@@ -1,7 +1,6 @@
 """How much each column matters to a model, and how: the numbers behind the pictures."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -85,7 +84,6 @@ class Probe:
             raise NtdeapError("there is no row to draw")
         self.level_counts = Counter(rule.column for rule in whole.rules)
         self.table = inputs
-        self.extremes = inputs.min(axis=0), inputs.max(axis=0)
         self.inputs = inputs[rng.permutation(len(inputs))[:MOST_ROWS]]
 
     def _drawn(self, rng: np.random.Generator) -> Floats:
@@ -136,24 +134,20 @@ class Probe:
     def effect(self, column: str) -> Effect:
         if column not in self.positions:
             raise unknown_name("used column", column, self.positions)
-        values, settings = zip(*self._settings(column), strict=True)
+        positions = self.positions[column]
+        values: Any
+        if self.is_text(column):
+            values, settings = tuple(self._levels(column)), np.eye(len(positions) + 1)[:, 1:]
+        else:
+            across = self.table[:, positions[0]]
+            values = spaced(across.min(), across.max(), CURVE_POINTS)
+            settings = np.outer(values, np.eye(len(positions))[0])  # no blank is flagged
         rows = self.inputs[:CURVE_ROWS].copy()
         summaries = []
         for setting in settings:
-            rows[:, self.positions[column]] = setting
+            rows[:, positions] = setting
             summaries.append([_summary(predictions) for predictions in self.predict(rows).T])
-        return Effect(
-            values if self.is_text(column) else np.array(values), *np.transpose(summaries, (2, 0, 1))
-        )
-
-    def _settings(self, column: str) -> Iterator[tuple[Any, Any]]:
-        """Each value of the column to try, with the inputs that it gives."""
-        positions = self.positions[column]
-        if self.is_text(column):
-            yield from zip(self._levels(column), np.eye(len(positions) + 1)[:, 1:], strict=True)
-        else:
-            low, high = (extreme[positions[0]] for extreme in self.extremes)
-            yield from ((value, [value, 0][: len(positions)]) for value in spaced(low, high, CURVE_POINTS))
+        return Effect(values, *np.transpose(summaries, (2, 0, 1)))
 
     def _levels(self, column: str) -> list[str]:
         """A name for the rows that have none of the levels which the model reads, and then those."""

@@ -11,19 +11,9 @@ from ntdeap.core.problem import checked_numbers
 from ntdeap.errors import NtdeapError
 from ntdeap.export.walk import Exportable, as_model, bounds_of
 from ntdeap.model.fitted import Model
+from ntdeap.plots import style
 from ntdeap.plots.influence import Probe, spans_decades
-from ntdeap.plots.style import (
-    BLUE,
-    GREY,
-    MOST_DOTS,
-    ORANGE,
-    explain_guards,
-    label,
-    mark_guards,
-    new_axes,
-    new_panels,
-    output_position,
-)
+from ntdeap.plots.style import BLUE, GREY, MOST_DOTS, ORANGE, label, output_position
 
 MOST_CLASSES = 40
 MOST_COLUMNS = 6
@@ -51,23 +41,23 @@ def plot_predictions(
     actual, predicted, _, title = paired(model, X, y, k)
     if model.classes:
         return _draw_counts(model, actual.tolist(), predicted.tolist(), title, ax)
-    ax = ax or new_axes((5, 5))
+    ax = ax or style.new_axes((5, 5))
     ends = min(actual.min(), predicted.min()), max(actual.max(), predicted.max())
     scale: Any = "log" if spans_decades(*ends) else "linear"
     if len(actual) <= MOST_DOTS:
         ax.scatter(actual, predicted, s=12, color=BLUE, alpha=0.5, linewidths=0, rasterized=True)
         ax.set(xscale=scale, yscale=scale)
     else:
-        style: dict[str, Any] = {"xscale": scale, "yscale": scale, "linewidths": 0.1, "rasterized": True}
-        cells = ax.hexbin(actual, predicted, gridsize=70, bins="log", cmap="viridis", **style)
+        options: dict[str, Any] = {"xscale": scale, "yscale": scale, "linewidths": 0.1, "rasterized": True}
+        cells = ax.hexbin(actual, predicted, gridsize=70, bins="log", cmap="viridis", **options)
         ax.figure.colorbar(cells, ax=ax, label="rows", shrink=0.7)
     low, high = min(ax.get_xlim()[0], ax.get_ylim()[0]), max(ax.get_xlim()[1], ax.get_ylim()[1])
     ax.plot([low, high], [low, high], color=GREY, linewidth=1)
     error, spread = np.mean((predicted - actual) ** 2), actual.var()
     explained = f", R² {1 - error / spread:.4f}" if spread else ""
     ax.set(xlim=(low, high), ylim=(low, high), aspect="equal")
-    mark_guards(ax, bounds_of(model.output_bounds, k))
-    explain_guards([ax])
+    style.mark_guards(ax, bounds_of(model.output_bounds, k))
+    style.explain_guards([ax])
     ax.set_title(f"{title}: MSE {error:.3g}{explained}")
     ax.set_xlabel(f"actual {label(model.output_names[k])}", parse_math=False)
     ax.set_ylabel(f"predicted {label(model.output_names[k])}", parse_math=False)
@@ -98,7 +88,7 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
     (residuals, is_relative), name = residuals_of(model, actual, predicted), label(model.output_names[k])
     probe = Probe(model, X)
     columns = [column for column in probe.importance(output) if not probe.is_text(column)][:MOST_COLUMNS]
-    by_prediction, by_row, by_law, *by_column = panels = new_panels(3 + len(columns), sharey=True)
+    by_prediction, by_row, by_law, *by_column = panels = style.new_panels(3 + len(columns), sharey=True)
     _draw_residuals(by_prediction, predicted, residuals, f"predicted {name}")
     _draw_residuals(by_row, rows + 1, residuals, "row", allow_log=False)
     for ax, column in zip(by_column, columns, strict=True):
@@ -111,11 +101,8 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
     for ax in panels:
         ax.grid(alpha=0.25)
     figure: Any = by_law.figure
-    figure.supylabel(
-        f"actual / predicted {name} − 1" if is_relative else f"actual − predicted {name}",
-        parse_math=False,
-        fontsize="medium",
-    )
+    meaning = f"actual / predicted {name} − 1" if is_relative else f"actual − predicted {name}"
+    figure.supylabel(meaning, parse_math=False, fontsize="medium")
     figure.suptitle(f"Residuals of {title}")
     return figure
 
@@ -165,7 +152,7 @@ def _draw_counts(model: Model, actual: list[Any], predicted: list[Any], title: s
         raise NtdeapError(f"there are {len(positions)} classes, and a picture holds at most {MOST_CLASSES}")
     counts = np.zeros((len(positions), len(model.classes)), int)
     np.add.at(counts, ([positions[name] for name in actual], [positions[name] for name in predicted]), 1)
-    ax = ax or new_axes((max(5, 2 + 0.45 * len(positions)),) * 2)
+    ax = ax or style.new_axes((max(5, 2 + 0.45 * len(positions)),) * 2)
     ax.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if count > counts.max() / 2 else "black"

@@ -1,7 +1,7 @@
 """What the pictures share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -49,16 +49,19 @@ def output_position(model: Model, output: str | None) -> int:
 
 def mark_guards(ax: Axes, ends: tuple[float, float], vertical: bool = False) -> None:
     """A dashed line at each end of a guard that lies within the view."""
-    low, high = ax.get_xlim() if vertical else ax.get_ylim()
+    (low, high), draw = (ax.get_xlim(), ax.axvline) if vertical else (ax.get_ylim(), ax.axhline)
     for end in (end for end in ends if low <= end <= high):
-        (ax.axvline if vertical else ax.axhline)(
-            end, color=ORANGE, linestyle="--", linewidth=1, label="guard"
-        )
+        draw(end, color=ORANGE, linestyle="--", linewidth=1, label="guard")
 
 
 def explain_guards(panels: Sequence[Axes]) -> None:
     """One legend for all the dashed lines, if there are any."""
-    for ax in panels:
-        if lines := [line for line in ax.lines if line.get_label() == "guard"]:
-            ax.legend(handles=lines[:1], fontsize="small")
-            return
+    if guards := [(ax, line) for ax in panels for line in ax.lines if line.get_label() == "guard"]:
+        guards[0][0].legend(handles=[guards[0][1]], fontsize="small")
+
+
+def side_legend(figure: Any, lines: Sequence[Any], names: Iterable[str], **options: Any) -> None:
+    """Matplotlib would read a user's `$` as mathematics, and hide a name that starts with `_`."""
+    legend = figure.legend(lines, [""] * len(lines), loc="outside right center", **options)
+    for text, name in zip(legend.get_texts(), names, strict=False):
+        text.set(text=name, parse_math=False)

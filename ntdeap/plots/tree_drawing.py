@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.patches import FancyBboxPatch, PathPatch
@@ -17,6 +18,7 @@ MOST_BOXES, MOST_LAYERS = 500, 30
 # Lengths are in points, at the figure's own size.
 FONT, SMALL_FONT = 10, 8.5
 ROW, BOX_HEIGHT, PADDING, BEND, MARGIN = 21, 16, 5, 34, 10
+INK, ROUNDED = "#555555", "round,pad=0,rounding_size=4"
 KEY = "Σ sum, Π product, each followed by its bias. A link shows its weight, or is 1."
 
 
@@ -39,9 +41,7 @@ class TreeDrawing:
         self.widths = [_width(_label(box), FONT) + 2 * PADDING for box in self.boxes]
         self.stubs, self.rights = self._place_columns(depth)
         self.rows = self._place_rows()
-        left = min(
-            self.rights[column] - width for column, width in zip(self.columns, self.widths, strict=True)
-        )
+        left = min(np.take(self.rights, self.columns) - self.widths)
         spare = max(max(_width(note, SMALL_FONT) for note in self.notes) + left, 0) / 2
         self.x_limits = left - spare - MARGIN, spare + MARGIN
         self.notes_top = max(self.rows) + ROW
@@ -61,17 +61,12 @@ class TreeDrawing:
         def write(x: float, y: float, text: str, size: float, **style: Any) -> None:
             ax.text(x, y, text, fontsize=size * zoom, parse_math=False, ha="center", **style)
 
+        outline: dict[str, Any] = {"ec": INK, "lw": 0.7 * zoom, "zorder": 2}
         for position, box in enumerate(self.boxes):
             width, y = self.widths[position], self.rows[position]
             left = self.rights[self.columns[position]] - width
-            outline: dict[str, Any] = {
-                "fc": COLOURS[box.kind],
-                "ec": "#555555",
-                "lw": 0.7 * zoom,
-                "zorder": 2,
-            }
             corner = left, y - BOX_HEIGHT / 2
-            ax.add_patch(FancyBboxPatch(corner, width, BOX_HEIGHT, "round,pad=0,rounding_size=4", **outline))
+            ax.add_patch(FancyBboxPatch(corner, width, BOX_HEIGHT, ROUNDED, fc=COLOURS[box.kind], **outline))
             write(left + width / 2, y, _label(box), FONT, va="center_baseline")
             for child in box.children:
                 column, child_y = self.columns[child], self.rows[child]
@@ -81,14 +76,7 @@ class TreeDrawing:
                 ax.add_patch(PathPatch(link, fill=False, ec=colour, lw=zoom))
                 label = _signed(self.boxes[child].link_label)
                 write((start + bend) / 2, child_y - 1, label, SMALL_FONT, va="bottom", color=colour)
-        write(
-            sum(self.x_limits) / 2,
-            self.notes_top,
-            "\n".join(self.notes),
-            SMALL_FONT,
-            va="top",
-            color="#555555",
-        )
+        write(sum(self.x_limits) / 2, self.notes_top, "\n".join(self.notes), SMALL_FONT, va="top", color=INK)
 
     def _place_columns(self, depth: int) -> tuple[list[float], list[float]]:
         """For each column, the length of the line under a weight, and its boxes' right edge."""
@@ -96,10 +84,7 @@ class TreeDrawing:
         for box, column, width in zip(self.boxes, self.columns, self.widths, strict=True):
             stubs[column] = max(stubs[column], _width(_signed(box.link_label), SMALL_FONT) + 2 * PADDING)
             widest[column] = max(widest[column], width)
-        rights = [0.0]
-        for column in range(1, depth + 1):
-            rights.append(rights[-1] - widest[column - 1] - BEND - stubs[column])
-        return stubs, rights
+        return stubs, [0.0, *-np.cumsum(np.add(widest[:-1], stubs[1:]) + BEND)]
 
     def _place_rows(self) -> list[float]:
         rows = [0.0] * len(self.boxes)
