@@ -70,9 +70,8 @@ def refuse_summaries(table: Table) -> None:
 
 def _numbers_in_row(table: Table, at: int) -> Iterator[Floats]:
     """The columns that have a number in that row. Text comes last, since it is slow to read."""
-    for name, cells in sorted(
-        zip(table.names, table.columns, strict=True), key=lambda c: c[1].dtype == object
-    ):
+    columns = zip(table.names, table.columns, strict=True)
+    for name, cells in sorted(columns, key=lambda column: column[1].dtype == object):
         if is_quantity(text_of(cells[at])):
             with suppress(NtdeapError):  # it is reported if the column is used
                 yield table.numbers(name)
@@ -100,9 +99,7 @@ def _refuse_totals(table: Table) -> None:
 
 def _refuse_subtotals(table: Table) -> None:
     """They need no label: by chance, no column falls into runs that each end in their own sum."""
-    for values in islice(
-        _numbers_in_row(table, table.n_rows - 1), CHECKED_COLUMNS if table.n_rows > 8 else 0
-    ):
+    for values in islice(_numbers_in_row(table, table.n_rows - 1), CHECKED_COLUMNS * (table.n_rows > 8)):
         for order in 1, -1:  # a pivot table puts each sum above its rows
             if len(found := _sums_of_runs(np.nan_to_num(values[::order][:CHECKED_ROWS]).tolist())) > 1:
                 rows = ", ".join(map(str, sorted(table.row_numbers[::order][at] for at in found)[:10]))

@@ -89,21 +89,15 @@ def numbered_dates(numbers: Floats, name: str, are_times: bool = False) -> Any:
     if is_named and _SPREADSHEET_DAYS[0] < low <= high < _SPREADSHEET_DAYS[1]:
         return pd.to_datetime(numbers, unit="D", origin="1899-12-30").round("s")
     is_whole, digits = 0 < low <= high < 2**63 and not (numbers % 1).any(), len(f"{high:.0f}")
-    if (
-        is_whole
-        and digits in _PACKED
-        and low / 10 ** (digits - 4) >= FIRST_YEAR
-        and f"{high:.0f}" < str(LAST_YEAR)
-    ):
+    starts_with_year = is_whole and low / 10 ** (digits - 4) >= FIRST_YEAR and f"{high:.0f}" < str(LAST_YEAR)
+    if starts_with_year and digits in _PACKED:
         codes, different = pd.factorize(numbers.astype(np.int64))
         dates = pd.to_datetime(different.astype(str), format=_PACKED[digits], errors="coerce")
-        if not dates.hasnans and (
-            is_named or are_times or (len(dates) >= FEWEST_DATES and dates.min().year >= 1900)
-        ):
+        are_telling = len(dates) >= FEWEST_DATES and dates.min().year >= 1900
+        if not dates.hasnans and (is_named or are_times or are_telling):
             return dates[codes]
     for power, unit in enumerate(("s", "ms", "us", "ns") if is_named or are_times else ()):
         if _UNIX_SECONDS[0] < low / 1000**power <= high / 1000**power < _UNIX_SECONDS[1]:
-            return pd.to_datetime(
-                numbers.astype(np.int64) if is_whole else numbers, unit=unit, utc=True
-            ).round("us")
+            counts = numbers.astype(np.int64) if is_whole else numbers
+            return pd.to_datetime(counts, unit=unit, utc=True).round("us")
     return None

@@ -30,12 +30,6 @@ class _Body:
         self.data = b"".join(layout.data.split(b"\n", above.line_num)[above.line_num :])
         self.kept: Any = slice(None)
 
-    def check(self) -> None:
-        """Name the first row that is at fault."""
-        check_quotes(self.data, self.layout.separator, self.names, self.first_row)
-        for row, cells in enumerate(split_rows(self.data, self.layout.separator), self.first_row):
-            check_cells(row, cells, self.names)
-
     def parse(self, numeric: set[int], decimal: str) -> Any:
         import pandas as pd
 
@@ -50,10 +44,12 @@ class _Body:
                 na_values={k: _BLANK_SPELLINGS if k in numeric else [""] for k in range(width)},
             )
         except (pd.errors.ParserError, NtdeapError) as error:
-            self.check()
-            raise NtdeapError(
-                "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
-            ) from None
+            # The first row that is at fault says more than pandas does.
+            check_quotes(self.data, self.layout.separator, self.names, self.first_row)
+            for row, cells in enumerate(split_rows(self.data, self.layout.separator), self.first_row):
+                check_cells(row, cells, self.names)
+            cause = "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
+            raise NtdeapError(cause) from None
         self.kept = self._filled_rows(frame)
         return frame
 

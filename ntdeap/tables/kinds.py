@@ -87,10 +87,8 @@ def may_identify(name: str, values: Floats) -> bool:
     """Whether numbers that are kept as a quantity also look as identifiers do."""
     if len(values) <= FEW or names_an_axis(name) or not _are_whole(values) or not _are_issued(values):
         return False
-    is_serial = values.min() > LAST_YEAR and (
-        np.ptp(values) < 20 * len(values) or (np.diff(values) > 0).all()
-    )
-    return bool(is_serial) or name.lower().endswith("id")
+    is_serial = np.ptp(values) < 20 * len(values) or (np.diff(values) > 0).all()
+    return bool(is_serial and values.min() > LAST_YEAR) or name.lower().endswith("id")
 
 
 def kind_of_text(table: Table, name: str) -> str:
@@ -103,11 +101,8 @@ def kind_of_text(table: Table, name: str) -> str:
     n_cells = sum(map(filled.__getitem__, sample))
     if len(sample) <= FEW and 2 * len(sample) <= n_cells and all(map(_TIME_OF_DAY.fullmatch, sample)):
         return TEXT  # shifts or slots
-    if (
-        table.has_date_format(name)
-        or are_months(sample)
-        or 2 * sum(filled[text] for text in sample if is_date(text)) > n_cells
-    ):
+    n_dates = sum(filled[text] for text in sample if is_date(text))
+    if table.has_date_format(name) or are_months(sample) or 2 * n_dates > n_cells:
         return DATES
     if all(text.lower() in FLAGS for text in sample):
         return NUMBER
@@ -119,9 +114,7 @@ def kind_of_text(table: Table, name: str) -> str:
         return NUMBER
     if len(filled) > 10_000 and 2 * len(filled) > table.n_rows:
         return IDENTIFIERS  # plainly so, and grouping their spellings would be slow
-    return _levels_or_identifiers(
-        np.array([level.n_rows for level in table.found_levels(name) if level.name])
-    )
+    return _levels_or_identifiers(np.bincount(table.levels(name)[0])[1:])
 
 
 def _are_codes(table: Table, name: str) -> bool:
@@ -136,10 +129,8 @@ def _are_codes(table: Table, name: str) -> bool:
         return False
     unit = table.unit(name)
     pairs = zip(table.quantities(name), counts, strict=True)
-    return (
-        sum(count for found, count in pairs if (found.unit not in ("", unit) if found else unit.isalpha()))
-        > 1
-    )
+    strays = (count for found, count in pairs if (found.unit not in ("", unit) if found else unit.isalpha()))
+    return sum(strays) > 1
 
 
 def _levels_or_identifiers(counts: np.ndarray) -> str:

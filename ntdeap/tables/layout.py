@@ -63,12 +63,9 @@ def find_layout(data: bytes, expected: Collection[str], separators: str, notes: 
     last = opening.rstrip(b"\n").rpartition(b"\n")[2]
     if b"#" in last[:2] and (_is_data(layout) or not _holds(layout.names, expected)):
         # The last comment may be the header, as numpy writes it; or its first name may start with #.
-        above = opening.rstrip(b"\n").count(b"\n")
-        lines = (
-            b"\n" * above
-            + re.sub(rb"^#(?! *[,;|\t]| of )", b"", last)
-            + opening[len(opening.rstrip(b"\n")) :]
-        )
+        comments = opening.rstrip(b"\n")
+        above = comments.count(b"\n")
+        lines = b"\n" * above + re.sub(rb"^#(?! *[,;|\t]| of )", b"", last) + opening[len(comments) :]
         other = _best_layout(lines + rest, expected, separators)
         fits = other.header == above and len(other.names) >= len(layout.names)
         if fits and (_is_data(layout) or _holds(other.names, expected)):
@@ -172,11 +169,8 @@ def _find_header(rows: list[list[str]], width: int) -> int:
         candidates.append(at)
         if in_use <= filled[at] and len(rows[at]) >= width:
             break
-    return max(
-        candidates,
-        key=lambda at: (_names_in(rows[at][:width]), len(rows[at]) == width, -at),
-        default=order[0],
-    )
+    merits = {at: (_names_in(rows[at][:width]), len(rows[at]) == width) for at in candidates}
+    return max(merits, key=merits.__getitem__, default=order[0])
 
 
 def _without_comments(layout: Layout) -> Layout:
@@ -203,14 +197,11 @@ def _without_units(layout: Layout, notes: list[str]) -> Layout:
     rows = [(number, cells) for number, cells in layout.body[:100] if not is_empty(cells)]
     depth = len(list(takewhile(lambda row: not any(map(_is_value, row[1])), rows[:HEADER_ROWS])))
     lines, skipped = layout.data.split(b"\n", rows[depth - 1][0] if depth else 0), []
+    below = layout._replace(header=-1, rows=[cells for _, cells in rows[depth:]])
     for number, cells in rows[:depth]:
-        below = [
-            [row[k].strip() for _, row in rows[depth:] if row[k:] and row[k].strip()]
-            for k in range(len(cells))
-        ]
         words = {k: cell.strip() for k, cell in enumerate(cells) if cell.strip().lower() not in NUMBER_BLANKS}
         is_rule = re.fullmatch(r"(?:[ :]*+[-=]{3,}+[ :]*+)+", " ".join(cells)) is not None
-        are_units = words and all(_heads(word, below[k]) for k, word in words.items())
+        are_units = words and all(_heads(word, below.sampled(k)) for k, word in words.items())
         is_one_line = next(split_rows(lines[number - 1], layout.separator), []) == cells
         if len(cells) < 2 or not (is_rule or are_units) or not is_one_line:
             break

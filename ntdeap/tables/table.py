@@ -3,6 +3,7 @@
 import math
 import reprlib
 import shlex
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from numbers import Real
 from typing import Any
@@ -50,9 +51,7 @@ class Table:
         self.empty_rows = np.zeros(0, np.intp)
         self.notes: list[str] = []
         self.date_format = ""
-        self.origins: dict[
-            str, dict[str, Any]
-        ] = {}  # a file's columns' `header` and `cells`, for their rules
+        self.origins: dict[str, dict[str, Any]] = {}  # each column's `header` and `cells`, for its rules
         self.blanks = tuple(sorted({mark.strip().lower() for mark in blanks}))
         self.categories = set(categories)
         self._spelling = spelling
@@ -93,9 +92,8 @@ class Table:
             try:
                 codes, found = pd.factorize(cells)
             except TypeError as error:
-                raise NtdeapError(
-                    f"{self.source}, column {name!r} holds neither numbers nor text: {error}"
-                ) from None
+                cause = f"holds neither numbers nor text: {error}"
+                raise NtdeapError(f"{self.source}, column {name!r} {cause}") from None
             self._distinct[position] = np.where(codes < 0, len(found), codes), [*found.tolist(), ""]
         return self._distinct[position]
 
@@ -193,17 +191,14 @@ class Table:
         if self.cells(name).dtype.kind in "fiubmM":
             return ""
         if (position := self.position(name)) not in self._units:
-            self._units[position] = self._commonest_unit(name)
+            counts: Counter[str] = Counter()
+            for found, count in zip(self.quantities(name), self.texts(name)[1].tolist(), strict=True):
+                if found and (found.unit or abs(found.value) > 0):
+                    counts[found.unit] += count
+            if any(map(is_currency, counts)):
+                del counts[""]
+            self._units[position] = max(sorted(counts), key=counts.__getitem__, default="")
         return self._units[position]
-
-    def _commonest_unit(self, name: str) -> str:
-        counts: dict[str, int] = {}
-        for found, count in zip(self.quantities(name), self.texts(name)[1].tolist(), strict=True):
-            if found and (found.unit or abs(found.value) > 0):
-                counts[found.unit] = counts.get(found.unit, 0) + count
-        if any(map(is_currency, counts)):
-            counts.pop("", None)
-        return max(sorted(counts), key=counts.__getitem__, default="")
 
     def has_date_format(self, name: str) -> bool:
         """Whether `date_format` is given, and reads all the column's numbers or most of its texts."""
@@ -211,10 +206,8 @@ class Table:
 
         if not self.date_format:
             return False
-        texts = pd.Series(
-            [text for text in self.texts(name)[0][:1000] if not self.is_blank(text)], dtype=object
-        )
-        read = read_dates(texts, self.date_format).count()
+        texts = [text for text in self.texts(name)[0][:1000] if not self.is_blank(text)]
+        read = read_dates(pd.Series(texts, dtype=object), self.date_format).count()
         return 2 * read > len(texts) and (read == len(texts) or self.cells(name).dtype == object)
 
     def dates(self, name: str) -> Cells:
