@@ -12,20 +12,9 @@ import numpy as np
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import installed, load_loss
 from ntdeap.errors import NtdeapError, require_count
+from ntdeap.files import json_checks
 from ntdeap.files.atomic import write_atomically
-from ntdeap.files.json_checks import (
-    FLAG,
-    LIST,
-    NULL,
-    NUMBER,
-    OBJECT,
-    TEXT,
-    WHOLE,
-    checked,
-    fields,
-    parse,
-    within,
-)
+from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
 from ntdeap.migrations.models import upgraded_model
 from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
 from ntdeap.tables.columns import naming_only, rule_from_json, rule_to_json
@@ -39,6 +28,7 @@ MAX_FRONT = 1_000
 
 _FILE = {"inputs": LIST, "classes": LIST, "front": LIST, "logbook": LIST, "sections": OBJECT}
 _BOUNDS = {"input_bounds": LIST + NULL, "output_bounds": LIST + NULL}
+_UNBOUNDED = [[-np.inf], [np.inf]]
 _RANGES = ("input_ranges", "output_ranges")
 _LOSS = {"name": TEXT, "options": OBJECT, "parameter": NUMBER + NULL, "label": TEXT, "link": TEXT}
 _OUTPUT = {"name": TEXT, "centre": NUMBER, "scale": NUMBER}
@@ -88,7 +78,7 @@ def read_document(data: bytes) -> StoredModel:
     if len(data) > MAX_BYTES:
         raise NtdeapError(f"a model file may have at most {MAX_BYTES:,} bytes")
     with within("not a model file"):
-        document = parse(data)
+        document = json_checks.parse(data)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise NtdeapError(f'it lacks "format": "{FORMAT}"')
     version = fields(document, {"version": WHOLE})["version"]
@@ -106,13 +96,7 @@ def read_document(data: bytes) -> StoredModel:
     tree = _read_tree(document, names)
     _check_classes(classes, loss, len(tree[0].names))
     fields(document, _BOUNDS)
-    model: dict[str, Any] = {
-        "tree": tree,
-        "input_names": names,
-        "loss": loss,
-        "rules": rules,
-        "classes": tuple(classes),
-    }
+    model: dict[str, Any] = {"tree": tree, "input_names": names, "loss": loss, "rules": rules}
     widths = dict.fromkeys(("input_bounds", "input_ranges"), len(names))
     widths |= dict.fromkeys(("output_bounds", "output_ranges"), len(tree[0].names))
     model |= _bounds_in(document, **widths)
@@ -125,10 +109,9 @@ def read_document(data: bytes) -> StoredModel:
         with within(f"front[{position}]"):
             members.append(_read_member(entry, model))
     with within("logbook"):
-        rows = [
-            {key: _or_nan(value) for key, value in checked(row, OBJECT, "a row").items()} for row in logbook
-        ]
-    return StoredModel(model | {"sections": sections}, members, tuple(rows))
+        entries = (checked(row, OBJECT, "a row").items() for row in logbook)
+        rows = tuple({key: math.nan if value is None else value for key, value in row} for row in entries)
+    return StoredModel(model | {"classes": tuple(classes), "sections": sections}, members, rows)
 
 
 def _write_tree(tree: Any) -> dict[str, Any]:
@@ -180,10 +163,6 @@ def _or_null(value: Any) -> Any:
     return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value
 
 
-def _or_nan(value: Any) -> Any:
-    return math.nan if value is None else value
-
-
 def _read_loss(entry: dict[str, Any]) -> Loss:
     """Predictions do not need the loss's code, so one that is not installed keeps only its description."""
     stored = fields(entry, _LOSS)
@@ -210,11 +189,8 @@ def _read_member(entry: Any, model: Mapping[str, Any]) -> tuple[dict[str, Any], 
     )
     if (used_bounds := own.pop("used_input_bounds", None)) is not None:
         shared = model["input_bounds"]
-        own["input_bounds"] = (
-            np.repeat([[-np.inf], [np.inf]], n_inputs, 1) if shared is None else shared.copy()
-        )
+        own["input_bounds"] = np.tile(_UNBOUNDED, n_inputs) if shared is None else shared.copy()
         own["input_bounds"][:, used] = used_bounds
-    scores = {key: value for key, value in scores.items() if value is not None}
     return own | {"tree": tree}, scores | {"error": float(scores["error"])}
 
 
@@ -246,7 +222,7 @@ def _read_bounds(sides: Any, count: int) -> Floats:
     if [len(checked(side, LIST, "each side")) for side in checked(sides, LIST, "it")] != [count, count]:
         raise NtdeapError(f"it must be two lists, lows then highs, of length {count}")
     bounds = np.array([[checked(value, NUMBER + NULL, "a bound") for value in side] for side in sides], float)
-    bounds = np.where(np.isnan(bounds), [[-np.inf], [np.inf]], bounds)
+    bounds = np.where(np.isnan(bounds), _UNBOUNDED, bounds)
     if (bounds[0] > bounds[1]).any():
         raise NtdeapError("a low bound is above its high bound")
     return bounds

@@ -28,10 +28,5 @@ def to_json(model: Model) -> str:
 def from_json(data: bytes) -> Model:
     stored = read_document(data)
     model = Model(**stored.model)
-    front = (
-        FrontMember(
-            replace(model, **own), **{key: scores[key] for key in FrontMember._fields if key in scores}
-        )
-        for own, scores in stored.front
-    )
+    front = (FrontMember(replace(model, **own), **scores) for own, scores in stored.front)
     return replace(model, front=tuple(front), logbook=stored.logbook)

@@ -78,10 +78,8 @@ class TreeFunction:
 
     def _on_arrays(self, inputs: tuple[Any, ...]) -> Any:
         # Arguments after the last one that the tree reads may be left out.
-        if (
-            len(inputs) != self.n_inputs
-            and not max(_inputs_of(self.tree), default=0) < len(inputs) < self.n_inputs
-        ):
+        read = (node.index for node in self.tree if isinstance(node, Input))
+        if len(inputs) != self.n_inputs and not max(read, default=0) < len(inputs) < self.n_inputs:
             raise NtdeapError(f"the tree takes {self.n_inputs} inputs, one an argument, not {len(inputs)}")
         shape = np.broadcast_shapes(*map(np.shape, inputs))
         table = np.zeros((*shape, self.n_inputs + self.n_outputs))
@@ -94,10 +92,6 @@ class TreeFunction:
             rows[:, self.n_inputs :] = predict(self.tree, rows[:, : self.n_inputs])
         outputs = tuple(table[..., self.n_inputs + k].copy()[()] for k in range(self.n_outputs))
         return outputs[0] if self.n_outputs == 1 else outputs
-
-
-def _inputs_of(tree: Sequence[Node]) -> list[int]:
-    return [node.index for node in tree if isinstance(node, Input)]
 
 
 def _checked_activations(tree: Sequence[Node], n_inputs: int) -> set[int]:

@@ -22,9 +22,8 @@ class CompiledTree:
     def __init__(self, tree: Sequence[Node], n_inputs: int, input_bounds: Floats | None = None) -> None:
         root = root_of(tree)
         n_outputs = len(root.names)
-        self.nodes, _ = pack(
-            [flatten(tree if root.arity else under_root(tree, root.replace(arity=n_outputs)))]
-        )
+        whole = tree if root.arity else under_root(tree, root.replace(arity=n_outputs))
+        self.nodes, _ = pack([flatten(whole)])
         is_leaf = self.nodes["kind"] == INPUT
         labels, leaf_centres = self.nodes["label"][is_leaf], self.nodes["bias"][is_leaf]
         self.columns = np.unique(labels).astype(np.int64)
@@ -32,9 +31,8 @@ class CompiledTree:
             raise NtdeapError(f"the tree reads input {self.columns[-1]}, but X has {n_inputs} columns")
         centres, scales = np.zeros(n_inputs), np.ones(n_inputs)
         scales[labels] = self.nodes["scale"][is_leaf]
-        centres[labels[leaf_centres != 0]] = leaf_centres[
-            leaf_centres != 0
-        ]  # subtracted first, for precision
+        is_centred = leaf_centres != 0
+        centres[labels[is_centred]] = leaf_centres[is_centred]  # subtracted first, for precision
         blocks = aligned_zeros((1, n_inputs, BLOCK), np.float64)
         functions = function_table(activations_in(self.nodes), np.float64)
         self.rows = Rows(blocks, centres, scales, n_outputs, SQUARED, 1.0, functions)
