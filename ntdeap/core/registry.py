@@ -67,10 +67,7 @@ def load_fitness(name: str, /, **options: Any) -> FitnessVariant:
         >>> variant = ntdeap.load_fitness("adaptive-occam", epsilon=0.02)
         >>> toolbox = ntdeap.make_toolbox(ntdeap.load_problem("laser"), "paper", fitness=variant)
     """
-    variant = build_plugin("fitness", name, options)
-    if not callable(variant):
-        raise NtdeapError(f"fitness plugin {name!r} returned a {type(variant).__name__}, not a callable")
-    return variant
+    return build_plugin("fitness", name, options, Callable)
 
 
 def load_loss(name: str, /, **options: Any) -> Loss:
@@ -80,10 +77,7 @@ def load_loss(name: str, /, **options: Any) -> Loss:
         >>> ntdeap.load_loss("quantile", level=0.9).mean(np.array([0.0]), np.array([10.0]))
         9.0
     """
-    loss = build_plugin("loss", name, options)
-    if not isinstance(loss, Loss):
-        raise NtdeapError(f"loss plugin {name!r} returned a {type(loss).__name__}, not a Loss")
-    return replace(loss, name=name, options=options)
+    return replace(build_plugin("loss", name, options, Loss), name=name, options=options)
 
 
 def as_loss(loss: str | Loss | Callable[..., float]) -> Loss:
@@ -102,10 +96,7 @@ def load_operator(name: str, /, **options: Any) -> Operator:
         >>> ntdeap.load_operator("tournament", size=5).alias
         'select'
     """
-    operator = build_plugin("operator", name, options)
-    if not isinstance(operator, Operator):
-        raise NtdeapError(f"operator plugin {name!r} returned a {type(operator).__name__}, not an Operator")
-    return operator
+    return build_plugin("operator", name, options, Operator)
 
 
 def parse_operator(text: str) -> Operator:
@@ -139,8 +130,8 @@ def register_activation(name: str, activation: Activation) -> None:
     _registered_activations[name] = activation
 
 
-def build_plugin(kind: str, name: str, options: dict[str, Any]) -> Any:
-    """Call a plugin with its options, or say which of them it does not take."""
+def build_plugin(kind: str, name: str, options: dict[str, Any], wanted: Any = object) -> Any:
+    """Call a plugin with its options for a `wanted` type, or say which of them it does not take."""
     factory: Callable[..., Any] = load_plugin(kind, name)
     signature = inspect.signature(factory)
     try:
@@ -149,4 +140,7 @@ def build_plugin(kind: str, name: str, options: dict[str, Any]) -> Any:
         for option in sorted(options.keys() - signature.parameters.keys()):
             raise unknown_name(f"{name} option", option, signature.parameters) from None
         raise NtdeapError(f"{kind} plugin {name!r}: {error}") from None
-    return factory(**options)
+    if not isinstance(built := factory(**options), wanted):
+        noun = {Callable: "a callable", Operator: "an Operator"}.get(wanted, f"a {wanted.__name__}")
+        raise NtdeapError(f"{kind} plugin {name!r} returned a {type(built).__name__}, not {noun}")
+    return built
