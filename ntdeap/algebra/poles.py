@@ -44,6 +44,17 @@ def is_defined_between(tree: Sequence[Node], X: Floats) -> bool:
     return bool(np.isfinite(values).all() and (signs == signs[:, :1]).all())
 
 
+def has_cusp(tree: Sequence[Node], X: Floats) -> bool:
+    """Whether it takes a root of a sum that changes sign among the rows, where its slope is infinite."""
+    terms = map(base_expression, read(flatten(list(tree)[1:])))
+    powers = (part.parts for term in terms for part in walk(term) if part.operation == "power")
+    bases = [base for base, exponent in powers if 0 < exponent.label < 1]
+    bases = [base for base in bases if any(part.operation == "sum" for part in walk(base))]
+    with np.errstate(all="ignore"):
+        values = evaluate(bases, X, _NO_CONSTANTS)[0].reshape(-1, len(X)) if bases else []
+    return any(row.min() < 0 < row.max() for row in values)
+
+
 def _divisors(term: Expression) -> list[Expression]:
     return [part.parts[0] for part in walk(term) if part.operation == "power" and part.parts[1].label < 0]
 

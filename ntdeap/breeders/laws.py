@@ -191,7 +191,7 @@ class Laws(Breeder):
     def finalists(self) -> list[Entry]:
         """On few rows many laws are close, and only snapping tells which is the shortest."""
         lineage = self.lineage
-        is_close = lineage.standing.noise and lineage.standing.n_rows <= LAW_ROWS
+        is_close = lineage.standing.n_rows <= LAW_ROWS
         others = sorted(lineage.archive, key=attrgetter("risk"))[:6] if is_close else []
         return [] if lineage.standing.is_exact else [*self._best(2), *others]
 

@@ -42,16 +42,12 @@ class Survey:
         self.toolbox, self.evaluator, self.dataset = toolbox, toolbox.evaluator, toolbox.evaluator.dataset
         self.activations = frozenset(map(activation_key, ("identity", *toolbox.preset.activations)))
 
-    def small_forms(
-        self, loss: Loss | None, count: int = PROPOSED, of_each_size: bool = False
-    ) -> list[Entry]:
-        """The `count` least risky under a loss, in all or of each size."""
+    def small_forms(self, loss: Loss | None) -> list[Entry]:
+        return self._best(small_forms(self._table(FEW_ROWS, loss), self.activations), FEW_ROWS, loss)
+
+    def all_small_forms(self, loss: Loss | None) -> list[Entry]:
         forms = small_forms(self._table(FEW_ROWS, loss), self.activations)
-        return (
-            self._ranked(forms, FEW_ROWS, loss, count)
-            if of_each_size
-            else self._best(forms, FEW_ROWS, loss, count)
-        )
+        return self._ranked(forms, FEW_ROWS, loss, len(forms))
 
     def first(self) -> list[Entry]:
         """The small forms under each model of the noise, a switch, and fast waves."""
@@ -68,7 +64,7 @@ class Survey:
             forms, reciprocals = grouped_forms(self._table(EXACT_ROWS), self.activations)
         with self.evaluator.serving(self._sample(FEW_ROWS)):
             flats = self.evaluator.run(fit_reciprocals, self._flats(reciprocals)) if reciprocals else []
-        return self._best([*forms, *(read(flat)[0] for flat in flats)], 2 * FEW_ROWS, count=2)
+        return self._best([*forms, *(read(flat)[0] for flat in flats)], 2 * FEW_ROWS)
 
     def ratios(self) -> list[Entry]:
         return self._best(rational_forms(self._table(EXACT_ROWS), self.activations), FEW_ROWS, count=1)

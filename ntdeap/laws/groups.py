@@ -15,7 +15,8 @@ from ntdeap.laws.table import Table
 MOST_INPUTS, MOST_WITH_SQUARES = 7, 4
 ROWS, FEWEST_ROWS, FORM_ROWS = 512, 40, 128
 RECHECKED = 6  # products whose fit is made robust
-GAIN = 0.7  # the share of a bare power law's misfit that the curve may leave
+# The share of a bare power law's misfit that a curve may leave in runs of so many rows. Long ones tame noise.
+GAINS = {2: 0.4, 16: 0.95}
 
 
 def grouped_forms(table: Table, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
@@ -61,8 +62,8 @@ def _substituted(factor: Factor, group: list[Power]) -> Factor:
 def _best_group(table: Table, columns: list[int]) -> tuple[list[float], list[float]] | None:
     """The exponents of the product, and of the power law.
 
-    Two rows that are neighbours along the right product share the curve's value, so the difference of their
-    logarithms is linear in those of the inputs, whatever the curve is.
+    Rows that are neighbours along the right product share the curve's value, so the differences of their
+    logarithms are linear in those of the inputs, whatever the curve is.
     """
     values = np.vstack([table.columns[columns], table.target])
     values = values[:, values.all(axis=0)]
@@ -78,11 +79,16 @@ def _best_group(table: Table, columns: list[int]) -> tuple[list[float], list[flo
     signs = 1 - 2 * (groups @ (values[:-1] < 0) % 2)
     orders = np.argsort(signs * np.exp(groups @ logs[:, :-1].T), axis=1)
     orders = np.vstack([orders, np.arange(len(logs))])  # the rows' own order is random, which allows no curve
-    trusts = np.minimum(trust[orders[:, 1:]], trust[orders[:, :-1]])[:, :, None]
-    steps = np.diff(logs[orders], axis=1) * (trusts / trusts.mean(axis=1, keepdims=True))
-    best = [*np.argsort(_fit(steps[:-1], 1)[0])[:RECHECKED], -1]
-    misfits, exponents = _fit(steps[best], 6)
-    if not misfits[place := int(misfits.argmin())] < GAIN * misfits[-1]:
+    for width, gain in GAINS.items():
+        runs = orders[:, : len(logs) // width * width].reshape(len(orders), -1, width)
+        values, trusts = logs[runs], trust[runs][..., None]
+        means = (values * trusts**2).sum(axis=2, keepdims=True) / (trusts**2).sum(axis=2, keepdims=True)
+        steps = ((values - means) * trusts).reshape(len(orders), -1, logs.shape[1])
+        best = [*np.argsort(_fit(steps[:-1], 1)[0])[:RECHECKED], -1]
+        misfits, exponents = _fit(steps[best], 6)
+        if misfits[place := int(misfits.argmin())] < gain * misfits[-1]:
+            break
+    else:
         return None
     # Any power of the product may move into the curve. It takes the whole one that leaves it flattest.
     group, outside = groups[best[place]], exponents[place]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ntdeap.algebra.activations import LAW_ACTIVATIONS
-from ntdeap.algebra.poles import is_defined, is_defined_between
+from ntdeap.algebra.poles import has_cusp, is_defined, is_defined_between
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import ROUNDING
@@ -83,17 +83,19 @@ def has_sound_domain(entry: Entry, evaluator: Evaluator) -> bool:
     """The better a formula is borne out, the less it must prove away from the rows.
 
     An empirical one is defined on the whole box of the inputs' ranges, and a short law that fits closely
-    between the rows. An exact law may have a pole even there.
+    between the rows. An exact law may have a pole even there, or a cusp.
     """
     (_, score, tree), dataset = entry, evaluator.dataset
     if is_empirical(score, dataset):
         return is_defined(tree, dataset.input_reach)
-    if is_defined(tree, dataset.input_bounds):
+    is_boxed = is_defined(tree, dataset.input_bounds)
+    if is_boxed and all(node.sign == "plain" for node in tree[1:]):
         return True
     X = dataset.raw_rows(dataset.most_search_rows)[0]
     if fits_every_row(tree, evaluator):
-        return len(X) > 2 * score.n_weights and bool(np.isfinite(predict(tree, X)).all())
-    return score.n_weights <= SHAPED_LAW_WEIGHTS and is_defined_between(tree, X)
+        return (is_boxed or len(X) > 2 * score.n_weights) and bool(np.isfinite(predict(tree, X)).all())
+    is_short = score.n_weights <= SHAPED_LAW_WEIGHTS
+    return (is_boxed or (is_short and is_defined_between(tree, X))) and not has_cusp(tree, X)
 
 
 def _misses(tree: NeuralTree, evaluator: Evaluator) -> tuple[Floats, Floats]:

@@ -18,15 +18,13 @@ from ntdeap.operators.local_search import polished
 from ntdeap.search.exactness import is_exact
 from ntdeap.search.hall import Ranking
 from ntdeap.search.run import Run
-from ntdeap.trees import Unit
+from ntdeap.trees import Input, Unit
 
-LISTED, BRED = 60, 6  # candidates of each size from the small forms, and in all from a lineage
+LISTED, BRED = 30, 6  # candidates from the small forms, besides the best of each kind, and from a lineage
 LIKELY = 0.01  # the odds against the answer that make any form a rival
-MOST_WEIGHTS, MORE_MISFIT = (
-    4,
-    2.0,
-)  # so is the best of its kind, with no more weights, and nats of misfit beyond it
-SAME_CURVE = 0.02  # of the answer's residuals
+# So is the best plain form of each kind, with at most these weights and further nats of misfit.
+MOST_WEIGHTS, MORE_MISFIT = 4, 2.0
+SAME_CURVE, SAME_PARTS = 0.01, 0.1  # of the answer's residuals: for any two forms, and if their parts agree
 REACH, N_PLACES = 1.0, 100  # how many times its range an input is followed beyond each end, and in what steps
 
 
@@ -60,7 +58,7 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
     has_laws = any(run.breeder_of(lineage).finds_laws for lineage in run.lineages)
     if not (has_laws and sample.loss.noise_power) or run.objective.is_own or evaluator.dataset.root.arity > 1:
         return []
-    with evaluator.serving(sample):
+    with evaluator.serving(sample), np.errstate(all="ignore"):
         if chosen.score.n_weights > LAW_WEIGHTS or is_exact(chosen, evaluator):
             return []
 
@@ -68,21 +66,26 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
             return costs.misfit(max(value, 1e-300) / answer, sample.count, sample.loss.noise_power)
 
         X, y, _ = evaluator.dataset.raw_rows(min(sample.size, 256))
-        curves, kept, kinds = [predict(chosen.tree, X)], [chosen], {_kind(chosen)}
+        probes, noise = np.vstack([X, 2 * X, X / 2]), np.abs(predict(chosen.tree, X) - y).mean()
+        kept, curves, kinds = [chosen], [predict(chosen.tree, probes)], {(), _kind(chosen)}
+
+        def differ(entry: Entry, curve: Floats, place: int) -> bool:
+            """On the rows or beyond them. Two fits of one form differ a little, as neither is perfect."""
+            gaps = np.nan_to_num(np.abs(curve - curves[place]) / noise)
+            blur = SAME_PARTS if _parts(entry) == _parts(kept[place]) else SAME_CURVE
+            return bool(gaps[: len(X)].mean() > blur or np.quantile(gaps, 0.9) > 1)
+
         most = min(max(MOST_WEIGHTS, chosen.score.n_weights), sample.count / 2)
-        blur = SAME_CURVE * np.abs(curves[0] - y).mean()
         for entry in sorted(_candidates(run, ranking), key=attrgetter("risk")):
             is_likely = nats(entry.risk, chosen.risk) < -math.log(LIKELY)
             fits = nats(entry.score.error, max(chosen.score.error, sample.exact_error)) < MORE_MISFIT
-            if not (is_likely or (fits and entry.score.n_weights <= most and _kind(entry) not in kinds)):
-                continue
-            curve = predict(entry.tree, X)
-            if all(np.abs(curve - old).mean() > blur for old in curves) and has_sound_domain(
-                entry, evaluator
-            ):
-                curves.append(curve)
-                kept.append(entry)
-                kinds.add(_kind(entry))
+            if is_likely or (fits and entry.score.n_weights <= most and _kind(entry) not in kinds):
+                curve = predict(entry.tree, probes)
+                is_new = all(differ(entry, curve, place) for place in range(len(kept)))
+                if is_new and has_sound_domain(entry, evaluator):
+                    curves.append(curve)
+                    kept.append(entry)
+                    kinds.add(_kind(entry))
         lengths = np.array([nats(entry.risk, chosen.risk) for entry in kept])
         odds = np.exp(lengths.min() - lengths)
         models = [model_of(entry._replace(tree=published(entry.tree, evaluator, False))) for entry in kept]
@@ -90,11 +93,28 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
     return sorted(rivals, key=lambda rival: -rival.probability)
 
 
+def _parts(entry: Entry) -> tuple[object, ...]:
+    """What a form is made of, however its constants are arranged."""
+    curves = [
+        node.activation for node in entry.tree if isinstance(node, Unit) and node.activation != "identity"
+    ]
+    powers = [node.exponent for node in entry.tree[1:] if node.exponent != 1 and not node.free_exponent]
+    return entry.score.n_weights, sorted(curves), sorted(powers)
+
+
 def _kind(entry: Entry) -> tuple[object, ...]:
-    """Its size and its curves. Forms of one kind differ only in their simple powers and their arrangement."""
+    """A plain form's size and curves. One with fixed powers, or an input in unlike places, has none."""
+    leaves = [node for node in entry.tree if isinstance(node, Input)]
     units = [node for node in entry.tree if isinstance(node, Unit) and node.kind == "sigma"]
-    curves = [(unit.activation, unit.exponent < 0, abs(unit.exponent) == 1) for unit in units]
-    return entry.score.n_weights, sum(node.free_exponent for node in entry.tree[1:]), *sorted(curves)
+    curves = sorted(
+        (u.activation, u.exponent) for u in units if (u.activation, u.exponent) != ("identity", 1)
+    )
+    n_repeats = len(leaves) - len({leaf.index for leaf in leaves})
+    is_plain = all(node.free_exponent or abs(node.exponent) == 1 for node in entry.tree[1:])
+    if not is_plain or n_repeats > 1 or (n_repeats and len(set(curves)) > 1):
+        return ()
+    powers = sorted(0 if leaf.free_exponent else leaf.exponent for leaf in leaves)
+    return entry.score.n_weights, entry.score.n_units, entry.score.n_layers, *powers, *curves
 
 
 def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
@@ -107,7 +127,11 @@ def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
             bred += run.breeder_of(lineage).as_answers(
                 [e.tree for e in best if e.score.n_weights <= LAW_WEIGHTS]
             )
-    listed = [entry.tree for entry in Survey(toolbox).small_forms(ranking.sample.view.loss, LISTED, True)]
+    listed, kinds = [], set[tuple[object, ...]]([()])
+    for rank, entry in enumerate(Survey(toolbox).all_small_forms(ranking.sample.view.loss)):
+        if rank < LISTED or (_kind(entry) not in kinds and entry.score.n_weights <= MOST_WEIGHTS):
+            listed.append(entry.tree)
+            kinds.add(_kind(entry))
     trees = shortened(bred, evaluator, toolbox.preset.activations)
     trees += polished(as_shown(listed, evaluator), evaluator, 10, 0.0)
     leaders = ranking.archive.leaders()
