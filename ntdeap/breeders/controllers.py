@@ -55,7 +55,7 @@ class Controllers(ByValue):
     """A simulation: the linear policy first, weights by CMA-ES, and new terms where that stalls.
 
     Without chance, every other generation is one of `ByValue`, which tries more forms and fits them more
-    finely. With several objectives, or a local search other than the default's, all are.
+    finely. With several objectives, or a local search or survival of the user's own, all are.
     """
 
     def __init__(self, toolbox: Any) -> None:
@@ -83,7 +83,7 @@ class Controllers(ByValue):
         return (
             isinstance(self._lineage, TunedLineage)
             and len(toolbox.objective.weights) < 2
-            and toolbox.local_search in toolbox.made
+            and all(alias in toolbox.made for alias in (toolbox.local_search, toolbox.survive))
             and preset.local_search == "levenberg-marquardt"
             and preset.search_steps > 0
             and (self._is_random or self._lineage.n_turns % 2 == 0)
