@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.core.activation import Activation
-from ntdeap.core.loss_checks import check_loss as check_loss
+from ntdeap.core.loss_checks import check_loss, is_slope
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import GROUPS, load_activation, load_plugin
 from ntdeap.core.score import Score, choose
@@ -37,10 +37,9 @@ def check_package(name: str) -> None:
     Example:
         >>> ntdeap.testing.check_package("ntdeap-example")  # doctest: +SKIP
     """
-    checks: dict[str, Callable[[str], None]]
-    checks = {"activation": check_activation, "fitness": check_fitness, "problem": check_problem}
-    checks |= {"loss": check_loss, "export": check_export}
-    checks |= {"operator": check_operator, "preset": check_preset, "breeder": check_breeder}
+    checks: dict[str, Any] = {"activation": check_activation, "fitness": check_fitness, "loss": check_loss}
+    checks |= {"problem": check_problem, "export": check_export, "operator": check_operator}
+    checks |= {"preset": check_preset, "breeder": check_breeder}
     entries = distribution(name).entry_points
     plugins = [(kind, entry.name) for kind, group in GROUPS.items() for entry in entries.select(group=group)]
     require(plugins, f"{name} has no entry point in {', '.join(GROUPS.values())}")
@@ -132,16 +131,12 @@ def check_problem(factory: Callable[..., Any] | str, **options: Any) -> None:
 
 
 def _check_slopes(activation: Activation, values: Floats, slopes: Floats) -> None:
-    """At a kink, any slope between the one on the left and the one on the right will do."""
     step = 1e-6 * np.maximum(np.abs(POINTS), 0.01)
     left = (values - _on_points(activation.value, POINTS - step)) / step
     right = (_on_points(activation.value, POINTS + step) - values) / step
-    slack = 1e-5 * (1 + np.abs(slopes)) + 1e-15 * np.abs(values) / step
-    between = (np.minimum(left, right) - slack <= slopes) & (slopes <= np.maximum(left, right) + slack)
+    between = is_slope(slopes, [left, right], 1e-15 * np.abs(values) / step)
     undefined = ~np.isfinite(left + right) & (not activation.finite)
-    _require_everywhere(
-        between & np.isfinite(slopes) | undefined, "its slope is not the derivative of its value"
-    )
+    _require_everywhere(between | undefined, "its slope is not the derivative of its value")
 
 
 def _symbolic_values(text: str) -> Floats:

@@ -43,6 +43,12 @@ def check_loss(loss: Loss | str, targets: Any = None, **options: Any) -> None:
             trial.check_kernel(dtype, tolerance)
 
 
+def is_slope(slopes: Floats, sides: list[Floats], rounding: Floats) -> Any:
+    """At a kink, any slope between the one on the left and the one on the right will do."""
+    off = np.abs(slopes - np.clip(slopes, np.minimum(*sides), np.maximum(*sides)))
+    return np.isfinite(slopes) & (off <= 1e-5 * (1 + np.abs(slopes)) + rounding)
+
+
 class _Trial:
     def __init__(self, loss: Loss, outputs: Floats, targets: Floats) -> None:
         self.loss, self.outputs, self.targets = loss, outputs, targets
@@ -71,14 +77,12 @@ class _Trial:
             self.require(self.loss.by_row(self.outputs, self.targets) >= 0, "its value is negative")
 
     def check_derivatives(self) -> None:
-        """At a kink, any slope between the one on the left and the one on the right will do."""
         loss, step = self.loss, 1e-7 * np.maximum(np.abs(self.outputs), 0.01)
         if loss.slope:
             values, slopes = self.call(loss.value), self.call(loss.slope)
             sides = [(self.call(loss.value, sign * step) - values) / (sign * step) for sign in (-1, 1)]
-            slack = 1e-5 * (1 + np.abs(slopes)) + 1e-14 * np.abs(values) / step
-            between = (np.minimum(*sides) - slack <= slopes) & (slopes <= np.maximum(*sides) + slack)
-            self.require(between & np.isfinite(slopes), "its slope is not the derivative of its value")
+            holds = is_slope(slopes, sides, 1e-14 * np.abs(values) / step)
+            self.require(holds, "its slope is not the derivative of its value")
         if loss.curvature:
             curvatures = self.call(loss.curvature)
             positive = curvatures >= 0 if loss.classifies else curvatures > 0
