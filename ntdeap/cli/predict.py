@@ -31,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import numpy as np
+
     from ntdeap.model.file import load_model
     from ntdeap.model.reading import prediction_remarks
 
@@ -56,7 +58,9 @@ def run(args: argparse.Namespace) -> None:
     if len(table.empty_rows):
         first = table.empty_rows[0]
         note(f"no prediction for {count_of(len(table.empty_rows), 'empty row')} (the first is row {first})")
-    write_csv({name: _lined_up(cells, table) for name, cells in columns.items()}, args.out)
+    gaps = np.searchsorted(table.row_numbers, table.empty_rows)  # each empty row keeps its place
+    lined_up = {name: np.insert(cells, gaps, np.array(None)).tolist() for name, cells in columns.items()}
+    write_csv(lined_up, args.out)
 
 
 def _columns(model: "Model", outputs: Any, probabilities: bool) -> dict[str, Any]:
@@ -68,10 +72,8 @@ def _columns(model: "Model", outputs: Any, probabilities: bool) -> dict[str, Any
     defined = np.isfinite(outputs)
     if model.classes:
         defined = defined.all(axis=1, keepdims=True)
-        names, cells = (
-            ["prediction"],
-            np.array(list(map(as_cell, model.classes)), object)[winners(outputs), None],
-        )
+        labels = np.array(list(map(as_cell, model.classes)), object)
+        names, cells = ["prediction"], labels[winners(outputs), None]
     else:
         several = len(model.output_names) > 1
         names, cells = ["prediction" + f"_{name}" * several for name in model.output_names], outputs
@@ -94,10 +96,3 @@ def _interval_columns(model: "Model", table: "Table", level: float, sigma: str |
         for k, name in enumerate(model.output_names)
         for side, end in enumerate(("lower", "upper"))
     }
-
-
-def _lined_up(cells: Any, table: "Table") -> list[Any]:
-    """With an empty cell for each of the file's empty rows."""
-    import numpy as np
-
-    return np.insert(cells, np.searchsorted(table.row_numbers, table.empty_rows), np.array(None)).tolist()

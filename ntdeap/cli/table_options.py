@@ -23,18 +23,8 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark, where the file leaves it open")
     add("--encoding", metavar="NAME", help="the encoding, if not UTF-8, UTF-16 or Windows-1252")
     add("--skip", type=int, default=0, metavar="N", help="the number of lines above the header")
-    add(
-        "--date-format",
-        metavar="FORMAT",
-        help="the form of the dates, like %%d/%%m/%%y, where it is in doubt",
-    )
-    add(
-        "--blank",
-        action="append",
-        default=[],
-        metavar="MARK",
-        help="what stands for a missing number, like ND",
-    )
+    add("--date-format", metavar="FORMAT", help="the form of the dates, like %%d/%%m/%%y, if it is in doubt")
+    add("--blank", action="append", default=[], metavar="MARK", help="a mark for a missing number, like ND")
 
 
 def open_table(path: str, args: argparse.Namespace, expected: Collection[str] = ()) -> "Table":

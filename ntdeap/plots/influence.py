@@ -11,6 +11,7 @@ from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Model
 from ntdeap.plots.style import output_position
+from ntdeap.tables.columns import by_column
 from ntdeap.trees import Input, NeuralTree
 
 MOST_ROWS = 2000  # a sample of these stands for a larger table
@@ -73,9 +74,7 @@ class Probe:
         whole = as_model(source)
         self.model = model = _narrowed(whole)
         self.on_inputs = replace(model, rules=())
-        self.positions: dict[str, list[int]] = {column: [] for column in model.used_columns}
-        for index in model.used_inputs:
-            self.positions[model.rules[index].column].append(index)
+        self.positions = by_column(model.rules)
         for positions in self.positions.values():  # a number comes before the flag for its blanks
             positions.sort(key=lambda index: model.rules[index].flags_blank)
         rng = np.random.default_rng(0)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from itertools import islice
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def read_table(
         if sheet is not None and not is_workbook:
             raise NtdeapError("it is not a workbook, so it has no sheets")
         if raw.startswith(sources.PARQUET) and b"\0" in raw:
-            table = _read_parquet(raw, source, decimal or ".", blanks)
+            table = _read_parquet(raw, source, decimal=decimal or ".", blanks=blanks)
         else:
             if is_workbook:
                 decimal = decimal or "."
@@ -76,18 +77,11 @@ def read_table(
     return table
 
 
-def _read_parquet(raw: bytes, source: str, decimal: str, blanks: Collection[str]) -> Table:
+def _read_parquet(raw: bytes, source: str, **details: Any) -> Table:
     found = as_table(sources.parquet_frame(raw), source)
     if not found.n_rows:
         raise NtdeapError("it has no rows of data")
     if len(found.names) > MAX_COLUMNS:
         raise NtdeapError(f"it has {len(found.names):,} columns; the limit is {MAX_COLUMNS:,}")
-    return Table(
-        found.names,
-        found.columns,
-        source=source,
-        row_numbers=np.arange(1, found.n_rows + 1),
-        decimal=decimal,
-        blanks=blanks,
-        categories=found.categories,
-    )
+    details |= {"row_numbers": np.arange(1, found.n_rows + 1), "categories": found.categories}
+    return Table(found.names, found.columns, source=source, **details)
