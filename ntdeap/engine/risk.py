@@ -63,7 +63,7 @@ def _magnitude(found: Evidence) -> float:
 def _dispersion(found: Evidence, score: Score, sample: Sample) -> float:
     """How many times more its weights flatter a tree than they would if all rows were alike."""
     error = max(score.error, sample.exact_error, 1e-300)
-    share = max(score.n_weights, 1) / max(sample.count, score.n_weights + 1)
+    share = max(score.n_weights, 1) / max(sample.count, score.n_weights + 1, 2)
     even = share if sample.loss.noise_power is None else error * ((1 - share) ** -2 - 1)
     return min(max((found.left_out_error * sample.error_unit - error) / even, 1), 1e6)
 

@@ -87,7 +87,7 @@ def final_ranking(run: Run, hurried: bool) -> Ranking:
                 run.nominate(breeder.finalists(), in_full=True)
             if not (is_settled or breeder.finds_laws or breeder.by_values):
                 extra += toolbox.founders()  # float32 may have dropped a line that it could not resolve
-    if not is_settled:
+    if not is_settled or (run.hall.outliers and not hurried):  # an exact law may have explained them since
         screen(run)
     return run.hall.final(extra, hurried)
 

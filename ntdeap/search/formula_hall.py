@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.poles import is_defined
 from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.lineage import Standing
@@ -15,8 +14,17 @@ from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
 from ntdeap.model.prediction import predict
-from ntdeap.operators.finishing import LAW_WEIGHTS, SHORTENING_ROWS, as_shown, is_law, published, shortened
+from ntdeap.operators.finishing import (
+    LAW_WEIGHTS,
+    SHORTENING_ROWS,
+    as_shown,
+    has_sound_domain,
+    is_law,
+    published,
+    shortened,
+)
 from ntdeap.operators.local_search import polished
+from ntdeap.search import exactness
 from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled
 from ntdeap.search.hall import Hall, Ranking
 from ntdeap.trees import Input, NeuralTree
@@ -45,7 +53,8 @@ class FormulaHall(Hall):
         archive = ranking.archive
         with self.evaluator.serving(ranking.sample):
             scores = self.evaluator.measure_all(trees)
-            for entry in map(Entry, self.evaluator.risks(trees, scores), scores, trees):
+            for found in map(Entry, self.evaluator.risks(trees, scores), scores, trees):
+                entry = exactness.by_every_row(found, self.evaluator)
                 is_better = all(
                     entry.risk < old.risk for old in archive.niches.get(entry.score.n_weights, ())
                 )
@@ -53,12 +62,11 @@ class FormulaHall(Hall):
                     archive.add(entry)
 
     def _is_fit_to_show(self, entry: Entry) -> bool:
-        tree, dataset = entry.tree, self.evaluator.dataset
-        bounds = dataset.input_reach if is_empirical(entry.score, dataset) else dataset.input_bounds
+        tree = entry.tree
         return bool(
             # Where nothing else is found, the answer is the fitted mean, and not a bare 0.
             (tree.n_weights or any(isinstance(node, Input) for node in tree))
-            and is_defined(tree, bounds)
+            and has_sound_domain(entry, self.evaluator)
             # A refit can send an exponent so far that its weight overflows in the data's own scale.
             and (not any(node.free_exponent for node in tree[1:]) or as_shown([tree], self.evaluator))
             and self.toolbox.allowed([tree], thorough=True)
@@ -90,7 +98,9 @@ class FormulaHall(Hall):
         short = [tree for tree in trees if are_laws and NeuralTree(tree).n_weights <= MOST_SHORTENED]
         with self.evaluator.serving(ranking.sample):
             self.offer(ranking, shortened(short, self.evaluator, self.preset.activations) if short else [])
-            self.offer(ranking, as_shown([tree for tree in trees if tree not in short], self.evaluator))
+            # A refit may have made every tree infeasible.
+            rest = [tree for tree in trees if tree not in short or not ranking.archive.niches]
+            self.offer(ranking, as_shown(rest, self.evaluator))
 
     def move(self, size: float, outliers: tuple[int, ...]) -> None:
         old, refits = self.rankings, outliers != self.outliers
@@ -116,6 +126,8 @@ class FormulaHall(Hall):
         is_longer = relative.score.n_weights > additive.score.n_weights
         if is_longer and is_empirical(relative.score, self.evaluator.dataset):
             return first  # its further terms have earned no place under the problem's own loss
+        if exactness.spans_decades(self.evaluator.dataset):
+            return last  # squared errors would see only the largest rows
         pair = [b"".join(self.evaluator.codec.encode(entry.tree) for entry in (additive, relative))]
         (worse,) = sample.recall("worse", pair, lambda _: [self._misses_more(relative, additive, sample)])
         return first if worse else last
@@ -141,7 +153,8 @@ class FormulaHall(Hall):
             (white,) = sample.recall(is_noise, flats, lambda _: [is_noise(best.tree, dataset)])
             noise = white * score.error / score.error_unit
         unexplained = score.error / (dataset.target_variance * dataset.error_unit or 1)
-        is_exact = score.error < 2 * sample.exact_error
+        with self.evaluator.serving(sample):
+            is_exact = exactness.is_exact(best, self.evaluator)
         return Standing(best, sample.n_rows, unexplained, is_exact, noise, sample.view.loss)
 
     def final(self, extra: Sequence[NeuralTree], hurried: bool) -> Ranking:
@@ -154,7 +167,8 @@ class FormulaHall(Hall):
             self.offer(ranking, trees if hurried else self._polished(ranking.sample, trees, extra))
             if not hurried:
                 ranked = sorted(ranking.archive, key=attrgetter("risk"))[:SHORTENED]
-                self._offer_finished(ranking, [e.tree for e in ranked if self._needs_no_prior(e.tree)], True)
+                self._offer_finished(ranking, [e.tree for e in ranked if self._needs_no_prior(e)], True)
+            exactness.without_corrections(ranking, self.evaluator)
             charge_narrow_gains(ranking, self.evaluator)
             if ranking is finals[0] and self.preset.local_search == "levenberg-marquardt":
                 rival = linear_rival(ranking, self.evaluator, extra)
@@ -173,8 +187,9 @@ class FormulaHall(Hall):
                 archive.add(Entry(risk, evaluator.measure_all([tree])[0], tree))
         return Ranking(sample, archive)
 
-    def _needs_no_prior(self, tree: NeuralTree) -> bool:
-        return self._can_be_exact() and is_law(tree)
+    def _needs_no_prior(self, entry: Entry) -> bool:
+        is_exact = entry.score.error < 2 * self.rankings[0].sample.exact_error
+        return self._can_be_exact() and (is_exact or is_law(entry.tree))
 
     def _can_be_exact(self) -> bool:
         loss = self.evaluator.dataset.loss
@@ -217,7 +232,7 @@ class FormulaHall(Hall):
             ]
 
     def _published(self, entry: Entry, rounds: bool) -> NeuralTree:
-        rounds = rounds and self._needs_no_prior(entry.tree) and entry.score.n_weights <= MOST_SHORTENED
+        rounds = rounds and self._needs_no_prior(entry) and entry.score.n_weights <= MOST_SHORTENED
         if rounds:
             rounded = entry._replace(tree=published(entry.tree, self.evaluator, True))
             if self._is_fit_to_show(rounded):
