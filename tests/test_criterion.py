@@ -230,3 +230,12 @@ def test_a_slope_far_from_the_origin_is_no_rounding_error(noise):
     x = generator.uniform(0, 8, 50)
     ends = fitted(x, 4e12 + 3 * x + generator.normal(0, noise, 50), 6).model.predict([[0.0], [8.0]])
     assert ends[1] - ends[0] == pytest.approx(24, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_of_a_row_count_once_though_a_counter_tells_them_apart(seed):
+    noise = np.tile(np.random.default_rng(seed).normal(size=(30, 5)), (6, 1))
+    problem = Problem(np.column_stack([noise[:, 1:], np.repeat(np.arange(6), 30)]), noise[:, 0])
+    toolbox = make_toolbox(problem, seed=seed)
+    assert toolbox.evaluator.dataset.n_rows == 30
+    assert evolve(toolbox, 40, 10).best.n_weights <= 2

@@ -9,21 +9,27 @@ from ntdeap.cli.sections import Section
 from ntdeap.export.text import printable
 from ntdeap.knowledge.report import COMPARED, comparison_of, describe_error_bars, stored_keys
 from ntdeap.model.fitted import Model
+from ntdeap.model.rivalry import stored_rivals
 from ntdeap.model.statement import Constant, Statement
 from ntdeap.uncertainty.derived import derived
 
 CORRELATED = 0.5  # weaker correlations are not listed
-MOST_PAIRS, MOST_LEVELS = 10, 100
+MOST_PAIRS, MOST_LEVELS, MOST_RIVALS = 10, 100, 8
 _NAMES = {"chi2": "χ²", "dof": "degrees of freedom", "aic": "AIC", "bic": "BIC"}
 
 
 def statistics_sections(model: Model, quantities: Sequence[str] = ()) -> list[Section]:
-    """Those that have anything to say. A plain search has none, as its criterion has done the comparing."""
+    """Those that have anything to say."""
     if not (statement := model.statement):
         return []
-    found = [_experiments(statement), _derived(statement, quantities)]
+    found = [_rivals(model), _experiments(statement), _derived(statement, quantities)]
     if "error" in stored_keys(model) or "p_value" in statement.statistics:
-        found += [_goodness(model, statement), _profiles(statement), _correlations(statement), _rivals(model)]
+        found += [
+            _goodness(model, statement),
+            _profiles(statement),
+            _correlations(statement),
+            _compared(model),
+        ]
     return [section for section in found if section.rows or section.lines]
 
 
@@ -42,6 +48,7 @@ def summarise_statistics(model: Model, quantities: Sequence[str] = ()) -> dict[s
         "correlations": [list(map(_finite, row)) for row in statement.correlations],
         "derived": entries(c for text in quantities for c in derived(statement, text)),
         "comparison": comparison_of(model),
+        "rivals": dict(zip(("forms", "partings"), stored_rivals(model.sections), strict=True)),
     }
 
 
@@ -97,7 +104,7 @@ def _correlations(statement: Statement) -> Section:
     )
 
 
-def _rivals(model: Model) -> Section:
+def _compared(model: Model) -> Section:
     rows = [
         (
             *(f"{row[key]:.{2 if key == 'weight' else 6}g}" if key in row else None for key in COMPARED),
@@ -108,3 +115,23 @@ def _rivals(model: Model) -> Section:
     heading = "χ²", "freedom", "AIC", "BIC", "weight", "template"
     lines = ["The first is the model. A weight is that template's share of the evidence, by AIC."]
     return Section("Templates compared", [heading, *rows], ">>>>><", lines) if rows else Section("")
+
+
+def _rivals(model: Model) -> Section:
+    forms, partings = stored_rivals(model.sections)
+    rows = [
+        (
+            f"{form['probability']:.1%}",
+            str(form["n_weights"]),
+            printable(form["formula"]) + "  (chosen)" * form["chosen"],
+        )
+        for form in forms[:MOST_RIVALS]
+    ]
+    lines = [f"{len(forms) - len(rows)} less likely ones are not listed."] * (len(forms) > len(rows))
+    for parting in partings:
+        place, low, high = (f"{parting[key]:.3g}" for key in ("at", "low", "high"))
+        lines.append(
+            f"They part at {printable(parting['input'])} = {place}, from {low} to {high}: measure there."
+        )
+    table = [("probability", "weights", "formula"), *rows]
+    return Section("Forms that the rows allow", table, ">><", lines) if rows else Section("")

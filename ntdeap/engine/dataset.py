@@ -10,6 +10,7 @@ from ntdeap.core.functions import compiled_loss, function_table
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.scaling import scale_inputs, scale_targets
+from ntdeap.engine.repeats import copies as repeated_rows
 from ntdeap.kernels.arrays import aligned_zeros, read_only
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.rows import EXTRA_COLUMNS, Rows, fill_columns, hash_rows
@@ -52,10 +53,10 @@ class Dataset:
         self.digest = f"{self.fingerprint} {scaling} {smoothing}"  # equal for equal blocks
         uncentred = scaling == "uncentred"
         if uncentred:
-            self._repeats = _evidence(problem, self._order, copies)
+            self._repeats = _evidence(problem, self._order, copies) / _n_alike(problem, self._order)
             relative = self._weights / max(self._weights.min(), 1e-6 * self._weights.max())
             self._weights = relative.astype(np.float32).astype(np.float64)  # the same bits at any scale
-        self.loss, self.n_rows = problem.loss, int(self._repeats.sum())
+        self.loss, self.n_rows = problem.loss, round(self._repeats.sum())
         self.may_be_relative = uncentred and problem.may_be_relative
         self.values_a_row = 1 if self.loss.classifies else problem.n_outputs
         X, y = problem.X, problem.targets
@@ -140,7 +141,7 @@ class Dataset:
     def count_rows(self, view: View) -> int:
         """How many observations a view's rows stand for."""
         repeats = self._repeats[: view.n_blocks * BLOCK]
-        return int(repeats.sum() - repeats[[row for row in view.outliers if row < len(repeats)]].sum())
+        return round(repeats.sum() - repeats[[row for row in view.outliers if row < len(repeats)]].sum())
 
     def raw_rows(self, n_rows: int) -> tuple[Floats, Floats, Floats]:
         """The first rows as the problem has them: inputs, targets and weights."""
@@ -229,6 +230,13 @@ def _evidence(problem: Problem, rows: np.ndarray, copies: np.ndarray) -> Floats:
         values = np.unique(column[rows], return_inverse=True)[1]
         chance *= np.bincount(values, copies)[values] / copies.sum()
     return np.clip(np.floor(chance), 1, copies)
+
+
+def _n_alike(problem: Problem, rows: np.ndarray) -> np.ndarray | int:
+    """For each distinct row, how many have its very targets and all its inputs but a counter of repeats."""
+    is_open = len(rows) <= SEARCH_ROWS and not problem.loss.classifies
+    cells = repeated_rows(problem.X[rows] + 0.0, problem.targets[rows] + 0.0, 1e-20) if is_open else None
+    return 1 if cells is None else np.bincount(cells)[cells]
 
 
 def _hashes(problem: Problem) -> np.ndarray:

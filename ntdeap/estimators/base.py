@@ -229,6 +229,7 @@ class NeuralTreeEstimator(BaseEstimator):
             warnings.warn(f"far from the formula, but kept: rows {rows} (see outliers='drop')", stacklevel=3)
         self.columns_ = describe_inputs(self.model_)
         self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
+        self.rivals_ = [r._replace(model=training.for_table(r.model, rules)) for r in result.rivals]
         self.interrupted_ = result.interrupted
         if result.interrupted:
             warnings.warn("the search was interrupted; the model is the best so far", stacklevel=3)

@@ -12,6 +12,7 @@ from ntdeap.algebra.expression import Expression, number, rewritten
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError, count_of, unknown_name
 from ntdeap.estimators.fitting import Prepared, Training
+from ntdeap.estimators.rivals import with_rivals
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.comparison import best_compared
@@ -163,6 +164,10 @@ class Informed:
             result, fitted = solve(
                 rows, replace(self.knowledge, template=text), template, shared, seed, starts
             )
+            if assess and not self.knowledge:
+                result = with_rivals(result, prepared.problem, prepared.rules)
+            else:  # what the search allows need not keep what is known
+                result = replace(result, find_rivals=list)
             if not (assess or len(templates) > 1):
                 return result
             n_typed = 0 if template is None else len(template.constants) if template.free_parts else None

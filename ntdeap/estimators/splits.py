@@ -1,27 +1,20 @@
 """Which rows are kept back from a search so that they can score it. The rows' order plays no part."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ntdeap.core.problem import Floats, Problem
+from ntdeap.engine.repeats import Codes, Held, copies, equal_inputs, hashes_of
 from ntdeap.errors import NtdeapError
-from ntdeap.kernels.arrays import read_only
-from ntdeap.kernels.rows import hash_rows
 from ntdeap.model.metrics import class_codes
 from ntdeap.tables import Table
-
-Codes = NDArray[np.intp]
-Held = NDArray[np.bool_]
-Hashes = NDArray[np.uint64]
 
 FOLDS, SHARE = 5, 0.2
 # Past either, one held-out fifth scores well enough, or five more searches would take too long.
 MOST_FOLDED_ROWS, MOST_FOLDED_CELLS = 1_000, 100_000
 FEWEST_LATER_ROWS = 10
-CHANCE = 0.1  # equal rows are no copies if independent columns would give this share of them
 BATCHES = 30  # of neighbouring times, whose errors are taken as independent where those of rows are not
 
 
@@ -91,8 +84,8 @@ def strata_of(problem: Problem) -> Codes:
 def units_of(problem: Problem) -> Codes:
     """A number for each row, which it shares with its copies and with the rows that have its inputs."""
     X, y = problem.X + 0.0, problem.targets + 0.0  # -0.0 is 0.0
-    hashes = _hashes(X, y)
-    ties = [cells for cells in (_equal_inputs(X), _copies(X, y)) if cells is not None]
+    hashes = hashes_of(X, y)
+    ties = [cells for cells in (equal_inputs(X), copies(X, y)) if cells is not None]
     # Numbered by what the rows hold, so that their order cannot matter.
     units, before = np.argsort(np.argsort(hashes)), np.empty(0, np.intp)
     while ties and not np.array_equal(units, before):
@@ -102,64 +95,6 @@ def units_of(problem: Problem) -> Codes:
             np.minimum.at(least, cells, units)
             units = least[cells]
     return np.unique(units, return_inverse=True)[1]
-
-
-def _equal_inputs(X: Floats) -> Codes | None:
-    """Inputs that chance repeats stay apart if new rows will have them too: common ones, and mere levels."""
-    hashes = _hashes(X)
-    if _count_repeats(hashes) == 0:
-        return None
-    is_rare = (_shares(hashes) < CHANCE / 2) & ((X != 0) & (X != 1)).any()
-    return _cells(hashes, is_rare | _beyond_chance(hashes, X))
-
-
-def _copies(X: Floats, y: Floats) -> Codes | None:
-    """Rows with nearly one target, and equal but for the columns that tell repeats apart, as a counter does.
-
-    From the most varied column to the least, each must be equal too unless that leaves hardly any repeats.
-    """
-    columns, key = [*X.T, *y.T], list[Floats]()
-    counts = [_count_repeats(column) for column in columns]
-    hashes, repeats = np.zeros(len(X), np.uint64), len(X) - 1
-    for k in np.argsort(counts, kind="stable"):
-        if counts[k] >= CHANCE * repeats:
-            finer = _hashes(hashes, columns[k])
-            if (left := _count_repeats(finer)) >= CHANCE * repeats:
-                hashes, repeats, key = finer, left, [*key, columns[k]]
-    if not key:
-        return None
-    cells = _cells(hashes, _beyond_chance(hashes, np.transpose(key)))
-    sizes = np.bincount(cells)
-    scatter = [np.square(target - (np.bincount(cells, target) / sizes)[cells]).sum() for target in y.T]
-    return cells if np.all(scatter <= CHANCE * (len(y) - len(sizes)) * y.var(axis=0)) else None
-
-
-def _beyond_chance(hashes: Hashes, columns: Floats) -> Held:
-    expected = np.ones(len(hashes))
-    for column in columns.T:
-        expected *= _shares(column)
-    return expected < CHANCE * _shares(hashes)
-
-
-def _cells(hashes: Hashes, joined: Held) -> Codes:
-    """Equal hashes share a number where they are `joined`."""
-    kinds = np.unique(hashes, return_inverse=True)[1]
-    return np.unique(np.where(joined, kinds, -1 - np.arange(len(kinds))), return_inverse=True)[1]
-
-
-def _hashes(*tables: NDArray[Any]) -> Hashes:
-    bits = [read_only(np.ascontiguousarray(t).reshape(len(t), -1)).view(np.uint64) for t in tables]
-    return hash_rows(bits[0], bits[-1])
-
-
-def _count_repeats(values: NDArray[Any]) -> int:
-    return int(np.count_nonzero(np.diff(np.sort(values)) == 0))
-
-
-def _shares(values: NDArray[np.generic]) -> Floats:
-    """How common each row's value is."""
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[codes] / len(values)
 
 
 def times_of(table: Table, name: str) -> Floats | None:

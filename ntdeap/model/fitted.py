@@ -15,6 +15,7 @@ from ntdeap.errors import NtdeapError
 from ntdeap.model.blanks import blank_rows, widened_for_blanks
 from ntdeap.model.document import StoredModel, save_document
 from ntdeap.model.metrics import winners
+from ntdeap.model.rivalry import widened_for_rivals
 from ntdeap.model.statement import SECTION, Constant, Statement, read_statement
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.inputs import as_rows, as_table, encode, encode_in_blocks, has_names, is_tame
@@ -188,6 +189,8 @@ class Model:
             )
         inputs = self.inputs(X)
         ends = np.array(self.statement.interval(inputs, self.outputs(X), level, sigma))
+        known = inputs, self.input_names, self.used_inputs
+        ends = widened_for_rivals(ends, self.outputs(X), level, self.sections, *known)
         quantiles = self.statement.input_quantiles
         swept = {k: quantiles[name] for k in self.used_inputs if (name := self.input_names[k]) in quantiles}
         blanks = [(k, rows, swept[k]) for k, rows in blank_rows(X, self.rules, swept).items()]

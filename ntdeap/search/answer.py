@@ -1,6 +1,8 @@
 """From a finished run to its answer: a last fit in float64, the choice of model, its bound and the front."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from ntdeap.operators.local_search import polished
 from ntdeap.search.bounds import with_bound
 from ntdeap.search.formula_hall import FormulaHall
 from ntdeap.search.hall import Ranking
+from ntdeap.search.rivals import Rival, find_rivals
 from ntdeap.search.run import Run
 from ntdeap.search.screening import screen
 from ntdeap.search.toolbox import make_toolbox
@@ -59,6 +62,18 @@ class Result:
     pareto: tuple[NeuralTree, ...] = ()  # under several objectives, the trees that no other beats in all
     outliers: tuple[int, ...] = ()  # positions of the training rows that the fit left out as gross errors
     suspects: tuple[int, ...] = ()  # and of those that look like them, but were kept
+    find_rivals: Callable[[], list[Rival]] = field(default=list, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"find_rivals": list}  # it holds the whole run
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        """The forms that the rows allow, the answer among them, each with `model` and `probability`.
+
+        They are sought when this is first read. An exact law has none, and nor has a long formula.
+        """
+        return self.find_rivals()
 
     @property
     def best(self) -> NeuralTree:
@@ -125,7 +140,10 @@ def conclude(run: Run, reason: str) -> Result:
     population = _last_population(run, answer.tree)
     reason = "stalled" if suspects and reason == "exact" else reason  # it was so only without them
     return Result(
-        model, run.logbook, population, reason, answer.error, test_error, outliers=outliers, suspects=suspects
+        *(model, run.logbook, population, reason, answer.error, test_error),
+        outliers=outliers,
+        suspects=suspects,
+        find_rivals=lambda: find_rivals(run, ranking, chosen, lambda entry: _member(run, entry, loss).model),
     )
 
 
