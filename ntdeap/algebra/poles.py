@@ -51,7 +51,7 @@ def has_cusp(tree: Sequence[Node], X: Floats) -> bool:
     bases = [base for base, exponent in powers if 0 < exponent.label < 1]
     bases = [base for base in bases if any(part.operation == "sum" for part in walk(base))]
     with np.errstate(all="ignore"):
-        values = evaluate(bases, X, _NO_CONSTANTS)[0].reshape(-1, len(X)) if bases else X[:0]
+        values: Floats = evaluate(bases, X, _NO_CONSTANTS)[0].reshape(-1, len(X)) if bases else X[:0]
     return any(row.min() < 0 < row.max() for row in values)
 
 
