@@ -9,6 +9,7 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, evaluate, fold, labels, number
 from ntdeap.core.problem import Floats
+from ntdeap.core.registry import installed
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.export.symbolic import FUNCTIONS
 from ntdeap.export.textbook.cases import TESTS, as_cases
@@ -193,6 +194,8 @@ def _is_exact(model: Model, source: Exportable) -> bool:
     """
     if (ends := model.output_ranges) is None:
         return True
+    if model.loss.name not in installed("loss"):  # a loaded model would not have its code
+        return False
     nearby = ends + np.minimum(np.abs(ends), np.ptp(ends, axis=0)) / LARGEST_PART**2
     own = [source] if isinstance(source, FrontMember) else [member for member in model.front if member.chosen]
     return bool(own) and not model.classes and own[0].error <= model.loss.mean(nearby, ends) < math.inf
