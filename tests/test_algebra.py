@@ -9,7 +9,8 @@ from test_textbook import SIGNED, F, add, is_steady, law, times, trees, x
 import ntdeap
 from ntdeap import Model, NeuralTree, Problem, formula
 from ntdeap.algebra.expression import evaluate
-from ntdeap.algebra.forms import base_expression, read, slots, write
+from ntdeap.algebra.forms import Power, Sum, Term, base_expression, read, slots, write
+from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.normal import normalise
 from ntdeap.algebra.poles import is_defined
 from ntdeap.algebra.tidying import tidy
@@ -118,3 +119,11 @@ def test_an_exact_answer_has_no_spare_constant_under_any_seed(seed):
     toolbox = ntdeap.make_toolbox(Problem(TABLE, TABLE.eval("u*log(a/b)")), seed=seed)
     result = ntdeap.evolve(toolbox, generations=400)
     assert (formula(result.model), result.best.n_weights) == ("y = u*log(a/b)", 0)
+
+
+def test_a_bracket_to_the_power_0_is_no_fraction_to_cancel():
+    X = np.random.default_rng(0).uniform(1, 2, (20, 1))
+    inputs = ntdeap.make_toolbox(ntdeap.Problem(X, X[:, 0])).evaluator.dataset.law_inputs
+    bracket = Sum([Term([Power(0, 1.0)], 2.0)], 1.0, exponent=0.0)
+    cancel_fractions(form := [Sum([Term([Power(0, 1.0), bracket], 3.0)])], inputs)
+    assert [(term.weight, len(term.factors)) for term in form[0].terms] == [(3.0, 1)]

@@ -122,9 +122,7 @@ def test_a_robust_loss_of_ones_own_ignores_the_outliers_that_squared_error_follo
     toolbox.register(
         "evaluate", lambda tree: (np.abs(toolbox.predict_all([tree]) - toolbox.problem.y).mean(),)
     )
-    result = evolve(toolbox, 24, 8)  # a pole on one outlier can beat the law's own 30/8
-    assert result.best.fitness.values[0] < 30 / 8 + 0.01
-    assert np.median(np.abs(result.model.predict(X) - law)) < 0.2
+    assert np.abs(evolve(toolbox, 24, 8).model.predict(X) - law).max() < 0.2
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

@@ -16,7 +16,7 @@ Monomial = dict[int, float]  # the exponent of each input
 def cancel_fractions(form: Form, inputs: Domain) -> None:
     """Move a product of inputs into or out of each bracket, so that the fewest are written."""
     for term, total in brackets_in(form):
-        if total.activation != IDENTITY or total.free_exponent:
+        if total.activation != IDENTITY or total.free_exponent or not total.exponent:
             continue
         inner = _monomials(total)
         options: list[Monomial] = [{}, *({c: -e for c, e in monomial.items()} for monomial in inner)]

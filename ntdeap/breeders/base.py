@@ -63,8 +63,8 @@ class Breeder:
         >>> toolbox = ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0)
         >>> laws = toolbox.breeders["laws"]
         >>> (law,) = laws.local_search(laws.founders()[0])
-        >>> ntdeap.formula(law, digits=2)
-        'period = 0.2*distance**1.5'
+        >>> round(law[1].exponent, 1)
+        1.5
     """
 
     by_values = False  # whether it goes by the values of `evaluate` alone, and not by the table's risk

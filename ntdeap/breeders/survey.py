@@ -31,6 +31,7 @@ from ntdeap.operators.finishing import has_sound_domain
 from ntdeap.trees import NeuralTree
 
 FEW_ROWS = 128  # on which the many small forms are screened and fitted
+BATCH = 32  # forms that are fitted between two looks at the deadline
 PROPOSED = 4
 BROOD, GENERATIONS, DEPTH = 40, 6, 3  # of a search from another side
 
@@ -123,7 +124,9 @@ class Survey:
             return []
         archive = evaluator.new_archive(depth, toolbox.answer_limits)
         with evaluator.serving(self._sample(n_rows, loss)):
-            trees = [NeuralTree(evaluator.codec.decode(flat)) for flat in evaluator.run(fit_forms, flats)]
+            batches = (flats[k : k + BATCH] for k in range(0, len(flats), BATCH))
+            fitted = (flat for batch in batches for flat in evaluator.run(fit_forms, batch))
+            trees = [NeuralTree(evaluator.codec.decode(flat)) for flat in fitted]
             evaluator.offer(archive, toolbox.allowed(toolbox.within_static_limits(trees)))
         return sorted(archive, key=attrgetter("risk"))
 

@@ -126,11 +126,11 @@ def conclude(run: Run, reason: str) -> Result:
         members = [_expecting_outliers(member, problem, sample, outliers) for member in members]
     answer = next(member for member in members if member.chosen)
     front: list[FrontMember] = []
-    for member in members:
+    for member in sorted(members, key=lambda member: member.n_weights):  # tidying may have saved a weight
         beaten = member.error >= front[-1].error if front else False
-        if member.chosen or not (
-            beaten or (member.n_weights < answer.n_weights and member.error <= answer.error)
-        ):
+        beats_answer = member.n_weights < answer.n_weights and member.error <= answer.error
+        is_taken = any(member.n_weights == other.n_weights for other in (answer, *front))
+        if member.chosen or not (beaten or beats_answer or is_taken):
             front.append(member)
     run.assign_fitness([answer.tree])
     model = answer.model.with_run(front, thinned(run.logbook))

@@ -26,7 +26,8 @@ def advance(run: Run, size: int, start: list[NeuralTree]) -> None:
     def breed() -> None:
         with run.generation():
             run.refresh()
-            if len(run.logbook) % SCREENING == 1 and len(run.logbook) > 1:
+            is_due = len(run.logbook) % SCREENING == 1 and len(run.logbook) > 1
+            if is_due or (run.objective.is_own and run.logbook):  # its generations hold many turns
                 screen(run)
             while True:
                 run.lineage = _next_lineage(run)
@@ -80,10 +81,8 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
     after, standing = lineage.archive.least_risky(), run.hall.standing(breeder.finds_laws)
     lineage.note(run.cost(lineage.population) if breeder.by_values else _own_risk(run, lineage))
     # Until its first restart, a lineage's own progress shows that it may yet take the lead.
-    is_young = after and not lineage.n_restarts
-    own_gain = (
-        as_nats(relative_fall(before.risk, after.risk) if before else 0.5) if after and is_young else 0.0
-    )
+    is_young = not lineage.n_restarts
+    own_gain = as_nats(relative_fall(before.risk, after.risk)) if before and after and is_young else 0.0
     prospect = breeder.prospect(standing)
     if run.objective.is_own:  # its evaluations are the dear part, and a law is no likelier to suit it
         work, prospect = work + (run.objective.n_evaluations - n_before) * breeder.overhead, min(prospect, 1)
@@ -108,6 +107,8 @@ def _renew(run: Run, lineage: Lineage, renewal: str) -> None:
 
 def _offspring(run: Run, size: int, start: list[NeuralTree], breeds: bool) -> list[NeuralTree]:
     toolbox, parents = run.toolbox, run.population
+    if parents and run.objective.is_own and run.objective.cut_short:  # no child could be evaluated
+        return []
     if not parents:
         offspring = [*map(toolbox.clone, start), *toolbox.founders()]
         offspring += toolbox.population(n=max(size - len(offspring), 0))
@@ -121,6 +122,8 @@ def _offspring(run: Run, size: int, start: list[NeuralTree], breeds: bool) -> li
 
 def _searched(run: Run, offspring: list[NeuralTree], share: float, steps: int | None) -> list[NeuralTree]:
     """The offspring, after local search on the fittest `share` of them."""
+    if run.objective.is_own and run.objective.cut_short:
+        return offspring
     is_users = not batch_form(run.toolbox.local_search)  # it should know from the first what it is judged by
     is_replaced = run.toolbox.evaluate not in run.toolbox.made
     needs_values = run.breeder_of(run.lineage).by_values or is_users

@@ -15,7 +15,7 @@ MEMORY = 0.5  # what is left of a gain after the breeder's next turn
 class Account:
     """One breeder's record."""
 
-    gain: float = 0.0  # of a recent turn, in the logarithm of the risk: nats for a row
+    gain: float = 0.5  # of a recent turn, in the logarithm of the risk; a newcomer is expected to gain much
     work: float = 0.0  # of its last turn
     clock: float = 0.0  # its work so far, each part divided by its share at the time
     idle: float = 0.0  # its turns since it helped the run to a gain, each divided by its prospect
