@@ -222,3 +222,11 @@ def test_a_hinge_that_never_bends_on_the_rows_goes():
     (straight,) = without_idle_curves(NeuralTree(tree), make_toolbox(LAW).evaluator)
     np.testing.assert_allclose(outputs_of(straight, X), outputs_of(tree, X))
     assert [node.name for node in straight].count("sigma relu") == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_product_of_three_among_many_inputs_is_found_soon(seed):
+    rows = np.random.default_rng(seed).uniform(-2, 2, (600, 24))
+    problem = Problem(rows, rows[:, 3] * rows[:, 11] * rows[:, 20] + rows[:, 0])
+    result = evolve(make_toolbox(problem, seed=seed, breeders=["networks"]), generations=25)
+    assert result.stop_reason == "exact" and set(inputs_of(result.best)) == {0, 3, 11, 20}

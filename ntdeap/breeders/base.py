@@ -31,6 +31,7 @@ class Edit:
         name: What it is known by.
         function: A mutation in DEAP's convention: it is given a tree, and returns `(tree,)`.
         odds: How often it is drawn, relative to the breeder's other edits.
+        work: What a call of a dear edit counts for when turns are shared out: about its microseconds.
 
     Example:
         >>> toolbox = ntdeap.make_toolbox(ntdeap.load_problem("planets"))
@@ -41,6 +42,7 @@ class Edit:
     name: str
     function: Callable[..., Any]
     odds: float = 1.0
+    work: float = 0.0
 
     def __call__(self, tree: NeuralTree) -> tuple[NeuralTree]:
         return self.function(tree)
@@ -70,7 +72,7 @@ class Breeder:
     by_values = False  # whether it goes by the values of `evaluate` alone, and not by the table's risk
     proposes = True  # whether it can go on by that risk while an objective of the user's own judges
     finds_laws = False  # whether the hall should snap its trees' numbers to simple ones
-    overhead, row_cost = 100.0, 0.01  # its work for a child, and for each node and row of one
+    overhead, row_cost = 200.0, 0.02  # its work for a child, and for each node and row of one
 
     def __init__(self, toolbox: Any) -> None:
         self.toolbox, self.preset, self.rng = toolbox, toolbox.preset, toolbox.rng
@@ -106,6 +108,7 @@ class Breeder:
         batches: dict[Edit, dict[int, int]] = {}
         for place, individual in enumerate(individuals if any(odds) else ()):
             edit = self.draw_edit(odds)
+            self.evaluator.lineage.work += edit.work
             if batch_form(edit.function):  # its seed is drawn now, as it would be were it called alone
                 batches.setdefault(edit, {})[place] = self.rng.getrandbits(64)
             else:

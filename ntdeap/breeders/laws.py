@@ -18,6 +18,7 @@ from ntdeap.kernels.layout import activation_key
 from ntdeap.laws.edits import EDIT_ODDS, Change, drop_part, edit_laws
 from ntdeap.laws.fitting import fit_laws
 from ntdeap.laws.founders import founding_laws
+from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
 from ntdeap.operators.control import Logbook
@@ -31,6 +32,7 @@ OPENING = 8  # generations that find the simple laws, after which the best go to
 SPAN, NOISY_SPAN, LAW_GAIN = 12, 3, 0.25  # generations without such a gain end a start, or call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
+PURSUIT_WORK, SURVEY_WORK = 1e4, 8e4
 PROSPECTS = 0.3, 20.0  # the least and the most
 
 
@@ -43,7 +45,7 @@ class Laws(Breeder):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.edits = [
-            Edit(change.__name__, partial(self._edit, change=change), odds)
+            Edit(change.__name__, partial(self._edit, change=change), odds, PURSUIT_WORK * (change is pursue))
             for change, odds in EDIT_ODDS.items()
         ]
 
@@ -83,7 +85,8 @@ class Laws(Breeder):
 
     def odds(self, edit: Edit) -> float:
         pursues = style_of(self.lineage.epoch).pursues and self.evaluator.dataset.root.arity == 1
-        return edit.odds if pursues or edit.name != "pursue" else 0.0
+        share = pursues / (4 if self.lineage.standing.noise else 1)  # noise hides what it would tell apart
+        return edit.odds * share if edit.name == "pursue" else edit.odds
 
     @Batched
     def _edit(self, individuals: Trees, change: Change, rng: Any = None) -> Edited:
@@ -179,12 +182,15 @@ class Laws(Breeder):
         ):
             return []
         sides = [column for column in inputs.usable if not inputs.flags[column]]
+        if SURVEYS.get(turn) is Survey.grouped and self.prospect(standing) <= PROSPECTS[0]:  # it is dear
+            return []
         if not lineage.epoch:
             found = SURVEYS[turn](survey) if turn in SURVEYS else []
         elif not turn and sides and not standing.noise:
             found = survey.from_side(sides[-lineage.epoch % len(sides)], self.rng)
         else:
             return []
+        lineage.work += SURVEY_WORK * (bool(lineage.epoch) or turn in SURVEYS)
         self.evaluator.offer(lineage.archive, [entry.tree for entry in found])
         return found
 
@@ -214,8 +220,12 @@ class Laws(Breeder):
 
     def prospect(self, standing: Standing) -> float:
         """The more digits a formula explains, the likelier a law, above all if it is one itself."""
-        leader, digits = standing.leader, max(-math.log10(max(standing.unexplained, 1e-9)), 0)
-        leads = leader is None or (leader.score.n_weights <= LAW_WEIGHTS and is_law(leader.tree))
+        lineage, dataset, leader = self.lineage, self.evaluator.dataset, standing.leader
+        own = lineage.risks[-1] if lineage.risks and lineage.sample.view.power is None else math.inf
+        own /= dataset.target_variance * dataset.error_unit or 1  # the hall has yet to see its newest laws
+        digits = max(-math.log10(max(min(standing.unexplained, own), 1e-9)), 0)
+        is_short = leader and leader.score.n_weights <= LAW_WEIGHTS and is_law(leader.tree)
+        leads = bool(is_short or own < standing.unexplained)
         if standing.noise:  # only a shorter form can still win
             odds = super().prospect(standing) * 2 * min(digits, 1.5) * leads
         else:

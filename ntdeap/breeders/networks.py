@@ -12,6 +12,7 @@ from ntdeap.operators import initialisation, structure
 from ntdeap.operators.collapse import collapse, without_idle_curves
 from ntdeap.operators.control import Logbook
 from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown
+from ntdeap.operators.interaction import add_interaction
 from ntdeap.operators.local_search import polished
 from ntdeap.trees import NeuralTree, count_weights
 
@@ -27,8 +28,22 @@ class Networks(Breeder):
         self.edits = [
             Edit("graft", partial(grow, substitution_rate=0.0), 1 - self.preset.substitution_rate),
             Edit("substitute", partial(grow, substitution_rate=1.0), self.preset.substitution_rate),
-            Edit("collapse", self._collapse, 0.05),
+            Edit("collapse", self._collapse, 0.05, work=2000),
         ]
+        dataset = self.evaluator.dataset
+        if "pi" in self.preset.kinds and dataset.root.arity == 1 and not dataset.loss.classifies:
+            self.edits.append(Edit("add_interaction", self._add_interaction, 0.02, work=1000))
+
+    def _add_interaction(self, individual: NeuralTree, **changes: Any) -> tuple[NeuralTree]:
+        (child,) = self.simplify(*add_interaction(self.toolbox.clone(individual), self.evaluator, self.rng))
+        limits = self.toolbox.limits
+        limits = limits._replace(max_weights=changes.get("max_weights", limits.max_weights))
+        return (child if limits.allow(child) else individual,)
+
+    def odds(self, edit: Edit) -> float:
+        """A rough fit has little bloat to undo."""
+        is_rough = self.evaluator.lineage.standing.unexplained > math.sqrt(CLOSE)
+        return edit.odds / 5 if edit.name == "collapse" and is_rough else edit.odds
 
     def _collapse(self, individual: NeuralTree, **changes: Any) -> tuple[NeuralTree]:
         (child,) = collapse(self.toolbox.clone(individual), self.evaluator, self.preset.activations, self.rng)

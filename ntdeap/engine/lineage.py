@@ -38,6 +38,7 @@ class Lineage:
     epoch: int = 0  # counts its restarts and changes of sample
     n_restarts: int = 0
     risks: tuple[float, ...] = ()  # the best after each generation of this epoch: the first, and the recent
+    work: float = 0.0  # of the turn in hand, beyond what its children stand for
     standing: Standing = field(default_factory=Standing)
 
     def copy(self) -> "Lineage":

@@ -12,7 +12,7 @@ from ntdeap.model.prediction import predict
 from ntdeap.operators.random_edits import defined_everywhere
 from ntdeap.trees import Input, NeuralTree, Node, Unit, rewrite, sigma
 
-N_ROWS = 256
+N_ROWS = 128
 STRAIGHT = 1e-6  # the share of its variance that a curve may owe to its bend, and count as a line
 NEGLIGIBLE = 0.03  # of the strongest input's effect
 SLOPES, SHIFTS = np.array([0.5, 1.0, 2.0, 4.0]), np.linspace(-1.5, 1.5, 7)  # in deviations of the argument

@@ -52,7 +52,7 @@ def _next_lineage(run: Run) -> Lineage:
 def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -> bool:
     """Return whether it bred, as it does unless the schedule calls for local search alone."""
     toolbox, breeder, n_before = run.toolbox, run.breeder_of(lineage), run.objective.n_evaluations
-    run.gain, lineage.standing = 0.0, run.hall.standing(breeder.finds_laws)
+    run.gain, lineage.work, lineage.standing = 0.0, 1.0, run.hall.standing(breeder.finds_laws)
     if run.logbook and (renewal := toolbox.renew(run.logbook)):
         _renew(run, lineage, renewal)
     lineage.population = list(map(run.objective.as_individual, lineage.population))
@@ -86,7 +86,7 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
     prospect = breeder.prospect(standing)
     if run.objective.is_own:  # its evaluations are the dear part, and a law is no likelier to suit it
         work, prospect = work + (run.objective.n_evaluations - n_before) * breeder.overhead, min(prospect, 1)
-    run.scheduler.settle(lineage.breeder, work + 1, run.gain, own_gain, prospect)
+    run.scheduler.settle(lineage.breeder, work + lineage.work, run.gain, own_gain, prospect)
     run.n_exact = (run.n_exact + 1) * standing.is_exact
     has_laws = any(run.breeder_of(each).finds_laws for each in run.lineages)
     if standing.leader and run.n_exact and (standing.leader.score.n_parts < 2 or not has_laws):
