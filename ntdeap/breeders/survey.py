@@ -26,7 +26,7 @@ from ntdeap.laws.rational import rational_forms
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import Swap, breed_swapped, solved
 from ntdeap.laws.styles import compressed
-from ntdeap.laws.table import Table
+from ntdeap.laws.table import SurveyRows
 from ntdeap.operators.finishing import has_sound_domain
 from ntdeap.trees import NeuralTree
 
@@ -102,13 +102,15 @@ class Survey:
     def _sample(self, n_rows: int, loss: Loss | None = None) -> Sample:
         return Sample(self.dataset, n_rows, True, loss, self.evaluator.sample.view.outliers)
 
-    def _table(self, n_rows: int, loss: Loss | None = None) -> Table:
+    def _table(self, n_rows: int, loss: Loss | None = None) -> SurveyRows:
         root, inputs, rows = self.dataset.root, self.dataset.law_inputs, self.dataset.raw_rows(n_rows)
         kept = ~np.isin(np.arange(len(rows[0])), self.evaluator.sample.view.outliers)
         X, y, weights = (part[kept] for part in rows)
         target = (y[:, 0] - root.centres[0]) / root.scales[0]
         is_relative = (loss or self.dataset.loss).unit_power == 0 and target.all()
-        return Table(inputs, (X / inputs.scales).T, target, np.sqrt(weights) / np.abs(target) ** is_relative)
+        return SurveyRows(
+            inputs, (X / inputs.scales).T, target, np.sqrt(weights) / np.abs(target) ** is_relative
+        )
 
     def _flats(self, forms: Sequence[Sum]) -> list[bytes]:
         allowed = (

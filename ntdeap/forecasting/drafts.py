@@ -51,7 +51,7 @@ class Specification(NamedTuple):
     holidays: str | None = None
 
 
-class Draft(NamedTuple):
+class SeriesDraft(NamedTuple):
     """The space's targets are `sizes` times smaller than the series', and lack the `calendar`'s effects."""
 
     space: Space
@@ -83,7 +83,7 @@ class Draft(NamedTuple):
 
 def best_draft(
     recordings: Sequence[Recording], history: History, specification: Specification, max_weights: int
-) -> Draft:
+) -> SeriesDraft:
     """With the calendar, if its effects on the earlier rows hold on the held-out ones."""
     step = min(r.calendar.days if r.calendar else 0 for r in recordings)
     if (country := specification.holidays) is not None and not (0 < step <= 1 and country):
@@ -122,7 +122,7 @@ def _draft(
     specification: Specification,
     max_weights: int,
     effects: Sequence[Effects],
-) -> Draft:
+) -> SeriesDraft:
     likely = {season for r in recordings if r.calendar for season in r.calendar.seasons}
     steps = Preprocessing(
         (), True, not specification.keep_outliers, closures=shared_closures(recordings), effects=effects
@@ -154,10 +154,12 @@ def _draft(
     ]
     rules += undamped
     calendar = np.stack([factors, offsets / np.where(sizes > 0, sizes, 1)])
-    return Draft(space, plan, line, best_form, rules, periods, trending, steps, cleaned, sizes, calendar)
+    return SeriesDraft(
+        space, plan, line, best_form, rules, periods, trending, steps, cleaned, sizes, calendar
+    )
 
 
-def _gain(dated: Draft, plain: Draft, week: int) -> float:
+def _gain(dated: SeriesDraft, plain: SeriesDraft, week: int) -> float:
     """In log RMS error, over the horizon or a week, from the rows that both hold out."""
     history, steps = dated.unadjusted, max(dated.plan.steps, week)
     one, other = (history.rows(reach_of(draft.space.terms), draft.plan.cut) for draft in (dated, plain))

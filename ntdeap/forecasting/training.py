@@ -12,7 +12,7 @@ from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.forecasting.autoregression import Finalist
 from ntdeap.forecasting.contest import compete, is_driven
-from ntdeap.forecasting.drafts import Draft, Specification, best_draft
+from ntdeap.forecasting.drafts import SeriesDraft, Specification, best_draft
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.history import History, Indices, reach_of, spaced
 from ntdeap.forecasting.intervals import forecast_errors, measure_spread
@@ -112,7 +112,7 @@ def _check(history: History, specification: Specification, budget: FitBudget) ->
         require_count("horizon", specification.horizon, 1, MAX_HORIZON)
 
 
-def _backtest(choice: Finalist, draft: Draft, steps: int) -> tuple[Floats, Indices]:
+def _backtest(choice: Finalist, draft: SeriesDraft, steps: int) -> tuple[Floats, Indices]:
     """Each stage's errors from the origins up to the next stage, and the recording of each origin."""
     errors, owners, history, reach = [], [], draft.space.history, reach_of(draft.space.terms)
     first = draft.plan.cut * bool(draft.preprocessing.effects)  # the effects have seen the rows before it
@@ -124,7 +124,7 @@ def _backtest(choice: Finalist, draft: Draft, steps: int) -> tuple[Floats, Indic
     return np.concatenate(errors), np.concatenate(owners)
 
 
-def _comparison(chosen: Recursion, draft: Draft) -> dict[str, Floats]:
+def _comparison(chosen: Recursion, draft: SeriesDraft) -> dict[str, Floats]:
     """RMS errors of shape (steps, targets), all from the same held-out origins."""
     history, plan, line = draft.unadjusted, draft.plan, draft.line.stages[draft.plan.cut]
     origins = spaced(history.rows(reach_of(line.terms), plan.cut), ORIGINS)

@@ -10,7 +10,7 @@ from ntdeap.core.problem import Floats
 from ntdeap.laws.fitting import NEAR_HALF
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.small_forms import small_forms
-from ntdeap.laws.table import Table
+from ntdeap.laws.table import SurveyRows
 
 MOST_INPUTS, MOST_WITH_SQUARES = 7, 4
 ROWS, FEWEST_ROWS, FORM_ROWS = 512, 40, 128
@@ -19,7 +19,7 @@ RECHECKED = 6  # products whose fit is made robust
 GAINS = {2: 0.4, 16: 0.95}
 
 
-def grouped_forms(table: Table, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
+def grouped_forms(table: SurveyRows, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
     """Small forms in the product along which the rest is smooth: for the target, and for its reciprocal."""
     columns, few = table.quantities, table.head(FORM_ROWS)
     if not 1 < len(columns) <= MOST_INPUTS or not (found := _best_group(table.head(ROWS), columns)):
@@ -34,7 +34,7 @@ def grouped_forms(table: Table, activations: frozenset[int]) -> tuple[list[Sum],
     inputs = Inputs(u[:, None], np.array([[u.min()], [u.max()]]))
 
     def forms(sign: int, weights: Floats, share: float) -> list[Sum]:
-        curve = Table(inputs, u[None] / inputs.scales[0], (few.target / factor) ** sign, weights)
+        curve = SurveyRows(inputs, u[None] / inputs.scales[0], (few.target / factor) ** sign, weights)
         curves = small_forms(curve, activations, share)
         for term in terms_in(curves):
             term.factors = [_substituted(each, group) for each in term.factors]
@@ -45,7 +45,7 @@ def grouped_forms(table: Table, activations: frozenset[int]) -> tuple[list[Sum],
     return direct, forms(-1, np.abs(few.target / factor) ** 0.5, 0.1) if few.target.all() else []
 
 
-def _power(table: Table, column: int, exponent: float) -> Power:
+def _power(table: SurveyRows, column: int, exponent: float) -> Power:
     half = round(2 * exponent) / 2
     if abs(exponent - half) < NEAR_HALF or not table.inputs.positive[column]:
         return table.power(column, half if table.inputs.positive[column] else round(exponent))
@@ -59,7 +59,7 @@ def _substituted(factor: Factor, group: list[Power]) -> Factor:
     return Sum([inner], exponent=factor.exponent, free_exponent=factor.free_exponent)
 
 
-def _best_group(table: Table, columns: list[int]) -> tuple[list[float], list[float]] | None:
+def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], list[float]] | None:
     """The exponents of the product, and of the power law.
 
     Rows that are neighbours along the right product share the curve's value, so the differences of their

@@ -13,7 +13,7 @@ from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import KEEP
 from ntdeap.laws.factors import MOST_CYCLES
-from ntdeap.laws.table import Table, weighted_sum
+from ntdeap.laws.table import SurveyRows, weighted_sum
 
 MOST_INPUTS, MOST_COMPARED = 8, 4  # that the lines have; and of which any two may be compared
 SWITCH_ROWS, WAVE_ROWS = 400, 20_000
@@ -22,7 +22,7 @@ PLAIN_JUMP = 6.0  # times the residuals' deviation; a smaller step may be a stee
 MOST_WAVES, PLAIN_PEAK = 3, 8.0  # a peak stands so many nats above the highest that chance would give
 
 
-def switches(table: Table) -> list[Sum]:
+def switches(table: SurveyRows) -> list[Sum]:
     """One line below a threshold, and another above: their mean, plus a line times sign(u)."""
     columns = table.inputs.usable
     if (
@@ -56,7 +56,7 @@ def switches(table: Table) -> list[Sum]:
     return [mean]
 
 
-def _boundaries(table: Table) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
+def _boundaries(table: SurveyRows) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
     """Each raw input, and the differences and ratios of two; each with a sum that is 0 at a value of it."""
     columns, scales = table.quantities, table.inputs.scales
     raw = {column: table.columns[column] * scales[column] for column in columns}
@@ -76,7 +76,7 @@ def _boundaries(table: Table) -> Iterator[tuple[Floats, Callable[[float], Sum]]]
             yield raw[a] / raw[b], partial(ratio, a, b)
 
 
-def _best_split(table: Table, lines: Floats, u: Floats) -> tuple[float, np.ndarray]:
+def _best_split(table: SurveyRows, lines: Floats, u: Floats) -> tuple[float, np.ndarray]:
     """The least misfit of two lines that meet at some value of u, and the rows above that."""
     order, least = np.argsort(u), max(FEWEST_ROWS, 2 * len(lines))
     rows = np.vstack([lines[:, : len(u)], table.target])
@@ -97,7 +97,7 @@ def _roundest(low: float, high: float) -> float:
     return next((number for number in numbers if low < number < high), (low + high) / 2)
 
 
-def fast_waves(table: Table) -> list[Sum]:
+def fast_waves(table: SurveyRows) -> list[Sum]:
     """Sums of the periodogram's plain peaks, up to the sampling limit, if one is too fast for the edits."""
     table, found = table.head(WAVE_ROWS), list[Sum]()
     if len(table.target) <= 2 * MOST_CYCLES or len(table.inputs.usable) > MOST_INPUTS:

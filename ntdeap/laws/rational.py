@@ -8,7 +8,7 @@ from ntdeap.algebra.activations import EXP
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import IDENTITY
-from ntdeap.laws.table import Table
+from ntdeap.laws.table import SurveyRows
 
 MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 220, 12, 16
 SMALL_RATIO = 8  # coefficients; a ratio with no more is proposed even if it is not exact
@@ -17,7 +17,7 @@ GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on 
 Monomial = tuple[int, ...]  # each input as often as its exponent says
 
 
-def rational_forms(table: Table, activations: frozenset[int]) -> list[Sum]:
+def rational_forms(table: SurveyRows, activations: frozenset[int]) -> list[Sum]:
     """The small ratios, and the exact one of least degree for the target, its square or its logarithm."""
     degrees = (
         combinations_with_replacement(table.inputs.usable, degree) for degree in range(MOST_DEGREE + 1)
@@ -47,7 +47,9 @@ def _triangle(values: Floats) -> tuple[Floats, Floats]:
     return np.asarray(np.linalg.qr(np.nan_to_num(values / sizes[:, None]).T, mode="r")), sizes
 
 
-def _ratios(table: Table, monomials: list[Monomial], values: Floats, target: Floats, small: int) -> list[Sum]:
+def _ratios(
+    table: SurveyRows, monomials: list[Monomial], values: Floats, target: Floats, small: int
+) -> list[Sum]:
     """Columns are m and y·m for each monomial m in turn. The first that depends on the earlier is the law."""
     size = np.median(np.abs(target)) or 1.0
     triangle, sizes = _triangle(np.stack([values, values * target / size], axis=1).reshape(-1, len(target)))
@@ -70,7 +72,7 @@ def _ratios(table: Table, monomials: list[Monomial], values: Floats, target: Flo
     return ratios
 
 
-def _polynomial(table: Table, monomials: list[Monomial], numbers: Floats) -> Sum:
+def _polynomial(table: SurveyRows, monomials: list[Monomial], numbers: Floats) -> Sum:
     pairs = zip(monomials, numbers.tolist(), strict=False)
     return Sum(
         [Term([table.power(column) for column in monomial], number) for monomial, number in pairs if number]

@@ -17,7 +17,7 @@ from ntdeap.algebra.activations import ASIN, EXP, LOG, SIN, TANH
 from ntdeap.algebra.forms import Factor, Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import IDENTITY
-from ntdeap.laws.table import Table, weighted_sum
+from ntdeap.laws.table import SurveyRows, weighted_sum
 
 MOST_INPUTS = 2
 KEPT = {1: 8, 2: 60, 3: 100, 4: 70, 5: 20}  # forms of each number of constants that go on to be fitted
@@ -45,7 +45,7 @@ class Screened(NamedTuple):
     gains: Floats  # by the points of the multiplier and the shape, or of the two shapes
 
 
-def small_forms(table: Table, activations: frozenset[int], share: float = 1.0) -> list[Sum]:
+def small_forms(table: SurveyRows, activations: frozenset[int], share: float = 1.0) -> list[Sum]:
     """The most promising forms of each size, or a `share` of them, each at the best point of its grid."""
     columns = table.quantities
     if not 0 < len(columns) <= MOST_INPUTS:
@@ -67,7 +67,7 @@ def small_forms(table: Table, activations: frozenset[int], share: float = 1.0) -
         return [_built(table, each) for each in kept]
 
 
-def _grammar(table: Table, columns: list[int], activations: frozenset[int]) -> tuple[list[Shapes], ...]:
+def _grammar(table: SurveyRows, columns: list[int], activations: frozenset[int]) -> tuple[list[Shapes], ...]:
     """The shapes of a bare input, the other shapes, the multipliers, and the shapes that may be added."""
     plain, shapes, multipliers, summands = [], [], _powers(table, {}), []
     for column in columns:
@@ -95,12 +95,12 @@ def _defined(values: Floats, factors: Callable[[int], list[Factor]], n_constants
     return [Shapes(values[kept], lambda point: factors(kept[point]), n_constants)] if kept else []
 
 
-def _powers(table: Table, exponents: dict[int, float]) -> list[Shapes]:
+def _powers(table: SurveyRows, exponents: dict[int, float]) -> list[Shapes]:
     values = np.prod([np.ones(len(table.target)), *(table.columns[c] ** e for c, e in exponents.items())], 0)
     return _defined(values[None], lambda _: [table.power(c, e) for c, e in exponents.items() if e], 0)
 
 
-def _free_power(table: Table, column: int) -> list[Shapes]:
+def _free_power(table: SurveyRows, column: int) -> list[Shapes]:
     values = table.columns[column] ** np.array(FREE_EXPONENTS)[:, None]
     shapes = _defined(values, lambda point: [table.power(column, FREE_EXPONENTS[point], True)], 1)
     return shapes * table.inputs.positive[column]
@@ -172,7 +172,7 @@ def _best_of_blocks(
         yield i, j, best[i, j], gains[down[i] : down[i + 1], across[j] : across[j + 1]]
 
 
-def _products(table: Table, multipliers: list[Shapes], shapes: list[Shapes]) -> Iterator[Screened]:
+def _products(table: SurveyRows, multipliers: list[Shapes], shapes: list[Shapes]) -> Iterator[Screened]:
     if not shapes:
         return
     (left, down), (right, across), weights = _stacked(multipliers), _stacked(shapes), table.weights
@@ -187,7 +187,7 @@ def _products(table: Table, multipliers: list[Shapes], shapes: list[Shapes]) -> 
             yield Screened(float(total - gain), size, multipliers[i], (shapes[j],), has_bias, block)
 
 
-def _sums(table: Table, common: Shapes, shapes: list[Shapes]) -> Iterator[Screened]:
+def _sums(table: SurveyRows, common: Shapes, shapes: list[Shapes]) -> Iterator[Screened]:
     (values, starts), level = _stacked(shapes), table.weights / np.linalg.norm(table.weights)
     both = np.vstack([table.target, values * common.values]) * table.weights
     for has_bias in False, True:
@@ -200,7 +200,7 @@ def _sums(table: Table, common: Shapes, shapes: list[Shapes]) -> Iterator[Screen
             yield Screened(float(total - gain), size, common, (shapes[i], shapes[j]), has_bias, block)
 
 
-def _built(table: Table, found: Screened) -> Sum:
+def _built(table: SurveyRows, found: Screened) -> Sum:
     outer, *points = (0, *divmod(int(found.gains.argmax()), found.gains.shape[1]))[-1 - len(found.shapes) :]
     picks, multiplier = list(zip(found.shapes, points, strict=True)), found.multiplier
     terms = [Term(multiplier.factors(outer) + shape.factors(point)) for shape, point in picks]

@@ -10,14 +10,14 @@ from ntdeap.core.problem import Floats
 from ntdeap.laws.inputs import Inputs
 
 
-class Table(NamedTuple):
+class SurveyRows(NamedTuple):
     inputs: Inputs
     columns: Floats  # a row for each input, divided by its scale
     target: Floats  # scaled, as a tree gives it
     weights: Floats  # that multiply the residuals
 
-    def head(self, n_rows: int) -> "Table":
-        return Table(self.inputs, self.columns[:, :n_rows], self.target[:n_rows], self.weights[:n_rows])
+    def head(self, n_rows: int) -> "SurveyRows":
+        return SurveyRows(self.inputs, self.columns[:, :n_rows], self.target[:n_rows], self.weights[:n_rows])
 
     @property
     def quantities(self) -> list[int]:

@@ -16,14 +16,14 @@ from ntdeap.parallel import scoop_link
 DATASETS_KEPT = 4
 
 
-class Shared(Protocol):
+class CommonData(Protocol):
     """What jobs share, and each worker is sent once."""
 
     digest: str
 
 
-_own_datasets: WeakValueDictionary[str, Shared] = WeakValueDictionary()  # a fork inherits these
-_received_datasets: dict[str, Shared] = {}
+_own_datasets: WeakValueDictionary[str, CommonData] = WeakValueDictionary()  # a fork inherits these
+_received_datasets: dict[str, CommonData] = {}
 
 
 class DataMissing(Exception):
@@ -33,8 +33,8 @@ class DataMissing(Exception):
 class Parcel:
     """A data set that is pickled as its digest alone, unless it is `full`. Under scoop it is broadcast."""
 
-    def __init__(self, dataset: Shared, full: bool = False) -> None:
-        self.dataset: Shared | None = dataset
+    def __init__(self, dataset: CommonData, full: bool = False) -> None:
+        self.dataset: CommonData | None = dataset
         self.digest, self.full, self.block, self.broadcast = dataset.digest, full, BLOCK, False
         _own_datasets[self.digest] = dataset
 
@@ -43,7 +43,7 @@ class Parcel:
             return vars(self)
         return vars(self) | {"dataset": None, "broadcast": scoop_link.publish(self.digest, self.dataset)}
 
-    def open(self) -> Shared:
+    def open(self) -> CommonData:
         if self.block != BLOCK:
             raise NtdeapError(
                 f"the CPU of {socket.gethostname()} has another vector width than the first host's; "

@@ -16,7 +16,7 @@ from ntdeap.fitting.squares import Squares, least_squares
 from ntdeap.templates.explore import explore
 from ntdeap.templates.starts import Starts, linear_constants
 from ntdeap.templates.template import Template
-from ntdeap.templates.twins import Curve
+from ntdeap.templates.twins import FittedCurve
 
 EXPLORED_ROWS = 96  # or 8 for each constant, if that is more
 RANKED_ROWS = 2_000
@@ -131,7 +131,7 @@ def fit_constants(template: Template, problem: Problem, random: np.random.Genera
         sets, costs = polish(ranked, np.vstack([sets, again]), linear)
     tied = np.flatnonzero(costs <= costs[0] + TIE * abs(costs[0]) + 1e-20 * _total(ranked))
     best = sets[tied[starts.swings(sets[tied]).argmin()]]  # evenly spaced rows fit a wave's aliases as well
-    best = Curve(replace(explored.squares(), linear=linear), best, starts.periodic).plainest(best)
+    best = FittedCurve(replace(explored.squares(), linear=linear), best, starts.periodic).plainest(best)
     sets = np.vstack([best, sets])
     best = polish(everything, _defined(sets, sets, template, problem)[:1], linear)[0][0]
     for _ in range(2 * bool(starts.breaks)):
@@ -148,7 +148,7 @@ def with_twins(template: Template, problem: Problem, best: Floats) -> list[Float
     rows = some_rows(problem, template.inputs, max(EXPLORED_ROWS, 8 * count), np.random.default_rng(0))
     losses = Losses.of(terms, problem, rows, template.bounds)
     periodic = Starts(terms, count, losses.X, losses.targets).periodic
-    first, *others = Curve(replace(losses.squares(), linear=linear), best, periodic).with_twins(best)
+    first, *others = FittedCurve(replace(losses.squares(), linear=linear), best, periodic).with_twins(best)
     everything = Losses.of(terms, problem, bounds=template.bounds)
     if first is not best:  # the rows that were not looked at might tell them apart
         costs = everything.costs(np.array([best, first := refined(everything, first, linear)]))

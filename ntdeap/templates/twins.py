@@ -15,7 +15,7 @@ from ntdeap.fitting.squares import Squares
 MOST_SWAPPED = 12  # curved constants, of which every pair is tried
 
 
-class Curve:
+class FittedCurve:
     """A formula's values on some rows, at the constants `best`. `periodic` constants stand in an angle."""
 
     def __init__(self, squares: Squares, best: Floats, periodic: list[int]) -> None:
