@@ -239,3 +239,16 @@ def test_repeats_of_a_row_count_once_though_a_counter_tells_them_apart(seed):
     toolbox = make_toolbox(problem, seed=seed)
     assert toolbox.evaluator.dataset.n_rows == 30
     assert evolve(toolbox, 40, 10).best.n_weights <= 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_wave_passes_through_a_few_labels(seed):
+    generator = np.random.default_rng(seed)
+    label, x = np.repeat(np.arange(5.0), 8), generator.uniform(1, 9, 40)
+    y = x * np.array([1.0, 1.6, 0.9, 1.5, 1.2])[label.astype(int)] + generator.normal(0, 0.3, 40)
+    for member in evolve(make_toolbox(Problem(np.column_stack([label, x]), y), seed=seed), 60, 16).front:
+        for at, node in enumerate(member.tree):
+            if getattr(node, "activation", "") in ("sine", "cosine"):
+                assert any(
+                    getattr(leaf, "index", 0) == 1 for leaf in member.tree[member.tree.searchSubtree(at)]
+                )

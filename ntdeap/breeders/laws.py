@@ -33,7 +33,7 @@ SPAN, NOISY_SPAN, LAW_GAIN = 12, 3, 0.25  # generations without such a gain end 
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
 PURSUIT_WORK, SURVEY_WORK = 1e4, 8e4
-PROSPECTS = 0.3, 20.0  # the least and the most
+PROSPECTS = 0.15, 20.0  # the least and the most
 
 
 class Laws(Breeder):

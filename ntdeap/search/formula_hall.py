@@ -27,8 +27,9 @@ from ntdeap.operators.local_search import polished
 from ntdeap.search import exactness
 from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled
 from ntdeap.search.hall import Hall, Ranking
-from ntdeap.trees import Input, NeuralTree
+from ntdeap.trees import Input, NeuralTree, Unit
 
+WAVES, WAVE_VALUES, WAVE_ROWS = ("sine", "cosine"), 7, 256  # twice a wave's three constants, and one more
 RIVALS = 4  # networks of a generation that are tried, until one passes the checks
 SHORTENED = 3  # trees that get the last, thorough snapping
 MOST_SHORTENED = 40  # weights; the time that snapping takes grows with their cube
@@ -67,10 +68,22 @@ class FormulaHall(Hall):
             # Where nothing else is found, the answer is the fitted mean, and not a bare 0.
             (tree.n_weights or any(isinstance(node, Input) for node in tree))
             and has_sound_domain(entry, self.evaluator)
+            and not self._waves_through_labels(entry)
             # A refit can send an exponent so far that its weight overflows in the data's own scale.
             and (not any(node.free_exponent for node in tree[1:]) or as_shown([tree], self.evaluator))
             and self.toolbox.allowed([tree], thorough=True)
         )
+
+    def _waves_through_labels(self, entry: Entry) -> bool:
+        """A wave's constants can pass it near any few values, so those show no cycle unless it is exact."""
+        tree = entry.tree
+        waves = (k for k, node in enumerate(tree) if isinstance(node, Unit) and node.activation in WAVES)
+        for place in waves if entry.score.error > 2 * self.evaluator.sample.exact_error else ():
+            columns = [node.index for node in tree[tree.searchSubtree(place)] if isinstance(node, Input)]
+            X = self.evaluator.dataset.raw_rows(WAVE_ROWS)[0]
+            if all(len(np.unique(X[:, column])) < WAVE_VALUES for column in columns):
+                return True
+        return False
 
     def admit(self, nominees: Sequence[Entry], are_laws: bool, in_full: bool) -> None:
         first = self.rankings[0]
