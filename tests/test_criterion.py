@@ -137,7 +137,8 @@ def test_many_outputs_are_no_worse_than_their_linear_models_on_the_least_budget(
 def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
     X = np.random.default_rng(0).uniform(0.2, 3, (200, 3))
     problem = Problem(X, 3 * np.exp(-X[:, 0] * X[:, 1]) + np.log(X[:, 2]), loss="auto")
-    assert evolve(make_toolbox(problem, seed=0), generations=12).suspects == ()
+    for seed in range(2):  # a peak may be suspect for a while, until a tree explains it
+        assert evolve(make_toolbox(problem, seed=seed), generations=60).suspects == ()
 
 
 def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():

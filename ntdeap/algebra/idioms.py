@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -67,6 +68,27 @@ def settle_logarithms(form: Form, inputs: Domain) -> None:
         for factor in inner.factors:
             factor.exponent /= common
             factor.sign = DROP if factor in signed else factor.sign
+
+
+def join_logarithms(form: Form, inputs: Domain) -> None:
+    """w·u·log(a) ± w·u·log(b) becomes w·u·log(a·b^±1), where w is fixed and a and b are positive."""
+    for total in sums_in(form):
+        firsts: dict[object, tuple[Term, Term]] = {}
+        for term in list(total.terms):
+            logs = [each for each in term.sums if is_call(each, LOG) and len(each.terms) == 1]
+            if term.free_weight or len(logs) != 1 or len(term.sums) != 1 or logs[0].has_bias:
+                continue
+            (inner,) = logs[0].terms
+            if inner.sums or inner.weight <= 0 or not all(inputs.positive[p.column] for p in inner.powers):
+                continue
+            key = f"{abs(term.weight):.12g}", *sorted(map(astuple, term.powers))
+            first, joined = firsts.setdefault(key, (term, inner))
+            if first is not term:
+                sign = math.copysign(1, first.weight * term.weight)
+                joined.factors += [replace(power, exponent=sign * power.exponent) for power in inner.powers]
+                joined.weight *= inner.weight**sign
+                joined.free_weight |= inner.free_weight
+                total.terms.remove(term)
 
 
 def complete_squares(form: Form, inputs: Domain) -> None:

@@ -11,6 +11,7 @@ from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.idioms import (
     complete_squares,
     harden_steps,
+    join_logarithms,
     settle_logarithms,
     settle_phases,
     spell_bells,
@@ -105,6 +106,10 @@ def shorten(
             if not had_spare:
                 break
         snapper.free_units()
+        n_terms = len(terms_in(form))
+        join_logarithms(form, inputs)
+        if len(terms_in(form)) < n_terms:
+            settle_logarithms(tidy(form, inputs.positive), inputs)
         results.append(finite_or(write(form), flat))
     return results
 
