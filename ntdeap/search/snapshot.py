@@ -153,6 +153,8 @@ def restore(run: Run, values: Any) -> float:
     )
     toolbox.library.blocks = blocks[: toolbox.library.capacity]
     run.logbook.extend(state["logbook"])
+    if evaluated:  # trees that were judged before must not count as new evidence on the objective
+        run.objective.memory.reset(*evaluated)
     run.attempt(lambda: _rescore(run))
     if evaluated:
         run.objective.memory.reset(*evaluated)
