@@ -74,7 +74,8 @@ class Single:
                 run.assign_fitness(allowed := self.toolbox.allowed(trees))
                 run.admit(allowed)
 
-        run.attempt(admit)
+        if trees:  # a breeder may do work of its own whenever it is offered any
+            run.attempt(admit)
 
     def stop_reason(self, budget: Budget) -> str | None:
         run = self.run
