@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
-from ntdeap.breeders.base import Breeder, Edit, Edited, Trees
+from ntdeap.breeders.base import LEAP, SPAN, Breeder, Edit, Edited, Trees
 from ntdeap.breeders.survey import Survey
 from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Entry
@@ -29,7 +29,7 @@ LAW_ROWS = 128  # enough for an exact law; noise asks for more
 DEPTH = 3  # trees of each number of parts
 BROODS = 3  # its generations are this many times smaller, so that each builds on the last sooner
 OPENING = 8  # generations that find the simple laws, after which the best go to the hall
-SPAN, NOISY_SPAN, LAW_GAIN = 12, 3, 0.25  # generations without such a gain end a start, or call for more rows
+NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
 PURSUIT_WORK, SURVEY_WORK = 1e4, 8e4
@@ -127,7 +127,7 @@ class Laws(Breeder):
     def renew(self, logbook: Logbook) -> str | None:
         """Without noise a better law gains much at once, on few rows. With it, a few nats count."""
         lineage, noisy = self.lineage, self._noise() > 0
-        gain = 6 / lineage.sample.count if noisy else LAW_GAIN
+        gain = 6 / lineage.sample.count if noisy else LEAP
         if lineage.standing.is_exact or not lineage.risks:
             return None
         if noisy and lineage.sample.size < min(EXACT_ROWS, self.evaluator.dataset.most_search_rows):
