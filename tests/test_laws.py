@@ -73,15 +73,8 @@ def law_tree(toolbox, rng):
     )
     for _ in range(rng.randint(1, 4)):
         style, change = Style(rng.random() < 0.5, 14, None), rng.choice(list(EDIT_ODDS))
-        flats = edit_laws(
-            exact_rows(toolbox),
-            flats,
-            [rng.getrandbits(32)],
-            change,
-            dataset.law_inputs,
-            frozenset(keys),
-            style,
-        )
+        settings = dataset.law_inputs, change, frozenset(keys), style
+        flats = [edit_laws(exact_rows(toolbox), flats, [rng.getrandbits(32)], *settings)[0][0]]
     return NeuralTree(codec.decode(flats[0]))
 
 

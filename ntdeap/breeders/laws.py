@@ -12,6 +12,7 @@ from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.batching import Batched
 from ntdeap.engine.dataset import EXACT_ROWS
+from ntdeap.engine.dispatch import Task
 from ntdeap.engine.lineage import Lineage, Standing
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
@@ -22,7 +23,7 @@ from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
 from ntdeap.operators.control import Logbook
-from ntdeap.operators.finishing import LAW_WEIGHTS, is_law
+from ntdeap.operators.finishing import LAW_WEIGHTS, SHAPED_LAW_WEIGHTS, is_law
 from ntdeap.trees import NeuralTree
 
 LAW_ROWS = 128  # enough for an exact law; noise asks for more
@@ -32,7 +33,6 @@ OPENING = 8  # generations that find the simple laws, after which the best go to
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
-PURSUIT_WORK, SURVEY_WORK = 1e4, 8e4
 PROSPECTS = 0.15, 20.0  # the least and the most
 
 
@@ -40,14 +40,14 @@ class Laws(Breeder):
     """Exact laws: short sums of products of powers, with any of the activations."""
 
     finds_laws = True
-    overhead, row_cost = 500.0, 0.05
 
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.edits = [
-            Edit(change.__name__, partial(self._edit, change=change), odds, PURSUIT_WORK * (change is pursue))
+            Edit(change.__name__, partial(self._edit, change=change), odds)
             for change, odds in EDIT_ODDS.items()
         ]
+        self._pursue = self.edits[list(EDIT_ODDS).index(pursue)].function
 
     def applies(self) -> bool:
         preset, dataset = self.preset, self.evaluator.dataset
@@ -84,19 +84,29 @@ class Laws(Breeder):
         return selection.select_by_parts(individuals, -(-k // BROODS), self.evaluator, self.rng)
 
     def odds(self, edit: Edit) -> float:
-        pursues = style_of(self.lineage.epoch).pursues and self.evaluator.dataset.root.arity == 1
-        share = pursues / (4 if self.lineage.standing.noise else 1)  # noise hides what it would tell apart
-        return edit.odds * share if edit.name == "pursue" else edit.odds
+        """Noise hides what pursuit would tell apart, and a short law that leaves only noise lacks no term."""
+        if edit.function is not self._pursue:
+            return edit.odds
+        standing, has_one_output = self.lineage.standing, self.evaluator.dataset.root.arity == 1
+        is_long = standing.leader is not None and standing.leader.score.n_weights > SHAPED_LAW_WEIGHTS
+        share = is_long / 4 if standing.noise else 1
+        return edit.odds * share * (style_of(self.lineage.epoch).pursues and has_one_output)
 
     @Batched
     def _edit(self, individuals: Trees, change: Change, rng: Any = None) -> Edited:
-        evaluator, keys = (
-            self.evaluator,
-            frozenset(map(activation_key, ("identity", *self.preset.activations))),
-        )
-        settings = change, evaluator.dataset.law_inputs, keys, style_of(self.lineage.epoch)
-        with evaluator.serving(self.lineage):
-            return evaluator.edit(individuals, edit_laws, *settings, rng=rng or self.rng)
+        keys = frozenset(map(activation_key, ("identity", *self.preset.activations)))
+        return self._changed(individuals, edit_laws, rng, change, keys, style_of(self.lineage.epoch))
+
+    def _changed(self, individuals: Trees, task: Task, rng: Any, *settings: Any) -> Edited:
+        """Each becomes the task's result for it, and the work that this took is booked."""
+        evaluator, lineage = self.evaluator, self.lineage
+        flats, inputs = list(map(evaluator.codec.encode, individuals)), evaluator.dataset.law_inputs
+        with evaluator.serving(lineage):
+            results = evaluator.run(task, flats, inputs, *settings, rng=rng or self.rng)
+        for individual, (flat, work) in zip(individuals, results, strict=True):
+            evaluator.codec.overwrite(individual, flat)
+            lineage.work += work
+        return [(individual,) for individual in individuals]
 
     @Batched
     def prune(self, individuals: Trees) -> Edited:
@@ -111,13 +121,11 @@ class Laws(Breeder):
     @Batched
     def local_search(self, individuals: Trees, steps: int | None = None, rng: Any = None) -> Edited:
         """A full fit, unless `steps` is 0. A good law's exponents are freed, and rounded again."""
-        evaluator, lineage = self.evaluator, self.lineage
+        lineage = self.lineage
         if not (self.preset.search_steps if steps is None else steps):
             return [(individual,) for individual in individuals]
         settings = lineage.archive.cutoffs(), self._noise(), style_of(lineage.epoch).rigid
-        with evaluator.serving(lineage):
-            inputs = evaluator.dataset.law_inputs
-            return evaluator.edit(individuals, fit_laws, inputs, *settings, rng=rng or self.rng)
+        return self._changed(individuals, fit_laws, rng, *settings)
 
     def _noise(self) -> float:
         """The scaled error that no tree can remove, if that is known for these rows."""
@@ -190,7 +198,6 @@ class Laws(Breeder):
             found = survey.from_side(sides[-lineage.epoch % len(sides)], self.rng)
         else:
             return []
-        lineage.work += SURVEY_WORK * (bool(lineage.epoch) or turn in SURVEYS)
         self.evaluator.offer(lineage.archive, [entry.tree for entry in found])
         return found
 

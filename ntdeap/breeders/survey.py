@@ -11,13 +11,14 @@ import numpy as np
 from ntdeap.algebra.activations import EXP, RELU, SIN, THRESHOLD
 from ntdeap.algebra.forms import Sum, read, sums_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
+from ntdeap.breeders.base import Breeder
 from ntdeap.core.loss import Loss
 from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import EXACT_ROWS
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
-from ntdeap.laws.fitting import fit_forms, fit_reciprocals
+from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_reciprocals, work_of
 from ntdeap.laws.founders import founding_laws
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.inputs import Inputs
@@ -84,12 +85,13 @@ class Survey:
         for _ in range(GENERATIONS):
             with self.evaluator.serving(sample):
                 brood = self.evaluator.run(breed_swapped, flats, swap, self.activations, cutoffs, rng=rng)
-            if exact := [flat for error, _, flat in brood if error < dataset.rounding(sample.view)]:
+            self.evaluator.lineage.work += sum(Breeder.overhead + work for *_, work in brood)
+            if exact := [flat for error, _, flat, _ in brood if error < dataset.rounding(sample.view)]:
                 with np.errstate(all="ignore"):
                     return self._best(
                         [law for flat in exact if (law := solved(flat, swap))], FEW_ROWS, count=1
                     )
-            for error, parts, flat in brood:
+            for error, parts, flat, _ in brood:
                 if all(not math.isclose(error, old, rel_tol=1e-3) for old, _ in niches.setdefault(parts, [])):
                     niches[parts] = sorted([*niches[parts], (error if error >= 0 else math.inf, flat)])[
                         :DEPTH
@@ -125,7 +127,9 @@ class Survey:
         if not (flats := self._flats(forms)):
             return []
         archive = evaluator.new_archive(depth, toolbox.answer_limits)
-        with evaluator.serving(self._sample(n_rows, loss)):
+        sample = self._sample(n_rows, loss)
+        evaluator.lineage.work += sum(Breeder.overhead + work_of(f, sample.size, FORM_FIT) for f in flats)
+        with evaluator.serving(sample):
             batches = (flats[k : k + BATCH] for k in range(0, len(flats), BATCH))
             fitted = (flat for batch in batches for flat in evaluator.run(fit_forms, batch))
             trees = [NeuralTree(evaluator.codec.decode(flat)) for flat in fitted]
@@ -137,8 +141,9 @@ class Survey:
     ) -> list[Entry]:
         """The `count` least risky that could be shown, and for the front the best of each other size."""
         found: list[Entry] = []
+        ranked = self._ranked(forms, n_rows, loss, PROPOSED)
         with self.evaluator.serving(self._sample(n_rows, loss)):
-            for entry in self._ranked(forms, n_rows, loss, PROPOSED):
+            for entry in ranked:
                 is_wanted = len(found) < count or all(
                     entry.score.n_weights != e.score.n_weights for e in found
                 )

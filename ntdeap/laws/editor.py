@@ -39,6 +39,7 @@ class Editor:
         self.rows, self.inputs, self.flat, self.random = rows, inputs, flat, random.Random(seed)
         self.form: Form = rescale(read(flat), inputs.scales)
         self.activations = activations  # the keys of those that it may add
+        self.work = 0  # of an edit that screens and fits, in about microseconds
         self.survey()
         self.dense = not rigid and self.chance(DENSE)
 

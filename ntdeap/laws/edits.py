@@ -218,12 +218,12 @@ def edit_laws(
     rows: Rows,
     flats: Sequence[bytes],
     seeds: Sequence[int],
-    change: Change,
     inputs: Inputs,
+    change: Change,
     activations: frozenset[int],
     style: Style,
-) -> list[bytes]:
-    """A task: each tree after one change, which may add the activations of those keys."""
+) -> list[tuple[bytes, int]]:
+    """A task: each tree after one change, which may add the activations of those keys; and its work."""
     edited, most_parts = [], style.most_parts * rows.n_outputs
     suspicions: dict[bytes, list[float]] = {}
     with np.errstate(all="ignore"):
@@ -238,8 +238,8 @@ def edit_laws(
                 except OverflowError:  # of a power of a far-fetched exponent
                     continue
                 if all(total.activation in allowed for total in sums_in(editor.form)):
-                    edited.append(finite_or(write(tidy(editor.form, inputs.positive)), flat))
+                    edited.append((finite_or(write(tidy(editor.form, inputs.positive)), flat), editor.work))
                     break
             else:
-                edited.append(flat)
+                edited.append((flat, 0))
     return edited

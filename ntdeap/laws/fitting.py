@@ -13,6 +13,7 @@ from ntdeap.algebra.tidying import finite_or, is_odd, is_simple, tidy
 from ntdeap.kernels.arrays import aligned_zeros, pack, unpack
 from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.evidence import weigh_evidence
+from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE
 from ntdeap.kernels.marquardt import FitRule, fit_weights
 from ntdeap.kernels.rows import Rows
@@ -73,6 +74,13 @@ def fitted(
     return list(zip(errors.tolist(), unpack(nodes, starts), strict=True))
 
 
+def work_of(flat: bytes, n_rows: int, rule: FitRule) -> int:
+    """About the microseconds of a fit: each step follows every node and pair of constants on every row."""
+    nodes = np.frombuffer(flat, NODE)
+    n_free = sum(np.count_nonzero(nodes[f"free_{name}"]) for name in ("weight", "bias", "exponent"))
+    return int(20 * len(nodes) + rule.n_steps * n_rows * (len(nodes) + n_free**2 / 16) / 400)
+
+
 def fit_forms(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
     """A task: each tree fitted as it stands."""
     return [flat for _, flat in fitted(rows, flats, FORM_FIT, NO_CUTOFFS)]
@@ -95,23 +103,28 @@ def fit_laws(
     cutoffs: list[float],
     noise: float,
     rigid: bool,
-) -> list[bytes]:
-    """A task. `cutoffs[n]` is the error to beat with n parts, and `noise` the error that nothing removes.
+) -> list[tuple[bytes, int]]:
+    """A task: each law, and its work. `cutoffs[n]` is the error to beat with n parts.
 
-    If `rigid`, exponents are freed only to find which simple ones fit best.
+    No law gets below `noise`. If `rigid`, exponents are freed only to find which simple ones fit best.
     """
     limits = np.array(cutoffs, np.float64) * (1 + 20 / rows.n_values)
-    best = fitted(rows, flats, FIRST_FIT, NO_CUTOFFS)
+    work = [0] * len(flats)
+
+    def fit(laws: dict[int, bytes], rule: FitRule, cutoffs: np.ndarray) -> dict[int, tuple[float, bytes]]:
+        for k, flat in laws.items():
+            work[k] += work_of(flat, len(rows.blocks) * BLOCK, rule)
+        return dict(zip(laws, fitted(rows, list(laws.values()), rule, cutoffs), strict=True))
+
+    best = fit(dict(enumerate(flats)), FIRST_FIT, NO_CUTOFFS)
     parts = measure_trees(rows._replace(blocks=rows.blocks[:1]), *pack(flats))[1][:, -1].tolist()
     to_beat = [limits[count] if count < len(limits) else math.inf for count in parts]
     hopeful = [
-        k
-        for k, (error, _) in enumerate(best)
-        if rows.rounding < error < noise + HOPEFUL * (to_beat[k] - noise)
+        k for k, (error, _) in best.items() if rows.rounding < error < noise + HOPEFUL * (to_beat[k] - noise)
     ]
-    options = [[found] for found in best]
-    loose = [write(loosen(read(best[k][1]), inputs, random.Random(seeds[k]))) for k in hopeful]
-    for k, (error, flat) in zip(hopeful, fitted(rows, loose, FULL_FIT, limits), strict=True):
+    options = [[found] for found in best.values()]
+    loose = {k: write(loosen(read(best[k][1]), inputs, random.Random(seeds[k]))) for k in hopeful}
+    for k, (error, flat) in fit(loose, FULL_FIT, limits).items():
         # By chance each exponent gains half a nat, and it costs several.
         chance = 3 + len(flat) / NODE.itemsize / 2
         if error < min(to_beat[k], best[k][0] * math.exp(-2 * chance / rows.n_values)):
@@ -124,10 +137,12 @@ def fit_laws(
         and (options[k][-1][0] < NEAR_NOISE * noise or (rigid and len(options[k]) > 1))
     ]
     reach = 0.5 if rigid else NEAR_HALF
-    stiff = [finite_or(write(stiffen(read(options[k][-1][1]), inputs, reach)), flats[k]) for k in simplified]
-    for k, found in zip(simplified, fitted(rows, stiff, STIFF_FIT, NO_CUTOFFS), strict=True):
+    stiff = {
+        k: finite_or(write(stiffen(read(options[k][-1][1]), inputs, reach)), flats[k]) for k in simplified
+    }
+    for k, found in fit(stiff, STIFF_FIT, NO_CUTOFFS).items():
         options[k][1 : None if rigid and not noise else 1] = [found]
-    return [_shortest(rows, found, inputs) for found in options]
+    return [(_shortest(rows, found, inputs), spent) for found, spent in zip(options, work, strict=True)]
 
 
 def _shortest(rows: Rows, fits: list[tuple[float, bytes]], inputs: Inputs) -> bytes:

@@ -15,9 +15,10 @@ from ntdeap.algebra.forms import Factor, Power, Sum, Term, copied, read, slots, 
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
+from ntdeap.kernels.lanes import BLOCK
 from ntdeap.laws.curves import Curve, dictionary
 from ntdeap.laws.editor import Editor
-from ntdeap.laws.fitting import NO_CUTOFFS, TRIAL_FIT, fitted
+from ntdeap.laws.fitting import NO_CUTOFFS, TRIAL_FIT, fitted, work_of
 from ntdeap.laws.inputs import notable_inputs
 from ntdeap.laws.table import least_squares, weighted_sum
 
@@ -27,6 +28,7 @@ FINALISTS = 8  # that are fitted
 BLUR = 1.0  # in the logarithm of a family's misfit, so that the most flexible ones do not always win
 PRICE = 1.5  # each constant must shrink the misfit by this factor
 NOVELTY = 1e-12  # the least share of a candidate that the other terms must leave unexplained
+SCREENED = 30  # values, or pairs of candidates, in a microsecond
 FOCUS = 0.6  # that the edit works on one input
 
 
@@ -64,6 +66,8 @@ def pursue(editor: Editor) -> None:
     tangents = _orthonormal(np.vstack([slopes[1:], *lines]))
     count = 1 + editor.chance(0.25 + 0.25 * min(len(dropped), 2))
     offers = [_offer(editor, tangents, weights, dropped or kept, focus, DRAWS // count) for _ in range(count)]
+    sizes = [len(offer.columns) for offer in offers]
+    editor.work += (sum(sizes) * len(weights) + math.prod(sizes)) // SCREENED
     flats: list[bytes] = []
     prices = []
     for picks in _finalists(editor, offers, target - target @ tangents.T @ tangents):
@@ -77,6 +81,7 @@ def pursue(editor: Editor) -> None:
             flats.append(write([weighted_sum([*terms, *kept], numbers)]))
             prices.append(price)
     if flats:
+        editor.work += sum(work_of(flat, len(editor.rows.blocks) * BLOCK, TRIAL_FIT) for flat in flats)
         fits = zip(fitted(editor.rows, flats, TRIAL_FIT, NO_CUTOFFS), prices, strict=True)
         _, best = min((max(error, editor.rows.rounding) * price, flat) for (error, flat), price in fits)
         editor.form[:] = read(best)

@@ -48,15 +48,15 @@ def breed_swapped(
     swap: Swap,
     activations: frozenset[int],
     cutoffs: list[float],
-) -> list[tuple[float, int, bytes]]:
-    """A task: a fitted child of each law, with its error and its parts. With no `cutoffs`, the law itself."""
+) -> list[tuple[float, int, bytes, int]]:
+    """A task: a fitted child of each law, with its error, parts and work. With no `cutoffs`, the law."""
     rows, children = swap.applied(rows), list(flats)
     for k, seed in enumerate(seeds if cutoffs else ()):
         (change,) = random.Random(~seed).choices(list(_ODDS), list(_ODDS.values()))
-        (children[k],) = edit_laws(rows, [flats[k]], [seed], change, swap.inputs, activations, STYLES[0])
-    children = fit_laws(rows, children, seeds, swap.inputs, cutoffs, 0.0, True)
-    errors, counts = measure_trees(rows, *pack(children))
-    return list(zip(errors[:, 0].tolist(), counts[:, -1].tolist(), children, strict=True))
+        ((children[k], _),) = edit_laws(rows, [flats[k]], [seed], swap.inputs, change, activations, STYLES[0])
+    laws, work = zip(*fit_laws(rows, children, seeds, swap.inputs, cutoffs, 0.0, True), strict=True)
+    errors, counts = measure_trees(rows, *pack(laws))
+    return list(zip(errors[:, 0].tolist(), counts[:, -1].tolist(), laws, work, strict=True))
 
 
 def solved(flat: bytes, swap: Swap) -> Sum | None:
