@@ -2,13 +2,20 @@
 
 python benchmarks/control.py [--environments Pendulum-v1,...] [--episodes 1000,3000,10000] [--seeds 5]
 
+One run gives the figures at all the budgets, since no method plans by the budget that is still to come. Each
+finished run is stored in `--out`, and is done again only if its method's code has changed.
+
 A cell is the median over the seeds of the mean return from starts that no search saw. All methods compare
 the members of a generation on one episode, and draw a new one for the next. ntdeap's budget includes the
 random episodes that set its scales; the others see the observations as they come.
 """
 
+import hashlib
+import json
 import tempfile
 import warnings
+from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +23,8 @@ from contests import options
 from peers import in_processes, markdown
 
 import ntdeap
-from ntdeap_problems.environments import SCOUTING_EPISODES
+from ntdeap.files.atomic import write_atomically
+from ntdeap_problems import environments
 
 ENVIRONMENTS = "MountainCarContinuous-v0,Acrobot-v1,Pendulum-v1,LunarLanderContinuous-v3"
 TEST_SEED = 2**31 + 1  # searches draw theirs below 2**31
@@ -75,7 +83,8 @@ def with_ntdeap(problem, seed, budgets):
     with tempfile.TemporaryDirectory() as folder:
         for budget in budgets:
             toolbox, file = ntdeap.make_toolbox(problem, seed=seed), Path(folder) / "run.json"
-            best = ntdeap.evolve(toolbox, max_evaluations=budget - SCOUTING_EPISODES, checkpoint=file).best
+            left = budget - environments.SCOUTING_EPISODES
+            best = ntdeap.evolve(toolbox, max_evaluations=left, checkpoint=file).best
             yield toolbox.compile(best), best.n_weights
 
 
@@ -134,14 +143,31 @@ def _outputs(values):
 
 
 METHODS = {"ntdeap": with_ntdeap, "CMA-ES": with_cma, "NEAT": with_neat}
+PACKAGES = {"ntdeap": "numpy", "CMA-ES": "cma", "NEAT": "neat-python"}
+
+
+def code_digest(method):
+    """Of this script, the environments and the method's own code."""
+    files = [Path(__file__), Path(environments.__file__)]
+    if method == "ntdeap":
+        files += sorted(Path(ntdeap.__file__).parent.rglob("*.py"))
+    versions = " ".join(map(version, ["gymnasium", PACKAGES[method]]))
+    return hashlib.sha256(versions.encode() + b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
 
 
 def measure(job):
-    name, method, seed, budgets, n_tests = job
-    problem = ntdeap.load_problem("gymnasium", id=name, test_episodes=n_tests)
-    found = [(-problem.score(f, TEST_SEED, True), n) for f, n in METHODS[method](problem, seed, budgets)]
-    print(name, method, f"seed {seed}:", *(f"{mean:.1f} ({n})" for mean, n in found), flush=True)
-    return found
+    """The mean return and the number of weights at each budget."""
+    name, method, seed, budgets, n_tests, folder = job
+    file = folder / f"{name.replace('/', '-')}-{method}-{seed}-{n_tests}-{code_digest(method)}.json"
+    found = json.loads(file.read_text()) if file.exists() else {}
+    if missing := [budget for budget in budgets if str(budget) not in found]:
+        problem = ntdeap.load_problem("gymnasium", id=name, test_episodes=n_tests)
+        for budget, (policy, n_weights) in zip(missing, METHODS[method](problem, seed, missing), strict=True):
+            found[str(budget)] = -problem.score(policy, TEST_SEED, True), n_weights
+            write_atomically(file, json.dumps(found))
+    figures = [found[str(budget)] for budget in budgets]
+    print(name, method, f"seed {seed}:", *(f"{mean:.1f} ({n})" for mean, n in figures), flush=True)
+    return figures
 
 
 def main():
@@ -150,10 +176,13 @@ def main():
     parser.add_argument("--episodes", default="1000,3000,10000")
     parser.add_argument("--methods", default=",".join(METHODS))
     parser.add_argument("--tests", type=int, default=100, help="unseen episodes for each answer")
+    parser.add_argument("--out", type=Path, default=Path("build/control"), help="a folder for finished runs")
     args, rows = parser.parse_args(), []
     budgets, methods = sorted(map(int, args.episodes.split(","))), args.methods.split(",")
+    args.out.mkdir(parents=True, exist_ok=True)
     for name in args.environments.split(","):
-        jobs = [(name, method, seed, budgets, args.tests) for method in methods for seed in range(args.seeds)]
+        runs = product(methods, range(args.seeds))
+        jobs = [(name, method, seed, budgets, args.tests, args.out) for method, seed in runs]
         found = list(in_processes(measure, jobs, args.jobs))
         medians = np.median(np.reshape(found, (len(methods), args.seeds, -1, 2)), axis=1)
         for k, budget in enumerate(budgets):
