@@ -14,8 +14,6 @@ from ntdeap.parallel.portable import ValuePickler
 from ntdeap.parallel.workers import Workers
 from ntdeap.search.toolbox import Toolbox
 
-_record = attrgetter("record")
-
 
 class WithData(ValuePickler):
     """A whole search needs what a data set otherwise leaves at home."""
@@ -24,15 +22,10 @@ class WithData(ValuePickler):
         if isinstance(value, Workers):
             return Workers, (value.dataset,)
         if isinstance(value, Dataset):
-            state = {
-                key: vars(value)[key] if kept is None else kept for key, kept in value.__getstate__().items()
-            }
-            return _blank, (type(value),), state
+            usual = value.__getstate__()
+            left_out = {key: vars(value)[key] for key in usual if usual[key] is None}
+            return object.__new__, (type(value),), usual | left_out
         return super().reducer_override(value)
-
-
-def _blank(kind: type) -> Any:
-    return object.__new__(kind)
 
 
 def _parts_of(toolbox: Toolbox) -> list[Any]:
@@ -40,54 +33,46 @@ def _parts_of(toolbox: Toolbox) -> list[Any]:
     return [toolbox, toolbox.preset, evaluator, evaluator.dataset, evaluator.dataset.root]
 
 
-def _part(position: int) -> Any:
-    """Stands for a part of the reader's toolbox."""
+def _stand_in(kind: int | type, places: bytes = b"") -> Any:
+    """For a part of the reader's toolbox, or a tree beneath its root. The reader puts the real one in."""
 
 
-def _tree(kind: type, places: bytes) -> Any:
-    """Stands for a tree beneath the reader's root."""
-
-
-def dump_state(state: Any, toolbox: Toolbox) -> bytes:
+class StateWriter(ValuePickler):
     """It leaves out the toolbox, and holds each node once, since relatives share most of theirs."""
-    stream = io.BytesIO()
-    writer = _StateWriter(stream, toolbox)
-    writer.dump(state)
-    return pickle.dumps((b"".join(writer.records), stream.getvalue()))
 
-
-def load_state(pickled: bytes, toolbox: Toolbox) -> Any:
-    records, body = pickle.loads(pickled)
-    return _StateReader(records, body, toolbox).load()
-
-
-class _StateWriter(ValuePickler):
-    def __init__(self, stream: io.BytesIO, toolbox: Toolbox) -> None:
-        super().__init__(stream)
-        self._root = toolbox.evaluator.codec.root
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._stream, self._root = io.BytesIO(), toolbox.evaluator.codec.root
         self._positions = {id(part): position for position, part in enumerate(_parts_of(toolbox))}
-        self.records: dict[bytes, int] = defaultdict(count(1).__next__, {self._root.record: 0})
+        self._records = defaultdict(count(1).__next__, {self._root.record: 0})
+        super().__init__(self._stream)
+
+    def pickled(self, state: Any) -> bytes:
+        self.dump(state)
+        return pickle.dumps((b"".join(self._records), self._stream.getvalue()))
 
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._positions:
-            return _part, (self._positions[id(value)],)
+            return _stand_in, (self._positions[id(value)],)
         if isinstance(value, list) and hasattr(value, "fitness") and value and value[0] is self._root:
-            places = array("I", map(self.records.__getitem__, map(_record, value)))
-            return _tree, (type(value), places.tobytes()), vars(value)
+            places = array("I", map(self._records.__getitem__, map(attrgetter("record"), value)))
+            return _stand_in, (type(value), places.tobytes()), vars(value)
         return super().reducer_override(value)
 
 
-class _StateReader(pickle.Unpickler):
-    def __init__(self, records: bytes, body: bytes, toolbox: Toolbox) -> None:
+class StateReader(pickle.Unpickler):
+    def __init__(self, pickled: bytes, toolbox: Toolbox) -> None:
+        records, body = pickle.loads(pickled)
         super().__init__(io.BytesIO(body))
-        self._parts, self._nodes = _parts_of(toolbox), toolbox.evaluator.codec.decode(records)
+        self._real = partial(_real, _parts_of(toolbox), toolbox.evaluator.codec.decode(records))
 
     def find_class(self, module: str, name: str) -> Any:
-        own = {"_part": self._parts.__getitem__, "_tree": partial(_read_tree, self._nodes)}
-        return own[name] if module == __name__ and name in own else super().find_class(module, name)
+        found = super().find_class(module, name)
+        return self._real if found is _stand_in else found
 
 
-def _read_tree(nodes: list[Any], kind: Any, places: bytes) -> Any:
+def _real(parts: list[Any], nodes: list[Any], kind: Any, places: bytes = b"") -> Any:
+    if isinstance(kind, int):
+        return parts[kind]
     tree = list.__new__(kind)
     tree.extend(map(nodes.__getitem__, array("I", places)))
     return tree

@@ -10,11 +10,14 @@ from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.kernels.collector import rarer_collections
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.search.answer import Result
-from ntdeap.search.checkpoint import Checkpointer
+from ntdeap.search.checkpoint import Checkpointer, checkpointing
 from ntdeap.search.islands import MOST_ISLANDS, Islands
 from ntdeap.search.run import Progress
-from ntdeap.search.single import Budget, Single, starting_trees
+from ntdeap.search.single import Budget, Single
 from ntdeap.search.toolbox import Toolbox
+from ntdeap.trees import NeuralTree
+
+Callback = Callable[[Progress], Any]
 
 
 @rarer_collections()
@@ -26,7 +29,7 @@ def evolve(
     max_time: float | None = None,
     max_evaluations: int | None = None,
     checkpoint: str | PathLike[str] | None = None,
-    callback: Callable[[Progress], Any] | None = None,
+    callback: Callback | None = None,
     start: Iterable[Any] = (),
     islands: int = 1,
     migration_interval: int = 10,
@@ -61,12 +64,9 @@ def evolve(
         raise NtdeapError(f"callback must be a function of the progress, not {callback!r}")
     preset, workers = toolbox.preset, toolbox.evaluator.workers
     require_count("islands", islands, 1, MOST_ISLANDS)
-    # Whole populations would search wider but no faster, and equal shares faster but no wider.
-    size = (
-        max(round(preset.population_size / math.sqrt(islands)), 2)
-        if population_size is None
-        else population_size
-    )
+    size = population_size
+    if size is None:  # whole populations would search wider but no faster, and equal shares the reverse
+        size = max(round(preset.population_size / math.sqrt(islands)), 2)
     preset.replace(population_size=size, generations=generations or 0)  # checks them
     require_count("migration_interval", migration_interval)
     if max_time is not None:
@@ -76,17 +76,13 @@ def evolve(
     budget = Budget(generations, max_time, max_evaluations)
     if budget == Budget():
         budget = Budget(preset.generations, preset.max_time, None, preset.patience)
-    started, trees = running_seconds(), starting_trees(start, toolbox)
+    started, trees = running_seconds(), _starting_trees(start, toolbox)
     toolbox.forget()
+    ring = {"islands": int(islands), "migration_interval": int(migration_interval)} if islands > 1 else {}
+    search = Islands(toolbox, size, trees, budget, ring) if ring else Single(toolbox, size, trees, budget)
     try:
-        search: Single | Islands
-        if islands == 1:
-            search = Single.begun(toolbox, size, trees)
-        else:
-            search = Islands(toolbox, size, trees, int(islands), int(migration_interval))
-        with Checkpointer(checkpoint, search) as checkpointer:
-            started -= search.elapsed
-            reason = _search(search, budget, started, callback, checkpointer, moving)
+        with checkpointing(checkpoint, search, ring) as checkpointer:
+            reason = _search(search, started - checkpointer.elapsed, callback, checkpointer, moving)
             try:
                 result = search.conclude(reason)
             except KeyboardInterrupt:
@@ -99,47 +95,44 @@ def evolve(
 
 
 def _search(
-    search: Single | Islands,
-    budget: Budget,
-    started: float,
-    callback: Callable[[Progress], Any] | None,
-    checkpointer: Checkpointer,
-    moving: bool,
+    search: Single | Islands, started: float, callback: Callback | None, file: Checkpointer, moving: bool
 ) -> str:
     """Go on until there is a reason to stop, and return it."""
+    budget = search.budget
     try:
-        while not (reason := search.stop_reason(budget)):
-            if not search.advance(budget, started):
+        while not (reason := search.stop_reason()):
+            if not search.advance(started):
                 return "time"
-            search.elapsed = running_seconds() - started
+            elapsed, record = running_seconds() - started, search.logbook[-1]
+            course = record["gen"], budget.generations, elapsed, budget.max_time, record
+            spending = search.n_evaluations, budget.max_evaluations
             try:
-                if callback and callback(_progress(search, budget)):
+                if callback and callback(Progress(*course, search.population, search.best, *spending)):
                     return "callback"
             finally:
                 # After the callback, which may change the population. What a budget cut short is done again.
                 if moving:
                     search.toolbox.forget()
-                if not search.cut_short or checkpointer.is_empty:
-                    checkpointer.note()
+                if not (search.cut_short and file.latest):
+                    file.note(elapsed)
     except KeyboardInterrupt:
         if not search.logbook:
             raise
-        reason, search.toolbox.evaluator.workers.alone = (
-            "interrupted",
-            True,
-        )  # Ctrl-C ends a pool's processes too
+        search.toolbox.evaluator.workers.alone = True  # Ctrl-C ends a pool's processes too
+        return "interrupted"
     return reason
 
 
-def _progress(search: Single | Islands, budget: Budget) -> Progress:
-    return Progress(
-        generation=len(search.logbook) - 1,
-        generations=budget.generations,
-        elapsed=search.elapsed,
-        max_time=budget.max_time,
-        record=search.logbook[-1],
-        population=search.population,
-        best=search.best,
-        n_evaluations=search.n_evaluations,
-        max_evaluations=budget.max_evaluations,
-    )
+def _starting_trees(trees: Iterable[Any], toolbox: Toolbox) -> list[NeuralTree]:
+    """Checked copies of the given trees, beneath the problem's root."""
+    given = [trees] if isinstance(trees, NeuralTree) or hasattr(trees, "tree") else trees
+    copies = [NeuralTree(getattr(tree, "tree", tree)) for tree in given]  # models and front members too
+    for tree in copies:
+        toolbox.evaluator.codec.adopt(tree)
+        if not toolbox.limits.allow(tree):
+            raise NtdeapError(f"a starting tree of {tree.n_weights} weights is past the {toolbox.limits}")
+        if not toolbox.within_static_limits([tree]):
+            raise NtdeapError(f"a starting tree of {len(tree)} nodes is past a static limit on the toolbox")
+        if not toolbox.allowed([tree]):
+            raise NtdeapError("a starting tree is not feasible")
+    return copies

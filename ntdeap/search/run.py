@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -66,21 +66,14 @@ class Run:
         self.lineages: list[Lineage] = []
         self._enlist(by_values=False)
         # A breeder that goes by values stands by, unless it is asked for by name or there is no other.
-        is_chosen = any(
-            each.by_values and name in toolbox.preset.breeders for name, each in toolbox.breeders.items()
-        )
-        is_alone = all(each.by_values for each in toolbox.breeders.values())
-        if (
-            toolbox.evaluator.has_cost
-            or self.fitness_type.weights != Fitness.weights
-            or is_chosen
-            or is_alone
-        ):
+        standing_by = toolbox.breeders.keys() - toolbox.preset.breeders
+        by_values = {name for name, breeder in toolbox.breeders.items() if breeder.by_values}
+        is_wanted = by_values - standing_by or by_values == toolbox.breeders.keys()
+        if is_wanted or toolbox.evaluator.has_cost or self.fitness_type.weights != Fitness.weights:
             self.go_over()
         if not self.lineages:
-            raise NtdeapError(
-                f"none of the breeders {list(toolbox.preset.chosen_breeders)} suits this problem"
-            )
+            names = list(toolbox.preset.chosen_breeders)
+            raise NtdeapError(f"none of the breeders {names} suits this problem")
         self.lineage = self.lineages[0]  # the one that breeds, or that bred last
 
     def _enlist(self, by_values: bool) -> None:
@@ -111,9 +104,7 @@ class Run:
             weights = individual.fitness.weights
             values = values * len(weights) if values == (WORST,) else values
             if len(values) != len(weights):
-                raise NtdeapError(
-                    f"evaluate gave {len(values)} values for a fitness with the weights {weights}"
-                )
+                raise NtdeapError(f"evaluate gave {len(values)} values for the fitness weights {weights}")
             individual.fitness.values = values
 
     def rescore(self) -> None:
@@ -140,10 +131,9 @@ class Run:
         outer = toolbox.objective, evaluator.in_run, evaluator.episode
         toolbox.objective, evaluator.in_run, evaluator.episode = self.objective, True, self.objective.episode
         try:
-            try:
+            with suppress(OwnObjective):
                 return work()
-            except OwnObjective:
-                self.go_over()
+            self.go_over()
             return work()
         finally:
             toolbox.objective, evaluator.in_run, evaluator.episode = outer
@@ -200,12 +190,10 @@ class Run:
         lineage, breeder = evaluator.lineage, self.breeder_of(evaluator.lineage)
         answers = breeder.as_answers([entry.tree for entry in entries])
         known, before = self.hall.trees(), self.hall.standing().risk
-        self.hall.admit(
-            [e._replace(tree=t) for e, t in zip(entries, answers, strict=True)], breeder.finds_laws, in_full
-        )
-        arrivals = [
-            tree for tree in self.hall.rankings[0].archive.trees() if all(tree is not old for old in known)
-        ]
+        nominees = [entry._replace(tree=tree) for entry, tree in zip(entries, answers, strict=True)]
+        self.hall.admit(nominees, breeder.finds_laws, in_full)
+        old = set(map(id, known))
+        arrivals = [tree for tree in self.hall.rankings[0].archive.trees() if id(tree) not in old]
         if self.objective.is_own:
             self.judge(arrivals)
         else:
@@ -290,21 +278,19 @@ def _new_individual(toolbox: Toolbox) -> Any:
     if random.getstate() != states[1]:
         random.setstate(states[1])
     if not isinstance(getattr(individual, "fitness", None), base.Fitness):
-        raise NtdeapError(
-            "an individual needs a DEAP fitness; make it a NeuralTree or a class from `creator`"
-        )
+        raise NtdeapError("an individual needs a DEAP fitness, as a NeuralTree or a `creator` class has")
     return individual
 
 
 @cache
 def _minimising(n_objectives: int) -> type[base.Fitness]:
-    if n_objectives == 1:
-        return Fitness
-    members = {
-        "weights": (-1.0,) * n_objectives,
-        "__reduce__": lambda own: (_new, (n_objectives,), vars(own)),
-    }
-    return type("Fitness", (base.Fitness,), members)
+    class Several(base.Fitness):
+        weights = (-1.0,) * n_objectives
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _new, (n_objectives,), vars(self)
+
+    return Several if n_objectives > 1 else Fitness
 
 
 def _new(n_objectives: int) -> base.Fitness:

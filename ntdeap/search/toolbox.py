@@ -58,30 +58,11 @@ class Toolbox(base.Toolbox):
         5
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        preset: Preset,
-        fitness: FitnessVariant,
-        seed: int | None,
-        n_jobs: int,
-        map: Map | None,
-    ) -> None:
+    def __init__(self, problem: Problem, preset: Preset, seed: int | None, evaluator: Evaluator) -> None:
         super().__init__()
-        scaling = preset.scaling, preset.smoothing
-        dataset = (
-            CostedDataset(problem, seed, *scaling) if has_own_cost(problem) else Dataset(problem, *scaling)
-        )
+        dataset, is_archive = evaluator.dataset, preset.strategy == "archive"
         self.problem, self.preset, self.seed, self.rng = problem, preset, seed, random.Random(seed)
-        is_archive, workers = preset.strategy == "archive", Workers(dataset, n_jobs, map)
-        # A sine is written as a cosine where that is shorter.
-        known = (*preset.activations, *["cosine"] * (is_archive and "sine" in preset.activations))
-        criterion = Criterion(preset.weight_decay, preset.choice_cost)
-        gives_risks = getattr(fitness, "reads_risk", is_archive)
-        self.evaluator = Evaluator(
-            dataset, tuple(dict.fromkeys(known)), fitness, workers, criterion, gives_risks
-        )
-        self.fitness_description = describe(fitness)  # before it adapts
+        self.evaluator, self.fitness_description = evaluator, describe(evaluator.fitness)  # before it adapts
         self.library = Library(preset.library_size, preset.library_threshold * dataset.target_variance)
         self.answer_limits = Limits(preset.max_weights or math.inf, preset.max_nodes, preset.max_layers)
         self.limits = _with_room(self.answer_limits, problem.n_outputs) if is_archive else self.answer_limits
@@ -113,18 +94,15 @@ class Toolbox(base.Toolbox):
         """Whether the operators must go by the values of `evaluate` alone."""
         return self.objective.is_own if self.objective else self.evaluator.has_cost
 
-    @property
-    def is_customised(self) -> bool:
-        """Whether an alias, a breeder or an edit is not one of the built-in ones that the preset names."""
-        return any(part not in self.made for part in self.parts())
-
     def parts(self) -> list[Any]:
+        """Its aliases, breeders and edits. Those that are not among `made` are the user's own."""
         aliases = [alias for alias in vars(self).values() if isinstance(alias, partial)]
         edits = [getattr(edit, "function", None) for each in self.breeders.values() for edit in each.edits]
         return [*aliases, *self.breeders.values(), *edits]
 
     def within_static_limits(self, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
-        limits = static_limits(self)
+        operators = [getattr(self, variation.alias, None) for variation in self.variation]
+        limits = [limit for operator in operators for limit in static_limits(operator)]
         return [tree for tree in trees if all(key(tree) <= max_value for key, max_value in limits)]
 
     def allowed(self, trees: Sequence[NeuralTree], thorough: bool = False) -> list[NeuralTree]:
@@ -133,9 +111,8 @@ class Toolbox(base.Toolbox):
         if getattr(self.feasible, "func", None) is basics.anything:
             return trees
         how = {"thorough": thorough} if "thorough" in inspect.signature(self.feasible).parameters else {}
-        answers = map(
-            self.objective.as_individual if self.objective else NeuralTree, self.breeder.as_answers(trees)
-        )
+        as_individual = self.objective.as_individual if self.objective else NeuralTree
+        answers = map(as_individual, self.breeder.as_answers(trees))
         return [tree for tree, answer in zip(trees, answers, strict=True) if self.feasible(answer, **how)]
 
     def forget(self) -> None:
@@ -200,6 +177,7 @@ def make_toolbox(
         raise NtdeapError(f"expected a Problem or the result of load_problem, not a {type(problem).__name__}")
     if seed is not None:
         require_count("seed", seed, 0)
+        seed = int(seed)
     if activations is not None:
         settings["activations"] = activations
     if isinstance(fitness, str):
@@ -212,16 +190,19 @@ def make_toolbox(
     if preset.max_nodes < problem.n_outputs:
         raise NtdeapError(f"max_nodes is {preset.max_nodes}, but there are {problem.n_outputs} outputs")
     variant = fitness if callable(fitness) else load_fitness(preset.fitness)
-    toolbox = Toolbox(problem, preset, variant, None if seed is None else int(seed), n_jobs, map)
-    _register_evaluation(toolbox)
-    _register_variation(toolbox, preset)
-    _register_course(toolbox, preset)
-    _register_breeders(toolbox, preset)
-    if preset.strategy == "archive":
-        start_second_compiler(toolbox.evaluator.dispatcher.activations)
-    for name, alias in list(vars(toolbox).items()):
-        if isinstance(alias, partial) and alias.keywords:  # bound once more, they are hidden from decorators
-            toolbox.register(name, alias)
+    scaling, is_archive = (preset.scaling, preset.smoothing), preset.strategy == "archive"
+    dataset = CostedDataset(problem, seed, *scaling) if has_own_cost(problem) else Dataset(problem, *scaling)
+    known = preset.activations
+    if is_archive and "sine" in known and "cosine" not in known:
+        known += ("cosine",)  # a sine is written as a cosine where that is shorter
+    workers, criterion = Workers(dataset, n_jobs, map), Criterion(preset.weight_decay, preset.choice_cost)
+    gives_risks = getattr(variant, "reads_risk", is_archive)
+    evaluator = Evaluator(dataset, known, variant, workers, criterion, gives_risks)
+    toolbox = Toolbox(problem, preset, seed, evaluator)
+    _register_aliases(toolbox)
+    _add_breeders(toolbox)
+    if is_archive:
+        start_second_compiler(known)
     is_built_in = all(type(each).__module__.startswith("ntdeap.") for each in toolbox.breeders.values())
     toolbox.made = [part for part in toolbox.parts() if is_built_in or not isinstance(part, Breeder)]
     for operator in preset.operators:
@@ -244,30 +225,38 @@ def _report_unread(preset: Preset, given: Collection[str]) -> None:
             warnings.warn(f"the setting {name} has no effect with {parts}", stacklevel=3)
 
 
-def _register_evaluation(toolbox: Toolbox) -> None:
-    toolbox.register("evaluate", basics.evaluate, evaluator=toolbox.evaluator)
-    toolbox.register("evaluate_all", basics.evaluate_all, toolbox=toolbox)
-    toolbox.register("map", basics.map_operator, workers=toolbox.evaluator.workers)
-    toolbox.register("compile", basics.compile_tree, n_inputs=toolbox.problem.n_inputs)
-    toolbox.register("predict_all", basics.predict_all, problem=toolbox.problem)
-    toolbox.register("errors_by_row", basics.errors_by_row, problem=toolbox.problem)
-    toolbox.register("cases", basics.cases, toolbox=toolbox)
+def _register_aliases(toolbox: Toolbox) -> None:
+    problem, preset, evaluator, rng = toolbox.problem, toolbox.preset, toolbox.evaluator, toolbox.rng
+    local_fitness = subtrees.LocalFitness(evaluator, preset.local_error == "rescaled")
+    crossover = partial(subtrees.crossover, local_fitness=local_fitness, library=toolbox.library)
+    max_nodes = int(min(toolbox.limits.max_nodes, toolbox.answer_limits.max_weights / 1.5 + 1))
+    max_layers = min(preset.initial_layers, preset.max_layers)
+    light = control.Phase(True, preset.search_share, None)
+    intense = control.Phase(False, preset.intense_share, preset.intense_steps)
+    switch: dict[str, Any] = {"generation": preset.intense_generation, "fitness": preset.intense_fitness}
+    aliases: dict[str, Any] = {
+        "evaluate": partial(basics.evaluate, evaluator=evaluator),
+        "evaluate_all": partial(basics.evaluate_all, toolbox=toolbox),
+        "map": partial(basics.map_operator, workers=evaluator.workers),
+        "compile": partial(basics.compile_tree, n_inputs=problem.n_inputs),
+        "predict_all": partial(basics.predict_all, problem=problem),
+        "errors_by_row": partial(basics.errors_by_row, problem=problem),
+        "cases": partial(basics.cases, toolbox=toolbox),
+        "individual": partial(initialisation.random_tree, toolbox.pset, max_layers, max_nodes, rng),
+        "mate": partial(crossover, choice=preset.crossover_choice, rng=rng),
+        "inject": partial(subtrees.inject, library=toolbox.library, rng=rng),
+        "vary": partial(vary, toolbox=toolbox, limits=toolbox.limits, rng=rng),
+        "schedule": partial(control.schedule, light=light, intense=intense, **switch),
+        "stop": partial(control.stop, min_fitness=preset.min_fitness, min_variance=preset.min_variance),
+    }
+    for name, alias in aliases.items():
+        # A partial with attributes is not merged into DEAP's, so no decorator sees its keywords.
+        alias.__doc__ = alias.func.__doc__
+        toolbox.register(name, alias)
+    for name in BREEDERS_ALIASES.split():
+        toolbox.register(name, BreederAlias(toolbox, name))
     toolbox.register("clone", basics.clone)
     toolbox.register("feasible", basics.anything)
-
-
-def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
-    evaluator, rng, library, limits = toolbox.evaluator, toolbox.rng, toolbox.library, toolbox.limits
-    local_fitness = subtrees.LocalFitness(evaluator, preset.local_error == "rescaled")
-    toolbox.register(
-        "mate",
-        subtrees.crossover,
-        local_fitness=local_fitness,
-        library=library,
-        choice=preset.crossover_choice,
-        rng=rng,
-    )
-    toolbox.register("inject", subtrees.inject, library=library, rng=rng)
     toolbox.variation += [
         Variation("mate", preset.crossover_rate, n_parents=2),
         Variation("mutate", preset.mutation_rate),
@@ -275,34 +264,15 @@ def _register_variation(toolbox: Toolbox, preset: Preset) -> None:
         Variation("prune", preset.pruning_rate, guided=True),
         Variation("grow", preset.growth_rate, guided=True),
     ]
-    toolbox.register("vary", vary, toolbox=toolbox, limits=limits, rng=rng)
 
 
-def _register_course(toolbox: Toolbox, preset: Preset) -> None:
-    max_nodes = int(min(toolbox.limits.max_nodes, toolbox.answer_limits.max_weights / 1.5 + 1))
-    max_layers = min(preset.initial_layers, preset.max_layers)
-    toolbox.register(
-        "individual", initialisation.random_tree, toolbox.pset, max_layers, max_nodes, toolbox.rng
-    )
-    toolbox.register("stop", control.stop, min_fitness=preset.min_fitness, min_variance=preset.min_variance)
-    toolbox.register(
-        "schedule",
-        control.schedule,
-        light=control.Phase(True, preset.search_share, None),
-        intense=control.Phase(False, preset.intense_share, preset.intense_steps),
-        generation=preset.intense_generation,
-        fitness=preset.intense_fitness,
-    )
-
-
-def _register_breeders(toolbox: Toolbox, preset: Preset) -> None:
+def _add_breeders(toolbox: Toolbox) -> None:
     """Any objective can turn out to be the user's own, so one that goes by values always stands by."""
-    is_control = isinstance(toolbox.problem, Simulation) and preset.strategy == "archive"
-    for name in (*preset.chosen_breeders, "controllers" if is_control else "by-value"):
-        if name in preset.chosen_breeders or not any(each.by_values for each in toolbox.breeders.values()):
+    chosen = toolbox.preset.chosen_breeders
+    is_control = isinstance(toolbox.problem, Simulation) and toolbox.preset.strategy == "archive"
+    for name in (*chosen, "controllers" if is_control else "by-value"):
+        if name in chosen or not any(each.by_values for each in toolbox.breeders.values()):
             breeder = load_plugin("breeder", name)(toolbox)
             if not isinstance(breeder, Breeder):
                 raise NtdeapError(f"breeder plugin {name!r} made a {type(breeder).__name__}, not a Breeder")
             toolbox.breeders.setdefault(name, breeder)
-    for alias in BREEDERS_ALIASES.split():
-        toolbox.register(alias, BreederAlias(toolbox, alias))
