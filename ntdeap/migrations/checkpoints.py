@@ -13,7 +13,7 @@ def upgraded_state(state: State, version: int, start: str | None) -> State:
 
 def _from_version_1(state: State, start: str | None) -> State:
     """It had one lineage, and no record of what was evaluated. Its digest rests on that version's scaling."""
-    sample = {"rows": state["rows"], "exact": False, "loss": None, "outliers": [], "power": None}
+    sample: State = {"rows": state["rows"], "exact": False, "loss": None, "outliers": [], "power": None}
     lineage = {key: state[key] for key in ("population", "archive", "epoch")} | {"sample": sample}
     settings = {"fan_in_floor": 1, "exponents": False, "screen_outliers": False} | state["settings"]
     settings["start"] = settings.get("start") and (start or "some trees")
