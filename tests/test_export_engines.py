@@ -21,7 +21,7 @@ from ntdeap import Input, Model, NeuralTree, NtdeapError, Output, Unit, load_mod
 from ntdeap.cli import main
 from ntdeap.core.registry import installed
 from ntdeap.export import formula, to_c, to_excel, to_onnx, to_sql
-from ntdeap.export.c_names import check_name
+from ntdeap.export.c import check_name
 from ntdeap.export.excel import WRONG_HEADER
 from ntdeap.export.symbolic import FUNCTIONS
 from ntdeap.tables import learn_rules, read_table

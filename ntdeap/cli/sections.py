@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ntdeap.cli.output import format_cell
 from ntdeap.errors import count_of
@@ -10,7 +10,7 @@ from ntdeap.export import guard_lines
 from ntdeap.export.text import formula_lines, printable, terms_of_constants
 from ntdeap.knowledge.report import notes
 from ntdeap.model.fitted import Model
-from ntdeap.model.reading import describe_inputs
+from ntdeap.model.reading import describe_inputs, stored
 from ntdeap.model.statement import Constant
 from ntdeap.tables.remarks import listed
 
@@ -204,13 +204,6 @@ def _suspects(model: Model) -> Section:
 
 def _name_rows(rows: Sequence[object]) -> list[str]:
     return [f"{count_of(len(rows), 'row')}: {listed(list(map(repr, rows)), 50)}"] if rows else []
-
-
-def stored(model: Model, key: str, kind: type) -> Any:
-    """What `fit` stored, or an empty one: the model file does not vouch for the shape of a section."""
-    record = model.sections.get("fit")
-    value = record.get(key) if isinstance(record, dict) else None
-    return value if isinstance(value, kind) else kind()
 
 
 def stored_score(model: Model, part: str, key: str) -> float | None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import PRODUCT, Text
-from ntdeap.export.inline import Inline
-from ntdeap.export.walk import Exportable, as_model, blank_numbers
+from ntdeap.export.program import Inline
+from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Label, Model
+from ntdeap.model.reading import stored
 from ntdeap.tables.columns import NUMBER_BLANKS, InputRule
 from ntdeap.tables.spelling import letters_of
 
@@ -39,12 +40,6 @@ def to_excel(source: Exportable, columns: Sequence[str] | None = None, probabili
     return "\t".join(sheet.formula(result) for _, result in sheet.results(probabilities))
 
 
-def _training_layout(model: Model) -> Sequence[str]:
-    record = model.sections.get("fit")
-    names = record.get("columns") if isinstance(record, dict) else None
-    return list(map(str, names)) if isinstance(names, list) else model.columns
-
-
 class _Sheet(Inline):
     plus, minus, comma = "+", "-", ","
     longest = LONGEST
@@ -55,9 +50,11 @@ class _Sheet(Inline):
 
     def __init__(self, model: Model, columns: Sequence[str] | None) -> None:
         super().__init__(model)
-        names = _training_layout(model) if columns is None else columns
+        names = (
+            (list(map(str, stored(model, "columns", list))) or model.columns) if columns is None else columns
+        )
         positions = {name: k for k, name in reversed(list(enumerate(names[:MOST_COLUMNS])))}
-        self.headers, self.cells = {}, {}
+        self.headers, self.cells = [], {}
         for rule in self.rules:
             if columns is None and (place := _PLACE.fullmatch(" ".join(rule.cells))):
                 letters, header, first = place.groups()
@@ -65,16 +62,17 @@ class _Sheet(Inline):
                 letters, header, first = letters_of(positions[rule.column]), "1", "2"
             else:
                 raise NtdeapError(f"the model needs a column {rule.column!r}, which is not among the sheet's")
-            self.headers[rule.column], self.cells[rule.column] = f"${letters}${header}", f"${letters}{first}"
+            self.cells[rule.column], header = f"${letters}{first}", f"${letters}${header}"
+            found = f"TRIM({header})" if rule.title.isprintable() else _cleaned(header)
+            self.headers.append(f"{found}={_quoted(_clean(rule.title))}")
 
     def formula(self, result: Text) -> str:
         """The result, unless a column is not in its place or a cell is neither a number nor a blank."""
         filled = [rule for rule in self.rules if rule.level is None and rule.fill is not None]
-        headers = [_header_test(self.headers[rule.column], rule.header or rule.column) for rule in self.rules]
         # Where there is no room for the words that stand for a blank, they give an error value.
         for with_words in True, False:
             text = _provided([self._is_readable(rule, with_words) for rule in filled], result.text, "#VALUE!")
-            text = "=" + _provided(headers, text, _quoted(WRONG_HEADER))
+            text = "=" + _provided(self.headers, text, _quoted(WRONG_HEADER))
             if len(text) <= LONGEST and _depth(text) <= DEEPEST:
                 return text
         raise NtdeapError(self.too_long)
@@ -96,10 +94,9 @@ class _Sheet(Inline):
             text = _cleaned(cell) if rule.match_case else f"LOWER({_cleaned(cell)})"
             return Text(f"IF(OR(EXACT({text},{_array(map(_clean, rule.stored_spellings))})),1,0)")
         # An error for a blank, where 0 or a mark's number would be read.
-        filled = "*".join(
-            f"({cell}<>{mark})" for mark in ['""', *(self.number(x).text for x in blank_numbers(rule))]
-        )
-        number = Text(f"{cell}/({filled})" if blank_numbers(rule) else f"{cell}/{filled}", PRODUCT)
+        marks = [self.number(mark).text for mark in rule.blank_numbers]
+        filled = "*".join(f"({cell}<>{mark})" for mark in ['""', *marks])
+        number = Text(f"{cell}/({filled})" if marks else f"{cell}/{filled}", PRODUCT)
         number = Text(f"0*{number.text}", PRODUCT) if rule.flags_blank else number
         return number if rule.fill is None else self.apply("IFERROR", number, self.number(rule.fill))
 
@@ -128,10 +125,6 @@ class _Sheet(Inline):
 
 def _provided(tests: Sequence[str], result: str, failure: str) -> str:
     return f"IF(AND({','.join(dict.fromkeys(tests))}),{result},{failure})" if tests else result
-
-
-def _header_test(cell: str, name: str) -> str:
-    return f"{f'TRIM({cell})' if name.isprintable() else _cleaned(cell)}={_quoted(_clean(name))}"
 
 
 def _cleaned(cell: str) -> str:

@@ -7,14 +7,16 @@ from itertools import chain, pairwise
 
 from ntdeap.export.infix import ATOM, POWER, PRODUCT, Text
 from ntdeap.export.text import GREEK, PLAIN_NAME, Readable, equations, guards_of, printable
-from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.statement import Constant
 
 LINE_WIDTH = 70  # in printed characters, roughly
-_OWN_COMMAND = {"exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "Max", "Min"}
-_OWN_COMMAND |= {"arcsin", "arccos", "arctan"}
+_COMMANDS = {name: "\\" + name for name in ("exp", "log", "max", "min", "sinh", "cosh", "tanh")}
+_COMMANDS |= {arc[:1] + name: f"\\{arc}{name}" for arc in ("", "arc") for name in ("sin", "cos", "tan")}
+_COMMANDS |= {"gamma": r"\Gamma", "log10": r"\log_{10}", "log2": r"\log_{2}"}
+_CASES = r"\begin{{cases}} {1} & \text{{if }} {0} \\ {2} & \text{{otherwise}} \end{{cases}}"
+_LAYOUTS = {"abs": (r"\left|{0}\right|", ATOM), "sqrt": (r"\sqrt{{{0}}}", POWER), "where": (_CASES, PRODUCT)}
 _ESCAPES = {c: "\\" + c for c in " _%$#&{}"} | {c: rf"\text{{{c}}}" for c in "-'`\""}
 _ESCAPES |= {c: f"{{{c}}}" for c in "=<>+*,:;"}  # in braces, they are not spaced as operators
 _ESCAPES |= {"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", "°": r"{{}^{\circ}}"}
@@ -43,8 +45,8 @@ def to_latex(
     latex = _Latex(model)
     rows = latex.rows(equations(source, latex, digits))
     for name, low, high in guards_of(model) if guards else ():
-        start = r"(-\infty" if low is None else "[" + latex.number(low).text
-        end = r"\infty)" if high is None else latex.number(high).text + "]"
+        start = r"(-\infty" if math.isinf(low) else "[" + latex.number(low).text
+        end = r"\infty)" if math.isinf(high) else latex.number(high).text + "]"
         rows.append(rf"&\quad {latex.symbol(name, bare=True)} \text{{ is held in }} {start}, {end}")
     if (statement := model.statement) and constants is None:
         constants = bool(statement.groups or not statement.searched)
@@ -84,12 +86,6 @@ def _width(text: str) -> int:
     return len(re.sub(r"\\[a-z]+|[{}_^]", "", text[: 20 * LINE_WIDTH]))
 
 
-def _fenced(text: str, opening: str = "(", closing: str = ")") -> str:
-    """Brackets that stretch cannot be on different lines, so a long pair has a fixed size."""
-    left, right = (r"\left", r"\right") if _width(text) < LINE_WIDTH else (r"\bigl", r"\bigr")
-    return f"{left}{opening}{text}{right}{closing}"
-
-
 def _upright(name: str) -> str:
     known = _ESCAPES | _GREEK
     letters = (known.get(c, c if c.isascii() else rf"\text{{{c}}}") for c in printable(name))
@@ -97,7 +93,7 @@ def _upright(name: str) -> str:
 
 
 class _Latex(Readable):
-    times = r" \cdot "
+    times, brackets = r" \cdot ", (r"\left(", r"\right)")
     tests = r" \ge ", " < ", r" \le ", " > "
 
     def rows(self, equations: list[tuple[str, list[str]]]) -> list[str]:
@@ -133,26 +129,12 @@ class _Latex(Readable):
     def pi(self) -> Text:
         return Text(r"\pi")
 
-    def bound(self, part: Text, binding: int) -> str:
-        return part.text if part.binding >= binding else _fenced(part.text)
-
-    def call(self, name: str, *arguments: Text) -> Text:
-        if name in TESTS:
-            return super().call(name, *arguments)
-        if name == "where":
-            test, then, otherwise = (argument.text for argument in arguments)
-            rows = rf"{then} & \text{{if }} {test} \\ {otherwise} & \text{{otherwise}}"
-            return Text(rf"\begin{{cases}} {rows} \end{{cases}}", PRODUCT)
-        if name == "Abs":
-            return Text(_fenced(arguments[0].text, "|", "|"))
-        if name == "sqrt" and _width(arguments[0].text) < LINE_WIDTH:
-            return Text(rf"\sqrt{{{arguments[0].text}}}", POWER)
-        name = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}.get(name, name)
-        escaped = name.replace("_", r"\_")
-        command = "\\" + name.lower() if name in _OWN_COMMAND else rf"\operatorname{{{escaped}}}"
-        command = r"\Gamma" if name == "gamma" else command
-        command = rf"\log_{{{name[3:]}}}" if name in ("log10", "log2") else command
-        return Text(command + _fenced(self.comma.join(argument.text for argument in arguments)))
+    def apply(self, function: str, *arguments: Text) -> Text:
+        if function in _LAYOUTS:
+            layout, binding = _LAYOUTS[function]
+            return Text(layout.format(*(argument.text for argument in arguments)), binding)
+        other = r"\operatorname{" + function.replace("_", r"\_") + "}"
+        return super().apply(_COMMANDS.get(function, other), *arguments)
 
     def divide(self, left: Text, right: Text) -> Text:
         are_numbers = left.value is not None and right.value is not None  # as in an exponent

@@ -8,7 +8,6 @@ from ntdeap.export.text import PLAIN_NAME, Readable, equations, printable
 from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.walk import Exportable, as_model
 
-LONGEST_PIECE = 50  # in printed characters. A longer bracket or fraction is laid out flat, and can break.
 _INFIX = '<mo form="infix">'
 
 
@@ -38,12 +37,6 @@ def _in_pieces(markup: str) -> str:
     return "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
 
 
-def _is_long(*parts: Text) -> bool:
-    return any(
-        len(re.sub("<[^>]*>?", "", part.text[: 100 * LONGEST_PIECE])) > LONGEST_PIECE for part in parts
-    )
-
-
 def _name(name: str) -> str:
     plain = PLAIN_NAME.fullmatch(name)
     if plain and plain["time"]:
@@ -52,8 +45,6 @@ def _name(name: str) -> str:
 
 
 def _fenced(text: str, opening: str = "(", closing: str = ")") -> str:
-    if _is_long(Text(text)):
-        return f'<mo stretchy="false">{opening}</mo>{text}<mo stretchy="false">{closing}</mo>'
     stretchy = f'stretchy="{str("<mfrac>" in text).lower()}" lspace="0" rspace="0"'
     return f"<mrow><mo {stretchy}>{opening}</mo>{text}<mo {stretchy}>{closing}</mo></mrow>"
 
@@ -71,9 +62,8 @@ class _MathML(Readable):
 
     def input(self, index: int) -> Text:
         name = self.names[index]
-        return Text(
-            self.symbol(name) if index < 0 or PLAIN_NAME.fullmatch(name) else _fenced(_name(name), "[", "]")
-        )
+        is_plain = index < 0 or PLAIN_NAME.fullmatch(name)
+        return Text(self.symbol(name) if is_plain else _fenced(_name(name), "[", "]"))
 
     def digits(self, magnitude: float) -> Text:
         mantissa, _, exponent = super().digits(magnitude).text.partition("e")
@@ -97,19 +87,17 @@ class _MathML(Readable):
             return Text(f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>", PRODUCT)
         if function == "abs":
             return Text(_fenced(inside, "|", "|"))
-        if function == "sqrt" and not _is_long(*arguments):
+        if function == "sqrt":
             return Text(f"<msqrt>{inside}</msqrt>", POWER)
         if function in ("log10", "log2"):
             return Text(f"<msub><mi>log</mi><mn>{function[3:]}</mn></msub>{_fenced(inside)}")
         return Text(f'<mi mathvariant="normal">{escape(function)}</mi>{_fenced(inside)}')
 
     def divide(self, left: Text, right: Text) -> Text:
-        if _is_long(left, right) or (left.value is not None and right.value is not None):
+        if left.value is not None and right.value is not None:  # as in an exponent
             slash = '<mo lspace="0" rspace="0">/</mo>'
             return Text(self.bound(left, PRODUCT) + slash + self.bound(right, POWER), PRODUCT)
         return Text(f"<mfrac><mrow>{left.text}</mrow><mrow>{right.text}</mrow></mfrac>", POWER)
 
     def power(self, base: Text, exponent: Text) -> Text:
-        written = self.bound(base, ATOM)
-        head, last = (written, "") if _is_long(base) else ("", written)
-        return Text(f"{head}<msup><mrow>{last}</mrow><mrow>{exponent.text}</mrow></msup>", POWER)
+        return Text(f"<msup><mrow>{self.bound(base, ATOM)}</mrow><mrow>{exponent.text}</mrow></msup>", POWER)

@@ -1,25 +1,18 @@
 """A model as an ONNX graph in float64, with one input for each column that it uses."""
 
 import math
+import re
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ntdeap.errors import NtdeapError
 from ntdeap.export.symbolic import spell
-from ntdeap.export.walk import (
-    Exportable,
-    Notation,
-    as_model,
-    blank_numbers,
-    class_logits,
-    expressions,
-    guarded,
-)
+from ntdeap.export.walk import Exportable, Notation, as_model, class_logits, guarded
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import DOTTED_I, InputRule
+from ntdeap.tables.columns import DOTTED_I, NO_BREAK_SPACES, InputRule
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _OPERATORS = {"*": "Mul", "/": "Div", "**": "Pow"}
@@ -63,51 +56,42 @@ def to_onnx(source: Exportable) -> bytes:
     model = as_model(source)
     if not model.used_columns and not model.columns:
         raise NtdeapError("an ONNX graph needs a column to tell the number of rows, and the tree reads none")
-    graph = _Graph(model, onnx)
-    if model.classes:
-        graph.classify(class_logits(model, graph))
-    else:
-        outputs = guarded(model, graph, expressions(model, graph))
-        for name, output in zip(model.output_names, outputs, strict=True):
-            graph.output(name, graph.by_row(output), onnx.TensorProto.DOUBLE)
-    built = onnx.helper.make_graph(graph.nodes, "neural_tree", graph.inputs, graph.outputs, graph.constants)
-    opsets = [onnx.helper.make_opsetid("", OPSET)]
-    proto = onnx.helper.make_model(built, opset_imports=opsets, ir_version=IR_VERSION, producer_name="ntdeap")
+    graph, helper = _Graph(model, onnx), onnx.helper
+    results = graph.classify() if model.classes else graph.regress()
+    built = helper.make_graph(graph.nodes, "neural_tree", graph.inputs, results, graph.constants)
+    opsets = [helper.make_opsetid("", OPSET)]
+    proto = helper.make_model(built, opset_imports=opsets, ir_version=IR_VERSION, producer_name="ntdeap")
     return proto.SerializeToString()
 
 
 class _Graph(Notation):
-    """A value is the name of a tensor."""
+    """A value is the name of a tensor. Those of the inputs and the outputs are taken first."""
 
     def __init__(self, model: Model, onnx: Any) -> None:
         self.model, self.onnx, self.types = model, onnx, onnx.TensorProto
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
-        self.outputs: list[Any] = []
-        self.taken: set[str] = set()
-        rules = [model.rules[k] for k in model.used_inputs or [0]]  # a constant still has a value a row
-        self.columns = {rule.column: rule for rule in rules}
-        self.names = {
-            column: self.fresh(rule.header or column or "_") for column, rule in self.columns.items()
-        }
-        results = ("label", "probabilities") if model.classes else model.output_names
-        self.reserved = {name: self.fresh(name or "_") for name in results}
-        for column, rule in self.columns.items():
-            kind = self.types.DOUBLE if rule.level is None else self.types.STRING
-            self.inputs.append(onnx.helper.make_tensor_value_info(self.names[column], kind, ["rows"]))
-        self.values = {
-            k: self.clip(self.cell(model.rules[k]), model.input_bounds, k) for k in model.used_inputs
-        }
+        self.nodes, self.constants, self.taken = list[Any](), list[Any](), set[str]()
+        # A constant still has a value a row.
+        rules = {model.rules[k].column: model.rules[k] for k in model.used_inputs or [0]}
+        self.names = {column: self.fresh(rule.title) for column, rule in rules.items()}
+        self.results = list(
+            map(self.fresh, ("label", "probabilities") if model.classes else model.output_names)
+        )
+        self.inputs = [self.declared(self.names[c], rule.level is not None) for c, rule in rules.items()]
+        cells = {k: self.cell(model.rules[k]) for k in model.used_inputs}
+        self.values = {k: self.clip(cell, model.input_bounds, k) for k, cell in cells.items()}
 
     def fresh(self, name: str) -> str:
-        while name in self.taken:
+        while name in self.taken or not name:
             name += "_"
         self.taken.add(name)
         return name
 
-    def node(self, operator: str, *operands: str, **attributes: Any) -> str:
-        result = self.fresh(f"t{len(self.nodes)}")
+    def declared(self, name: str, is_text: bool, *widths: int) -> Any:
+        kind = self.types.STRING if is_text else self.types.DOUBLE
+        return self.onnx.helper.make_tensor_value_info(name, kind, ["rows", *widths])
+
+    def node(self, operator: str, *operands: str, result: str = "", **attributes: Any) -> str:
+        result = result or self.fresh(f"t{len(self.nodes)}")
         self.nodes.append(self.onnx.helper.make_node(operator, operands, [result], **attributes))
         return result
 
@@ -116,53 +100,51 @@ class _Graph(Notation):
         self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(array), name))
         return name
 
-    def output(self, name: str, value: str, kind: int, *widths: int) -> None:
-        name = self.reserved[name]
-        self.nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
-        self.outputs.append(self.onnx.helper.make_tensor_value_info(name, kind, ["rows", *widths]))
-
     def cell(self, rule: InputRule) -> str:
         column = self.names[rule.column]
         if rule.level is not None:
-            spellings = "|".join(map(_escaped, rule.stored_spellings))
-            spellings = spellings.replace(_escaped(" "), r"[ \x{a0}\x{202f}]")
+            spellings = "|".join(map(re.escape, rule.stored_spellings))
+            spellings = spellings.replace(r"\ ", f"[ {NO_BREAK_SPACES}]")
             if not rule.match_case:
-                dotted = _escaped(DOTTED_I.lower())
-                spellings = spellings.replace(dotted, f"(?:{dotted}|{DOTTED_I})")
-            pattern = f"{_SPACES}(?{'' if rule.match_case else 'i'}:{spellings}){_SPACES}"
-            matches = self.node("RegexFullMatch", column, pattern=pattern)
+                spellings = "(?i)" + spellings.replace(DOTTED_I.lower(), f"(?:{DOTTED_I.lower()}|{DOTTED_I})")
+            matches = self.node("RegexFullMatch", column, pattern=f"{_SPACES}(?:{spellings}){_SPACES}")
             return self.node("Cast", matches, to=self.types.DOUBLE)
-        for mark in blank_numbers(rule):
-            is_mark = self.node("Equal", column, self.number(mark))
-            column = self.node("Where", is_mark, self.number(math.nan), column)
+        for mark in rule.blank_numbers:
+            column = self.unless(self.node("Equal", column, self.number(mark)), column)
         value = self.finite(column)
         value = self.subtract(value, value) if rule.flags_blank else value
         if rule.fill is None:
             return value
         return self.node("Where", self.node("IsNaN", column), self.number(rule.fill), value)
 
+    def unless(self, condition: str, value: str, result: str = "") -> str:
+        """The value, or NaN where the condition holds."""
+        return self.node("Where", condition, self.number(math.nan), value, result=result)
+
     def finite(self, value: str) -> str:
-        """NaN in place of an infinity."""
-        tame = self.node("Less", self.call("Abs", value), self.number(math.inf))
-        return self.node("Where", tame, value, self.number(math.nan))
+        return self.unless(self.node("IsInf", value), value)
 
-    def by_row(self, value: str) -> str:
-        return self.node("Expand", self.finite(value), self.node("Shape", self.inputs[0].name))
+    def by_row(self, value: str, result: str = "") -> str:
+        return self.node("Expand", self.finite(value), self.node("Shape", self.inputs[0].name), result=result)
 
-    def classify(self, logits: Sequence[str]) -> None:
-        logits, axis = [self.by_row(logit) for logit in logits], self.constant(np.array([1], np.int64))
+    def regress(self) -> list[Any]:
+        outputs = map(self.by_row, guarded(self.model, self), self.results)
+        return [self.declared(name, False) for name in outputs]
+
+    def classify(self) -> list[Any]:
+        classes, (label, probabilities) = self.model.classes, self.results
+        logits, axis = list(map(self.by_row, class_logits(self.model, self))), self.constant([np.int64(1)])
         table = self.node("Concat", *(self.node("Unsqueeze", logit, axis) for logit in logits), axis=1)
-        classes = self.model.classes
         is_text = any(isinstance(label, str) for label in classes)
         labels = np.array([*map(str, classes), ""], object) if is_text else np.array([*classes, math.nan])
         undefined = self.node("IsNaN", self.sum(logits))
         winners = self.node("ArgMax", table, axis=1, keepdims=0)
         picks = self.node("Where", undefined, self.constant(np.int64(len(classes))), winners)
-        kind = self.types.STRING if is_text else self.types.DOUBLE
-        self.output("label", self.node("Gather", self.constant(labels), picks), kind)
-        shares = self.node("Softmax", table, axis=1)
-        shares = self.node("Where", self.node("Unsqueeze", undefined, axis), self.number(math.nan), shares)
-        self.output("probabilities", shares, self.types.DOUBLE, len(classes))
+        self.node("Gather", self.constant(labels), picks, result=label)
+        self.unless(
+            self.node("Unsqueeze", undefined, axis), self.node("Softmax", table, axis=1), probabilities
+        )
+        return [self.declared(label, is_text), self.declared(probabilities, False, len(classes))]
 
     def input(self, index: int) -> str:
         return self.values[index]
@@ -171,7 +153,7 @@ class _Graph(Notation):
         return self.constant(np.float64(value))
 
     def sum(self, terms: Sequence[str]) -> str:
-        return reduce(lambda left, right: self.node("Add", left, right), terms)
+        return reduce(partial(self.node, "Add"), terms)
 
     def negate(self, value: str) -> str:
         return self.node("Neg", value)
@@ -180,9 +162,8 @@ class _Graph(Notation):
         return self.node(_OPERATORS[operator], left, right)
 
     def call(self, name: str, *arguments: str) -> str:
-        if name in ("Max", "Min"):  # runtimes differ on what their own make of NaN
-            left, right = arguments
-            return self.choose(left, "<" if name == "Max" else ">", right, right, left)
+        if name in ("Max", "Min"):
+            return self.extreme(name, *arguments)
         (x,) = arguments
         if name in _COMPOSED:
             return spell(_COMPOSED[name], x, self)
@@ -199,10 +180,4 @@ class _Graph(Notation):
 
     def choose(self, left: str, test: str, right: str, then: str, otherwise: str) -> str:
         chosen = self.node("Where", self.node(_TESTS[test], left, right), then, otherwise)
-        undefined = self.node("Or", self.node("IsNaN", left), self.node("IsNaN", right))
-        return self.node("Where", undefined, self.number(math.nan), chosen)
-
-
-def _escaped(text: str) -> str:
-    """The text in RE2's syntax."""
-    return "".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in text)
+        return self.unless(self.node("Or", self.node("IsNaN", left), self.node("IsNaN", right)), chosen)

@@ -2,9 +2,9 @@
 
 from ntdeap.export.infix import Text
 from ntdeap.export.program import Program
-from ntdeap.export.walk import Exportable, as_model, blank_numbers
+from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS
+from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, InputRule
 
 _HEADER = '''"""A neural tree exported by ntdeap. A row is a dict of raw cells by column name."""
 
@@ -58,15 +58,16 @@ _AT_POLES = {
     "log": "lambda x: math.log(x) if x else -math.inf",
     "pow": "lambda x, p: math.pow(x, p) if x or p >= 0 else math.inf",
 }
-_PREDICT_ONE = '''
-def predict(row):
-    """The predicted value; NaN where it is undefined."""
-    return outputs(row)[0]
+_OUTPUTS = '''
+def outputs(row):
+    """The value of each of OUTPUTS."""
+{steps}    values = [{values}]
+    return [value if math.isfinite(value) else math.nan for value in values]
 '''
-_PREDICT_SEVERAL = '''
+_PREDICT = '''
 def predict(row):
-    """The predicted values, in the order of OUTPUTS; NaN where one is undefined."""
-    return outputs(row)
+    """The predicted value, or a list of several in the order of OUTPUTS; NaN where one is undefined."""
+    return {values}
 '''
 _CLASSIFY = '''
 def predict(row):
@@ -117,7 +118,7 @@ def to_python(source: Exportable) -> str:
         10.0
     """
     model = as_model(source)
-    program = _Python(model)
+    program, several = _Python(model), len(model.output_names) > 1
     constants = {
         "COLUMNS": model.used_columns,
         "OUTPUTS": model.output_names,
@@ -126,34 +127,23 @@ def to_python(source: Exportable) -> str:
         "FLAGS": FLAGS,
         "HEADERS": {r.column: r.header for r in model.rules if r.header and r.column in model.used_columns},
     }
-    lines = [
-        f"{name} = {value!a}" for name, value in constants.items() if value or name in ("COLUMNS", "HEADERS")
-    ]
-    parts = ["\n".join([_HEADER, *lines]), _NUMBER]
+    parts = ["\n".join([_HEADER, *(f"{name} = {value!a}" for name, value in constants.items())]), _NUMBER]
     if program.functions:
         parts += [_TOTAL, "\n".join(f"{name} = total({code})" for name, code in program.functions.items())]
-    return "\n\n\n".join(part.strip() for part in [*parts, _outputs(model, program), _predict(model)]) + "\n"
-
-
-def _outputs(model: Model, program: Program) -> str:
-    lines = ["def outputs(row):", '"""The value of each of OUTPUTS."""']
-    for index in model.used_inputs:
-        rule = model.rules[index]
-        if rule.level is not None:
-            text = f"text_of(cell_of(row, {rule.column!a})){'' if rule.match_case else '.lower()'}"
-            lines.append(f"x{index} = float({text} in {rule.stored_spellings!a})")
-        else:
-            fill = "" if rule.fill is None else f", {float(rule.fill)!r}"
-            marks = f", marks={(*rule.spellings, *blank_numbers(rule))!a}" if rule.spellings else ""
-            flag = ", flags_blank=True" * rule.flags_blank
-            lines.append(f"x{index} = number(row, {rule.column!a}{fill}{marks}{flag})")
-    lines += [f"{name} = {value}" for name, value in program.steps]
-    lines.append(f"values = [{', '.join(program.outputs)}]")
-    return "\n    ".join([*lines, "return [value if math.isfinite(value) else math.nan for value in values]"])
-
-
-def _predict(model: Model) -> str:
-    several = len(model.output_names) > 1
+    inputs = [(f"x{index}", _cell(model.rules[index])) for index in model.used_inputs]
+    steps = "".join(f"    {name} = {code}\n" for name, code in inputs + program.steps)
+    parts.append(_OUTPUTS.format(steps=steps, values=", ".join(program.outputs)))
     if model.classes:
-        return _CLASSIFY.format(logits="outputs(row)" if several else "[0.0, *outputs(row)]")
-    return _PREDICT_SEVERAL if several else _PREDICT_ONE
+        parts.append(_CLASSIFY.format(logits="outputs(row)" if several else "[0.0, *outputs(row)]"))
+    else:
+        parts.append(_PREDICT.format(values="outputs(row)" if several else "outputs(row)[0]"))
+    return "\n\n\n".join(part.strip() for part in parts) + "\n"
+
+
+def _cell(rule: InputRule) -> str:
+    if rule.level is not None:
+        text = f"text_of(cell_of(row, {rule.column!a})){'' if rule.match_case else '.lower()'}"
+        return f"float({text} in {rule.stored_spellings!a})"
+    fill = "" if rule.fill is None else f", {float(rule.fill)!r}"
+    marks = f", marks={(*rule.spellings, *rule.blank_numbers)!a}" if rule.spellings else ""
+    return f"number(row, {rule.column!a}{fill}{marks}{', flags_blank=True' * rule.flags_blank})"

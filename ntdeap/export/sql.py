@@ -7,7 +7,7 @@ PostgreSQL also fails it at a pole, an overflow or an underflow, so those are gi
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -16,22 +16,24 @@ import numpy as np
 from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Text
-from ntdeap.export.inline import Inline, TooLong
-from ntdeap.export.program import OPPOSITES, InSteps
-from ntdeap.export.sql_cells import FINITE, SqlCell, quoted
+from ntdeap.export.program import Inline, InSteps, TooLong, words_in
 from ntdeap.export.symbolic import spell
-from ntdeap.export.walk import Exportable, as_model, blank_numbers, bounds_of
+from ntdeap.export.walk import OPPOSITES, Exportable, as_model, bounds_of
 from ntdeap.model.fitted import Model
+from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, InputRule
 
 LONGEST_PLAIN = 20_000
 DEEPEST_PLAIN = 13  # brackets and cases. Before 3.46, SQLite's parser had room for few more.
 MOST_STEPS = 1000  # each is a column of a subquery, and SQLite takes 2,000
 # SQLite casts the word to 0, and lets EXP overflow.
 _INFINITY = "COALESCE(NULLIF(CAST('Infinity' AS DOUBLE PRECISION), 0), EXP(1000))"
+_FINITE = "ABS({0}) < 1e308"
+_SPACES, _DIGITS = " \t", "'0123456789'"
+_FLAG_WORDS = {"true": {"yes", "y", "t", "on"}, "false": {"no", "n", "f", "off"}}
 _DECADES = 280  # beyond these a value is 0 or infinite, which leaves room for a weight to multiply it
 _LARGEST_LOG = round(_DECADES * math.log(10))
 _DOMAINS = {"sqrt": "{0} >= 0", "asin": "ABS({0}) <= 1", "acos": "ABS({0}) <= 1"}
-_DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": FINITE, "cos": FINITE, "tan": FINITE}
+_DOMAINS |= {"acosh": "{0} >= 1", "atanh": "ABS({0}) < 1", "sin": _FINITE, "cos": _FINITE, "tan": _FINITE}
 # SQL has no erf. This is its series near 0, and elsewhere the trapezoid rule on an integral for erfc.
 _NODES = " + ".join(f"{math.exp(-0.36 * k * k)!r}/({0.36 * k * k!r} + x**2)" for k in range(1, 9))
 _ERFC = f"1.2/pi*Abs(x)*exp(-x**2)*(0.5/x**2 + {_NODES}) - 2/(exp(2*pi*Abs(x)/0.6) - 1)"
@@ -67,7 +69,7 @@ def to_sql(source: Exportable, probabilities: bool = False, trim_names: bool = F
         results = _Stepwise(model).finished(probabilities)
     if len(results) == 1:
         return results[0][1]
-    return ",\n".join(f"{text} AS " + quoted(name, '"') for name, text in results)
+    return ",\n".join(f"{text} AS " + _quoted(name, '"') for name, text in results)
 
 
 class _Sql(Inline):
@@ -79,8 +81,11 @@ class _Sql(Inline):
     def finished(self, probabilities: bool) -> list[tuple[str, str]]:
         results = self.results(probabilities)
         if self.has_poles and not self.model.classes:
-            results = [(name, self._within(FINITE, result)) for name, result in results]
-        return [(name, self.checked(self.whole(result))) for name, result in results]
+            results = [(name, self._within(_FINITE, result)) for name, result in results]
+        checks = dict.fromkeys(_Cell(self.model, rule).is_readable() for rule in self.rules)
+        tests = "\nAND ".join(filter(None, checks))
+        wholes = [(name, self.whole(result).text) for name, result in results]
+        return [(name, f"CASE WHEN {tests}\nTHEN {text}\nEND" if tests else text) for name, text in wholes]
 
     def whole(self, result: Text) -> Text:
         tokens = re.findall(r"""'[^']*'|"[^"]*"|[()]|CASE|END""", self.keep(result).text)
@@ -95,12 +100,12 @@ class _Sql(Inline):
 
     def input(self, index: int) -> Text:
         rule, bounds = self.model.rules[index], self.model.input_bounds
-        cell = SqlCell(self.model, rule)
+        cell = _Cell(self.model, rule)
         if rule.level is not None:
             on, off = (self.number(x).text for x in np.clip([1.0, 0.0], *bounds_of(bounds, index)).tolist())
             return Text(f"CASE WHEN {cell.holds_level()} THEN {on} ELSE {off} END")
         tests: list[tuple[str, float | None]] = [(cell.is_any(words), value) for value, words in cell.words]
-        tests += [(f"{cell.number} = {self.number(mark).text}", rule.fill) for mark in blank_numbers(rule)]
+        tests += [(f"{cell.number} = {self.number(mark).text}", rule.fill) for mark in rule.blank_numbers]
         low, high = bounds_of(bounds, index)
         cases = "".join(
             f"WHEN {test} THEN {'NULL' if value is None else self.number(min(max(value, low), high)).text} "
@@ -117,12 +122,6 @@ class _Sql(Inline):
             if math.isfinite(end):
                 cases += f"WHEN {self._holds(value, test, self.number(end))} THEN {self.number(end).text} "
         return self._case(f"{cases}ELSE {value.text}") if cases else value
-
-    def checked(self, result: Text) -> str:
-        """The result where each column is there, and each of numbers holds one or a word for one."""
-        checks = (SqlCell(self.model, rule).is_readable() for rule in self.rules)
-        tests = "\nAND ".join(dict.fromkeys(filter(None, checks)))
-        return f"CASE WHEN {tests}\nTHEN {result.text}\nEND" if tests else result.text
 
     def divide(self, left: Text, right: Text) -> Text:
         """x/0 is NULL or an error, where a power gives the infinity by which 1/(1 + 1/x) is 0 at 0."""
@@ -163,12 +162,8 @@ class _Sql(Inline):
     def call(self, name: str, *arguments: Text) -> Text:
         if name in _COMPOSED:
             return self.keep(spell(_COMPOSED[name], self.keep(arguments[0]), self))
-        if name in ("Max", "Min"):  # the engines name these differently, and DuckDB's would drop a NULL
-            left, right = map(self.keep, arguments)
-            test = "<" if name == "Max" else ">"
-            if right.value is None:
-                return self.choose(left, test, right, right, left)
-            return self._case(f"WHEN {self._holds(left, test, right)} THEN {right.text} ELSE {left.text}")
+        if name in ("Max", "Min"):
+            return self.extreme(name, *arguments)
         (x,) = arguments
         if name == "sign":  # an integer in both engines
             return Text(f"CAST(SIGN({x.text}) AS DOUBLE PRECISION)")
@@ -184,13 +179,15 @@ class _Sql(Inline):
 
     def choose(self, left: Text, test: str, right: Text, then: Text, otherwise: Text) -> Text:
         holds, fails = self._holds(left, test, right), self._holds(left, OPPOSITES[test], right)
-        return self._case(f"WHEN {holds} THEN {then.text} WHEN {fails} THEN {otherwise.text}")
+        passes_null = otherwise == left and right.value is not None
+        rest = "ELSE" if passes_null else f"WHEN {fails} THEN"
+        return self._case(f"WHEN {holds} THEN {then.text} {rest} {otherwise.text}")
 
     def largest(self, values: Sequence[Text]) -> Text:
         return self._at_largest(values, [value.text for value in values])
 
     def label(self, logits: Sequence[Text]) -> Text:
-        labels = [quoted(c) if isinstance(c, str) else repr(c).upper() for c in self.model.classes]
+        labels = [_quoted(c) if isinstance(c, str) else repr(c).upper() for c in self.model.classes]
         if len(labels) == 2 and not self.has_poles:
             return self.choose(logits[0], ">=", logits[1], *map(Text, labels))
         return self._at_largest(logits, labels)
@@ -198,7 +195,7 @@ class _Sql(Inline):
     def _at_largest(self, values: Sequence[Text], results: Sequence[str]) -> Text:
         """A value wins if no later one beats it, since each earlier one has been beaten."""
         values = list(map(self.keep, values))
-        cases = f"WHEN NOT COALESCE({FINITE.format(self.sum(values).text)}, 1 = 0) THEN NULL"
+        cases = f"WHEN NOT COALESCE({_FINITE.format(self.sum(values).text)}, 1 = 0) THEN NULL"
         for k, value in enumerate(values[:-1]):
             wins = " AND ".join(f"{value.text} >= {rival.text}" for rival in values[k + 1 :])
             cases += f" WHEN {wins} THEN {results[k]}"
@@ -228,47 +225,107 @@ class _Stepwise(InSteps, _Sql):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.prefix = "u"
+        self.names, self.extremes = {}, set[str]()
         while any(column.lower().startswith(self.prefix) for column in model.used_columns):
             self.prefix += "_"
-        self.names: dict[str, str] = {}  # by the code of each step
-        self.tables: dict[str, int] = {}  # by its name
-        self.extreme: set[str] = set()
 
     def keep(self, value: Text) -> Text:
-        if value.value is not None or value.text in self.tables:
-            return value
-        if value.text not in self.names:
-            if len(self.names) == MOST_STEPS:
-                raise NtdeapError(f"as SQL the model has over {MOST_STEPS:,} steps; export a smaller one")
-            name = self.names[value.text] = f"{self.prefix}{len(self.names)}"
-            self.tables[name] = 1 + max((self.tables[read] for read in self._read_by(value.text)), default=0)
-            self.extreme |= {name} if self.is_extreme(value) else set()
-        return Text(self.names[value.text])
+        kept = super().keep(value)
+        if len(self.names) > MOST_STEPS:
+            raise NtdeapError(f"as SQL the model has over {MOST_STEPS:,} steps; export a smaller one")
+        if self.is_extreme(value):
+            self.extremes.add(kept.text)
+        return kept
 
     def is_extreme(self, x: Text) -> bool:
-        return super().is_extreme(x) or not self.extreme.isdisjoint(self._read_by(x.text))
+        return super().is_extreme(x) or not self.extremes.isdisjoint(words_in(x.text))
 
     def input(self, index: int) -> Text:
         return self.keep(super().input(index))
 
     def whole(self, result: Text) -> Text:
-        needed = self._read_by(result.text)
-        columns: dict[int, list[str]] = defaultdict(list)
-        for code, name in reversed(self.names.items()):
-            if name in needed:
-                needed |= self._read_by(code)
-                columns[self.tables[name]].insert(0, f"{code} AS {name}")
-        tables: list[str] = []
-        for k in sorted(columns):
+        depths, columns, tables = dict[str, int](), defaultdict(list), list[str]()
+        for name, code in self.steps_to(result.text):
+            depths[name] = 1 + max(depths.get(word, 0) for word in words_in(code))
+            columns[depths[name]].append(f"\n  {code} AS {name}")
+        for k, steps in sorted(columns.items()):
             kept, source = ("*,", f" FROM step{k - 1}") if tables else ("", "")
             # OFFSET stops SQLite from writing each name out again wherever it is used.
-            tables.append(
-                f"step{k} AS (SELECT {kept}\n  " + ",\n  ".join(columns[k]) + f"{source} LIMIT 1 OFFSET 0)"
-            )
-        if not tables:
-            return result
-        return Text("(WITH " + ",\n".join(tables) + f"\nSELECT {result.text} FROM step{len(tables)})")
+            tables.append(f"step{k} AS (SELECT {kept}{','.join(steps)}{source} LIMIT 1 OFFSET 0)")
+        chain = ",\n".join(tables)
+        return Text(f"(WITH {chain}\nSELECT {result.text} FROM step{len(tables)})") if tables else result
 
-    def _read_by(self, code: str) -> set[str]:
-        return self.tables.keys() & re.findall(r"""'[^']*'|"[^"]*"|\w+""", code)
+
+class _Cell:
+    """The cell that a rule reads. `words` has each number that a word may stand for, with those words."""
+
+    def __init__(self, model: Model, rule: InputRule) -> None:
+        self.rule, column = rule, _quoted(rule.title, '"')
+        self.text = f"COALESCE(CAST({column} AS TEXT), '')"
+        self.word = f"LOWER(TRIM({self.text}))"
+        own = {k: other for k, other in enumerate(model.rules) if other.column == rule.column}
+        self.levels = [text for other in own.values() for text in (other.level or "", *other.reference)]
+        self.words = [] if rule.fill is None else [(rule.fill, sorted({*NUMBER_BLANKS, *rule.spellings}))]
+        if bounds_of(model.input_ranges, min(own)) == (0, 1):
+            self.words += [(0.0 if rule.flags_blank else value, [word]) for word, value in FLAGS.items()]
+            # PostgreSQL casts no BOOLEAN to a number, not even in a branch that is never taken.
+            column = f"CAST({column} AS TEXT)"
+        self.number = f"CAST({column} AS DOUBLE PRECISION)"
+
+    def is_readable(self) -> str:
+        """The test that the column is there and, if of numbers, holds one or a word for one. It may be ""."""
+        if self.rule.level is not None:  # SQLite takes the name of a column that is missing for a string
+            is_a_level = any(map(InputRule(self.rule.column, self.rule.title).matches, self.levels))
+            return "" if is_a_level else f"{self.text} <> {_quoted(self.rule.title)}"
+        passing = sorted(word for _, words in self.words for word in words)
+        cases = [(passing, "1 = 1"), (sorted({*NUMBER_BLANKS, *self.rule.spellings} - {*passing}), "1 = 0")]
+        words = "".join(f"WHEN {self.word} IN ({_list(it)}) THEN {then} " for it, then in cases if it)
+        # A number is known by its text, since SQLite casts a word to 0 and the others fail the query.
+        digits = f"LTRIM({self.word}, '+-')"
+        rest = f"LTRIM(LTRIM(RTRIM(LTRIM({digits}, {_DIGITS}), {_DIGITS}), '.'), {_DIGITS})"
+        is_number = f"{rest} IN ('', 'e', 'e+', 'e-') AND LTRIM({digits}, '.e') = LTRIM({digits}, '.')"
+        return f"CASE {words}WHEN {is_number} THEN {_FINITE.format(self.number)} END"
+
+    def is_any(self, words: list[str]) -> str:
+        """`is_readable` lets only numbers and its `words` pass, so a long list is known by its letters."""
+        letters = "".join(sorted(set("".join(words))))
+        if len(words) > 1 and not any(map(str.isdigit, letters)):
+            return f"LTRIM({self.word}, {_quoted(letters)}) = ''"
+        return f"{self.word} IN ({_list(words)})"
+
+    def holds_level(self) -> str:
+        """The test for the rule's level."""
+        text = f"TRIM(REPLACE(REPLACE({self.text}, '\xa0', ' '), '\u202f', ' '), {_quoted(_SPACES)})"
+        if not self.rule.match_case:
+            if DOTTED_I.lower() in "".join(self.rule.spellings):
+                text = f"REPLACE({text}, {_list([DOTTED_I, DOTTED_I.lower()])})"
+            text = f"LOWER({text})"
+        return f"{text} IN ({_list([*_spellings(self.rule), *self._as_typed()])})"
+
+    def _as_typed(self) -> list[str]:
+        """The level's text once an engine has loaded its column as BOOLEAN or as TIME."""
+        level = (self.rule.level or "").lower()
+        typed = [flag for flag, words in _FLAG_WORDS.items() if level in words]
+        typed += [f"{level:0>5}:00"] if re.fullmatch(r"\d\d?:\d\d", level) else []
+        return [text for text in typed if text not in map(str.lower, self.levels)]
+
+
+def _spellings(rule: InputRule) -> Iterable[str]:
+    """SQLite's LOWER knows only ASCII, so the list has what it makes of the usual capitals too."""
+    if rule.match_case:
+        return rule.stored_spellings
+    cases = (case(it) for it in rule.stored_spellings for case in (str, str.upper, str.title, str.capitalize))
+    typed = [it.replace(DOTTED_I, DOTTED_I.lower()) for it in [*cases, str(rule.level)] if rule.matches(it)]
+    in_sqlite = ("".join(c.lower() if c.isascii() else c for c in text) for text in typed)
+    return dict.fromkeys([*in_sqlite, *("".join(map(str.lower, text)) for text in typed)])
+
+
+def _list(texts: Iterable[str]) -> str:
+    return ", ".join(map(_quoted, texts))
+
+
+def _quoted(text: str, quote: str = "'") -> str:
+    """A string, or with a double `quote` a name."""
+    if "\0" in text:
+        raise NtdeapError(f"SQL cannot hold the NUL character in {text!r}")
+    return quote + text.replace(quote, 2 * quote) + quote

@@ -5,9 +5,6 @@ import math
 from functools import cache, reduce
 from typing import Any
 
-from ntdeap.core.registry import load_activation
-from ntdeap.errors import NtdeapError
-
 _OPERATORS = {ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 # Each has one argument, and the same meaning in sympy, in Python's math module and in C.
@@ -15,30 +12,7 @@ FUNCTIONS = (
     *("exp", "log", "sqrt", "erf", "erfc", "floor", "Abs", "sign"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
-
-
-@cache
-def _parse(text: str) -> ast.expr:
-    return ast.parse(text.strip(), mode="eval").body
-
-
-def spell_out(name: str, x: Any, notation: Any) -> Any:
-    """The activation `name` of `x`, in the operations of a `Notation`."""
-    try:
-        return spell(load_activation(name).symbolic, x, notation)
-    except SyntaxError as error:
-        raise NtdeapError(
-            f"the symbolic form of activation {name!r} cannot be exported: {error.msg}"
-        ) from None
-
-
-def mentions_of_x(name: str) -> int:
-    """How often an activation's symbolic form repeats its argument; 0 if it is not an expression."""
-    try:
-        parts = ast.walk(_parse(load_activation(name).symbolic))
-    except SyntaxError:
-        return 0
-    return sum(isinstance(part, ast.Name) and part.id == "x" for part in parts)
+_parse = cache(ast.parse)
 
 
 def spell(text: str, x: Any, notation: Any) -> Any:
@@ -78,4 +52,4 @@ def spell(text: str, x: Any, notation: Any) -> Any:
                 )
         raise SyntaxError(f"a case must look like `(value, x > 0)`, not `{ast.unparse(case)}`")
 
-    return write(_parse(text))
+    return write(_parse(text.strip(), mode="eval").body)

@@ -1,12 +1,13 @@
 """A model as a sympy expression."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import sympy
 
+from ntdeap.core.registry import load_activation
 from ntdeap.errors import NtdeapError
-from ntdeap.export.symbolic import mentions_of_x
 from ntdeap.export.textbook.exact import small_fraction
 from ntdeap.export.textbook.printed import Printed
 from ntdeap.export.walk import Exportable, Notation, as_model, guarded
@@ -44,7 +45,8 @@ def _check_size(model: Model) -> None:
         depth, size = max((d for d, _ in children), default=0), 1 + sum(s for _, s in children)
         if not isinstance(node, Unit) or (node.kind, node.activation) == ("sigma", "identity"):
             return depth, size
-        return depth + 1, min(size * max(mentions_of_x(node.activation), 1), MAX_SIZE + 1)
+        mentions = re.findall(r"\bx\b", load_activation(node.activation).symbolic)
+        return depth + 1, min(size * max(len(mentions), 1), MAX_SIZE + 1)
 
     depth, size = fold(model.tree, visit)
     advice = "the formula, LaTeX, Python and C exports have no such limit"

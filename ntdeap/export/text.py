@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from ntdeap.algebra.expression import labels
+from ntdeap.algebra.expression import Expression, labels
 from ntdeap.export.infix import PRODUCT, SUM, Infix, Text
 from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.outline import Outline
@@ -40,12 +40,10 @@ def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> s
         >>> ntdeap.formula(ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5)), digits=2)
         'y = 2.5*x0'
     """
-    model = as_model(source)
     printed = Printed(source, clamps)
-    sides = printed.write(Readable(model), printed.rounded(digits))
-    return "\n".join(
-        f"{printable(name)} = {side.text}" for name, side in zip(model.output_names, sides, strict=True)
-    )
+    sides = printed.write(Readable(printed.model), printed.rounded(digits))
+    names = map(printable, printed.model.output_names)
+    return "\n".join(f"{name} = {side.text}" for name, side in zip(names, sides, strict=True))
 
 
 def formula_lines(source: Exportable) -> list[str]:
@@ -66,18 +64,15 @@ def equations(
     printed = Printed(source)
     model, outline, numbers = printed.model, Outline(printed), {} if named else printed.rounded(digits)
     notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
-    own = model.statement.groups.own if model.statement and model.statement.groups else ()
-    numbers = {
-        leaf: x for leaf, x in numbers.items() if leaf.operation != "constant" or leaf.label not in own
-    }
+    for k in model.statement.form.own if model.statement and model.statement.groups else ():
+        numbers.pop(Expression("constant", (), k), None)
     found = []
     for k, (name, terms) in enumerate(outline.definitions):
         first, *rest = (written(term, notation, numbers) for term in terms)
         if model.states_bounds and k < len(model.output_names) and not named:
             first = notation.clip(first, model.output_bounds, k)
-        found.append(
-            (name, [notation.bound(first, SUM), *(notation.sum([Text(""), term]).text for term in rest)])
-        )
+        signed = (notation.sum([Text(""), term]).text for term in rest)
+        found.append((name, [notation.bound(first, SUM), *signed]))
     return found
 
 
@@ -118,41 +113,31 @@ def guard_lines(source: Exportable) -> list[str]:
     """
     lines = []
     for name, low, high in guards_of(as_model(source)):
-        if low is not None and high is not None:
-            span = f"between {plain_number(low)} and {plain_number(high)}"
-        else:
-            span = f"at or above {plain_number(low)}" if high is None else f"at or below {plain_number(high)}"
-        lines.append(f"{printable(name)} is held {span}")
+        one_end = "at or above {0}" if math.isfinite(low) else "at or below {1}"
+        span = "between {0} and {1}" if math.isfinite(high - low) else one_end
+        lines.append(f"{printable(name)} is held {span.format(plain_number(low), plain_number(high))}")
     return lines
 
 
-def guards_of(model: Model) -> Iterator[tuple[str, float | None, float | None]]:
-    """What each guard bounds, and its rounded ends. One that cannot act on a level's 0 or 1 is left out."""
-    found = [(model.input_names[k], *bounds_of(model.input_bounds, k)) for k in model.used_inputs]
-    levels = {model.input_names[k] for k in model.used_inputs if model.rules[k].level is not None}
-    found = [
-        (name, low, high) for name, low, high in found if not (name in levels and low <= 0 and high >= 1)
-    ]
-    outputs = [(name, *bounds_of(model.output_bounds, k)) for k, name in enumerate(model.output_names)]
-    if model.bounds_are_relative:
-        outputs = [(f"{name} less the largest logit", low, high) for name, low, high in outputs]
-    for name, low, high in [*found, *outputs]:
+def guards_of(model: Model) -> Iterator[tuple[str, float, float]]:
+    """What each guard bounds, and its ends, with more digits if it is narrow and far from zero."""
+    found, less = [], " less the largest logit" * model.bounds_are_relative
+    for k in model.used_inputs:
+        low, high = bounds_of(model.input_bounds, k)
+        if model.rules[k].level is None or low > 0 or high < 1:  # else it cannot act on the level's 0 or 1
+            found.append((model.input_names[k], low, high))
+    found += [(name + less, *bounds_of(model.output_bounds, k)) for k, name in enumerate(model.output_names)]
+    for name, low, high in found:
+        size, width = max(abs(low), abs(high)), high - low
+        digits = DIGITS + (int(math.log10(size / width)) if 0 < width < size else 0)
         if math.isfinite(low) or math.isfinite(high):
-            yield name, *rounded_ends(low, high)
+            yield name, float(f"{low:.{digits}g}"), float(f"{high:.{digits}g}")
 
 
-def rounded_ends(low: float, high: float, digits: int = DIGITS) -> tuple[float | None, float | None]:
-    """A range's ends, with more digits if it is narrow and far from zero; None for an infinite one."""
-    size, width = max(abs(low), abs(high)), high - low
-    digits += int(math.log10(size / width)) if 0 < width < size else 0
-    rounded = [float(f"{end:.{digits}g}") if math.isfinite(end) else None for end in (low, high)]
-    return rounded[0], rounded[1]
-
-
-def plain_number(value: float | None) -> str:
+def plain_number(value: float) -> str:
     """The shortest text of a number that is already rounded."""
     plain = repr(value).removesuffix(".0")
-    if value is not None and plain.endswith("00000"):
+    if plain.endswith("00000"):
         plain = f"{value:.{len(plain.strip('-0'))}g}"
     return re.sub(r"e\+?(-?)0*", r"e\1", plain)
 

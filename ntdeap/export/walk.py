@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, cast
 
 from ntdeap.core.problem import Floats
+from ntdeap.core.registry import load_activation
 from ntdeap.errors import NtdeapError
-from ntdeap.export.symbolic import spell_out
+from ntdeap.export.symbolic import spell
 from ntdeap.model.fitted import FrontMember, Model
-from ntdeap.tables.columns import InputRule
-from ntdeap.tables.spelling import parse_quantity
 from ntdeap.trees import Input, NeuralTree, Node, Output, Unit, fold
 
 Exportable = Model | FrontMember | Sequence[Node]
+OPPOSITES = {">=": "<", "<": ">=", "<=": ">", ">": "<="}
 
 
 class Notation:
@@ -61,13 +61,20 @@ class Notation:
         return self.sum([left, self.negate(right)])
 
     def activate(self, name: str, net: Any) -> Any:
-        return self.keep(spell_out(name, self.keep(net), self))
+        try:
+            return self.keep(spell(load_activation(name).symbolic, self.keep(net), self))
+        except SyntaxError as error:
+            raise NtdeapError(f"the form of activation {name!r} cannot be exported: {error.msg}") from None
 
     def signed_power(self, base: Any, exponent: Any) -> Any:
         base = self.keep(base)
-        return self.operate(
-            "*", self.call("sign", base), self.operate("**", self.call("Abs", base), exponent)
-        )
+        size = self.operate("**", self.call("Abs", base), exponent)
+        return self.operate("*", self.call("sign", base), size)
+
+    def extreme(self, name: str, left: Any, right: Any) -> Any:
+        """The "Max" or "Min" as a choice, for a language whose own would drop an undefined operand."""
+        left, right = self.keep(left), self.keep(right)
+        return self.choose(left, "<" if name == "Max" else ">", right, right, left)
 
     def clip(self, value: Any, bounds: Floats | None, position: int) -> Any:
         """An input or output within its guard."""
@@ -113,11 +120,48 @@ def expressions(model: Model, notation: Notation) -> list[Any]:
         >>> ntdeap.export.expressions(model, Cells())[0].text
         '2.5*row[0]'
     """
-    return fold(model.tree, _Walk(notation).visit)
+
+    def visit(node: Node, children: list[Any]) -> Any:
+        if isinstance(node, Input):  # its scaling counts as fitted
+            x, weight, scale = plus([notation.input(node.index)], -node.centre), node.weight, node.scale
+            if node.exponent == 1:
+                return times(weight / scale, raised(node, x), node.free_weight or scale != 1)
+            return times(weight, raised(node, times(1 / scale, x)), node.free_weight)
+        if isinstance(node, Output):
+            scaled = [[times(*pair)] for pair in zip(node.scales, children, strict=False)]
+            return list(map(plus, scaled or [[]] * len(node.names), node.centres))
+        if node.kind == "pi":
+            children = [reduce(partial(notation.operate, "*"), children or [notation.number(1.0)])]
+        net = plus(children, node.bias, node.free_bias)
+        value = net if node.activation == "identity" else notation.activate(node.activation, net)
+        return times(node.weight, raised(node, value), node.free_weight)
+
+    def raised(node: Input | Unit, base: Any) -> Any:
+        # A whole power keeps or drops its base's sign by itself.
+        sign = "plain" if node.sign == {0.0: "drop", 1.0: "keep"}.get(node.exponent % 2) else node.sign
+        base = notation.call("Abs", base) if sign == "drop" else base
+        if node.exponent == 1:
+            return base
+        power = notation.signed_power if sign == "keep" else partial(notation.operate, "**")
+        return power(base, notation.number(node.exponent, node.free_exponent))
+
+    def times(weight: float, value: Any, fitted: bool = True) -> Any:
+        if not math.isfinite(weight):
+            raise NtdeapError("the tree's weights multiply to a number too large to write")
+        if abs(weight) == 1:
+            return value if weight == 1 else notation.negate(value)
+        return notation.operate("*", notation.number(weight, fitted), value)
+
+    def plus(terms: list[Any], constant: float, fitted: bool = True) -> Any:
+        terms = [*terms, notation.number(constant, fitted)] if constant or not terms else terms
+        return terms[0] if len(terms) == 1 else notation.sum(terms)
+
+    return fold(model.tree, visit)
 
 
-def guarded(model: Model, notation: Notation, outputs: Sequence[Any]) -> list[Any]:
-    """The `expressions` within the model's guards, as `Model.outputs` gives them."""
+def guarded(model: Model, notation: Notation, outputs: Sequence[Any] = ()) -> list[Any]:
+    """The `outputs`, by default the `expressions`, within the guards, as `Model.outputs` gives them."""
+    outputs = outputs or expressions(model, notation)
     if model.bounds_are_relative:
         logits = list(map(notation.keep, outputs))
         largest = notation.largest(logits)
@@ -127,75 +171,11 @@ def guarded(model: Model, notation: Notation, outputs: Sequence[Any]) -> list[An
 
 def class_logits(model: Model, notation: Notation) -> list[Any]:
     """One logit for each class. The first of the largest is the predicted class."""
-    logits = list(map(notation.keep, guarded(model, notation, expressions(model, notation))))
+    logits = list(map(notation.keep, guarded(model, notation)))
     return logits if len(logits) > 1 else [notation.number(0.0), *logits]
-
-
-def blank_numbers(rule: InputRule) -> list[float]:
-    """The numbers, such as -999, that stand for a blank in a column of numbers."""
-    return [found.value for mark in rule.spellings if (found := parse_quantity(mark))]
 
 
 def bounds_of(bounds: Floats | None, position: int) -> tuple[float, float]:
     """The guard on one input or output, or its range."""
-    return (
-        (-math.inf, math.inf) if bounds is None else (float(bounds[0][position]), float(bounds[1][position]))
-    )
-
-
-class _Walk:
-    """The tree's own arithmetic, less each step that changes nothing. Scalings count as fitted."""
-
-    def __init__(self, notation: Notation) -> None:
-        self.notation = notation
-
-    def visit(self, node: Node, children: list[Any]) -> Any:
-        if isinstance(node, Input):
-            return self.leaf(node)
-        if isinstance(node, Unit):
-            return self.unit(node, children)
-        if not children:
-            return [self.plus([], centre) for centre in node.centres]
-        outputs = zip(children, node.centres, node.scales, strict=True)
-        return [self.plus([self.times(scale, child)], centre) for child, centre, scale in outputs]
-
-    def leaf(self, leaf: Input) -> Any:
-        x = self.plus([self.notation.input(leaf.index)], -leaf.centre)
-        if leaf.exponent == 1:
-            return self.times(
-                leaf.weight / leaf.scale, self.power(leaf, x), leaf.free_weight or leaf.scale != 1
-            )
-        return self.times(leaf.weight, self.power(leaf, self.times(1 / leaf.scale, x)), leaf.free_weight)
-
-    def unit(self, unit: Unit, children: list[Any]) -> Any:
-        if unit.kind == "pi":
-            factors = children or [self.notation.number(1.0)]
-            children = [reduce(lambda left, right: self.notation.operate("*", left, right), factors)]
-        net = self.plus(children, unit.bias, unit.free_bias)
-        value = net if unit.activation == "identity" else self.notation.activate(unit.activation, net)
-        return self.times(unit.weight, self.power(unit, value), unit.free_weight)
-
-    def power(self, node: Input | Unit, base: Any) -> Any:
-        # A whole power keeps or drops its base's sign by itself.
-        unaided = {0.0: "drop", 1.0: "keep"}.get(node.exponent % 2)
-        sign = "plain" if node.sign == unaided else node.sign
-        if sign == "drop":
-            base = self.notation.call("Abs", base)
-        if node.exponent == 1:
-            return base
-        exponent = self.notation.number(node.exponent, node.free_exponent)
-        if sign == "keep":
-            return self.notation.signed_power(base, exponent)
-        return self.notation.operate("**", base, exponent)
-
-    def times(self, weight: float, value: Any, fitted: bool = True) -> Any:
-        if not math.isfinite(weight):
-            raise NtdeapError("the tree's weights multiply to a number too large to write")
-        if abs(weight) == 1:
-            return value if weight == 1 else self.notation.negate(value)
-        return self.notation.operate("*", self.notation.number(weight, fitted), value)
-
-    def plus(self, terms: list[Any], constant: float, fitted: bool = True) -> Any:
-        if constant or not terms:
-            terms = [*terms, self.notation.number(constant, fitted)]
-        return terms[0] if len(terms) == 1 else self.notation.sum(terms)
+    low, high = (-math.inf, math.inf) if bounds is None else bounds[:, position]
+    return float(low), float(high)

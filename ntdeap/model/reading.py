@@ -18,6 +18,13 @@ from ntdeap.tables.targets import read_classes
 RANGE_MARGIN = 0.25  # a value is well outside a range when it is this share of the range beyond an end
 
 
+def stored(model: Model, key: str, kind: type) -> Any:
+    """What `fit` stored, or an empty one: the model file does not vouch for the shape of a section."""
+    record = model.sections.get("fit")
+    value = record.get(key) if isinstance(record, dict) else None
+    return value if isinstance(value, kind) else kind()
+
+
 def describe_inputs(model: Model) -> dict[str, str]:
     """How the model reads each of its columns, and the range that it learnt from."""
     lines, read = {}, model.read_inputs
@@ -94,9 +101,7 @@ def actual_values(table: Table, model: Model, target: str | None = None) -> NDAr
 
     `target` names the column of a model with one target, where it is not the one that the model recorded.
     """
-    fit = model.sections.get("fit")
-    targets = fit.get("targets") if isinstance(fit, dict) else None
-    recorded = list(map(str, targets)) if isinstance(targets, list) else []
+    recorded = list(map(str, stored(model, "targets", list)))
     names = [target] if target else recorded or model.output_names
     if model.classes and not (target or recorded) and names[0] not in table.names:
         raise NtdeapError("the model does not record which column holds its classes; name it with --target")

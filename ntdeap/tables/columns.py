@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, TEXT, checked, fields
+from ntdeap.tables.spelling import parse_quantity
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 # What programs and publishers write for a missing number, in lower case. In a column of text they are text.
 NUMBER_BLANKS = BLANKS | {"n.a.", "missing", "\\n", "-", "--", "---", "–", "—", ".", "..", "...", "…", ":"}
 DOTTED_I = "İ"  # the one capital that Python lowers to two characters, which other engines do not
+NO_BREAK_SPACES = "\xa0\u202f"
 FLAGS = {"false": 0.0, "true": 1.0}
 
 _STORED = {"column": TEXT, "level": TEXT + NULL, "fill": NUMBER + NULL}
@@ -21,6 +23,12 @@ _OPTIONAL |= {"header": TEXT, "cells": LIST}
 def normalised(text: str) -> str:
     """The text with one kind of space and of accent."""
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+
+
+def capitals_in(text: str) -> list[tuple[str, str]]:
+    """Each capital that lowers to a part of the text, with that part. Sigma's final form has one too."""
+    found = [(c.upper(), c) for c in sorted(set(text)) if c.upper() != c == c.upper().lower() or c == "ς"]
+    return found + [(DOTTED_I, DOTTED_I.lower())] * (DOTTED_I.lower() in text)
 
 
 def text_of(cell: object) -> str:
@@ -69,6 +77,18 @@ class InputRule:
     def name(self) -> str:
         is_number = self.level is None and not self.flags_blank
         return self.column if is_number else f"{self.column}={self.level or '(blank)'}"
+
+    @property
+    def title(self) -> str:
+        """The column's name in an export."""
+        return self.header or self.column
+
+    @property
+    def blank_numbers(self) -> list[float]:
+        """The numbers, such as -999, that stand for a blank."""
+        return [
+            found.value for mark in self.spellings if self.level is None and (found := parse_quantity(mark))
+        ]
 
     @property
     def stored_spellings(self) -> tuple[str, ...]:

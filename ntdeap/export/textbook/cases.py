@@ -1,16 +1,15 @@
 """Products with a step as what they mean: comparisons, and `where(test, then, otherwise)`."""
 
 from ntdeap.algebra.expression import Expression, call, joined, labels, number, rewritten
+from ntdeap.export.walk import OPPOSITES
 
-_DENIALS = {">=": "<", "<": ">=", "<=": ">", ">": "<="}
-TESTS = tuple(_DENIALS)
+TESTS = tuple(OPPOSITES)
 _ZERO, _ONE = number(0), number(1)
 
 
 def switched(step: Expression, then: Expression, otherwise: Expression) -> Expression:
     """The sum that `as_cases` reads as one choice."""
-    idle = joined("sum", [_ONE, Expression("negate", (step,))])
-    return joined("sum", [joined("product", [then, step]), joined("product", [otherwise, idle])])
+    return joined("sum", [joined("product", [then, step]), joined("product", [otherwise, _denied(step)])])
 
 
 def as_cases(side: Expression) -> Expression:
@@ -29,7 +28,8 @@ def _read(term: Expression) -> Expression:
         return term
     first, second = parts
     if operation == "product" and _is_test(second) and not _is_test(first):
-        return call("where", second, _given(second, first), _ZERO)
+        given = rewritten(first, lambda t: t.parts[1] if _is_call(t, "where") and t.parts[0] == second else t)
+        return call("where", second, given, _ZERO)
     if operation != "sum":
         return term
     if first == _ONE and second.operation == "negate" and _is_test(second.parts[0]):
@@ -56,15 +56,8 @@ def _is_test(term: Expression) -> bool:
 
 
 def _denied(test: Expression) -> Expression:
-    if test.operation == "call":
-        return test._replace(label=_DENIALS[test.label])
-    return (
-        test.parts[1].parts[0]
-        if test.operation == "sum"
-        else joined("sum", [_ONE, Expression("negate", (test,))])
-    )
-
-
-def _given(test: Expression, value: Expression) -> Expression:
-    """The value where the test holds."""
-    return rewritten(value, lambda t: t.parts[1] if _is_call(t, "where") and t.parts[0] == test else t)
+    if _is_call(test, *TESTS):
+        return test._replace(label=OPPOSITES[test.label])
+    if test.operation == "sum":
+        return test.parts[1].parts[0]
+    return joined("sum", [_ONE, Expression("negate", (test,))])

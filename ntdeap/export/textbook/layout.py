@@ -7,29 +7,17 @@ from functools import cache
 
 import numpy as np
 
+from ntdeap.algebra import forms
 from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU
 from ntdeap.algebra.expression import Expression, call, compacted, joined, labels, number, rewritten, walk
-from ntdeap.algebra.forms import (
-    Factor,
-    Form,
-    Power,
-    Sum,
-    Term,
-    are_same,
-    is_call,
-    is_close,
-    is_unraised,
-    lone_call,
-    read,
-    sums_in,
-)
+from ntdeap.algebra.forms import Factor, Form, Power, Sum, Term, are_same, is_call, is_close, sums_in
 from ntdeap.algebra.normal import MOST_CANCELLATION, normalise, reading_order
 from ntdeap.algebra.parser import parse
 from ntdeap.algebra.tidying import is_odd, is_whole
 from ntdeap.core.registry import load_activation
 from ntdeap.errors import NtdeapError
 from ntdeap.export.textbook.cases import as_cases, switched
-from ntdeap.export.textbook.exact import exact_factors, is_symbolic
+from ntdeap.export.textbook.exact import closed_form, is_symbolic
 from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, NODE, PLAIN
 from ntdeap.templates.template import resolve
 from ntdeap.trees import Input, NeuralTree
@@ -69,13 +57,16 @@ def lay_out(
 
     def normal_form(is_on: bool | None = None) -> Form:
         """With every switch on or off, if that is given."""
-        tops = read(nodes.tobytes()) or [Sum() for _ in root.names]
+        tops = forms.read(nodes.tobytes()) or [Sum() for _ in root.names]
         outputs = zip(tops, root.scales, root.centres, strict=True)
         form = [
             Sum([Term([top], scale, abs(scale) != 1)], centre, centre != 0) for top, scale, centre in outputs
         ]
-        _spell_gaussians(form)
-        for switch in _switches(form) if is_on is not None else ():
+        for total in (total for total in sums_in(form) if total.activation == GAUSS):
+            square = Sum(total.terms, total.bias, total.free_bias, exponent=2.0)
+            total.terms, total.bias, total.free_bias = [Term([square], -1.0, False)], 0.0, False
+            total.activation = EXP  # whose rules the normal form knows
+        for switch in filter(_is_switch, sums_in(form)) if is_on is not None else ():
             switch.bias = 1.0 if is_on else 0.0 if activation_name(switch.activation) == "step" else -1.0
             switch.exponent, switch.sign = 1.0, PLAIN
             switch.terms, switch.free_bias, switch.activation = [], False, IDENTITY
@@ -83,7 +74,7 @@ def lay_out(
 
     form = normal_form()
     sides = [layout.sum(top.summands, outermost=True) for top in form]
-    found = _switches(form)
+    found = list(filter(_is_switch, sums_in(form)))
     if len(form) == 1 and found and all(are_same([switch], [found[0]]) for switch in found):
         rule = layout.rule(found[0], normal_form(True)[0], normal_form(False)[0])
         sides = min([rule], sides, key=lambda terms: len(labels(terms, "constant")))
@@ -91,25 +82,11 @@ def lay_out(
     return numbered[len(sides) :], [layout.values[position] for position in used]
 
 
-def _switches(form: Form) -> list[Sum]:
-    """Steps, thresholds and the signs of sums. That of one term, as in dry friction, reads well as it is."""
-
-    def is_switch(total: Sum) -> bool:
-        if total.activation == IDENTITY:
-            return (total.sign, total.exponent, total.free_exponent) == (KEEP, 0, False) and len(
-                total.summands
-            ) > 1
-        return activation_name(total.activation) in ("step", "threshold") and is_unraised(total)
-
-    return list(filter(is_switch, sums_in(form)))
-
-
-def _spell_gaussians(form: Form) -> None:
-    """Each becomes exp(-u**2), whose rules the normal form knows."""
-    for total in (total for total in sums_in(form) if total.activation == GAUSS):
-        square = Sum(total.terms, total.bias, total.free_bias, exponent=2.0)
-        total.terms, total.bias, total.free_bias = [Term([square], -1.0, False)], 0.0, False
-        total.activation = EXP
+def _is_switch(total: Sum) -> bool:
+    """A step, a threshold or the sign of a sum. That of one term, as in dry friction, reads well as it is."""
+    if total.activation != IDENTITY:
+        return activation_name(total.activation) in ("step", "threshold") and forms.is_unraised(total)
+    return (total.sign, total.exponent, total.free_exponent) == (KEEP, 0, False) and len(total.summands) > 1
 
 
 @cache
@@ -145,12 +122,7 @@ class _Layout:
 
     def rule(self, switch: Sum, on: Sum, off: Sum) -> Expression:
         """The terms that do not depend on a switch, and a choice between the rest."""
-        shared = {
-            a: b
-            for a in on.terms
-            for b in off.terms
-            if is_close(a.weight, b.weight) and are_same(a.factors, b.factors)
-        }
+        shared = _in_both(on.terms, off.terms)
         then = self.sum([term for term in on.summands if term not in shared], outermost=True)
         otherwise = self.sum([term for term in off.summands if term not in shared.values()], outermost=True)
         # Only the sign of its net counts, so the first term needs no weight.
@@ -184,9 +156,8 @@ class _Layout:
             return self.power(Expression("activate", (net,), name), total)
         sign = 1
         if inline.operation == "product" and inline.parts[:-1] == (number(1),) and total.sign == PLAIN:
-            inline, sign = (
-                (last.parts[0], -1) if (last := inline.parts[1]).operation == "invert" else (last, 1)
-            )
+            last = inline.parts[1]
+            inline, sign = (last.parts[0], -1) if last.operation == "invert" else (last, 1)
         base = rewritten(inline, lambda part: net if part.operation == "input" else part)
         return self.power(base, replace(total, exponent=sign * total.exponent))
 
@@ -197,9 +168,7 @@ class _Layout:
             logs = [factor for factor in term.sums if is_call(factor, LOG)]
             if len(logs) == 1:
                 exponent = self.term(replace(term, factors=[f for f in term.factors if f is not logs[0]]))
-                powers.append(
-                    Expression("power", (self.sum(logs[0].summands, bracketed=True), exponent), "plain")
-                )
+                powers.append(_raised(self.sum(logs[0].summands, bracketed=True), exponent))
             else:
                 rest.append(term)
         return [(base, 1) for base in (*powers, *([call("exp", self.sum(rest))] if rest else []))]
@@ -215,11 +184,7 @@ class _Layout:
                 return [(base, 1), (call("abs", base), 1)]
             return [(call("sign", base), 1), *self.power(base, replace(factor, sign=DROP))]
         base = call("abs", base) if factor.sign == DROP else base
-        return [
-            (Expression("power", (base, exponent), "plain"), 1)
-            if factor.free_exponent
-            else (base, factor.exponent)
-        ]
+        return [(_raised(base, exponent), 1) if factor.free_exponent else (base, factor.exponent)]
 
     def sum(self, terms: Sequence[Term], bracketed: bool = False, outermost: bool = False) -> Expression:
         order = sorted(self.with_extrema(list(terms)), key=reading_order)
@@ -234,20 +199,10 @@ class _Layout:
 
     def with_extrema(self, terms: list[Term]) -> list[Term]:
         """a - max(a - b, 0) is min(a, b), and b + max(a - b, 0) is max(a, b)."""
-        for term, ramp in [(term, ramp) for term in terms if (ramp := lone_call(term, RELU))]:
+        for term, ramp in [(term, ramp) for term in terms if (ramp := forms.lone_call(term, RELU))]:
             net, sign = ramp.summands, math.copysign(1, term.weight)
-            shared = {
-                inner: outer
-                for inner in net
-                for outer in terms
-                if is_close(outer.weight, -term.weight * inner.weight)
-                and are_same(outer.factors, inner.factors)
-            }
-            if shared and term in terms:
-                sides = (
-                    _scaled([inner for inner in net if inner not in shared], sign),
-                    _scaled([*shared], -sign),
-                )
+            if (shared := _in_both(net, terms, -term.weight)) and term in terms:
+                sides = _scaled([t for t in net if t not in shared], sign), _scaled([*shared], -sign)
                 arguments = map(self.sum, sorted(sides, key=self.first_input))
                 extremum = self.stand_in(ramp, [(call("max" if sign > 0 else "min", *arguments), 1)])
                 others = [other for other in terms if other is not term and other not in shared.values()]
@@ -261,9 +216,8 @@ class _Layout:
             if is_odd_bracket and any(inner.weight < 0 for inner in total.summands):
                 net = self.sum(_scaled(total.summands, -1), bracketed=True)
                 turned = self.stand_in(total, [(net, total.exponent)])
-                return Term(
-                    [turned if f is total else f for f in term.factors], -term.weight, term.free_weight
-                )
+                factors = [turned if factor is total else factor for factor in term.factors]
+                return Term(factors, -term.weight, term.free_weight)
         return term
 
     def stand_in(self, total: Sum, laid: Raised) -> Sum:
@@ -279,7 +233,8 @@ class _Layout:
         size = abs(term.weight)
         if term.free_weight and not (factors and size == 1) and not (self.exact and is_symbolic(size)):
             return self.fraction([(self.constant(term.weight), 1), *factors])
-        front = [(number(math.pi if base == "pi" else base), power) for base, power in exact_factors(size)]
+        exact = closed_form(size)
+        front = [(number(base), power) for base, power in ([(size, 1)] if exact is None else exact)]
         product = self.fraction([*front, *factors])
         return Expression("negate", (product,)) if term.weight < 0 else product
 
@@ -296,7 +251,7 @@ class _Layout:
         roots = [(base, 2 * exponent) for base, exponent in factors if abs(exponent) == 0.5]
         for base, exponent in (pair for pair in factors if abs(pair[1]) != 0.5):
             if abs(exponent) != 1:
-                base = Expression("power", (base, self.term(Term([], abs(exponent), False))), "plain")
+                base = _raised(base, self.term(Term([], abs(exponent), False)))
             (above if exponent > 0 else below).append(base)
         if any(exponent > 0 for _, exponent in roots):
             above.append(call("sqrt", self.fraction(roots)))
@@ -306,5 +261,15 @@ class _Layout:
         return joined("product", [*(above or [number(1)]), *divisor])
 
 
+def _raised(base: Expression, exponent: Expression) -> Expression:
+    return Expression("power", (base, exponent), "plain")
+
+
 def _scaled(terms: Sequence[Term], factor: float) -> list[Term]:
     return [replace(term, weight=factor * term.weight) for term in terms]
+
+
+def _in_both(terms: Sequence[Term], others: Sequence[Term], factor: float = 1.0) -> dict[Term, Term]:
+    """For each term that has one, the other that is `factor` times it."""
+    pairs = ((a, b) for a in terms for b in others if is_close(b.weight, factor * a.weight))
+    return {a: b for a, b in pairs if are_same(a.factors, b.factors)}

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,27 +15,20 @@ LONGEST_SIDE, LONGEST_TERM = 80, 60  # in characters, roughly
 _Sized = tuple[Expression, int]
 
 
-class Definition(NamedTuple):
-    """A name, and its summands. Each has a line, and a side that is short is its own only one."""
-
-    name: str
-    terms: list[Expression]
-
-
 class Outline:
     """The `definitions` of the outputs, and then those of the parts in the order of their first mention.
 
-    A part stands in a term as one more input, and `names` has the names of both.
+    Each is a name and its summands, which have a line each; a short side is its own only one. A part stands
+    in a term as one more input, and `names` has the names of both.
     """
 
     def __init__(self, printed: Printed) -> None:
         model, statement = printed.model, printed.model.statement
         self._inputs, self._parts = model.input_names, list[Expression]()
         sides = list(map(as_cases, statement.form.sides if statement and statement.groups else printed.sides))
-        widths = [fold(side, self._width) for side in sides]
-        self.is_long = max(widths) > LONGEST_SIDE
+        self.is_long = max(fold(side, self._width) for side in sides) > LONGEST_SIDE
         self.names = model.input_names
-        self.definitions = [Definition(n, [s]) for n, s in zip(model.output_names, sides, strict=True)]
+        self.definitions = [(name, [side]) for name, side in zip(model.output_names, sides, strict=True)]
         if not self.is_long:
             return
         sides = [fold(side, self._shortened)[0] for side in sides]
@@ -47,22 +39,16 @@ class Outline:
             self._sort(sums, printed)
         first, count = len(self._inputs), len(self._parts)
         listed = sums[count:]
-        places: dict[int, int] = {}
+        places: dict[Expression, Expression] = {}
         for terms in listed:
             for label in (k for k in labels(terms, "input") if k >= first):
-                places[label] = first + len(places)
+                places[Expression("input", (), label)] = Expression("input", (), first + len(places))
                 listed.append(sums[label - first])
-
-        def renumbered(term: Expression) -> Expression:
-            return (
-                term._replace(label=places.get(term.label, term.label)) if term.operation == "input" else term
-            )
-
         taken = {*model.columns, *model.input_names, *model.output_names, *(c.name for c in model.constants)}
         free = (name for k in itertools.count(1) if (name := f"part{k}") not in taken)
         self.names += tuple(itertools.islice(free, count))
         self.definitions = [
-            Definition(name, [rewritten(term, renumbered) for term in terms])
+            (name, [rewritten(term, lambda t: t if t.parts else places.get(t, t)) for term in terms])
             for name, terms in zip((*model.output_names, *self.names[first:]), listed, strict=True)
         ]
 
@@ -100,9 +86,8 @@ class Outline:
         """By a term's mean distance from its median. The parts come first, each after those that it holds."""
         X = np.hstack([_like_rows(printed), np.empty((4 * PROBES, len(sums)))])
         for k, terms in enumerate(sums):
-            found = evaluate(
-                [expanded(rewritten(term, _in_steps)) for term in terms], X, np.array([printed.constants])
-            )[0]
+            runnable = [expanded(rewritten(term, _in_steps)) for term in terms]
+            found = evaluate(runnable, X, np.array([printed.constants]))[0]
             values = np.nan_to_num(found.reshape(len(terms), -1), posinf=0, neginf=0)
             with np.errstate(all="ignore"):
                 X[:, len(self._inputs) + k] = values.sum(axis=0)
@@ -125,9 +110,9 @@ def _like_rows(printed: Printed) -> Floats:
         rule, (low, high) = model.rules[k], printed.ranges[:, k]
         if (known := quantiles.get(model.input_names[k])) is not None:
             values = known[(shares * len(known)).astype(int)]
+        elif rule.level is None:
+            values = low + shares * (high - low)
         else:
-            values = (
-                low + shares * (high - low) if rule.level is None else shares < 1 / (levels[rule.column] + 1)
-            )
+            values = shares < 1 / (levels[rule.column] + 1)
         X[:, k] = random.permutation(values)
     return X

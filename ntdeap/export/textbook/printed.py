@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,15 +24,11 @@ DIGITS, ALL_DIGITS = 6, 17
 TYPED_DIGITS = 12  # a fixed number this short was typed, and is printed whole
 PROBES = 64  # points within the ranges, at which cancellation is measured
 Digits = int | Sequence[int] | None
-_CALLS = {name.lower(): name for name in (*FUNCTIONS, "Max", "Min", "gamma")}
-
-
-class _Probed(NamedTuple):
-    """A part of a formula at the probes, and by how much it magnifies a relative error in each operand."""
-
-    term: Expression
-    values: Floats
-    operands: list[tuple[float, "_Probed"]]
+# A part of a formula, its values at the probes, and by how much it magnifies each operand's relative error.
+_Probed = tuple[Expression, Floats, list[tuple[float, Any]]]
+_CALLS = {
+    name.lower(): name for name in (*FUNCTIONS, "Max", "Min", "gamma", "log10", "log2", "where", *TESTS)
+}
 
 
 class Printed:
@@ -56,9 +52,9 @@ class Printed:
         else:
             places = {name: k for k, name in enumerate(order or model.input_names)}
             widths = ((self.ranges[1] - self.ranges[0]) / 2).tolist()
-            self.sides, self.constants = lay_out(
-                model.tree, widths, [places[n] for n in model.input_names], clamps, _is_exact(model, source)
-            )
+            in_order, exact = [places[name] for name in model.input_names], _is_exact(model, source)
+            self.sides, self.constants = lay_out(model.tree, widths, in_order, clamps, exact)
+        self._exact = {Expression("constant", (), k): value for k, value in enumerate(self.constants)}
 
     def rounded(self, digits: Digits = None) -> dict[Expression, float]:
         """The value to print for each constant, and for each fixed number that is too long.
@@ -82,37 +78,29 @@ class Printed:
             for leaf, value in (self._exact | long).items()
         }
 
-    @property
-    def _exact(self) -> dict[Expression, float]:
-        return {Expression("constant", (), k): value for k, value in enumerate(self.constants)}
-
     @cached_property
     def lost_digits(self) -> dict[Expression, int]:
         """For each leaf, the digits by which its rounding grows on the way to the output's spread."""
         used, (lows, highs) = list(self.model.used_inputs), self.ranges
         X, constants = np.zeros((PROBES, len(lows))), np.array([self.constants])
-        X[:, used] = (
-            lows[used] + np.random.default_rng(0).random((len(used), PROBES)).T * (highs - lows)[used]
-        )
+        shares = np.random.default_rng(0).random((len(used), PROBES)).T
+        X[:, used] = lows[used] + shares * (highs - lows)[used]
 
         def visit(term: Expression, operands: list[_Probed]) -> _Probed:
             if not operands:
-                return _Probed(term, evaluate([term], X, constants)[0][0], [])
-            places = range(len(operands))
+                return term, evaluate([term], X, constants)[0][0], []
+            places, inputs = range(len(operands)), np.column_stack([values for _, values, _ in operands])
             step = expanded(term._replace(parts=tuple(Expression("input", (), k) for k in places)))
-            inputs = np.column_stack([operand.values for operand in operands])
             (values,), (slopes,) = evaluate([step], inputs, constants, places, "input")
             size = _typical(values)
             gains = [_typical(change) / size if size else 1.0 for change in slopes * inputs.T]
             # A function may be flat at every probe, and steep between them.
             least = 0.0 if term.operation == "sum" else 1.0
-            return _Probed(term, values, [(max(g, least), o) for g, o in zip(gains, operands, strict=True)])
+            return term, values, [(max(g, least), o) for g, o in zip(gains, operands, strict=True)]
 
         with np.errstate(all="ignore"):
             tops = [fold(side, visit) for side in self.sides]
-        waiting = [
-            (max(_typical(top.values) / self._spread(k, top.values), 1.0), top) for k, top in enumerate(tops)
-        ]
+        waiting = [(max(_typical(top[1]) / self._spread(k, top[1]), 1.0), top) for k, top in enumerate(tops)]
         lost: dict[Expression, int] = {}
         for gain, (term, _, operands) in waiting:
             waiting += [(min(gain * own, 10.0**ALL_DIGITS), operand) for own, operand in operands]
@@ -160,29 +148,19 @@ def written(side: Expression, notation: Notation, numbers: Mapping[Expression, f
                 for part, operand in zip(parts[1:], operands[1:], strict=True):
                     product = notation.operate("/" if part.operation == "invert" else "*", product, operand)
                 return product
-            case "power":
-                return notation.operate("**", *operands)
-            case "call":
-                return function(label, *operands)
+            case "activate":
+                return notation.activate(label, *operands)
+        if operation == "power" or label == "pow":
+            return notation.operate("**", *operands)
+        if label in ("signed_power", "cbrt"):
+            third = notation.operate("/", notation.number(1.0), notation.number(3.0))
+            return notation.signed_power(operands[0], third if label == "cbrt" else operands[1])
+        if label in ("log10", "log2") and not for_people:
+            base = notation.call("log", notation.number(float(label[3:])))
+            return notation.operate("/", notation.call("log", *operands), base)
+        if label in _CALLS:
+            return notation.call(_CALLS[label], *operands)
         return notation.activate(label, *operands)
-
-    def function(name: str, *arguments: Any) -> Any:
-        match name:
-            case "pow":
-                return notation.operate("**", *arguments)
-            case "signed_power":
-                return notation.signed_power(*arguments)
-            case "cbrt":
-                third = notation.operate("/", notation.number(1.0), notation.number(3.0))
-                return notation.signed_power(arguments[0], third)
-            case _ if for_people and name in ("log10", "log2", "where", *TESTS):
-                return notation.call(name, *arguments)
-            case "log10" | "log2":
-                base = notation.call("log", notation.number(float(name[3:])))
-                return notation.operate("/", notation.call("log", *arguments), base)
-        return (
-            notation.call(_CALLS[name], *arguments) if name in _CALLS else notation.activate(name, *arguments)
-        )
 
     return fold(as_cases(side) if for_people else side, visit)
 
