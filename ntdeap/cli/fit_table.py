@@ -52,18 +52,16 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     blank: Any
     if classify:
         codes, classes = read_classes(table, names[0])
-        classify = (
-            bool(task) or any(isinstance(c, str) for c in classes) or allows_classes(args, len(classes))
-        )
+        are_words = any(isinstance(label, str) for label in classes)
+        classify = bool(task) or are_words or allows_classes(args, len(classes))
     if classify:
         blank = codes < 0
         notes += joined_spellings(table, names[0])
     else:
         values = np.column_stack([table.numbers(name) for name in names])
         classes, blank = [], np.isnan(values).any(axis=1)
-        notes += fraction_remarks(table, names) + [
-            text for name in names for text in doubtful_nines(table, name)
-        ]
+        notes += fraction_remarks(table, names)
+        notes += [text for name in names for text in doubtful_nines(table, name)]
         if not task and len(names) == 1 and may_be_codes(values[~blank]):
             notes.append(f"took {names[0]!r} as counts; if it holds classes, give --task classification")
     rows = np.flatnonzero(~blank)
@@ -75,27 +73,17 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     if blank.any():
         first = table.row_numbers[blank.argmax()]
         notes.append(f"left out {count_of(blank.sum(), 'row')} with a blank target, from row {first}")
-    if classify and not task and not isinstance(classes[0], str):
-        notes.append(
-            f"took {names[0]!r} as {len(classes)} classes; if it is a quantity, give --task regression"
-        )
+    if classify and not task and not are_words:
+        remedy = "if it is a quantity, give --task regression"
+        notes.append(f"took {names[0]!r} as {len(classes)} classes; {remedy}")
     if args.class_weight and not classify:
         raise NtdeapError(f"{what} is a quantity, so --class-weight does not apply")
     weights = 1 / np.bincount(codes[rows])[codes[rows]] if args.class_weight else None
-    used = {*roles["text"], *roles["number"]}
-    unused = {*names, *roles["ignore"], *roles["group"]} - used
-    return Training(
-        table,
-        [name for name in table.names if name not in unused],
-        rows,
-        y,
-        outputs,
-        classes,
-        loss if loss not in (None, "auto") else "log" if classify else "auto",
-        None if weights is None else weights / weights.mean(),
-        as_text=roles["text"],
-        as_number=roles["number"],
-    )
+    weights = None if weights is None else weights / weights.mean()
+    unused = {*names, *roles["ignore"], *roles["group"]} - {*roles["text"], *roles["number"]}
+    columns = [name for name in table.names if name not in unused]
+    loss = loss if loss not in (None, "auto") else "log" if classify else "auto"
+    return Training(table, columns, rows, y, outputs, classes, loss, weights, roles["text"], roles["number"])
 
 
 def choose_split(

@@ -4,32 +4,26 @@ import argparse
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
+import ntdeap
 from ntdeap.cli.output import print_table
 from ntdeap.cli.settings import format_value, parameters_of
 from ntdeap.errors import NtdeapError
 
-KINDS = {
-    "problems": "problem",
-    "breeders": "breeder",
-    "fitness": "fitness",
-    "activations": "activation",
-    "losses": "loss",
-    "operators": "operator",
-    "presets": "preset",
-    "exports": "export",
-}
+HEADINGS = "problems", "breeders", "fitness", "activations", "losses", "operators", "presets", "exports"
+_SINGULARS = {"fitness": "fitness", "losses": "loss"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", nargs="?", choices=KINDS, help="only these; `presets` shows every field")
+    parser.add_argument("what", nargs="?", choices=HEADINGS, help="only these; `presets` shows every field")
 
 
 def run(args: argparse.Namespace) -> None:
-    for position, heading in enumerate([args.what] if args.what else KINDS):
+    for position, heading in enumerate([args.what] if args.what else HEADINGS):
         print("\n" * bool(position) + heading.capitalize())
-        print_table(_plugin_rows(KINDS[heading]), "<<<")
+        print_table(_plugin_rows(_SINGULARS.get(heading, heading[:-1])), "<<<")
     if args.what == "presets":
         _print_presets()
 
@@ -59,17 +53,14 @@ def _describe(factory: Any, skipped: int = 0) -> list[str]:
 
 
 def _print_presets() -> None:
-    from dataclasses import fields
-
     from ntdeap.core.registry import installed
-    from ntdeap.search.presets import Preset, load_preset
 
     presets = {}
     for name in sorted(installed("preset")):
         with suppress(NtdeapError):  # the list of plugins names the cause
-            presets[name] = load_preset(name)
+            presets[name] = ntdeap.load_preset(name)
     rows = [["field", *presets]]
-    for field in fields(Preset):
+    for field in fields(ntdeap.Preset):
         rows.append([field.name, *(format_value(getattr(preset, field.name)) for preset in presets.values())])
     print()
     print_table(rows, "<" * len(rows[0]))

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import ntdeap
 from ntdeap.errors import NtdeapError
 from ntdeap.files.atomic import write_atomically
 
@@ -63,12 +64,16 @@ def picture_format(path: str) -> str:
 
 
 def save_picture(figure: Any, path: str) -> None:
+    write_atomically(path, picture_bytes(figure, picture_format(path)))
+
+
+def picture_bytes(figure: Any, form: str, **options: Any) -> bytes:
+    """The figure's file, after which the figure is closed."""
     import matplotlib.pyplot as plt
 
-    image = io.BytesIO()
-    figure.savefig(image, format=picture_format(path), dpi=130)
+    figure.savefig(image := io.BytesIO(), format=form, dpi=130, **options)
     plt.close(figure)
-    write_atomically(path, image.getvalue())
+    return image.getvalue()
 
 
 def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
@@ -91,13 +96,11 @@ def print_front(front: Sequence["FrontMember"]) -> None:
 
 def front_table(front: Sequence["FrontMember"]) -> tuple[list[Sequence[object]], str]:
     """The rows and the alignment for the best model of each size, with a star at the chosen one."""
-    from ntdeap.export import formula
-
     label, expects = front[0].model.loss.label, any(m.expected_error is not None for m in front)
     errors = [f"training {label}", "leave-one-out"][: 1 + expects]
     rows: list[Sequence[object]] = [("", "weights", *errors, "formula")]
     for member in front:
-        text = "; ".join(formula(member, digits=3).splitlines())
+        text = "; ".join(ntdeap.formula(member, digits=3).splitlines())
         text = text if len(text) <= _FORMULA_WIDTH else text[: _FORMULA_WIDTH - 4] + " ..."
         figures = [float(member.error), _finite(member.expected_error)][: len(errors)]
         rows.append(("*" if member.chosen else "", member.n_weights, *figures, text))
@@ -110,21 +113,10 @@ def _finite(value: float | None) -> float | None:
 
 def summarise_front(front: Sequence["FrontMember"]) -> list[dict[str, Any]]:
     """The front for `--json`."""
-    from ntdeap.export import formula
-
-    return [
-        {
-            "n_weights": m.n_weights,
-            "train_error": m.error,
-            "expected_error": _finite(m.expected_error),
-            "chosen": m.chosen,
-            "formula": formula(m),
-        }
-        for m in front
-    ]
+    keys = "n_weights", "train_error", "expected_error", "chosen", "formula"
+    rows = ((m.n_weights, m.error, _finite(m.expected_error), m.chosen, ntdeap.formula(m)) for m in front)
+    return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
 def add_member_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--weights", type=int, metavar="N", help="use the front's model of N weights, not the chosen one"
-    )
+    parser.add_argument("--weights", type=int, metavar="N", help="use the front's model of N weights instead")

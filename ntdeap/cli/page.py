@@ -1,18 +1,16 @@
 """A model's report as one web page that needs no other file, no script and no network."""
 
 import base64
-import io
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.metadata import version
 from typing import Any
 
 import matplotlib
-import matplotlib.pyplot as plt
 
 from ntdeap import plots
-from ntdeap.cli.output import format_cell, front_table
+from ntdeap.cli.output import format_cell, front_table, picture_bytes
 from ntdeap.cli.sections import VERDICT, Section, describe_output, named_lines, sections_of, stored
 from ntdeap.cli.statistics import statistics_sections
 from ntdeap.errors import NtdeapError
@@ -21,10 +19,19 @@ from ntdeap.export.mathml import to_mathml
 from ntdeap.export.text import printable
 from ntdeap.files.atomic import write_atomically
 from ntdeap.model.fitted import Model
-from ntdeap.plots.curve import has_curve
+from ntdeap.plots.predictions import has_curve
 
 MOST_OUTPUTS = 4  # that get pictures
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_CAPTIONS = {
+    "fit": "The data, the fitted curve in its 95% confidence band, and what it misses.",
+    "effects": "The mean prediction as one column changes and the others stay as they are. "
+    "A band holds 80% of the rows' predictions, and ticks show where rows lie.",
+    "importance": "How much the formula relies on each column. This describes the formula, not a cause.",
+    "predictions": "Predictions against the actual values. Rows that the model learnt from flatter it.",
+    "residuals": "What the formula misses. A slope or a bend in an orange line is a pattern left over.",
+    "front": "Past some size, a smaller training error only fits the noise.",
+}
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a202c; background: white; max-width: 62rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -72,15 +79,18 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     # The browser draws the pictures' text, in whichever of its fonts has the letters.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        parts += _effects(model, X, y)
+        shows_curve, several = y is not None and has_curve(model), len(model.used_columns) > 1
+        parts += _figures(["fit"], model, X, y) if shows_curve else ()
+        if several or (model.used_columns and not shows_curve):
+            kinds = ["effects", "importance"] if several else ["effects"]
+            parts += "<h2>What each column does</h2>", *_figures(kinds, model, X)
         parts += (_section(section, model) for section in sections if section.heading != VERDICT)
-        parts += _errors(model, X, y) if y is not None else ()
+        if y is not None:
+            kinds = ["predictions"] if model.classes else ["predictions", "residuals"]
+            parts += "<h2>How well it fits</h2>", *_figures(kinds, model, X, y)
         if model.front:
-            table = _section(
-                Section("The best formula of each size (* chosen)", *front_table(model.front)), model
-            )
-            caption = "Past some size, a smaller training error only fits the noise."
-            parts.append(_folded("Other sizes", table, *_figure(caption, plots.plot_front, model)))
+            front = Section("The best formula of each size (* chosen)", *front_table(model.front))
+            parts.append(_folded("Other sizes", _section(front, model), _figure("front", model)))
     parts.append(f"<footer>Written by ntdeap {version('ntdeap')}.</footer>")
     head = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -107,54 +117,20 @@ def _typeset(model: Model, named: bool = False) -> str:
     return f'<div class="{size}">{"".join(cells)}</div>'
 
 
-def _outputs(model: Model) -> Sequence[str | None]:
-    return [None] if model.classes else model.output_names[:MOST_OUTPUTS]
+def _figures(kinds: list[str], model: Model, *rows: Any) -> list[str]:
+    outputs = [None] if model.classes else model.output_names[:MOST_OUTPUTS]
+    return [_figure(kind, model, *rows, output) for output in outputs for kind in kinds]
 
 
-def _effects(model: Model, X: Any, y: Any) -> Iterator[str]:
-    if not model.used_columns:
-        return
-    if y is not None and has_curve(model):
-        caption = "The data, the fitted curve in its 95% confidence band, and what it misses."
-        for output in _outputs(model):
-            yield from _figure(caption, plots.plot_fit, model, X, y, output)
-        if len(model.used_columns) == 1:
-            return
-    yield "<h2>What each column does</h2>"
-    for output in _outputs(model):
-        caption = (
-            "The mean prediction as one column changes and the others stay as they are. "
-            "A band holds 80% of the rows' predictions, and ticks show where rows lie."
-        )
-        yield from _figure(caption, plots.plot_effects, model, X, output)
-        if len(model.used_columns) > 1:
-            caption = "How much the formula relies on each column. This describes the formula, not a cause."
-            yield from _figure(caption, plots.plot_importance, model, X, output)
-
-
-def _errors(model: Model, X: Any, y: Any) -> Iterator[str]:
-    yield "<h2>How well it fits</h2>"
-    for output in _outputs(model):
-        caption = "Predictions against the actual values. Rows that the model learnt from flatter it."
-        yield from _figure(caption, plots.plot_predictions, model, X, y, output)
-        if not model.classes:
-            caption = "What the formula misses. A slope or a bend in an orange line is a pattern left over."
-            yield from _figure(caption, plots.plot_residuals, model, X, y, output)
-
-
-def _figure(caption: str, draw: Any, *arguments: Any) -> Iterator[str]:
+def _figure(kind: str, *arguments: Any) -> str:
     """A picture that cannot be drawn gives its reason, and the rest of the page stands."""
     try:
-        figure = draw(*arguments)
+        figure = getattr(plots, f"plot_{kind}")(*arguments)
     except NtdeapError as error:
-        yield f"<p>No picture: {escape(str(error))}.</p>"
-        return
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
-    plt.close(figure)
-    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    caption = escape(caption)
-    yield f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+        return f"<p>No picture: {escape(str(error))}.</p>"
+    image = picture_bytes(figure, "svg", metadata={"Date": None, "Creator": None})
+    source, caption = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}", escape(_CAPTIONS[kind])
+    return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
 def _section(section: Section, model: Model) -> str:

@@ -1,15 +1,13 @@
 """`ntdeap plot`: a picture of a saved model, its run or its predictions."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import ntdeap
 from ntdeap.cli.output import add_member_option, check_output, picture_format, save_picture
 from ntdeap.cli.run import add_problem_options, open_problem
-from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
-from ntdeap.errors import NtdeapError
-
-if TYPE_CHECKING:
-    from ntdeap.model.fitted import Model
+from ntdeap.cli.table_options import add_table_options, note, open_table
+from ntdeap.errors import NtdeapError, count_of
 
 NEED_ROWS, TAKE_ROWS = ("fit", "predictions", "residuals"), ("importance", "effects", "report")
 KINDS = ("tree", "front", "run", *NEED_ROWS, *TAKE_ROWS)
@@ -45,70 +43,46 @@ def run(args: argparse.Namespace) -> None:
     import matplotlib
 
     matplotlib.use("agg")
-    from ntdeap import plots
-    from ntdeap.model.file import load_model
-    from ntdeap.plots.curve import has_curve
+    from ntdeap.plots.predictions import has_curve
 
-    saved = load_model(args.model)
-    model = saved.member(args.weights)
+    saved = ntdeap.load_model(args.model)
+    model, output = saved.member(args.weights), args.target
+    X, y = _problem_rows(args, saved) if args.problem else (None, None)
+    if args.data:
+        X = open_table(args.data, args, model.used_columns)
+    if args.data and kind in (*NEED_ROWS, "report"):
+        # With one target, a --target that is not the output's name is the table's column for it.
+        is_column = (len(model.output_names) == 1 or model.classes) and output not in model.output_names
+        y, output = _targets(X, saved, output if is_column else None), None if is_column else output
     if kind == "report":
-        _write_report(args, saved)
+        from ntdeap.cli.page import write_page
+        from ntdeap.cli.show import member_to_show
+
+        write_page(args.out, member_to_show(saved, args.weights), X, y)
         return
-    if has_rows and not args.kind and has_curve(model):
-        kind = "fit"
-    draw = getattr(plots, f"plot_{kind}")
-    if kind in NEED_ROWS:
-        X, y = _table_rows(args, saved) if args.data else _problem_rows(args, saved)
-        figure = draw(model, X, y, None if _target_column(args, model) else args.target)
-    elif kind in TAKE_ROWS:
-        X = _problem_rows(args, saved)[0] if args.problem else None
-        X = open_table(args.data, args, model.used_columns) if args.data else X
-        figure = draw(model, X, args.target)
-    else:
-        figure = draw(model if kind == "tree" else saved)
-    save_picture(figure, args.out)
+    kind = "fit" if has_rows and not args.kind and has_curve(model) else kind
+    rows = (X, y, output) if kind in NEED_ROWS else (X, output) if kind in TAKE_ROWS else ()
+    draw = getattr(ntdeap.plots, f"plot_{kind}")
+    save_picture(draw(saved if kind in ("front", "run") else model, *rows), args.out)
 
 
-def _target_column(args: argparse.Namespace, model: "Model") -> str | None:
-    """What --target names, if it is no output but the table's column for the model's one target."""
-    has_one_target = len(model.output_names) == 1 or model.classes
-    return args.target if args.data and has_one_target and args.target not in model.output_names else None
-
-
-def _write_report(args: argparse.Namespace, saved: "Model") -> None:
-    from ntdeap.cli.page import write_page
-    from ntdeap.cli.show import member_to_show
-
-    rows = _table_rows(args, saved) if args.data else _problem_rows(args, saved) if args.problem else ()
-    write_page(args.out, member_to_show(saved, args.weights), *rows)
-
-
-def _table_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
+def _targets(table: Any, model: "ntdeap.Model", column: str | None) -> Any:
     import pandas as pd
 
     from ntdeap.model.reading import actual_values
 
-    table = open_table(args.data, args, model.used_columns)
-    actual = actual_values(table, model, _target_column(args, model))
+    actual = actual_values(table, model, column)
     if blanks := int(pd.isna(actual).sum()):
         note(f"left out {count_of(blanks, 'blank target')}")
-    return table, actual
+    return actual
 
 
-def _problem_rows(args: argparse.Namespace, model: "Model") -> tuple[Any, Any]:
-    import numpy as np
+def _problem_rows(args: argparse.Namespace, model: "ntdeap.Model") -> tuple[Any, Any]:
+    from ntdeap.model.metrics import class_codes
 
-    from ntdeap.core.simulation import Simulation
-
-    problem = open_problem(args)
-    if isinstance(problem, Simulation):
+    if isinstance(problem := open_problem(args), ntdeap.Simulation):
         raise NtdeapError(f"{args.problem} is a simulation, which has no rows to draw")
     if (problem.input_names, problem.loss.link) != (model.input_names, model.loss.link):
-        raise NtdeapError(
-            f"the model was not fitted to the inputs of {args.problem}; give the options of its run"
-        )
+        raise NtdeapError(f"the model's inputs are not those of {args.problem}; give the options of its run")
     X, y = (problem.X, problem.y) if problem.y_test is None else (problem.X_test, problem.y_test)
-    if model.classes:
-        y = y.reshape(len(y), -1)
-        y = np.array(model.classes)[y.argmax(axis=1) if y.shape[1] > 1 else (y[:, 0] > 0.5).astype(int)]
-    return X, y
+    return X, [model.classes[code] for code in class_codes(y)] if model.classes else y

@@ -5,17 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import ntdeap
 from ntdeap.cli.settings import add_settings_option, parse_settings
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.parallel import scoop_link
 from ntdeap.parallel.orphans import end_with
-
-if TYPE_CHECKING:
-    from ntdeap.core.loss import Loss
-    from ntdeap.core.problem import Problem
-    from ntdeap.search.answer import Result
 
 
 def add_budget_options(parser: argparse.ArgumentParser) -> Any:
@@ -41,12 +37,8 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("method")
     add = group.add_argument
     add("--preset", default="default", metavar="NAME", help="default, paper, paper-1994 or a plugin")
-    add(
-        "--operator",
-        action="append",
-        metavar="NAME[:OPTION=VALUE]",
-        help="an operator plugin to add (see `ntdeap list`); repeat for more",
-    )
+    operator = "an operator plugin to add (see `ntdeap list`); repeat for more"
+    add("--operator", action="append", metavar="NAME[:OPTION=VALUE]", help=operator)
     add("--fitness", metavar="NAME", help="a fitness variant (see `ntdeap list`)")
     add("--activations", type=_names, metavar="A,B", help="the activations that units may use")
     add_settings_option(group, "--fitness-option", what="an option of the fitness variant")
@@ -58,65 +50,53 @@ def add_loss_options(parser: Any) -> None:
     add_settings_option(parser, "--loss-option", what="an option of the loss, such as level=0.9")
 
 
-def loss_option(args: argparse.Namespace) -> "str | Loss | None":
+def loss_option(args: argparse.Namespace) -> "str | ntdeap.Loss | None":
     """The loss that the options name: a bare name where it has no options, and None where there is none."""
-    from ntdeap.core.registry import load_loss, load_plugin
-
     if not args.loss_option:
         return args.loss
     if args.loss is None:
         raise NtdeapError("--loss-option needs --loss")
-    options = parse_settings(args.loss_option, load_plugin("loss", args.loss), f"{args.loss} option")
-    return load_loss(args.loss, **options)
+    return ntdeap.load_loss(args.loss, **_options_of("loss", args.loss, args.loss_option))
+
+
+def _options_of(kind: str, name: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    from ntdeap.core.registry import load_plugin
+
+    return parse_settings(pairs, load_plugin(kind, name), f"{name} option")
 
 
 def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `make_toolbox` that the search options stand for."""
-    from ntdeap.core.registry import load_fitness, load_plugin
-    from ntdeap.search.presets import Preset, load_preset
-
-    options = parse_settings(args.set, Preset, "preset field")
+    preset, options = ntdeap.load_preset(args.preset), parse_settings(args.set, ntdeap.Preset, "preset field")
     named = {"fitness": args.fitness, "activations": args.activations, "max_weights": args.max_weights}
     options |= {name: value for name, value in named.items() if value is not None}
     if args.operator:
-        options["operators"] = (*options.get("operators", load_preset(args.preset).operators), *args.operator)
+        options["operators"] = (*options.get("operators", preset.operators), *args.operator)
     if args.fitness_option:
-        name = options.get("fitness", load_preset(args.preset).fitness)
-        settings = parse_settings(args.fitness_option, load_plugin("fitness", name), f"{name} option")
-        options["fitness"] = load_fitness(name, **settings)
+        name = options.get("fitness", preset.fitness)
+        options["fitness"] = ntdeap.load_fitness(name, **_options_of("fitness", name, args.fitness_option))
     return options | {"preset": args.preset, "seed": args.seed, "n_jobs": args.jobs}
 
 
 def search(
-    problem: "Problem",
+    problem: "ntdeap.Problem",
     args: argparse.Namespace,
     steer: Callable[[Any], None] | None = None,
     start: Iterable[Any] = (),
-) -> "Result":
+) -> "ntdeap.Result":
     """Evolve trees on `problem` as the search options say, under a progress bar.
 
     `steer` edits the toolbox, and `start` has trees to begin from.
     """
     from ntdeap.parallel.generators import borrowed_generators, seed_generators
-    from ntdeap.search.loop import evolve
-    from ntdeap.search.toolbox import make_toolbox
 
-    with _back_end(args) as back_end, progress_bar(args.quiet) as callback, borrowed_generators():
-        toolbox = make_toolbox(problem, **toolbox_options(args) | back_end)
+    with _back_end(args) as back_end, progress_bar(args.quiet) as show, borrowed_generators():
+        toolbox = ntdeap.make_toolbox(problem, **toolbox_options(args) | back_end)
         if steer:
             steer(toolbox)
         seed_generators(args.seed)  # a plugin may be made of DEAP's stock operators
-        return evolve(
-            toolbox,
-            args.population,
-            args.generations,
-            max_time=args.max_time,
-            max_evaluations=args.max_evaluations,
-            islands=args.islands,
-            checkpoint=args.checkpoint,
-            callback=callback,
-            start=start,
-        )
+        run = {key: getattr(args, key) for key in ("max_time", "max_evaluations", "islands", "checkpoint")}
+        return ntdeap.evolve(toolbox, args.population, args.generations, callback=show, start=start, **run)
 
 
 @contextmanager
@@ -150,10 +130,8 @@ def progress_bar(quiet: bool = False) -> Iterator[Callable[[Any], None]]:
 
     def show(progress: Any) -> None:
         nonlocal bar
-        record = progress.record
-        status = (
-            f"generation {progress.generation}, error {record['error']:.4g}, {record['n_weights']} weights"
-        )
+        error, size = progress.record["error"], progress.record["n_weights"]
+        status = f"generation {progress.generation}, error {error:.4g}, {size} weights"
         if bar is None:
             bar = tqdm(
                 desc=status,

@@ -1,7 +1,7 @@
 """What the report of a model says, apart from how it is laid out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ntdeap.cli.output import format_cell
@@ -22,6 +22,7 @@ _VERDICTS = {
     "equal": "predicts as well as {}",
     "undecided": "cannot be told from {}",
 }
+_NOISES = {"squared": "additive: of one size throughout", "relative": "relative: in proportion to the value"}
 VERDICT = "Verdict"
 PARTS = "train", "test", "baseline"
 _ALIKE = 0.5  # at this serial correlation, three rows tell as much of a mean as one independent row
@@ -39,21 +40,32 @@ class Section(NamedTuple):
 
 def sections_of(model: Model) -> list[Section]:
     """Those that have anything to say, in order."""
-    parts = _formula, _constants, _knowledge, _guards, _columns, _scores, _recalls, _outliers, _suspects
-    found = [part(model) for part in (*parts, _verdict)]
+    outliers = "Outliers (left out of the fit as gross errors, but not out of the scores)"
+    suspects = "Suspects (far from the formula, and kept; --outliers drop leaves them out)"
+    size = count_of(model.n_weights, "weight")
+    found = [
+        Section(f"Model of {size}", lines=[*formula_lines(model), describe_output(model)]),
+        _constants(model),
+        Section("What was given", lines=notes(model)),
+        Section("Guards", lines=guard_lines(model)),
+        _columns(model),
+        _scores(model),
+        _recalls(model),
+        Section(outliers, lines=_name_rows(stored(model, "outliers", list))),
+        Section(suspects, lines=_name_rows(stored(model, "suspects", list))),
+        _verdict(model),
+    ]
     return [section for section in found if section.rows or section.lines]
-
-
-def _formula(model: Model) -> Section:
-    lines = [*formula_lines(model), describe_output(model)]
-    return Section(f"Model of {count_of(model.n_weights, 'weight')}", lines=lines)
 
 
 def describe_output(model: Model) -> str:
     if len(model.classes) == 2:
         first, second = model.classes
         return f"The class is {second!r} where the logit is above 0, and {first!r} elsewhere."
-    return "The class is the one with the largest logit." if model.classes else _describe_loss(model)
+    if model.classes:
+        return "The class is the one with the largest logit."
+    noise = _NOISES.get(model.loss.name)
+    return f"Fitted by {model.loss} loss{f', which takes the noise as {noise}' if noise else ''}."
 
 
 def _constants(model: Model) -> Section:
@@ -72,29 +84,9 @@ def named_lines(model: Model) -> list[str]:
     return [f"{printable(name)} = {side}" for name, side in sides]
 
 
-def _knowledge(model: Model) -> Section:
-    return Section("What was given", lines=notes(model))
-
-
-def _guards(model: Model) -> Section:
-    return Section("Guards", lines=guard_lines(model))
-
-
-def _describe_loss(model: Model) -> str:
-    noise = {
-        "squared": "additive: of one size throughout",
-        "relative": "relative: in proportion to the value",
-    }
-    if model.loss.name in noise:
-        return f"Fitted by {model.loss} loss, which takes the noise as {noise[model.loss.name]}."
-    return f"Fitted by {model.loss} loss."
-
-
 def describe_columns(model: Model) -> dict[str, str]:
     """How each column was read, in the table's order."""
-    target = (
-        f"the target, as classes {listed(list(map(repr, model.classes)))}" if model.classes else "the target"
-    )
+    target = "the target" + f", as classes {listed(list(map(repr, model.classes)))}" * bool(model.classes)
     lines = dict.fromkeys(map(str, stored(model, "targets", list)), target) | describe_inputs(model)
     lines |= {name: f"left out: {holds}" for name, holds in stored(model, "left_out", dict).items()}
     order = [name for name in map(str, stored(model, "columns", list)) if name in lines]
@@ -104,11 +96,7 @@ def describe_columns(model: Model) -> dict[str, str]:
 def _columns(model: Model) -> Section:
     lines, used = describe_columns(model), set(model.used_columns)
     idle = set(model.columns) - used if len(lines) > _MOST_COLUMNS else set()
-    rows = [
-        ("*" * (name in used), repr(name), printable(line))
-        for name, line in lines.items()
-        if name not in idle
-    ]
+    rows = [("*" * (name in used), repr(name), printable(lines[name])) for name in lines if name not in idle]
     more = [f"and {count_of(len(idle), 'more input')}, which --json describes"] if idle else []
     return Section("Columns (* in the formula)", rows, "<<<", more)
 
@@ -123,30 +111,23 @@ def _scores(model: Model) -> Section:
         headings["loss"] = model.loss.label
     scored = "this search" if stored(model, "split", dict) else "this model"  # a split has its own searches
     labels = "this model, training", f"{scored}, held out", f"{_baseline(model)}, held out"
-    found = {
-        label: [_score_text(model, part, key) for key in headings]
-        for label, part in zip(labels, PARTS, strict=True)
-    }
-    rows = [[label, *scores] for label, scores in found.items() if any(s is not None for s in scores)]
-    lines = []
+    found = ([_score_text(model, part, key) for key in headings] for part in PARTS)
+    rows = [[label, *row] for label, row in zip(labels, found, strict=True) if set(row) != {None}]
+    table = rows and [["", *headings.values()], *rows]
+    return Section(f"Scores ({_describe_split(model)})", table, "<" + ">" * len(headings), [*_caveats(model)])
+
+
+def _caveats(model: Model) -> Iterator[str]:
     for part, name in ("test", "The formula"), ("baseline", _baseline(model).capitalize()):
         if undefined := stored(model, part, dict).get("undefined"):
             how = "which are scored as a constant" if stored(model, "verdict", dict) else "which are left out"
-            lines.append(f"{name} was undefined in {undefined!r} of the held-out rows, {how}.")
+            yield f"{name} was undefined in {undefined!r} of the held-out rows, {how}."
     if hurried := stored(model, "hurried", int):
-        lines.append(
-            f"Time ran out in {hurried} of the held-out searches; --generations gives each the same budget."
-        )
+        yield f"Time ran out in {hurried} of the held-out searches; --generations gives each the same budget."
     if (likeness := stored(model, "serial_correlation", float)) > _ALIKE:
-        lines.append(
-            f"Neighbouring rows have like errors (r = {likeness:.2f}), so standard errors are too small."
-        )
+        yield f"Neighbouring rows have like errors (r = {likeness:.2f}), so standard errors are too small."
         if (split := stored(model, "split", dict)) and not split.get("by"):
-            lines.append(
-                "The score is for rows among these. Dates or --group give one for later rows or new groups."
-            )
-    table = rows and [["", *headings.values()], *rows]
-    return Section(f"Scores ({_describe_split(model)})", table, "<" + ">" * len(headings), lines)
+            yield "The score is for rows among these. Dates or --group give one for later rows or new groups."
 
 
 def _score_text(model: Model, part: str, key: str) -> str | float | None:
@@ -190,16 +171,6 @@ def _recalls(model: Model) -> Section:
     rows = zip(map(repr, model.classes), *recalls.values(), strict=True)
     heading = "Recall (the share of each class's rows that is predicted as that class)"
     return Section(heading, [["", *recalls], *rows] if recalls else [], "<" + ">" * len(recalls))
-
-
-def _outliers(model: Model) -> Section:
-    heading = "Outliers (left out of the fit as gross errors, but not out of the scores)"
-    return Section(heading, lines=_name_rows(stored(model, "outliers", list)))
-
-
-def _suspects(model: Model) -> Section:
-    heading = "Suspects (far from the formula, and kept; --outliers drop leaves them out)"
-    return Section(heading, lines=_name_rows(stored(model, "suspects", list)))
 
 
 def _name_rows(rows: Sequence[object]) -> list[str]:

@@ -85,6 +85,5 @@ def _describe(kind: Any) -> str:
     arguments = typing.get_args(kind)
     if typing.get_origin(kind) in (typing.Union, types.UnionType):
         return " or ".join(map(_describe, arguments))
-    return (
-        f"a list with commas, each item {_describe(arguments[0])}" if arguments else _WANTED.get(kind, "text")
-    )
+    listed = arguments and f"a list with commas, each item {_describe(arguments[0])}"
+    return listed or _WANTED.get(kind, "text")

@@ -3,23 +3,16 @@
 import argparse
 import sys
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
+import ntdeap
 from ntdeap.errors import count_of
-
-if TYPE_CHECKING:
-    from ntdeap.tables import Table
 
 __all__ = ["add_table_options", "count_of", "note", "open_table"]
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table").add_argument
-    add(
-        "--sheet",
-        metavar="NAME",
-        help="a workbook's sheet (default: the first with the columns, or the longest)",
-    )
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first that fits, or the longest)")
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark, where the file leaves it open")
     add("--encoding", metavar="NAME", help="the encoding, if not UTF-8, UTF-16 or Windows-1252")
     add("--skip", type=int, default=0, metavar="N", help="the number of lines above the header")
@@ -27,12 +20,10 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--blank", action="append", default=[], metavar="MARK", help="a mark for a missing number, like ND")
 
 
-def open_table(path: str, args: argparse.Namespace, expected: Collection[str] = ()) -> "Table":
+def open_table(path: str, args: argparse.Namespace, expected: Collection[str] = ()) -> "ntdeap.tables.Table":
     """Read a table, and say what that assumed. `expected` are names that its header should hold."""
-    from ntdeap.tables import read_table
-
     options = {"sheet": args.sheet, "blanks": args.blank, "skip": args.skip, "date_format": args.date_format}
-    table = read_table(path, args.decimal, args.encoding, expected=expected, **options)
+    table = ntdeap.tables.read_table(path, args.decimal, args.encoding, expected=expected, **options)
     for text in table.notes:
         note(text)
     return table

@@ -20,7 +20,7 @@ class Box(NamedTuple):
 
 
 def boxes(model: Model) -> list[Box]:
-    """Every input, unit and output, each after its children."""
+    """Every input, unit and output, from the last to the first and each after its children."""
     found: list[Box] = []
 
     def visit(node: Node, children: list[int]) -> int:
@@ -29,7 +29,7 @@ def boxes(model: Model) -> list[Box]:
             weight = f"{node.weight:.3g}" if node.free_weight or node.weight != 1 else ""
             found.append(Box(kind, lines, node.weight, f"{weight} {_power(node)}".strip(), tuple(children)))
         else:
-            for k, name in enumerate(node.names):
+            for k, name in reversed(list(enumerate(node.names))):
                 found.append(Box("output", (printable(name),), 1.0, "", tuple(children[k : k + 1])))
         return len(found) - 1
 

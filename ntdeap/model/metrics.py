@@ -19,16 +19,6 @@ def mse(outputs: Floats, y: Floats, weights: Floats | None = None) -> float:
     return load_loss("squared").mean(outputs, y, weights)
 
 
-def log_loss(logits: Floats, y: Floats, weights: Floats | None = None) -> float:
-    return load_loss("log").mean(logits, y, weights)
-
-
-def r2(outputs: Floats, y: Floats, weights: Floats | None = None) -> float | None:
-    """The share of the variance explained, as a mean over outputs; None if a target is constant."""
-    shares = [_unexplained(*pair, weights) for pair in zip(_table(outputs).T, _table(y).T, strict=True)]
-    return None if None in shares else 1 - float(np.mean(np.array(shares)))
-
-
 def nrmse(outputs: Floats, y: Floats, weights: Floats | None = None) -> float | None:
     """The root mean squared error over the targets' deviation; None if they are all constant."""
     share = _unexplained(outputs, y, weights)
@@ -61,11 +51,12 @@ def hit_rate(outputs: Floats, y: Floats, training_y: Floats, weights: Floats | N
     return float(np.average(hits.all(axis=1), weights=weights))
 
 
-def scores(outputs: Floats, y: Floats, loss: Loss, weights: Floats | None = None) -> dict[str, Any]:
-    """Log loss and accuracy where the loss classifies, and otherwise the mean squared error and R²."""
+def scores(outputs: Floats, y: Floats, loss: Loss) -> dict[str, Any]:
+    """Log loss and accuracy for classes; else the MSE, and the outputs' mean R² if no target is constant."""
     if loss.classifies:
-        return {"log_loss": log_loss(outputs, y, weights), "accuracy": accuracy(outputs, y, weights)}
-    return {"mse": mse(outputs, y, weights), "r2": r2(outputs, y, weights)}
+        return {"log_loss": load_loss("log").mean(outputs, y), "accuracy": accuracy(outputs, y)}
+    shares = [_unexplained(*pair, None) for pair in zip(_table(outputs).T, _table(y).T, strict=True)]
+    return {"mse": mse(outputs, y), "r2": None if None in shares else 1 - float(np.mean(np.array(shares)))}
 
 
 def standard_errors(outputs: Floats, y: Floats, loss: Loss, units: np.ndarray) -> dict[str, float | None]:

@@ -10,8 +10,8 @@ from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.model.fitted import Model
 from ntdeap.tables.columns import InputRule, by_column, naming_only
-from ntdeap.tables.levels import plainest
 from ntdeap.tables.remarks import blank_cells, cells_remark, listed, shortened
+from ntdeap.tables.spelling import plainest
 from ntdeap.tables.table import Table
 from ntdeap.tables.targets import read_classes
 

@@ -26,18 +26,14 @@ HIGHEST_LEVEL = 0.9999
 INPUT_SHARES = (np.arange(20) + 0.5) / 20  # at which an input's quantiles are kept
 BLOCK_CELLS = 2**21  # of slopes, held at one time
 
-_FIELDS = {
-    "checksum": WHOLE,
-    "formulas": LIST,
-    "searched": FLAG,
-    "constants": LIST,
-    "spread": LIST,
-    "noise": LIST,
-}
-_LATER_FIELDS = {"root": LIST, "freedom": NUMBER + NULL, "statistics": OBJECT, "profiles": OBJECT}
-_LATER_FIELDS |= {"left": TEXT, "groups": OBJECT + NULL}
-_ABSENT: dict[str, Any] = {"root": [], "statistics": {}, "profiles": {}, "left": ""}
-_ABSENT |= {"freedom": None, "groups": None}
+_FIELDS = {"formulas": LIST, "searched": FLAG, "constants": LIST, "spread": LIST, "noise": LIST}
+_FIELDS |= {"input_quantiles": OBJECT, "root": LIST, "freedom": NUMBER + NULL, "statistics": OBJECT}
+_FIELDS |= {"profiles": OBJECT, "left": TEXT, "groups": OBJECT + NULL}
+# What an older file may lack.
+_ABSENT: dict[str, Any] = {"input_quantiles": {}, "root": [], "freedom": None, "statistics": {}}
+_ABSENT |= {"profiles": {}, "left": "", "groups": None}
+_GROUPS = dict.fromkeys(Groups._fields, LIST) | {"column": TEXT}
+_NOISE = dict.fromkeys(Noise._fields, LIST) | {"growth": NUMBER}
 _CONSTANT = {"name": TEXT, "value": NUMBER, "std_error": NUMBER + NULL, "digits": WHOLE}
 
 
@@ -89,12 +85,13 @@ class Statement:
     @cached_property
     def form(self) -> Template:
         """The formulas as they are written: `V[Subject]` is one constant."""
-        known = self._inputs | {c.name: Expression("constant", (), k) for k, c in enumerate(self.constants)}
+        inputs = {name: Expression("input", (), k) for k, name in enumerate(self.input_names)}
+        known = inputs | {c.name: Expression("constant", (), k) for k, c in enumerate(self.constants)}
         with within(f"the model's {SECTION}"):
             found = resolve([parse(text, is_function) for text in self.formulas], known)
             if found.constants or found.free_parts:
                 raise NtdeapError("its formulas have a name that is neither an input nor a constant")
-            left = resolve([parse(self.left)], self._inputs) if self.left else None
+            left = resolve([parse(self.left)], inputs) if self.left else None
             if left and (len(left.constants) != 1 or left.free_parts or len(self.formulas) != 1):
                 raise NtdeapError("its left side is not a function of the target")
         names, own = tuple(c.name for c in self.constants), self.groups.own if self.groups else ()
@@ -107,10 +104,6 @@ class Statement:
         if self.groups:
             sides = tuple(spelt_out(side, self.groups.inputs, fixed_steps(self.groups)) for side in sides)
         return Template(sides, self.form.constants)
-
-    @property
-    def _inputs(self) -> dict[str, Expression]:
-        return {name: Expression("input", (), k) for k, name in enumerate(self.input_names)}
 
     @cached_property
     def by_group(self) -> dict[str, tuple[Constant, ...]]:
@@ -196,35 +189,19 @@ class Statement:
 
     def to_json(self, tree: NeuralTree) -> dict[str, Any]:
         """The section of a model with that tree."""
-        return {
-            "checksum": checksum(tree),
-            "formulas": list(self.formulas),
-            "searched": self.searched,
-            "constants": [
-                c._asdict() | ({"std_error": None} if math.isinf(c.std_error) else {}) for c in self.constants
-            ],
-            "spread": self.spread.tolist(),
-            "noise": [
-                {k: np.asarray(v).tolist() for k, v in noise._asdict().items()} for noise in self.noise
-            ],
-            "input_quantiles": {name: values.tolist() for name, values in self.input_quantiles.items()},
-            "root": self.root.tolist(),
-            "freedom": _listed(self.freedom),
-            "statistics": dict(self.statistics),
-            "profiles": {name: _listed(ends) for name, ends in self.profiles.items()},
-            "left": self.left,
-            "groups": self.groups and self._groups_to_json(self.groups),
-        }
-
-    def _groups_to_json(self, groups: Groups) -> dict[str, Any]:
-        arrays = {key: _listed(getattr(groups, key)) for key in ("values", "std_errors", "roots")}
-        names = [self.input_names[k] for k in groups.inputs]  # their positions follow the table's order
-        return {"column": groups.column, "inputs": names, "own": list(groups.own)} | arrays
+        section = {key: _plain(getattr(self, key)) for key in _FIELDS}
+        if self.groups:  # their positions follow the table's order
+            section["groups"]["inputs"] = [self.input_names[k] for k in self.groups.inputs]
+        return {"checksum": checksum(tree)} | section
 
 
-def _listed(values: Any) -> Any:
+def _plain(value: Any) -> Any:
     """For JSON, which has null for what is infinite."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+    if isinstance(value, np.ndarray | float):
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+    if isinstance(entries := value._asdict() if hasattr(value, "_asdict") else value, Mapping):
+        return {key: _plain(entry) for key, entry in entries.items()}
+    return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def _student(freedom: float, level: float) -> float:
@@ -251,50 +228,39 @@ def read_statement(section: Any, tree: NeuralTree, input_names: tuple[str, ...])
     if not isinstance(section, dict) or section.get("checksum") != checksum(tree):
         return None
     with within(f"the model's {SECTION}"):
-        _, formulas, searched, entries, spread, noise = fields(section, _FIELDS).values()
-        constants = tuple(map(_read_constant, entries))
-        if {len(formulas), len(noise)} - {0, len(tree[0].names)} or (constants and not formulas):
+        found = fields(_ABSENT | section, _FIELDS)
+        formulas = found["formulas"] = tuple(checked(text, TEXT, "a formula") for text in found["formulas"])
+        count = len(found["constants"])
+        if {len(formulas), len(found["noise"])} - {0, len(tree[0].names)} or (count and not formulas):
             raise NtdeapError("it needs a formula and a noise for each output")
-        formulas = tuple(checked(text, TEXT, "a formula") for text in formulas)
         if not all(text.isprintable() for text in formulas):
             raise NtdeapError("a formula holds a control character")
-        spread = _array(spread, "spread", len(constants), len(constants)) if constants else np.empty((0, 0))
-        quantiles = {
-            name: _array(values, "an input's quantiles", len(INPUT_SHARES))
-            for name, values in checked(section.get("input_quantiles", {}), OBJECT, "input_quantiles").items()
+        spread = _array(found["spread"], "spread", count, count) if count else np.empty((0, 0))
+        quantiles, profiles = found["input_quantiles"].items(), found["profiles"].items()
+        found |= {
+            "constants": tuple(map(_read_constant, found["constants"])),
+            "spread": spread,
+            "noise": tuple(map(_read_noise, found["noise"])),
+            "input_quantiles": {k: _array(v, "quantiles", len(INPUT_SHARES)) for k, v in quantiles},
+            "root": _array(found["root"], "root", count, count) if found["root"] else spread,
+            "freedom": math.inf if found["freedom"] is None else found["freedom"],
+            "statistics": {key: checked(value, NUMBER, key) for key, value in found["statistics"].items()},
+            "profiles": {k: _array(v, "a profile", 2, null=[-np.inf, np.inf]) for k, v in profiles},
+            "groups": found["groups"] and _read_groups(found["groups"], count, input_names),
         }
-        noises = tuple(map(_read_noise, noise))
-        more = fields(_ABSENT | section, _LATER_FIELDS)
-        root = _array(more["root"], "root", *spread.shape) if more["root"] else spread
-        return Statement(
-            *(formulas, constants, searched, spread, noises, input_names, quantiles, root),
-            freedom=math.inf if more["freedom"] is None else more["freedom"],
-            statistics={key: checked(value, NUMBER, key) for key, value in more["statistics"].items()},
-            profiles={
-                k: _array(v, "a profile", 2, null=[-np.inf, np.inf]) for k, v in more["profiles"].items()
-            },
-            left=more["left"],
-            groups=more["groups"] and _read_groups(more["groups"], len(constants), input_names),
-        )
+        return Statement(input_names=input_names, **found)
 
 
 def _read_groups(entry: Any, count: int, input_names: tuple[str, ...]) -> Groups:
-    column, names, own, values, errors, roots = fields(
-        entry, dict.fromkeys(Groups._fields, LIST) | {"column": TEXT}
-    ).values()
+    column, names, own, values, errors, roots = fields(entry, _GROUPS).values()
     places, size = {name: k for k, name in enumerate(input_names)}, len(names) + 1
     if not names or any(checked(name, TEXT, "a level") not in places for name in names):
         raise NtdeapError("a level of its groups is not an input")
     for position in own:
         require_count("the position of a constant", position, 0, count - 1)
-    return Groups(
-        column,
-        tuple(places[name] for name in names),
-        tuple(own),
-        _array(values, "values", size, count),
-        _array(errors, "std_errors", size, count, null=np.inf),
-        _array(roots, "roots", size, count, count),
-    )
+    values, roots = _array(values, "values", size, count), _array(roots, "roots", size, count, count)
+    errors = _array(errors, "std_errors", size, count, null=np.inf)
+    return Groups(column, tuple(places[name] for name in names), tuple(own), values, errors, roots)
 
 
 def _read_constant(entry: Any) -> Constant:
@@ -306,17 +272,11 @@ def _read_constant(entry: Any) -> Constant:
 
 
 def _read_noise(entry: Any) -> Noise:
-    knots, scales, growth, centres, quantiles = fields(
-        entry, dict.fromkeys(Noise._fields, LIST) | {"growth": NUMBER}
-    ).values()
+    knots, scales, growth, centres, quantiles = fields(entry, _NOISE).values()
     require_number("growth", growth, 0, 1)
-    return Noise(
-        _array(knots, "knots", len(knots)),
-        _array(scales, "scales", len(knots)),
-        growth,
-        _array(centres, "centres", len(centres)),
-        _array(quantiles, "quantiles", len(centres), len(SCORES)),
-    )
+    knots, centres = _array(knots, "knots", len(knots)), _array(centres, "centres", len(centres))
+    quantiles = _array(quantiles, "quantiles", len(centres), len(SCORES))
+    return Noise(knots, _array(scales, "scales", len(knots)), growth, centres, quantiles)
 
 
 def _array(values: list[Any], name: str, *shape: int, null: Any = np.nan) -> Floats:

@@ -18,7 +18,6 @@ _ALWAYS = {
     Input: ("index", "weight", "centre", "scale", "free_weight"),
     Unit: ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias"),
 }
-_ROW_TAGS = {Input: "input", Unit: "unit"}
 _KINDS = {int: WHOLE, float: NUMBER, bool: FLAG}
 LONGEST_NAME = 200  # the search for close matches should not have to read a longer one
 
@@ -32,52 +31,41 @@ def _schema(node_type: Any) -> tuple[dict[str, Kinds], dict[str, Any]]:
     return kinds, {key: arguments[key].default for key in kinds if key not in _ALWAYS[node_type]}
 
 
-def _fields_of(node: Input | Unit) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The usual fields, and those of the others that are not at their defaults."""
-    node_type: Any = type(node)
-    defaults = _schema(node_type)[1].items()
-    others = {key: value for key, default in defaults if (value := getattr(node, key)) != default}
-    return {key: getattr(node, key) for key in _ALWAYS[node_type]}, others
-
-
 def node_to_json(node: Input | Unit) -> dict[str, Any]:
-    """An object with the node's fields by name."""
-    usual, others = _fields_of(node)
-    return {"kind": "input"} | usual | others
+    """An object with the node's usual fields by name, and then those others that have left their defaults."""
+    node_type: Any = type(node)
+    others = [key for key, default in _schema(node_type)[1].items() if getattr(node, key) != default]
+    return {"kind": "input"} | {key: getattr(node, key) for key in (*_ALWAYS[node_type], *others)}
 
 
 def node_from_json(entry: Any, input_names: Sequence[str], activations: Container[str] = ()) -> Input | Unit:
     """A checked node. Its activation must be a plugin's, or one of `activations`."""
-    node_type = Input if fields(entry, {"kind": TEXT})["kind"] == "input" else Unit
-    return _build(node_type, entry, input_names, activations)
-
-
-def node_to_row(node: Input | Unit) -> list[Any]:
-    """The short form: "input" or "unit", the usual fields in order, and then any others as an object."""
-    usual, others = _fields_of(node)
-    return [_ROW_TAGS[type(node)], *usual.values(), *([others] if others else [])]
-
-
-def node_from_row(row: Any, input_names: Sequence[str], activations: Container[str] = ()) -> Input | Unit:
-    """A checked node from its short form. See `node_from_json`."""
-    for node_type, keys in _ALWAYS.items():
-        if checked(row, LIST, "a node")[:1] == [_ROW_TAGS[node_type]] and len(row) - len(keys) in (1, 2):
-            optional = checked(row[-1], OBJECT, "a node's last item") if len(row) - len(keys) == 2 else {}
-            entry = optional | dict(zip(keys, row[1:], strict=False))
-            return _build(node_type, entry, input_names, activations)
-    raise NtdeapError('a node must be "input" or "unit" and then its fields')
-
-
-def _build(
-    node_type: Any, entry: Any, input_names: Sequence[str], activations: Container[str]
-) -> Input | Unit:
-    kinds, defaults = _schema(node_type)
+    is_input = fields(entry, {"kind": TEXT})["kind"] == "input"
+    kinds, defaults = _schema(Input if is_input else Unit)
     arguments = fields(defaults | entry, kinds)
     arguments |= {key: value[:LONGEST_NAME] for key, value in arguments.items() if isinstance(value, str)}
-    if node_type is Input:
+    if is_input:
         require_count("index", arguments["index"], 0, len(input_names) - 1)
         return Input(name=input_names[arguments["index"]], **arguments)
     if (activation := arguments["activation"]) not in activations:
         with within(f"the model needs the activation plugin {activation!r}"):
             load_activation(activation)
     return Unit(**arguments)
+
+
+def node_to_row(node: Input | Unit) -> list[Any]:
+    """The short form: "input" or "unit", the usual fields in order, and then any others as an object."""
+    others = node_to_json(node)
+    usual = [others.pop(key) for key in _ALWAYS[type(node)]]
+    return [others.pop("kind", "unit"), *usual, *([others] if others else [])]
+
+
+def node_from_row(row: Any, input_names: Sequence[str], activations: Container[str] = ()) -> Input | Unit:
+    """A checked node from its short form. See `node_from_json`."""
+    tag, *values = checked(row, LIST, "a node") or [None]
+    keys = _ALWAYS[Input if tag == "input" else Unit]
+    if tag not in ("input", "unit") or len(values) - len(keys) not in (0, 1):
+        raise NtdeapError('a node must be "input" or "unit" and then its fields')
+    others = checked(values.pop(), OBJECT, "a node's last item") if len(values) > len(keys) else {}
+    entry = others | {"kind": tag} | dict(zip(keys, values, strict=True))
+    return node_from_json(entry, input_names, activations)

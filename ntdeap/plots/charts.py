@@ -1,4 +1,4 @@
-"""Pictures of a tree and of the run that found it."""
+"""Pictures of a run and of its front."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,26 +12,7 @@ from numpy.typing import ArrayLike
 from ntdeap.core.loss import Loss
 from ntdeap.core.score import WORST
 from ntdeap.errors import NtdeapError, count_of
-from ntdeap.export.walk import Exportable, as_model
 from ntdeap.plots.style import BLUE, GREY, ORANGE, new_axes
-from ntdeap.plots.tree_drawing import TreeDrawing
-
-
-def plot_tree(source: Exportable, ax: Axes | None = None) -> Any:
-    """The tree with its weights, exponents and guards.
-
-    Args:
-        source: A model, a front member or a tree.
-        ax: Axes to draw on. Without them the figure grows with the tree.
-
-    Example:
-        >>> figure = ntdeap.plots.plot_tree(ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5)))
-        >>> figure.savefig("tree.svg")
-    """
-    drawing = TreeDrawing(as_model(source))
-    ax = ax or plt.figure(figsize=drawing.size).add_axes((0, 0, 1, 1))
-    drawing.draw(ax)
-    return ax.figure
 
 
 def plot_front(run: Any, ax: Axes | None = None) -> Any:
@@ -45,15 +26,12 @@ def plot_front(run: Any, ax: Axes | None = None) -> Any:
         >>> result = ntdeap.evolve(ntdeap.make_toolbox(ntdeap.load_problem("planets"), seed=0), generations=3)
         >>> figure = ntdeap.plots.plot_front(result)
     """
-    run = getattr(run, "model_", run)
-    front = _record(run, "front")
-    ax = ax or new_axes()
+    front, ax = _record(run, "front"), ax or new_axes()
     sizes, errors = [member.n_weights for member in front], [member.error for member in front]
     ax.plot(sizes, errors, "o-", drawstyle="steps-post", color=BLUE, markersize=4, linewidth=1)
-    for member in front:
-        if member.chosen:
-            label = f"chosen: {count_of(member.n_weights, 'weight')}"
-            ax.plot(member.n_weights, member.error, "*", color=ORANGE, markersize=15, label=label)
+    for member in (member for member in front if member.chosen):
+        label = f"chosen: {count_of(member.n_weights, 'weight')}"
+        ax.plot(member.n_weights, member.error, "*", color=ORANGE, markersize=15, label=label)
     if expected := [(m.n_weights, m.expected_error) for m in front if m.expected_error is not None]:
         ax.plot(*zip(*expected, strict=True), "x", color=GREY, label="leave-one-out")
     if ax.get_legend_handles_labels()[0]:
@@ -77,14 +55,13 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
     run = getattr(run, "model_", run)
     log = _record(run, "logbook")
     try:
-        generation, error, size, mean_size = np.array(
-            [[row[column] for row in log] for column in ("gen", "error", "n_weights", "mean_weights")], float
-        )
+        rows = [(row["gen"], row["error"], row["n_weights"], row["mean_weights"]) for row in log]
+        generation, error, size, mean_size = np.array(rows, float).T
     except (KeyError, TypeError, ValueError) as fault:
         raise NtdeapError(f"the run's log lacks a column of numbers: {fault}") from None
-    upper, lower = (
-        plt.subplots(2, sharex=True, figsize=(6.4, 5.6), layout="constrained")[1] if axes is None else axes
-    )
+    if axes is None:
+        axes = plt.subplots(2, sharex=True, figsize=(6.4, 5.6), layout="constrained")[1]
+    upper, lower = axes
     style: dict[str, Any] = {"marker": "o" if len(log) < 20 else None, "markersize": 3}
     error[error >= WORST] = np.nan
     upper.plot(generation, error, color=BLUE, **style)
@@ -99,8 +76,7 @@ def plot_run(run: Any, axes: Sequence[Axes] | None = None) -> Any:
 
 
 def _record(run: Any, part: str) -> Any:
-    found = getattr(run, part, None)
-    if not found:
+    if not (found := getattr(getattr(run, "model_", run), part, None)):
         raise NtdeapError(f"there is no {part} to draw; give a result, or a model saved with its run")
     return found
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
 
 from ntdeap.errors import unknown_name
@@ -12,8 +13,7 @@ from ntdeap.export.text import printable
 from ntdeap.model.fitted import Model
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#777777"
-MOST_DOTS = 5000
-LONGEST_LABEL = 40
+MOST_DOTS, LONGEST_LABEL = 5000, 40
 
 
 def new_axes(size: tuple[float, ...] = (6.4, 4.2)) -> Axes:
@@ -45,6 +45,16 @@ def output_position(model: Model, output: str | None) -> int:
     if output is not None and output not in model.output_names:
         raise unknown_name("output", output, model.output_names)
     return 0 if output is None else model.output_names.index(output)
+
+
+def spans_decades(low: float, high: float) -> bool:
+    return low > 0 and high > 100 * low
+
+
+def spaced(values: Any, count: int = 200) -> Any:
+    """Points from the least of the values to the greatest, evenly on the scale that suits them."""
+    low, high = values.min(), values.max()
+    return (np.geomspace if spans_decades(low, high) else np.linspace)(low, high, count)
 
 
 def mark_guards(ax: Axes, ends: tuple[float, float], vertical: bool = False) -> None:

@@ -7,7 +7,6 @@ from statistics import median
 from ntdeap.errors import NtdeapError
 from ntdeap.tables.spelling import MARKS, are_months, parse_quantity
 
-Column = tuple[str, Sequence[str]]  # a name, and some or all of its different cells
 _ENDS_IN_ZERO = re.compile(r"\d[.,]\d\d0(?!\d)")
 
 
@@ -24,24 +23,22 @@ def needed_mark(texts: Sequence[str]) -> str | None:
     return "." if point > comma else ","
 
 
-def settle_mark(votes: Iterable[str | None], columns: Iterable[Column], usual: str | None) -> str:
+def settle_mark(
+    votes: Iterable[str | None], columns: Iterable[tuple[str, list[str]]], usual: str | None
+) -> str:
     """The mark that most columns need, or else the `usual` one for the file's separator.
 
-    `columns` are those that need neither. One that reads both ways is refused unless the rest of the file,
-    or custom, settles the mark and nothing in the column speaks against it.
+    `columns` has the name and the cells of those that need neither. One that reads both ways is refused
+    unless the rest of the file, or custom, settles the mark and nothing in the column speaks against it.
     """
     needed = [vote for vote in votes if vote]
     mark = max(MARKS, key=needed.count)
     for name, texts in columns:
         doubtful = [text for text in texts if _reads_two_ways(text)]
-        if not doubtful:
-            continue
         decimals = [text for text in doubtful if mark in text]
-        customary = not needed and usual == mark
-        settled = len(set(needed)) == 1 or (
-            customary and (decimals == doubtful or _looks_grouped(texts, ","))
-        )
-        if not settled or (decimals and _looks_grouped(texts, mark)):
+        customary = not needed and usual == mark and (decimals == doubtful or _looks_grouped(texts, ","))
+        settled = len(set(needed)) == 1 or customary
+        if doubtful and (not settled or (decimals and _looks_grouped(texts, mark))):
             raise NtdeapError(
                 f"column {name!r}: {doubtful[0]!r} may have a decimal mark or a thousands mark; "
                 "give the decimal mark with --decimal . or --decimal ,"
@@ -62,9 +59,8 @@ def _looks_grouped(texts: Sequence[str], mark: str) -> bool:
     Nor would the numbers with decimals all be small, and the whole ones all in the hundreds.
     """
     marked = [text for text in texts if mark in text]
-    whole = [
-        abs(n.value) for text in texts if mark not in text and (n := parse_quantity(text, mark)) and n.value
-    ]
+    plain = (parse_quantity(text, mark) for text in texts if mark not in text)
+    whole = [abs(found.value) for found in plain if found and found.value]
     if not (marked and whole) or any(map(_ENDS_IN_ZERO.search, marked)):
         return bool(marked and whole)
     sizes = [abs(n.value) for text in marked if _reads_two_ways(text) and (n := parse_quantity(text, mark))]

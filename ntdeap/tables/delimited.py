@@ -3,17 +3,15 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
 from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
-from ntdeap.errors import NtdeapError
-from ntdeap.tables.checks import check_cells, check_quotes
+from ntdeap.errors import NtdeapError, count_of
 from ntdeap.tables.columns import NUMBER_BLANKS, text_of
-from ntdeap.tables.decimals import Column, needed_mark, settle_mark
-from ntdeap.tables.layout import Layout, split_rows
+from ntdeap.tables.decimals import needed_mark, settle_mark
+from ntdeap.tables.layout import Layout, is_empty, split_rows
 from ntdeap.tables.spelling import are_months, is_number, is_padded, letters_of
 from ntdeap.tables.table import UNNAMED, Cells, Table
 
@@ -34,7 +32,7 @@ class _Body:
         import pandas as pd
 
         try:
-            if not sum(check_cells(row, cells, self.names) for row, cells in self.layout.body):
+            if not sum(self._check_cells(row, cells) for row, cells in self.layout.body):
                 raise NtdeapError("it has a header but no rows of data")
             width = max(len(self.names), *(len(cells) for _, cells in self.layout.body))
             frame = self._frame(
@@ -45,9 +43,9 @@ class _Body:
             )
         except (pd.errors.ParserError, NtdeapError) as error:
             # The first row that is at fault says more than pandas does.
-            check_quotes(self.data, self.layout.separator, self.names, self.first_row)
+            self._check_quotes()
             for row, cells in enumerate(split_rows(self.data, self.layout.separator), self.first_row):
-                check_cells(row, cells, self.names)
+                self._check_cells(row, cells)
             cause = "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
             raise NtdeapError(cause) from None
         self.kept = self._filled_rows(frame)
@@ -76,7 +74,7 @@ class _Body:
         names, separator = self.names, self.layout.separator
         cells_span_lines = self.data.count(b"\n") + 1 != len(frame)
         if cells_span_lines:
-            check_quotes(self.data, separator, names, self.first_row)
+            self._check_quotes()
         last = max(k for k, name in enumerate(names) if name)
         doubtful = (frame[last].isna() | frame.iloc[:, len(names) :].notna().any(axis=1)).to_numpy()
         if not doubtful.any():
@@ -89,15 +87,39 @@ class _Body:
         filled = ~doubtful
         # A lone blank cell is written in quotes, to tell it from an empty row.
         filled[doubtful] = [
-            check_cells(row, cells, names) or (len(names) == 1 and cells == [""] and b'""' in self.data)
+            self._check_cells(row, cells) or (len(names) == 1 and cells == [""] and b'""' in self.data)
             for row, cells in zip(numbers, rows, strict=True)
         ]
         return slice(None) if filled.all() else filled
 
+    def _check_cells(self, row: int, cells: list[str]) -> bool:
+        """Whether the row holds anything. With a cell too many or too few, the others may have moved."""
+        width = len(self.names)
+        if not is_empty(cells) and (any(self.names[len(cells) :]) or not is_empty(cells[width:])):
+            raise NtdeapError(f"row {row} has {count_of(len(cells), 'cell')} but the header has {width}")
+        return not is_empty(cells)
 
-def read_delimited(layout: Layout, decimal: str | None, typed: list[str], **details: Any) -> Table:
-    """`typed` are the header's cells before any tidying. `details` are passed on to the `Table`."""
-    body, names = _Body(layout), layout.names
+    def _check_quotes(self) -> None:
+        """A cell in quotes may span lines, but not lines that are themselves rows of the table."""
+        separator, width = self.layout.separator, len(self.names)
+        rows, lines, start = split_rows(self.data, separator), self.data.decode().split("\n"), 0
+        for row, cells in enumerate(rows, self.first_row):
+            spanned, start = lines[start : rows.line_num], rows.line_num
+            if len(spanned) < 2:
+                continue
+            whole = [parts for line in spanned if len(parts := line.split(separator)) >= width > 1]
+            if any(map(is_number, cells)):
+                whole = [parts for parts in whole if any(map(is_number, parts))]
+            if 3 * len(whole) > 2 * len(spanned) or (width == 1 and is_number(spanned[1])):
+                raise NtdeapError(
+                    f"row {row}: a quote is never closed there, and takes in the rows below; "
+                    'delete it, or write a lone " as """"'
+                )
+
+
+def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table:
+    """The decimal mark is guessed from the sample, and checked on all rows. `details` are the `Table`'s."""
+    body, names, typed = _Body(layout), layout.names, layout.typed
     samples = [layout.sampled(k) for k in range(len(names))]
     numeric = {k for k, cells in enumerate(samples) if all(map(_is_number_or_blank, cells[:20]))}
     votes = {} if decimal else {k: needed_mark(cells[:200]) for k, cells in enumerate(samples)}
@@ -110,20 +132,14 @@ def read_delimited(layout: Layout, decimal: str | None, typed: list[str], **deta
     columns |= body.written([k for k in used if k in numeric and columns[k].dtype.kind not in "fiu"])
     columns |= _codes_and_months(body, columns)
     if not decimal:
-        undecided = dict(_marked_cells(body, columns, [k for k in used if not votes[k]], guess))
+        undecided = _marked_cells(body, {k: columns[k] for k in used if not votes[k]}, guess)
         votes |= {k: needed_mark(texts) for k, texts in undecided.items()}
-        doubtful: list[Column] = [(names[k], texts) for k, texts in undecided.items() if not votes[k]]
+        doubtful = [(names[k], texts) for k, texts in undecided.items() if not votes[k]]
         usual = "." if layout.separator == "," or layout.aligned else None
         if (decimal := settle_mark(votes.values(), doubtful, usual)) != guess:
-            return read_delimited(layout, decimal, typed, **details)
-    table = Table(
-        [names[k] or f"{UNNAMED}{k}" for k in used],
-        list(columns.values()),
-        row_numbers=numbers[body.kept],
-        decimal=decimal,
-        spelling=lambda position: body.written([used[position]])[used[position]],
-        **details,
-    )
+            return read_delimited(layout, decimal, **details)
+    details |= {"row_numbers": numbers[body.kept], "spelling": lambda k: body.written([used[k]])[used[k]]}
+    table = Table([names[k] or f"{UNNAMED}{k}" for k in used], [*columns.values()], decimal=guess, **details)
     if len(numbers) > table.n_rows:
         table.empty_rows = np.setdiff1d(numbers[~body.kept], layout.skipped)
     headers, rows = {text_of(cell): cell for cell in typed}, (layout.header + 1, table.row_numbers[0])
@@ -146,28 +162,19 @@ def _different(cells: Cells) -> list[str]:
 
 def _codes_and_months(body: _Body, columns: dict[int, Cells]) -> dict[int, Cells]:
     """The columns like `007` and `01.2020`, which only look like numbers, as they are written."""
-    numeric = {k: cells for k, cells in columns.items() if cells.dtype.kind in "fiu"}
-    leads = {body.layout.separator, "\n", " ", '"'}
-    padded = [re.escape(lead).encode() + rb"0\d" for lead in leads]
+    padded = [re.escape(lead).encode() + rb"0\d" for lead in {body.layout.separator, "\n", " ", '"'}]
     if not re.match(rb"0\d", body.data) and not any(re.search(pattern, body.data) for pattern in padded):
         return {}
+    numeric = {k: cells for k, cells in columns.items() if cells.dtype.kind in "fiu"}
     with np.errstate(invalid="ignore"):
         likely = [k for k, cells in numeric.items() if not (cells % 1 > 0).any() or not (cells > 13).any()]
-    found = {}
-    for k, cells in body.written(likely).items():
-        texts = _different(cells)
-        if any(map(is_padded, texts)) or are_months(texts):
-            found[k] = cells
-    return found
+    written = ((k, cells, _different(cells)) for k, cells in body.written(likely).items())
+    return {k: cells for k, cells, texts in written if any(map(is_padded, texts)) or are_months(texts)}
 
 
-def _marked_cells(
-    body: _Body, columns: dict[int, Cells], positions: list[int], mark: str
-) -> Iterator[tuple[int, list[str]]]:
+def _marked_cells(body: _Body, columns: dict[int, Cells], mark: str) -> dict[int, list[str]]:
     """All the different cells of those columns that may hold a number with a point or a comma."""
-    parsed = [k for k in positions if columns[k].dtype.kind == "f"] if mark.encode() in body.data else []
-    written = body.written(parsed)
-    for k in positions:
-        cells = written.get(k, columns[k])
-        if cells.dtype == object and any(re.search(r"\d[.,]\d", text) for text in _different(cells)):
-            yield k, _different(cells)
+    parsed = [k for k in columns if columns[k].dtype.kind == "f"] if mark.encode() in body.data else []
+    written = columns | body.written(parsed)
+    found = ((k, _different(cells)) for k, cells in written.items() if cells.dtype == object)
+    return {k: texts for k, texts in found if any(re.search(r"\d[.,]\d", text) for text in texts)}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.tables.columns import InputRule, text_of
+from ntdeap.tables.columns import InputRule
 from ntdeap.tables.spelling import PERCENT, is_currency
 from ntdeap.tables.table import Cells, Table
 
@@ -99,7 +99,7 @@ def encode_in_blocks(table: Table, rules: Sequence[InputRule], wanted: Iterable[
         yield _assemble(columns, len(rules), np.arange(start, min(start + step, table.n_rows)))
 
 
-def _assemble(columns: dict[int, NDArray[Any]], n_inputs: int, rows: NDArray[np.intp]) -> Floats:
+def _assemble(columns: dict[int, Cells], n_inputs: int, rows: NDArray[np.intp]) -> Floats:
     inputs = np.zeros((len(rows), n_inputs))
     step = BLOCK_CELLS // 16 // n_inputs + 256  # rows that stay in the cache while their columns are filled
     for start in range(0, len(rows), step):
@@ -109,9 +109,7 @@ def _assemble(columns: dict[int, NDArray[Any]], n_inputs: int, rows: NDArray[np.
     return inputs
 
 
-def _columns(
-    table: Table, rules: Sequence[InputRule], wanted: Iterable[int] | None
-) -> dict[int, NDArray[Any]]:
+def _columns(table: Table, rules: Sequence[InputRule], wanted: Iterable[int] | None) -> dict[int, Cells]:
     """Each wanted input's values: floats for a number, and flags for a level."""
     used = {k: rules[k] for k in (range(len(rules)) if wanted is None else wanted)}
     names = dict.fromkeys(rule.column for rule in used.values())
@@ -123,7 +121,7 @@ def _columns(
     def places(column: str, match_case: bool) -> dict[str, list[int]]:
         """Where each text stands among the distinct cells, so that many levels cost one pass."""
         found: dict[str, list[int]] = {}
-        for place, text in enumerate(map(text_of, table.distinct(column)[1])):
+        for place, text in enumerate(table.texts(column)[0]):
             found.setdefault(text if match_case else text.lower(), []).append(place)
         return found
 
@@ -140,9 +138,8 @@ def _filled_numbers(table: Table, rule: InputRule) -> Floats:
     values, unit = table.numbers(rule.column, rule.spellings), table.unit(rule.column)
     if unit not in ("", rule.unit) and (rule.unit or not (unit == PERCENT or is_currency(unit))):
         learnt = f"numbers in {rule.unit}" if rule.unit else "plain numbers"
-        raise NtdeapError(
-            f"{table.source}, column {rule.column!r} is in {unit}, but the model learnt {learnt}"
-        )
+        column = f"{table.source}, column {rule.column!r}"
+        raise NtdeapError(f"{column} is in {unit}, but the model learnt {learnt}")
     blank = np.isnan(values)
     if rule.flags_blank:
         values = np.zeros(len(values))

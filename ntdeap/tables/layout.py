@@ -4,19 +4,19 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from ntdeap.errors import NtdeapError, count_of
-from ntdeap.tables.aligned import with_tabs
-from ntdeap.tables.columns import NUMBER_BLANKS
+from ntdeap.tables.columns import NUMBER_BLANKS, normalised
 from ntdeap.tables.spelling import folded, is_date, is_number, is_quantity
 
 SEPARATORS = "\t;|,"  # the comma is last, and so loses ties, because it is also a decimal mark
 SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 50_000
 MAX_COLUMNS = 20_000
 HEADER_ROWS = 5  # at most, under the names
+HEADER_CHARACTERS = 1_000_000
 _COMMENT_STARTS = (b"#", b"```")
 _OPENING_COMMENTS = re.compile(rb'(?:(?:"?#(?![,;|] ?\w)|```|sep=).*\n|[ \t,;]*\n)*+')
 
@@ -28,6 +28,7 @@ class Layout(NamedTuple):
     rows: list[list[str]]  # the sample, from the top of the file
     skipped: tuple[int, ...] = ()  # the numbers of the emptied rows below the header
     aligned: bool = False  # whether the file had spaces where `data` has tabs
+    typed: tuple[str, ...] = ()  # the header's cells, with their own spaces and accents
 
     @property
     def names(self) -> list[str]:
@@ -49,15 +50,28 @@ def split_rows(data: bytes, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
+def tabbed(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
 def is_empty(cells: list[str]) -> bool:
     return not "".join(cells).strip()
 
 
-def find_layout(data: bytes, expected: Collection[str], separators: str, notes: list[str]) -> Layout:
-    """`expected` has names that the header should hold, which tell it from other rows of words."""
+def find_layout(text: str, skip: int, expected: Collection[str], separators: str, notes: list[str]) -> Layout:
+    """`expected` has names that the header should hold, which tell it from other rows of words.
+
+    The first `skip` lines are passed over.
+    """
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise NtdeapError(f"line {line} holds a NUL byte, so this is not a text table or needs --encoding")
+    data = normalised(text).encode(errors="replace").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = b"\n" * skip + b"".join(data.rstrip(b"\n ").split(b"\n", skip)[skip:])
     opening = _OPENING_COMMENTS.match(data).group()  # type: ignore[union-attr]
-    rest = data[len(opening) :]
-    if not rest.strip():
+    if not (rest := data[len(opening) :]).strip():
         raise NtdeapError("it is empty")
     layout = _best_layout(b"\n" * opening.count(b"\n") + rest, expected, separators)
     last = opening.rstrip(b"\n").rpartition(b"\n")[2]
@@ -74,7 +88,9 @@ def find_layout(data: bytes, expected: Collection[str], separators: str, notes: 
         raise NtdeapError(f"row {layout.header + 1} holds numbers; add a header row that names the columns")
     if above := sum(not is_empty(row) for row in layout.rows[: layout.header]):
         notes.append(f"took row {layout.header + 1} as the header, and skipped {above} above it")
-    return _without_units(_without_comments(layout), notes)
+    header = islice(io.StringIO(text[:HEADER_CHARACTERS], newline=None), layout.header, layout.header + 1)
+    typed = tuple(next(csv.reader(header, delimiter=layout.separator), []))
+    return _without_units(_without_comments(layout._replace(typed=typed)), notes)
 
 
 def _best_layout(data: bytes, expected: Collection[str], separators: str) -> Layout:
@@ -99,8 +115,12 @@ def _best_layout(data: bytes, expected: Collection[str], separators: str) -> Lay
         elif _lacks_names(cells := best.names[0].replace("\t", ",").split(",")):
             best.rows[best.header] = cells
     if _has_numbers_between_spaces(best):
-        if aligned := with_tabs(re.sub(rb"(?m)^#( .*)?$", b"", data).rstrip()):
-            return _layout_for(aligned, "\t", expected)[0]._replace(aligned=True)
+        lines = re.sub(rb"(?m)^#( .*)?$", b"", data).rstrip().decode().split("\n")
+        for rows in (split(lines) for split in (_split_at_spaces, _split_at_gaps)):
+            first = next(filter(None, rows), [])
+            if len(first) > 1 and not any(map(is_number, first)) and any(map(is_number, rows[-1])):
+                aligned = tabbed(rows).encode().rstrip(b"\n")
+                return _layout_for(aligned, "\t", expected)[0]._replace(aligned=True)
         if _lacks_names(cells := " ".join(best.names).split()):
             best.rows[best.header] = cells
         elif len(best.names) == 1:
@@ -113,6 +133,36 @@ def _has_numbers_between_spaces(layout: Layout) -> bool:
     rows = [row for row in layout.rows if not is_empty(row) and not row[0].startswith("#")] or [[]]
     counts = [sum(map(is_number, cell.split())) for cell in rows[-1] if not is_number(cell)]
     return max(counts, default=0) > (len(rows[-1]) > 1)
+
+
+def _split_at_spaces(lines: list[str]) -> list[list[str]]:
+    """Where no cell is blank, and those with a space are in quotes. The lines above the table are emptied."""
+    spaced = (line.replace("\t", " ").strip() for line in lines)
+    rows = [next(csv.reader([line], delimiter=" ", skipinitialspace=True), []) for line in spaced]
+    width, start = len(rows[-1]), len(rows)
+    while start and len(rows[start - 1]) in (0, width):
+        start -= 1
+    if start and len(rows[start - 1]) == width + 1 and rows[start - 1][0].endswith(":"):
+        start -= 1  # a label in front of the names, as in "Data: y x"
+        rows[start] = rows[start][1:]
+    elif start and len(rows[start - 1]) == width - 1 and lines[start - 1].startswith('"'):
+        start -= 1  # R gives no name to its column of row names
+        rows[start] = ["", *rows[start]]
+    return [[] for _ in range(start)] + rows[start:]
+
+
+def _split_at_gaps(lines: list[str]) -> list[list[str]]:
+    """Where a gap runs down all the lines, from the first two that follow one another."""
+    import pandas as pd
+
+    lines = [line.expandtabs().rstrip() for line in lines]
+    start = next((at for at, pair in enumerate(pairwise(lines)) if all(pair)), len(lines))
+    filled = [line for line in lines[start:] if line]
+    if 2 * sum("  " in line for line in filled) <= len(filled):
+        return []
+    options = {"header": None, "dtype": str, "na_filter": False, "infer_nrows": len(filled)}
+    cells = iter(pd.read_fwf(io.StringIO("\n".join(filled)), **options).to_numpy().tolist())
+    return [next(cells, []) if line and at >= start else [] for at, line in enumerate(lines)]
 
 
 def _refuse_ragged(layout: Layout) -> None:
@@ -160,9 +210,8 @@ def _find_header(rows: list[list[str]], width: int) -> int:
     filled = {at: columns for at, columns in filled.items() if columns}
     uses = Counter(k for columns in filled.values() for k in columns)
     in_use = {k for k in range(width) if 2 * uses[k] > len(filled)}
-    order = list(filled)
     candidates = []
-    for at, below in islice(pairwise(order), 100):
+    for at, below in islice(pairwise(filled), 100):
         set_apart = below > at + 1 or rows[below][0].startswith("#")
         if set_apart and width <= 2 and _names_in(rows[below]) >= width and _has_numbers(rows[below + 1 :]):
             continue  # so narrow a table is filled by its title too
@@ -170,7 +219,7 @@ def _find_header(rows: list[list[str]], width: int) -> int:
         if in_use <= filled[at] and len(rows[at]) >= width:
             break
     merits = {at: (_names_in(rows[at][:width]), len(rows[at]) == width) for at in candidates}
-    return max(merits, key=merits.__getitem__, default=order[0])
+    return max(merits, key=merits.__getitem__, default=min(filled))
 
 
 def _without_comments(layout: Layout) -> Layout:

@@ -1,25 +1,31 @@
 """The one place where a file becomes a `Table`."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
+import sys
+import zlib
 from collections.abc import Collection
-from itertools import islice
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ntdeap.errors import NtdeapError, require_count
+from ntdeap.errors import NtdeapError, require_count, unknown_name
 from ntdeap.files.json_checks import within
-from ntdeap.tables import sources
-from ntdeap.tables.checks import refuse_summaries
 from ntdeap.tables.delimited import read_delimited
 from ntdeap.tables.inputs import as_table
-from ntdeap.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout
+from ntdeap.tables.layout import MAX_COLUMNS, SEPARATORS, find_layout, tabbed
+from ntdeap.tables.spelling import folded
+from ntdeap.tables.summaries import refuse_summaries
 from ntdeap.tables.table import Table
 
-HEADER_CHARACTERS = 1_000_000
+_PARQUET, _WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_DECOMPRESSORS = {b"\x1f\x8b": gzip, b"\xfd7zXZ\0": lzma} | {b"BZh%d1AY" % k: bz2 for k in range(1, 10)}
 
 
 def read_table(
@@ -40,30 +46,24 @@ def read_table(
     other rows of words. `skip` is the number of lines above the header, and `date_format` the dates' form in
     the codes of `strptime`; by default both are found. The table's `notes` list what was assumed.
     """
-    source = "standard input" if path == sources.STANDARD_INPUT else str(path)
-    notes: list[str] = []
+    source, notes = "standard input" if path == "-" else str(path), list[str]()
     require_count("the number of lines to skip", skip, 0)
     with within(source):
-        raw = sources.read_bytes(str(path))
-        is_workbook = raw.startswith(sources.WORKBOOKS)
+        content: Any = _decompressed(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
+        is_workbook = content.startswith(_WORKBOOKS)
         if sheet is not None and not is_workbook:
             raise NtdeapError("it is not a workbook, so it has no sheets")
-        if raw.startswith(sources.PARQUET) and b"\0" in raw:
-            table = _read_parquet(raw, source, decimal=decimal or ".", blanks=blanks)
+        if content.startswith(_PARQUET) and b"\0" in content:
+            table = _read_parquet(content, source=source, decimal=decimal or ".", blanks=blanks)
         else:
             if is_workbook:
-                decimal = decimal or "."
-                text = sources.sheet_text(raw, sheet, expected, decimal, notes)
+                content = _sheet_text(content, sheet, expected, decimal := decimal or ".", notes)
             else:
-                text = sources.decode(raw, encoding, notes)
-            data = sources.tidy(text, skip)
-            top = text[:HEADER_CHARACTERS].removeprefix("\ufeff")
-            del raw, text
+                content = _decoded(content, encoding, notes)
             try:
-                layout = find_layout(data, expected, "\t" if is_workbook else SEPARATORS, notes)
-                lines = islice(io.StringIO(top, newline=None), layout.header, layout.header + 1)
-                typed = next(csv.reader(lines, delimiter=layout.separator), [])
-                table = read_delimited(layout, decimal, typed, source=source, blanks=blanks)
+                layout = find_layout(content, skip, expected, "\t" if is_workbook else SEPARATORS, notes)
+                del content  # a large file is not held twice
+                table = read_delimited(layout, decimal, source=source, blanks=blanks)
             except csv.Error as error:
                 raise NtdeapError(f"it is not a table, or a quote is never closed ({error})") from None
         refuse_summaries(table)
@@ -77,11 +77,94 @@ def read_table(
     return table
 
 
-def _read_parquet(raw: bytes, source: str, **details: Any) -> Table:
-    found = as_table(sources.parquet_frame(raw), source)
+def _decompressed(raw: bytes) -> bytes:
+    library = next((library for start, library in _DECOMPRESSORS.items() if raw.startswith(start)), None)
+    try:
+        return library.decompress(raw) if library else raw
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
+        raise NtdeapError(f"it is compressed, and damaged or cut short ({error})") from None
+
+
+def _decoded(raw: bytes, encoding: str | None, notes: list[str]) -> str:
+    from ftfy import guess_bytes
+
+    try:
+        text, used = (raw.decode(encoding), encoding) if encoding else guess_bytes(raw)
+    except (LookupError, UnicodeError) as error:
+        raise NtdeapError(f"cannot read it as {encoding or 'text'}: {error}") from None
+    if not encoding and not used.startswith("utf-8"):
+        notes.append(f"read as {used.removeprefix('sloppy-')}; if its text looks wrong, give --encoding")
+    return text.removeprefix("\ufeff")
+
+
+def _sheet_text(raw: bytes, sheet: str | None, expected: Collection[str], mark: str, notes: list[str]) -> str:
+    """One sheet as tab-separated text, so that it is read by the same rules as any other file.
+
+    With none named, it is the first visible one that has the `expected` names in a row, or else the longest.
+    """
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    rows: list[list[Any]] = []
+    name, wanted = "", set(map(folded, expected))
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        if sheet is not None and sheet not in book.sheet_names:
+            raise unknown_name("sheet", sheet, book.sheet_names)
+        visible = [it.name for it in book.sheets_metadata if it.visible == SheetVisibleEnum.Visible]
+        for candidate in visible if sheet is None else [sheet]:
+            found = _unmerged(book, candidate)
+            has_names = wanted and any(wanted <= {folded(str(cell)) for cell in row} for row in found[:100])
+            if has_names or not name or len(found) > len(rows):
+                name, rows = candidate, found
+            if has_names:
+                break
+    except CalamineError as error:
+        raise NtdeapError(f"it is an archive or a damaged or locked workbook ({error})") from None
+    if sheet is None and len(visible) > 1:
+        others = ", ".join(repr(other) for other in visible if other != name)
+        notes.append(f"read the sheet {name!r}; --sheet takes another: {others}")
+    return tabbed((_cell_text(cell, mark) for cell in row) for row in rows)
+
+
+def _unmerged(book: Any, name: str) -> list[list[Any]]:
+    """The rows, with a merged cell's value in each that it covers. Words that run across are only a title."""
+    from python_calamine import CalamineError
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or ()
+    except CalamineError:  # it cannot list those of an ODS file
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), ()
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, right) in merged:
+        for row in rows[top : bottom + 1] if rows and left < len(rows[0]) else ():
+            value = rows[top][left]
+            end = left + 1 if isinstance(value, str) else min(right + 1, len(row))
+            row[left:end] = [value] * (end - left)
+    return rows
+
+
+def _cell_text(cell: object, decimal: str) -> str:
+    """As a spreadsheet would write it to CSV. An error cell has its text, such as #DIV/0!, as `value`."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return str(getattr(cell, "value", cell))
+
+
+def _read_parquet(raw: bytes, **details: Any) -> Table:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise NtdeapError("reading Parquet needs pyarrow: pip install 'ntdeap[parquet]'") from None
+    try:
+        frame = pyarrow.parquet.ParquetFile(io.BytesIO(raw)).read(use_threads=False)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise NtdeapError(f"it is a damaged Parquet file ({error})") from None
+    # pandas stores an index that has no name under this one.
+    found = as_table(frame.drop_columns([n for n in frame.column_names if n.startswith("__index_level_")]))
     if not found.n_rows:
         raise NtdeapError("it has no rows of data")
     if len(found.names) > MAX_COLUMNS:
         raise NtdeapError(f"it has {len(found.names):,} columns; the limit is {MAX_COLUMNS:,}")
     details |= {"row_numbers": np.arange(1, found.n_rows + 1), "categories": found.categories}
-    return Table(found.names, found.columns, source=source, **details)
+    return Table(found.names, found.columns, **details)

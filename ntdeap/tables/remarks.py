@@ -12,10 +12,8 @@ from ntdeap.tables.sentinels import nines_in
 from ntdeap.tables.spelling import PERCENT
 from ntdeap.tables.table import Table
 
-_LISTED = 6
 
-
-def listed(items: Sequence[object], most: int = _LISTED) -> str:
+def listed(items: Sequence[object], most: int = 6) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more
 
@@ -24,10 +22,13 @@ def training_remarks(table: Table, rules: Sequence[InputRule]) -> list[str]:
     """Where a training cell was not taken as it stands."""
     remarks = []
     for name, positions in by_column(rules).items():
-        if rules[positions[0]].level is None:
-            remarks += blank_cells(table, rules[positions[0]]) + _doubts(table, rules[positions[0]])
-        else:
+        if (rule := rules[positions[0]]).level is not None:
             remarks += joined_spellings(table, name)
+            continue
+        remarks += blank_cells(table, rule) + doubtful_nines(table, name)
+        if may_identify(name, table.numbers(name, rule.spellings)):
+            remedy = "give --ignore" if table.is_file else "drop it"
+            remarks.append(f"took column {name!r} as a quantity; if it holds identifiers, {remedy}")
     return shortened(remarks)
 
 
@@ -46,22 +47,13 @@ def blank_cells(table: Table, rule: InputRule) -> list[str]:
     return cells_remark(table, rule.column, blank, f"blank, taken as {rule.fill or 0:.6g}")
 
 
-def _doubts(table: Table, rule: InputRule) -> list[str]:
-    remarks = doubtful_nines(table, rule.column)
-    if may_identify(rule.column, table.numbers(rule.column, rule.spellings)):
-        remedy = "give --ignore" if table.is_file else "drop it"
-        remarks.append(f"took column {rule.column!r} as a quantity; if it holds identifiers, {remedy}")
-    return remarks
-
-
 def doubtful_nines(table: Table, name: str) -> list[str]:
     """A number like 9999, far from the rest of its column, may be a reading or a blank."""
     values, remarks = table.numbers(name), []
     for mark in nines_in(values, -1) + nines_in(values, 1):
         remedy = f"; if it is one, give --blank {mark}" * table.is_file
-        remarks += cells_remark(
-            table, name, values == float(mark), f"of {mark}, taken as a number and not a blank{remedy}"
-        )
+        what = f"of {mark}, taken as a number and not a blank{remedy}"
+        remarks += cells_remark(table, name, values == float(mark), what)
     return remarks
 
 

@@ -9,18 +9,22 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.tables.columns import InputRule
-from ntdeap.tables.counters import RANKS, holds_ranks
-from ntdeap.tables.kinds import NUMBER, TEXT, kind_of
-from ntdeap.tables.levels import Level
+from ntdeap.tables.dates import FIRST_YEAR, LAST_YEAR
+from ntdeap.tables.inputs import encode
+from ntdeap.tables.kinds import FEW, NUMBER, TEXT, kind_of, names_an_axis
 from ntdeap.tables.sentinels import overloads_in
+from ntdeap.tables.spelling import Level
 from ntdeap.tables.table import Table
 
 MAX_LEVELS = 50  # of one column that are inputs
 MAX_KNOWN_LEVELS = 1_000  # of one column; rarer ones count as unseen
 ENOUGH_ROWS = 10  # for a level to have a weight of its own, however large the table
-RARE = "levels of a few rows each"
+RARE, RANKS = "levels of a few rows each", "the target's ranks"
 # Each level is a whole column of floats to the search, so a large table has room for only so many.
 LEVEL_CELLS, FEWEST_LEVELS, MOST_LEVELS = 8_000_000, 40, 20_000
+ROUGHNESS = 0.25  # sorted random values have about 0.4, and a smooth curve has 0
+CHANCE = 0.01
+MOST_CELLS = 1_000_000  # of the other inputs, that are compared with a count
 
 
 def learn_rules(
@@ -42,16 +46,16 @@ def learn_rules(
         name: TEXT if name in as_text else NUMBER if name in as_number else kind_of(table, name)
         for name in names
     }
-    levels = {name: _commonest_levels(table, name, rows) for name, kind in kinds.items() if kind == TEXT}
-    n_rows = len(np.arange(table.n_rows)[rows])
-    pooled = {
-        name: _as_inputs(levels[name], n_rows, name in as_text) for name in levels if name not in unpooled
-    }
+    rows, levels, pooled = np.arange(table.n_rows)[rows], {}, {}
+    for name in (name for name, kind in kinds.items() if kind == TEXT):
+        levels[name] = sorted(table.found_levels(name, rows), key=lambda it: -it.n_rows)[:MAX_KNOWN_LEVELS]
+        if name not in unpooled:
+            pooled[name] = _as_inputs(levels[name], len(rows), name in as_text)
     kinds |= {name: RARE for name, found in pooled.items() if not found}
     chosen = {name: found[1:] or found for name, found in levels.items()}
     chosen |= _within_room(table, {name: found for name, found in pooled.items() if found}, rows, y)
     # A few blanks that all fall in one class would earn an endless weight.
-    fewest = _enough_rows(n_rows, 2) if y is not None and np.isin(y, (0, 1)).all() else 1
+    fewest = _enough_rows(len(rows), 2) if y is not None and np.isin(y, (0, 1)).all() else 1
     rules: list[InputRule] = []
     for name, kind in kinds.items():
         if kind == NUMBER:
@@ -60,7 +64,7 @@ def learn_rules(
             rules += _level_rules(name, levels[name], chosen[name])
     left_out = {name: kind for name, kind in kinds.items() if kind not in (NUMBER, TEXT)}
     for rule in list(rules):
-        if y is not None and rule.column not in as_number and holds_ranks(table, rule, rules, rows, y):
+        if y is not None and rule.column not in as_number and _holds_ranks(table, rule, rules, rows, y):
             rules.remove(rule)
             left_out[rule.column] = RANKS
     if not rules:
@@ -88,10 +92,6 @@ def _number_rules(table: Table, name: str, rows: Any, fewest_blanks: float, as_i
     return [rule, replace(rule, fill=1.0, flags_blank=True)] if flagged else [rule]
 
 
-def _commonest_levels(table: Table, name: str, rows: Any) -> list[Level]:
-    return sorted(table.found_levels(name, rows), key=lambda level: -level.n_rows)[:MAX_KNOWN_LEVELS]
-
-
 def _enough_rows(n_rows: int, n_levels: int) -> float:
     """Half of an even share is enough in a small table, which may have three rows a treatment."""
     return min(ENOUGH_ROWS, n_rows / n_levels / 2)
@@ -111,8 +111,7 @@ def _within_room(
     table: Table, levels: dict[str, list[Level]], rows: Any, y: Floats | None
 ) -> dict[str, list[Level]]:
     """Each column's most telling level, and as many more as there is room for."""
-    n_rows = len(np.arange(table.n_rows)[rows])
-    room = min(max(LEVEL_CELLS // n_rows, FEWEST_LEVELS), MOST_LEVELS)
+    room = min(max(LEVEL_CELLS // len(rows), FEWEST_LEVELS), MOST_LEVELS)
     if sum(map(len, levels.values())) <= room:
         return levels
     ranked = []
@@ -120,11 +119,10 @@ def _within_room(
         merits = _merits(table, name, found, rows, y)
         merits[merits.argmax()] = np.inf
         ranked += [(-merit, name, at) for at, merit in enumerate(merits)]
-    kept = {(name, at) for _, name, at in sorted(ranked)[: max(room, len(levels))]}
-    return {
-        name: [level for at, level in enumerate(found) if (name, at) in kept]
-        for name, found in levels.items()
-    }
+    kept: dict[str, list[Level]] = {name: [] for name in levels}
+    for _, name, at in sorted(ranked)[: max(room, len(levels))]:
+        kept[name].append(levels[name][at])
+    return kept
 
 
 def _merits(table: Table, name: str, levels: list[Level], rows: Any, y: Floats | None) -> Floats:
@@ -132,13 +130,10 @@ def _merits(table: Table, name: str, levels: list[Level], rows: Any, y: Floats |
     counts = np.array([level.n_rows for level in levels], dtype=float)
     if y is None:
         return counts
-    positions = {text: at for at, level in enumerate(levels) for text in level.typed}
-    codes = np.array([positions.get(text, len(levels)) for text in table.texts(name)[0]])
-    codes = codes[table.distinct(name)[0][rows]]
-    merits = np.zeros(len(levels))
+    codes, merits = table.codes(name, levels)[rows], np.zeros(len(levels))
     for column in y.reshape(len(y), -1).T:
         scaled = (column - column.mean()) / (column.std() or 1)
-        merits += np.bincount(codes, scaled, len(levels))[: len(levels)] ** 2
+        merits += np.bincount(codes, scaled, len(levels) + 1)[1:] ** 2
     return np.round(merits / counts / np.maximum(len(y) - counts, 1), 12)  # whatever order the sums took
 
 
@@ -149,3 +144,46 @@ def _level_rules(name: str, known: list[Level], chosen: list[Level]) -> list[Inp
     ]
     inputs = {level.name for level in chosen}
     return [replace(rules[0], reference=tuple(k.name for k in known if k.name not in inputs)), *rules[1:]]
+
+
+def _holds_ranks(table: Table, rule: InputRule, rules: Sequence[InputRule], rows: Any, y: Floats) -> bool:
+    """Whether the rule's column counts the rows in the order of a target, and is no cause of that order.
+
+    A step or a dose may also run from 1 to n as the target rises. But then the target rises smoothly, or the
+    other inputs know nothing of it.
+    """
+    if rule.level is not None or rule.unit or len(y) <= FEW or names_an_axis(rule.column):
+        return False
+    whole = table.numbers(rule.column, rule.spellings)
+    first = whole.min()
+    starts_a_count = first >= 0 and first % 100 in (0, 1) and not FIRST_YEAR <= first < LAST_YEAR
+    if not starts_a_count or (np.diff(np.sort(whole)) != 1).any():
+        return False
+    order = np.argsort(whole[rows])
+    count, rows = whole[rows][order], rows[order]
+    if not any(_is_sorted_noise(count, target[order]) for target in y.reshape(len(y), -1).T):
+        return False
+    others = [other for other in rules if other is not rule]
+    some = slice(None, None, min(len(rows) * len(others) // MOST_CELLS, len(rows) // 100) + 1)
+    return bool(others) and _foretell(encode(table, others, rows=rows[some]), count[some])
+
+
+def _is_sorted_noise(count: Floats, target: Floats) -> bool:
+    """Whether the target only rises or only falls, by steps that are unlike their neighbours."""
+    steps = np.diff(target) / np.diff(count)
+    if steps.min() < 0 < steps.max() or not steps[1:-1].any():
+        return False
+    own, beside = np.abs(steps[1:-1]), np.sqrt(steps[2:] * steps[:-2])
+    moves = own + beside > 0
+    return bool(np.median(np.abs(own - beside)[moves] / (own + beside)[moves]) > ROUGHNESS)
+
+
+def _foretell(inputs: Floats, count: Floats) -> bool:
+    """Whether any input goes with the count more closely than chance explains."""
+    from scipy.special import stdtrit
+
+    spreads = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.inf)
+    scores = (count - count.mean()) / count.std()
+    correlations = scores @ (inputs - inputs.mean(axis=0)) / spreads / len(count)
+    t = stdtrit(len(count) - 2, CHANCE / 2 / len(correlations))
+    return bool(np.abs(correlations).max() > abs(t) / np.sqrt(len(count) - 2 + t * t))

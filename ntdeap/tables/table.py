@@ -3,7 +3,7 @@
 import math
 import reprlib
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from numbers import Real
 from typing import Any
@@ -15,8 +15,15 @@ from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.tables.columns import FLAGS, NUMBER_BLANKS, text_of
 from ntdeap.tables.dates import parse_dates, read_dates
-from ntdeap.tables.levels import Level, find_levels
-from ntdeap.tables.spelling import Quantity, folded, is_currency, is_quantity, parse_quantity
+from ntdeap.tables.spelling import (
+    Level,
+    Quantity,
+    find_levels,
+    folded,
+    is_currency,
+    is_quantity,
+    parse_quantity,
+)
 
 UNNAMED = "Unnamed: "  # as pandas calls a column without a name
 Cells = NDArray[Any]
@@ -59,11 +66,10 @@ class Table:
         self._quantities: dict[int, list[Quantity | None]] = {}
         self._texts: dict[int, list[str]] = {}
         self._units: dict[int, str] = {}
-        self._exact: dict[str, list[int]] = {}
-        self._loose: dict[str, list[int]] = {}
+        self._exact, self._loose = defaultdict(list), defaultdict(list)
         for position, name in enumerate(self.names):
-            self._exact.setdefault(name, []).append(position)
-            self._loose.setdefault(folded(name), []).append(position)
+            self._exact[name].append(position)
+            self._loose[folded(name)].append(position)
 
     def position(self, name: str) -> int:
         found = self._exact.get(name) or self._loose.get(folded(name)) or self._exact.get(name.lstrip("# "))
@@ -111,9 +117,12 @@ class Table:
     def levels(self, name: str) -> tuple[Codes, list[str]]:
         """Each row's position in the sorted list of the column's levels, and that list. The first is ""."""
         levels = [level for level in self.found_levels(name) if level.name]
+        return self.codes(name, levels), ["", *(level.name for level in levels)]
+
+    def codes(self, name: str, levels: Sequence[Level]) -> Codes:
+        """Each row's position among those levels, from 1; it is 0 for any other text."""
         positions = {text: at for at, level in enumerate(levels, 1) for text in level.typed}
-        codes = np.array([positions.get(text, 0) for text in self.texts(name)[0]])[self.distinct(name)[0]]
-        return codes, ["", *(level.name for level in levels)]
+        return np.array([positions.get(text, 0) for text in self.texts(name)[0]])[self.distinct(name)[0]]
 
     def quantities(self, name: str) -> list[Quantity | None]:
         """What each of the `distinct` cells spells: a number, NaN for a blank, or None for anything else."""
@@ -152,18 +161,15 @@ class Table:
             values = self._parsed(name, blanks)
         if marks := self.marks(blanks):
             values = np.where(np.isin(values, marks), np.nan, values)
-        wild = (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)
-        if wild.any():
+        if (wild := (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)).any():
             row = int(wild.argmax())
             raise self.fault(name, row, f"{values[row]:g} is not a finite number within ±1e40")
         return values
 
     def _parsed(self, name: str, blanks: Collection[str]) -> Floats:
         codes, (texts, _), unit = self.distinct(name)[0], self.texts(name), self.unit(name)
-        found = [
-            Quantity(math.nan) if text.lower() in blanks else quantity
-            for text, quantity in zip(texts, self.quantities(name), strict=True)
-        ]
+        pairs = zip(texts, self.quantities(name), strict=True)
+        found = [Quantity(math.nan) if text.lower() in blanks else quantity for text, quantity in pairs]
         if all(not (quantity and quantity.value * (1 - quantity.value) < 0) for quantity in found):
             flags = {text: Quantity(FLAGS[text.lower()]) for text in texts if text.lower() in FLAGS}
             found = [flags.get(text, quantity) for text, quantity in zip(texts, found, strict=True)]
