@@ -324,6 +324,19 @@ def test_spaces_and_accents_as_the_file_has_them(engine, tmp_path):
     assert_same(found, model.predict(table))
 
 
+@every_engine
+def test_levels_that_differ_in_their_inner_spaces_stay_apart(engine, tmp_path):
+    columns = {"code": ["a b", "a  b", "a\xa0 b ", "c", "c", "c", "a b"]}
+    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    assert_same(predict_in(engine, summed(tmp_path / "t.csv")[0], columns), [10, 1, 1, 0, 0, 0, 10])
+
+
+@pytest.mark.parametrize("engine", sorted(ENGINES.keys() - {"spreadsheet"}))
+def test_a_level_matches_between_spaces_of_any_width(engine):
+    model = Model(NeuralTree.of(Input(0)), ("c=red",), rules=(InputRule("c", "red"),))
+    assert_same(predict_in(engine, model, {"c": ["red\u3000", "\u2009red\n", "r\u2009ed"]}), [1, 1, 0])
+
+
 def test_sql_reads_levels_that_duckdb_has_loaded_as_flags_and_times(tmp_path):
     (path := tmp_path / "t.csv").write_text("paid, shift\n" + "yes,06:00\nno,14:00\nno,06:00\n" * 4)
     model, table = summed(path)

@@ -365,6 +365,7 @@ def test_a_hidden_sheet_is_passed_over_and_merged_cells_keep_their_value(tmp_pat
 
 def test_a_text_that_starts_like_a_comment_keeps_its_row(read):
     assert read("flat,x\nMill Lane,1\n# 4 Low Road,\n# a, long, note\nHigh Street,2\n").n_rows == 3
+    assert read("tag\n```\n#1\n# two\n```\n").n_rows == 4
 
 
 def test_a_tab_in_quotes_above_a_long_table(read):

@@ -13,9 +13,8 @@ from ntdeap.errors import NtdeapError
 from ntdeap.export.program import Program, words_in
 from ntdeap.export.walk import Exportable, as_model, bounds_of
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import NO_BREAK_SPACES, InputRule, capitals_in, naming_only
+from ntdeap.tables.columns import NO_BREAK_SPACES, SPACES, InputRule, capitals_in, naming_only
 
-_LAST_SPACE = 0x3000
 _REFERENCE = -2  # the code of a level that has no input. Others have their input's position.
 
 _HEADER = """\
@@ -209,7 +208,7 @@ def to_c(source: Exportable, name: str = "predict") -> str:
         first_logit=len(model.classes) - len(model.output_names),
         columns=_strings({rule.column: rule.title for rule in model.rules}.values(), "\n    "),
         classes=_strings(map(str, model.classes)),
-        spaces=_strings(c for c in map(chr, range(_LAST_SPACE + 1)) if c.isspace()),
+        spaces=_strings(SPACES),
         twins=_strings(character for pair in twins for character in pair),
         levels=",\n    ".join(entries) or '{-1, 0, "", 0}',  # C has no empty arrays
         body="\n    ".join(_body(model, places, name.upper())),

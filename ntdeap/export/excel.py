@@ -92,7 +92,11 @@ class _Sheet(Inline):
         cell = self.cells[rule.column]
         if rule.level is not None:
             text = _cleaned(cell) if rule.match_case else f"LOWER({_cleaned(cell)})"
-            return Text(f"IF(OR(EXACT({text},{_array(map(_clean, rule.stored_spellings))})),1,0)")
+            test = f"OR(EXACT({text},{_array(map(_clean, rule.stored_spellings))}))"
+            if rule.match_case and " " in rule.level:  # TRIM would join it to one with other inner spaces
+                found = (f"ISNUMBER(FIND({_quoted(it)},{_spaced(cell)}))" for it in rule.stored_spellings)
+                test = f"AND({test},OR({','.join(found)}))"
+            return Text(f"IF({test},1,0)")
         # An error for a blank, where 0 or a mark's number would be read.
         marks = [self.number(mark).text for mark in rule.blank_numbers]
         filled = "*".join(f"({cell}<>{mark})" for mark in ['""', *marks])
@@ -127,8 +131,12 @@ def _provided(tests: Sequence[str], result: str, failure: str) -> str:
     return f"IF(AND({','.join(dict.fromkeys(tests))}),{result},{failure})" if tests else result
 
 
+def _spaced(cell: str) -> str:
+    return f'SUBSTITUTE(SUBSTITUTE({cell},"\xa0"," "),"\u202f"," ")'
+
+
 def _cleaned(cell: str) -> str:
-    return f'TRIM(SUBSTITUTE(SUBSTITUTE(CLEAN({cell}),"\xa0"," "),"\u202f"," "))'
+    return f"TRIM({_spaced(f'CLEAN({cell})')})"
 
 
 def _clean(text: str) -> str:

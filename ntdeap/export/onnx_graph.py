@@ -12,12 +12,11 @@ from ntdeap.errors import NtdeapError
 from ntdeap.export.symbolic import spell
 from ntdeap.export.walk import Exportable, Notation, as_model, class_logits, guarded
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import DOTTED_I, NO_BREAK_SPACES, InputRule
+from ntdeap.tables.columns import DOTTED_I, NO_BREAK_SPACES, SPACES, InputRule
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _OPERATORS = {"*": "Mul", "/": "Div", "**": "Pow"}
 _TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual"}
-_SPACES = r"[\s\v\x{1c}-\x{1f}\x{85}\pZ]*"  # what `str.strip` removes
 # onnxruntime has these only in float32, so they are built from those that it has in float64.
 _COMPOSED = {
     "cos": "1 - 2*sin(x/2)**2",
@@ -107,7 +106,7 @@ class _Graph(Notation):
             spellings = spellings.replace(r"\ ", f"[ {NO_BREAK_SPACES}]")
             if not rule.match_case:
                 spellings = "(?i)" + spellings.replace(DOTTED_I.lower(), f"(?:{DOTTED_I.lower()}|{DOTTED_I})")
-            matches = self.node("RegexFullMatch", column, pattern=f"{_SPACES}(?:{spellings}){_SPACES}")
+            matches = self.node("RegexFullMatch", column, pattern=f"[{SPACES}]*(?:{spellings})[{SPACES}]*")
             return self.node("Cast", matches, to=self.types.DOUBLE)
         for mark in rule.blank_numbers:
             column = self.unless(self.node("Equal", column, self.number(mark)), column)

@@ -6,6 +6,7 @@ PostgreSQL also fails it at a pole, an overflow or an underflow, so those are gi
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from ntdeap.export.program import Inline, InSteps, TooLong, words_in
 from ntdeap.export.symbolic import spell
 from ntdeap.export.walk import OPPOSITES, Exportable, as_model, bounds_of
 from ntdeap.model.fitted import Model
-from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, InputRule
+from ntdeap.tables.columns import DOTTED_I, FLAGS, NUMBER_BLANKS, SPACES, InputRule
 
 LONGEST_PLAIN = 20_000
 DEEPEST_PLAIN = 13  # brackets and cases. Before 3.46, SQLite's parser had room for few more.
@@ -28,7 +29,8 @@ MOST_STEPS = 1000  # each is a column of a subquery, and SQLite takes 2,000
 # SQLite casts the word to 0, and lets EXP overflow.
 _INFINITY = "COALESCE(NULLIF(CAST('Infinity' AS DOUBLE PRECISION), 0), EXP(1000))"
 _FINITE = "ABS({0}) < 1e308"
-_SPACES, _DIGITS = " \t", "'0123456789'"
+_SPACES = "\t\n" + "".join(space for space in SPACES if unicodedata.category(space) == "Zs")
+_DIGITS = "'0123456789'"
 _FLAG_WORDS = {"true": {"yes", "y", "t", "on"}, "false": {"no", "n", "f", "off"}}
 _DECADES = 280  # beyond these a value is 0 or infinite, which leaves room for a weight to multiply it
 _LARGEST_LOG = round(_DECADES * math.log(10))

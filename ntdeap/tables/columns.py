@@ -13,6 +13,7 @@ BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 NUMBER_BLANKS = BLANKS | {"n.a.", "missing", "\\n", "-", "--", "---", "–", "—", ".", "..", "...", "…", ":"}
 DOTTED_I = "İ"  # the one capital that Python lowers to two characters, which other engines do not
 NO_BREAK_SPACES = "\xa0\u202f"
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
 FLAGS = {"false": 0.0, "true": 1.0}
 
 _STORED = {"column": TEXT, "level": TEXT + NULL, "fill": NUMBER + NULL}

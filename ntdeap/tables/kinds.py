@@ -99,10 +99,11 @@ def kind_of_text(table: Table, name: str) -> str:
     if not sample:  # a column of + and - is no less text for being all marks
         return TEXT if len(filled) > 1 else EMPTY
     n_cells = sum(map(filled.__getitem__, sample))
-    if len(sample) <= FEW and 2 * len(sample) <= n_cells and all(map(_TIME_OF_DAY.fullmatch, sample)):
-        return TEXT  # shifts or slots
     n_dates = sum(filled[text] for text in sample if is_date(text))
-    if table.has_date_format(name) or are_months(sample) or 2 * n_dates > n_cells:
+    # In a short list that recurs, times are shifts, and a few that look like dates are versions or ratios.
+    is_list = len(sample) <= FEW and 2 * len(sample) <= n_cells
+    are_labels = is_list and (n_dates < n_cells or all(map(_TIME_OF_DAY.fullmatch, sample)))
+    if table.has_date_format(name) or are_months(sample) or (2 * n_dates > n_cells and not are_labels):
         return DATES
     if all(text.lower() in FLAGS for text in sample):
         return NUMBER

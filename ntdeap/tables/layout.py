@@ -17,7 +17,6 @@ SAMPLE_ROWS, SAMPLE_CELLS = 1_000, 50_000
 MAX_COLUMNS = 20_000
 HEADER_ROWS = 5  # at most, under the names
 HEADER_CHARACTERS = 1_000_000
-_COMMENT_STARTS = (b"#", b"```")
 _OPENING_COMMENTS = re.compile(rb'(?:(?:"?#(?![,;|] ?\w)|```|sep=).*\n|[ \t,;]*\n)*+')
 
 
@@ -71,7 +70,8 @@ def find_layout(text: str, skip: int, expected: Collection[str], separators: str
     data = normalised(text).encode(errors="replace").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = b"\n" * skip + b"".join(data.rstrip(b"\n ").split(b"\n", skip)[skip:])
     opening = _OPENING_COMMENTS.match(data).group()  # type: ignore[union-attr]
-    if not (rest := data[len(opening) :]).strip():
+    rest = data[len(opening) :].removesuffix(b"\n```" * (b"```" in opening))
+    if not rest.strip():
         raise NtdeapError("it is empty")
     layout = _best_layout(b"\n" * opening.count(b"\n") + rest, expected, separators)
     last = opening.rstrip(b"\n").rpartition(b"\n")[2]
@@ -224,17 +224,17 @@ def _find_header(rows: list[list[str]], width: int) -> int:
 
 def _without_comments(layout: Layout) -> Layout:
     """Empty the comments among the data. A line whose cells fit the columns, like `#12,3.5`, is data."""
-    if not any(b"\n" + start in layout.data for start in _COMMENT_STARTS):
+    if b"\n#" not in layout.data:
         return layout
-    firsts = [cell for cell in layout.sampled(0) if not cell.startswith(("#", "```"))]
+    firsts = [cell for cell in layout.sampled(0) if not cell.startswith("#")]
     starts_with_text = not any(map(_is_value, firsts[:20]))
     lines, skipped, row, in_quotes = layout.data.split(b"\n"), [], 0, False
     for at, line in enumerate(lines):
         row += not in_quotes
-        if not in_quotes and row > layout.header + 1 and line.startswith(_COMMENT_STARTS):
+        if not in_quotes and row > layout.header + 1 and line.startswith(b"#"):
             cells = next(split_rows(line, layout.separator))
-            is_prose = line[:2] in (b"# ", b"#", b"``") and not any(map(is_number, cells))
-            if (is_prose and not (starts_with_text and line[:1] == b"#")) or len(cells) != len(layout.names):
+            is_prose = line[:2] in (b"# ", b"#") and not any(map(is_number, cells))
+            if (is_prose and not starts_with_text) or len(cells) != len(layout.names):
                 lines[at] = b""
                 skipped.append(row)
         in_quotes ^= lines[at].count(b'"') % 2 == 1

@@ -31,9 +31,9 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH = rf"(?:sept|{'|'.join(f'{month[:3]}(?:{month[3:]})?' for month in _MONTHS.split())})\b\.?"
 _YEAR, _PART = r"[12]\d{3}", r"(?:[hq]|m|k?w)\d\d?"
 _DATE = re.compile(
-    rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d)|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$"
-    rf"|(?:fy ?)?{_YEAR}[- ]?{_PART}$|{_PART}[-/ ]{_YEAR}$|fy ?{_YEAR}|{_YEAR}\d{{4}}[ t:_]\d{{4}}"
-    rf"|\d\d?:\d\d|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d)"
+    rf"(?:[a-z]{{3,9}},? )?(?:(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){{1,2}})(?!\d)"
+    rf"|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$|\d\d?:[0-5]\d(?!\d)|\d{{1,4}}\.?[- ]{_MONTH}|{_MONTH}[- ]\d"
+    rf"|(?:fy ?)?{_YEAR}[- ]?{_PART}$|{_PART}[-/ ]{_YEAR}$|fy ?{_YEAR}|{_YEAR}\d{{4}}[ t:_]\d{{4}})"
 )
 _MONTH_AND_YEAR = re.compile(r"(?:0[1-9]|1[0-2])\.(?:19|20)\d\d")
 _PLAIN_NUMBER = re.compile(r"(-?)([0-9]+)(?:\.([0-9]*))?")
