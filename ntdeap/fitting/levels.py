@@ -1,46 +1,71 @@
-"""Least squares in which each level of rows has constants of its own, in time linear in the levels."""
+"""Least squares in which each level of rows has constants of its own, in time linear in the levels.
+
+A level's rows are first reduced to the R of their QR factors, which keeps the digits that JᵀJ would lose.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ntdeap.core.loss import Floats
-from ntdeap.fitting.squares import SINGULAR, least_squares
+from ntdeap.fitting.squares import SINGULAR
 
 Codes = NDArray[np.intp]  # each row's level, from 0, with none unused
 
 
-def eliminated(columns: Floats, n_own: int, codes: Codes) -> tuple[Floats, Floats]:
-    """The QR factors of the first `n_own` columns within each level, by modified Gram-Schmidt.
+class Solution(NamedTuple):
+    """By level: the constants' `steps`, the `roots` that `Groups` describes, and what is `undetermined`."""
 
-    `columns` has shape (columns, rows). Returns each level's rows of R, with shape (levels, n_own, columns),
-    and what is left of the other columns.
+    steps: Floats
+    roots: Floats
+    undetermined: NDArray[np.bool_]
+    rank: int
+
+
+def triangles_by_level(rows: Floats, codes: Codes) -> Floats:
+    """Each level's R. Levels of one size are factorised together."""
+    sizes, order, width = np.bincount(codes), np.argsort(codes, kind="stable"), rows.shape[1]
+    triangles, firsts = np.zeros((len(sizes), width, width)), sizes.cumsum() - sizes
+    for size in np.unique(sizes):
+        places = order[firsts[sizes == size, None] + np.arange(size)]
+        triangles[sizes == size, :size] = np.linalg.qr(rows[places], mode="r")
+    return triangles
+
+
+def solution(systems: Floats, is_own: NDArray[np.bool_]) -> Solution:
+    """`systems` has shape (levels, rows, constants + 1), with the residuals in the last column."""
+    lengths, unit = lengths_of(systems[..., :-1]), np.eye(len(is_own))
+    basis, roots, idle = _decomposed(systems[..., :-1][..., is_own], lengths[:, is_own])
+    roots, idle, rank = roots @ unit[is_own], idle @ unit[is_own], roots.any(axis=2).sum()
+    others = systems[..., np.append(~is_own, True)]
+    within = others.swapaxes(1, 2) @ basis
+    steps = (within[:, -1:] @ roots)[:, 0]
+    if not is_own.all():  # the shared constants are fitted to what the own ones cannot explain
+        rest, sizes = np.vstack(others - basis @ within.swapaxes(1, 2)), lengths_of(lengths[:, ~is_own])
+        basis, root, still = _decomposed(rest[:, :-1], sizes)
+        moves = unit[~is_own] - within[:, :-1] @ roots  # of all the constants, as a shared one moves
+        lengths[:, ~is_own] = sizes = np.where(sizes > 0, sizes, 1)
+        steps, rank = steps + rest[:, -1] @ basis @ root @ moves, rank + root.any(axis=1).sum()
+        roots, idle = (
+            np.hstack([root @ moves, roots]),
+            np.hstack([still / sizes @ moves * lengths[:, None], idle]),
+        )
+    return Solution(steps, roots, lengths_of(idle) > 1e-4, int(rank))
+
+
+def lengths_of(matrices: Floats) -> Floats:
+    """Those of the columns, even where their squares would overflow."""
+    return np.hypot.reduce(matrices, axis=-2, initial=0)
+
+
+def _decomposed(matrices: Floats, lengths: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each `A`: a basis of its columns, a root of the inverse of `AᵀA`, and the directions left open.
+
+    `lengths` are the columns' scales, and the units of the directions.
     """
-    columns, triangles = columns.copy(), np.zeros((codes.max() + 1, n_own, len(columns)))
-    floors = [SINGULAR**2 * np.bincount(codes, column**2) for column in columns[:n_own]]
-    for k, floor in enumerate(floors):
-        squares = np.bincount(codes, columns[k] ** 2)
-        unit = columns[k] / np.sqrt(np.where(squares > floor, squares, np.inf))[codes]
-        for later in range(k, len(columns)):
-            triangles[:, k, later] = np.bincount(codes, unit * columns[later])
-            columns[later] -= unit * triangles[codes, k, later]
-    return triangles, columns[n_own:]
-
-
-def joint_step(columns: Floats, codes: Codes, ridges: Floats, ridge: float) -> tuple[Floats, Floats]:
-    """A damped step for each level's own constants, and one for the shared constants.
-
-    `columns` has the weighted slopes by the own constants, then by the shared ones, and then the residuals.
-    `ridges` has shape (levels, own), and is added to the diagonal. `ridge` is a share of the shared diagonal.
-    """
-    n_levels, n_own = ridges.shape
-    damping = np.eye(len(columns), n_own)[:, None] * np.sqrt(ridges)
-    codes = np.append(codes, np.arange(n_levels).repeat(n_own))
-    triangles, rest = eliminated(np.hstack([columns, damping.reshape(len(columns), -1)]), n_own, codes)
-    lengths = np.linalg.norm(rest[:-1], axis=1)
-    rest = np.hstack([rest, np.eye(len(rest), len(lengths)) * lengths * np.sqrt(ridge)])
-    shared = least_squares(rest[None, :-1], np.ones(1), rest[-1:])[0] if len(lengths) else lengths
-    own = triangles[..., -1] - triangles[..., n_own:-1] @ shared
-    for k in reversed(range(n_own)):
-        own[:, k] /= np.where(triangles[:, k, k] > 0, triangles[:, k, k], np.inf)
-        own[:, :k] -= triangles[:, :k, k] * own[:, k, None]
-    return own, shared
+    lengths = np.where(lengths > 0, lengths, 1)[..., None, :]
+    basis, strengths, directions = np.linalg.svd(matrices / lengths, full_matrices=False)
+    known = strengths[..., None] > SINGULAR
+    roots = directions / np.where(known, strengths[..., None], np.inf) / lengths
+    return basis * known.swapaxes(-1, -2), roots, directions * ~known

@@ -1,11 +1,11 @@
-"""Whole formulas with values for their constants: how they compare, and the models that they make."""
+"""Formulas with values for their constants, the choice between them, and the models that they make."""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ntdeap.algebra.expression import Expression, number, rewritten, walk
 from ntdeap.core.loss import Floats
@@ -13,112 +13,109 @@ from ntdeap.core.problem import Problem
 from ntdeap.fitting import costs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.groups import spelt_out
-from ntdeap.templates.fit import Losses
 from ntdeap.templates.links import restored
+from ntdeap.templates.losses import Losses, rows_of
 from ntdeap.templates.template import Template
 from ntdeap.templates.trees import as_tree
-from ntdeap.uncertainty.levels import typical
 
 ROUNDING = 1e-11  # predictions this close to their targets, as a share, are exact
+RELATIVE_COST = 10.0  # nats, by which relative noise must make the rows likelier
+SIGNIFICANCE = 0.05
 
 
 class Candidate(NamedTuple):
-    """Where the template has `own` constants, `values` has a row for each experiment."""
+    """Where the template has `own` constants, `values` has a row for each experiment of the rows' `codes`."""
 
     template: Template
     values: Floats
 
-    def outputs(self, problem: Problem) -> Floats:
-        return Losses.of(self.template.terms, problem).outputs(self.values)
+    def outputs(self, problem: Problem, codes: Any = None) -> Floats:
+        return Losses(self.template, problem, codes).outputs(self.values)
 
     def error(self, problem: Problem, codes: Any = None) -> float:
-        """`codes` has each row's experiment."""
-        values = self.values[codes].T if self.values.ndim > 1 else self.values
-        return problem.loss.mean(
-            self._replace(values=values).outputs(problem), problem.targets, problem.row_weights
-        )
+        return problem.loss.mean(self.outputs(problem, codes), problem.targets, problem.row_weights)
 
-    def model(self, problem: Problem, levels: Sequence[str] = ()) -> Model:
-        """It is used as it stands, with no guard but for the sign that its loss needs.
+    def length(self, problem: Problem, codes: Any = None) -> float:
+        """The nats for the rows given the formula, for its constants (Schwarz) and for its operations."""
+        loss, n_rows, error = problem.loss, problem.n_rows, self.error(problem, codes)
+        size = len(self.template.constants)
+        price = size * costs.constant(n_rows)
+        price += costs.OPERATION * sum(1 for side in self.template.sides for _ in walk(side))
+        if codes is not None:
+            n_levels, n_own = codes.max() + 1, len(self.template.own)
+            size += n_own * (n_levels - 1)
+            price += n_own * n_levels * costs.constant(n_rows // n_levels)
+            price += size * (size + 1) / max(n_rows - size - 1, 1e-9)  # Hurvich and Tsai's, for few rows
+        if loss.noise_power is not None:
+            exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
+            error = max(error, exact, 1e-300) * n_rows / max(n_rows - size, 1e-9)
+        if loss.name == "relative":  # so that it can be set against a length under squared loss
+            price += np.log(np.abs(problem.targets)).mean(axis=1).sum() + RELATIVE_COST
+        return costs.misfit(error, n_rows, loss.noise_power) + price
+
+    def member(self, problem: Problem, levels: Sequence[str] = (), codes: Any = None) -> FrontMember:
+        """Its model is used as it stands, with no guard but for the sign that its loss needs.
 
         `levels` are the names of the experiments' inputs, which follow the problem's.
         """
-        template, values = self
-        terms, targets, signs = (
-            template.explicit.terms,
-            problem.targets,
-            problem.loss.sign_bounds(problem.targets),
-        )
+        (template, values), names = self, (*problem.input_names, *levels)
+        terms, targets = template.explicit.terms, problem.targets
+        signs = problem.loss.sign_bounds(targets)
         if template.left:
             targets, signs = restored(template.left, problem.X, targets.T).T, None
         if template.own:
             terms, values = _by_level(terms[0], template.own, values, problem.n_inputs)
-        tree = as_tree(terms, values, (*problem.input_names, *levels), problem.output_names)
-        ranges = {"input_ranges": ranges_of(problem.X, problem), "output_ranges": ranges_of(targets, problem)}
-        return with_levels(Model(tree, problem.input_names, problem.loss, None, signs, **ranges), levels)  # type: ignore[arg-type]
+        box = np.hstack([ranges_of(problem.X), np.repeat([[0.0], [1.0]], len(levels), axis=1)])
+        tree = as_tree(terms, values, names, problem.output_names)
+        model = Model(
+            tree, names, problem.loss, None, signs, input_ranges=box, output_ranges=ranges_of(targets)
+        )
+        return FrontMember(model, self.error(problem, codes), False)
 
 
-def _by_level(
-    term: Expression, own: Sequence[int], table: Floats, first: int
-) -> tuple[tuple[Expression], Floats]:
+def _by_level(term: Expression, own: Sequence[int], table: Floats, first: int) -> tuple[Any, Floats]:
     """An own constant is its typical value, plus a weight on each level's input."""
-    middle, places = typical(table), itertools.count(table.shape[1])
+    middle, places = np.median(table, axis=0), itertools.count(table.shape[1])
+    fixed = {Expression("constant", (), k): number(middle[k]) for k in own}
     steps = {k: [Expression("constant", (), next(places)) for _ in table] for k in own}
     term = spelt_out(term, tuple(range(first, first + len(table))), steps)
-    term = rewritten(
-        term, lambda t: number(middle[t.label]) if t.operation == "constant" and t.label in own else t
-    )
+    term = rewritten(term, lambda part: part if part.parts else fixed.get(part, part))
     return (term,), np.append(middle, (table - middle)[:, list(own)].T)
-
-
-def with_levels(model: Model, levels: Sequence[str]) -> Model:
-    """The model with those further inputs, each 0 or 1, unless it has them."""
-    if not levels or levels[-1] in model.input_names:
-        return model
-    spans = {field: getattr(model, field) for field in ("input_bounds", "input_ranges")}
-    flags = np.repeat([[0.0], [1.0]], len(levels), axis=1)
-    wider: Any = {field: np.hstack([span, flags]) for field, span in spans.items() if span is not None}
-    front = tuple(member._replace(model=with_levels(member.model, levels)) for member in model.front)
-    return replace(model, input_names=(*model.input_names, *levels), rules=(), front=front, **wider)
-
-
-def rows_of(problem: Problem, rows: np.ndarray) -> Problem:
-    weights = None if problem.row_weights is None else problem.row_weights[rows]
-    names = {"input_names": problem.input_names, "output_names": problem.output_names}
-    return Problem(problem.X[rows], problem.y[rows], row_weights=weights, loss=problem.loss, **names)  # type: ignore[arg-type]
 
 
 def without(outliers: Sequence[int], problem: Problem) -> Problem:
     return rows_of(problem, np.delete(np.arange(problem.n_rows), list(outliers))) if outliers else problem
 
 
-def ranges_of(columns: Floats, problem: Problem) -> Floats:
-    seen = columns if problem.row_weights is None else columns[problem.row_weights > 0]
-    return np.stack([seen.min(axis=0), seen.max(axis=0)])
+def ranges_of(columns: Floats) -> Floats:
+    return np.stack([columns.min(axis=0), columns.max(axis=0)])
 
 
-def description_length(candidate: Candidate, problem: Problem) -> float:
-    """The nats for the rows given the formula, for its constants (Schwarz) and for its operations."""
-    count = len(candidate.values)
-    price = count * costs.constant(problem.n_rows)
-    return length_of(candidate.template, candidate.error(problem), count, problem) + price
+def losses_for(problem: Problem) -> list[str | Any]:
+    """Those between which the rows are to decide."""
+    return [problem.loss, *["relative"] * problem.may_be_relative]
 
 
-def length_of(template: Template, error: float, count: int, problem: Problem) -> float:
-    """The nats for the operations, and for the rows, given their mean loss after `count` constants."""
-    loss, n_rows = problem.loss, problem.n_rows
-    if loss.noise_power is not None:
-        exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
-        error = max(error, exact, 1e-300) * n_rows / max(n_rows - count, 1e-9)
-    size = sum(1 for side in template.sides for _ in walk(side))
-    return costs.misfit(error, n_rows, loss.noise_power) + costs.OPERATION * size
+def enough(sizes: Sequence[int], errors: Sequence[float], problem: Problem, sigma: float) -> int:
+    """Which formula error bars call for, given each one's constants and mean loss. The first was chosen.
+
+    Among those no larger, it has the least BIC at the known noise. If the first fits closer than the bars
+    allow, it is the smallest that fits as well as they allow.
+    """
+    counts, n_values = np.array(sizes), problem.targets.size
+    weight = n_values * (1 if problem.row_weights is None else problem.row_weights.mean())
+    chi2, freedom = np.array(errors) * weight / sigma**2, np.maximum(n_values - counts, 1)
+    chances = special.chdtrc(freedom, chi2)
+    if chances[0] > 1 - SIGNIFICANCE:
+        return int(np.where(chances > SIGNIFICANCE, counts, np.inf).argmin())
+    return int(np.where(counts <= counts[0], chi2 + counts * np.log(n_values), np.inf).argmin())
 
 
 def front_of(chosen: FrontMember, others: Sequence[FrontMember]) -> list[FrontMember]:
     """The chosen model, and each other that beats all smaller ones."""
     front: list[FrontMember] = []
     rivals = [member._replace(chosen=False) for member in others if member.n_weights != chosen.n_weights]
-    for member in sorted([chosen, *rivals], key=lambda member: (member.n_weights, member.error)):
+    for member in sorted([chosen._replace(chosen=True), *rivals], key=lambda m: (m.n_weights, m.error)):
         if member.chosen or not front or member.error < front[-1].error:
             front.append(member)
     return front

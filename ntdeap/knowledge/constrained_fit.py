@@ -1,144 +1,123 @@
 """The fit of a formula's constants under constraints, by exchange: each counterexample joins the next fit."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate
-from ntdeap.algebra.intervals import Verdict
+from ntdeap.algebra.expression import evaluate
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
-from ntdeap.knowledge.candidates import Candidate, description_length
-from ntdeap.knowledge.constraints import BOXES, Claim, Constraints
-from ntdeap.knowledge.factored import factored_slope
-from ntdeap.templates.fit import Losses
+from ntdeap.fitting.surgeon import inverse_root
+from ntdeap.knowledge.candidates import Candidate
+from ntdeap.knowledge.constraints import Claim, Constraints
+from ntdeap.templates.losses import Losses
 
 # A claim that is only just kept is hard to prove, so the margin grows by these shares of the worst breach.
 MARGINS = (1e-9, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3)
+QUICK_MARGINS = (1e-2, 0.1, 0.3)  # for the formulas of a search
 NEW_POINTS = 12  # for each claim in each round
-QUICK_MARGINS, QUICK_BOXES = (1e-2, 0.1, 0.3), 3_000  # for the many formulas of a search
+MENDED = 6  # candidates that are fitted under the constraints, once one has kept them
 
 
-def doubts(
-    constraints: Constraints,
-    terms: tuple[Expression, ...],
-    values: Floats,
-    thorough: bool = True,
-) -> dict[Claim, Verdict]:
-    """The claims that are not proved. If one is refuted, the others have only a short try."""
-    found: dict[Claim, Verdict] = {}
-    budget = BOXES if thorough else QUICK_BOXES
-    for claim in constraints.claims:
-        for term in terms:
-            verdict = constraints.prove(claim, term, values, budget // 20 if found else budget)
-            if thorough and not (verdict.proved or verdict.refuted or found) and claim.input is not None:
-                slope = factored_slope(term, values, claim.input)
-                verdict = constraints.prove(claim, term, values, budget, slope) if slope else verdict
-            if not verdict.proved:
-                found[claim] = verdict
-    return found
-
-
-def mended(
-    candidate: Candidate, constraints: Constraints, problem: Problem, longest: float, thorough: bool = True
+def best_within(
+    constraints: Constraints, candidates: Sequence[Candidate], problem: Problem, thorough: bool = True
 ) -> Candidate | None:
-    """With the best nearby constants that provably keep every claim.
+    """The best of the candidates, with nearby constants that provably keep every claim; if there are any."""
+    best, longest = None, math.inf
+    for place, candidate in enumerate(candidates):
+        if (place < MENDED or not best) and (
+            found := _mended(candidate, constraints, problem, longest, thorough)
+        ):
+            best, longest = found, found.length(problem)
+    return best
 
-    None if there are none whose description length is below `longest`.
-    """
-    losses, values = (
-        Losses.of(candidate.template.terms, problem, bounds=candidate.template.bounds),
-        candidate.values,
+
+def _mended(
+    candidate: Candidate, constraints: Constraints, problem: Problem, longest: float, thorough: bool
+) -> Candidate | None:
+    """None unless its description length stays below `longest`."""
+    (template, values), losses = candidate, Losses(candidate.template, problem)
+    points, breaches = (
+        dict.fromkeys(constraints.claims, constraints.box[:0]),
+        dict.fromkeys(constraints.claims, 0.0),
     )
-    points = dict.fromkeys(constraints.claims, constraints.box[:0])
-    breaches = dict.fromkeys(constraints.claims, 0.0)
     for share in *(MARGINS if thorough else QUICK_MARGINS), 0:
-        if not description_length(candidate._replace(values=values), problem) < longest:
+        if not Candidate(template, values).length(problem) < longest:
             break
-        if not (found := doubts(constraints, losses.terms, values, thorough)):
-            values = _with_zeros(constraints, losses, values, thorough) if any(breaches.values()) else values
-            return candidate._replace(values=values)
-        for claim, verdict in found.items():
-            worst = (
-                constraints.margins({claim: verdict.points}, losses.terms, values)[0].min(axis=0)
-                if len(verdict.points)
-                else np.empty(0)
-            )
+        if not (found := constraints.doubts(losses.terms, values, thorough)):
+            plain = _with_zeros(constraints, losses, values) if any(breaches.values()) else None
+            is_kept = plain is not None and not constraints.doubts(losses.terms, plain, thorough)
+            return Candidate(template, plain if is_kept else values)
+        for claim, failed in found.items():
+            worst = constraints.margins(claim, failed, losses.terms, values)[0].min(axis=0)
             order = np.argsort(worst)[: np.isfinite(worst).sum()]
             spread = order[:: max(len(order) // NEW_POINTS, 1)]
-            points[claim] = np.vstack([points[claim], verdict.points[np.union1d(order[:NEW_POINTS], spread)]])
+            points[claim] = np.vstack([points[claim], failed[np.union1d(order[:NEW_POINTS], spread)]])
             breaches[claim] = max(breaches[claim], -np.min(worst[order], initial=0))
         if not (share and len(values) and any(breaches.values())):
             break
-        floors = share * np.repeat(list(breaches.values()), [len(at) for at in points.values()])
-        values = _least_loss(constraints, losses, values, points, floors, 40 if thorough else 15)
+        floors = {claim: (at, share * breaches[claim]) for claim, at in points.items() if len(at)}
+        values = _least_loss(constraints, losses, values, floors, 40 if thorough else 15)
     return None
 
 
-def _with_zeros(constraints: Constraints, losses: Losses, values: Floats, thorough: bool) -> Floats:
-    """A constant that only the margin keeps from 0 becomes 0."""
+def _with_zeros(constraints: Constraints, losses: Losses, values: Floats) -> Any:
+    """With 0 for each constant that only the margin keeps from it; None if there is none."""
     outputs, slopes = evaluate(losses.terms, constraints.probes, values[None], range(len(values)))
     effects = np.abs(values * np.abs(slopes[0]).max(axis=1))
-    plain = np.where(effects < 1e-5 * np.abs(outputs).max(), 0, values)
-    plain = plain if losses.bounds is None else plain.clip(*losses.bounds)
-    is_as_good = losses.costs(plain[None])[0] <= losses.costs(values[None])[0] * (1 + 1e-6)
-    return (
-        plain
-        if (plain != values).any() and is_as_good and not doubts(constraints, losses.terms, plain, thorough)
-        else values
-    )
+    plain = losses.bounded(np.where(effects < 1e-5 * np.abs(outputs).max(), 0, values))
+    before, after = losses.costs(np.array([values, plain]))
+    return plain if (plain != values).any() and after <= before * (1 + 1e-6) else None
 
 
+@np.errstate(all="ignore")
 def _least_loss(
     constraints: Constraints,
     losses: Losses,
     start: Floats,
-    points: dict[Claim, Floats],
-    floors: Floats,
-    iterations: int,
+    floors: dict[Claim, tuple[Floats, float]],
+    steps: int,
 ) -> Floats:
-    """Sequential quadratic programming, in coordinates where the loss's curvature is 1 in every direction."""
+    """Sequential quadratic programming, in coordinates where the loss's curvature is 1 in every direction.
+
+    `floors` has each claim's points, and the margin that it is to have at them.
+    """
     from scipy.optimize import LinearConstraint, minimize
 
-    with np.errstate(all="ignore"):
-        curvature = losses.parabolas(start[None])[0][0]
-        near = losses.squares(losses.outputs(start))
-        unit = max(float(near.weights @ (near.y - np.average(near.y, weights=near.weights)) ** 2), 1e-300)
-        sizes = np.sqrt(np.where(curvature.diagonal() > 0, curvature.diagonal(), 1))
-        strengths, directions = np.linalg.eigh(np.nan_to_num(curvature / np.outer(sizes, sizes)))
-        basis = directions / np.sqrt(2 * np.maximum(strengths, 1e-8) / unit) / sizes[:, None]
+    near, slopes, origin = losses.squares(start), losses.systems(start[None])[0, :, :-1], 0 * start
+    unit = max(float(near.weights @ (near.y - np.average(near.y, weights=near.weights)) ** 2), 1e-300)
+    basis = inverse_root(slopes.T @ slopes, 1e-8) * np.sqrt(unit / 2)
 
-        def margins(step: Floats, slopes: bool = False) -> Any:
-            found = constraints.margins(points, losses.terms, start + basis @ step, slopes)
-            return found[1:].reshape(len(start), -1).T @ basis if slopes else (found[0] - floors).ravel()
+    def margins(step: Floats, wanted: Any = ()) -> Floats:
+        values = start + basis @ step
+        found = [constraints.margins(c, at, losses.terms, values, wanted) for c, (at, _) in floors.items()]
+        return np.concatenate(found, axis=2).reshape(1 + len(wanted), -1)
 
-        def cost(step: Floats) -> float:
-            return min(float(losses.costs((start + basis @ step)[None])[0]) / unit, 1e100)
+    def margin_slopes(step: Floats) -> Floats:
+        return margins(step, range(len(start)))[1:].T @ basis
 
-        def gradient(step: Floats) -> Floats:
-            return -2 * losses.parabolas((start + basis @ step)[None])[1][0] @ basis / unit
+    def cost(step: Floats) -> float:
+        return min(float(losses.costs((start + basis @ step)[None])[0]) / unit, 1e100)
 
-        origin = np.zeros(len(start))
-        lengths = np.linalg.norm(margins(origin, True), axis=1)
-        rows = np.flatnonzero(lengths > 0)  # the constants cannot move the others
-        limits = {
-            "type": "ineq",
-            "fun": lambda step: np.nan_to_num(margins(step)[rows] / lengths[rows], nan=-1e6),
-            "jac": lambda step: margins(step, True)[rows] / lengths[rows, None],
-        }
-        conditions: list[Any] = [limits] * bool(len(rows))
-        if losses.bounds is not None:
-            ends = (losses.bounds - start) / (norms := np.linalg.norm(basis, axis=1))
-            kept = np.isfinite(ends).any(axis=0)
-            conditions.append(LinearConstraint((basis / norms[:, None])[kept], *ends[:, kept]))
-        options = {"maxiter": iterations, "ftol": 1e-13}
-        step = minimize(
-            cost,
-            origin,
-            jac=gradient if losses.loss.slope else None,
-            method="SLSQP",
-            constraints=conditions,
-            options=options,
-        ).x
-        found = start + basis @ step if cost(step) < 1e100 else start
-        return found if losses.bounds is None else found.clip(*losses.bounds)
+    def gradient(step: Floats) -> Floats:
+        (system,) = losses.systems((start + basis @ step)[None])
+        return -2 * system[:, -1] @ system[:, :-1] @ basis / unit
+
+    least = np.tile([floor for at, floor in floors.values() for _ in at], len(losses.terms))
+    lengths = np.linalg.norm(margin_slopes(origin), axis=1)
+    rows = np.flatnonzero(lengths > 0)  # the constants cannot move the others
+    limits = {
+        "type": "ineq",
+        "fun": lambda step: np.nan_to_num(((margins(step)[0] - least) / lengths)[rows], nan=-1e6),
+        "jac": lambda step: margin_slopes(step)[rows] / lengths[rows, None],
+    }
+    conditions: list[Any] = [limits] * bool(len(rows))
+    if losses.bounds is not None:
+        ends = (losses.bounds - start) / (norms := np.linalg.norm(basis, axis=1))
+        kept = np.isfinite(ends).any(axis=0)
+        conditions.append(LinearConstraint((basis / norms[:, None])[kept], *ends[:, kept]))
+    options, jacobian = {"maxiter": steps, "ftol": 1e-13}, gradient if losses.loss.slope else None
+    step = minimize(cost, origin, (), "SLSQP", jacobian, constraints=conditions, options=options).x
+    return losses.bounded(start + basis @ step if cost(step) < 1e100 else start)

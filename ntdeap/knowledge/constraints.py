@@ -1,6 +1,6 @@
 """Claims on a formula's shape over the box of training ranges, and their proof."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, number, parts_of, walk
-from ntdeap.algebra.intervals import Interval, Verdict, as_interval, everywhere
+from ntdeap.algebra.intervals import Verdict, as_interval, everywhere
 from ntdeap.core.loss import Floats
 from ntdeap.core.registry import load_activation
+from ntdeap.knowledge.factored import factored_slope
 
-BOXES = 20_000  # that one proof may try
+BOXES, QUICK_BOXES = 20_000, 3_000  # that one proof may try; and one of a search's many formulas
 PROBES = 512
 ROUNDING = 1e-11  # the share of a formula's size by which it may seem to break a claim
 STEP = 1e-5  # of an input's range, over which a probe differences the formula
@@ -39,110 +40,82 @@ class Constraints:
         stretch = np.repeat([1, 1.5, 3, 1e9], PROBES // 4)[:, None]
         return self.box[0] + ((shares - 0.5) * stretch + 0.5).clip(0, 1) * (self.box[1] - self.box[0])
 
-    def probe_rows(self) -> Floats:
-        """The probes, and then for each input that has a claim the probes moved a little along it."""
-        starts = self.probes[::2]
-        blocks = [starts]
-        for claim in self.claims:
-            if claim.input is not None:
-                blocks += self._steps(claim.input, starts, 1e-2)
-        return np.vstack(blocks)
-
-    def breach(self, outputs: Floats) -> tuple[bool, bool]:
-        """Given the outputs on `probe_rows`: whether any moves the wrong way, and whether any is too low."""
-        values, *ends = outputs.reshape(-1, PROBES // 2, outputs.shape[1])
-        directions = [claim.direction for claim in self.claims if claim.input is not None]
-        kept = np.ones(values.shape, bool)
-        with np.errstate(invalid="ignore"):
-            for direction, below, above in zip(directions, ends[::2], ends[1::2], strict=True):
-                kept &= (below - above) * direction <= ROUNDING * np.abs(values)
-        return not kept.all(), Claim(None) in self.claims and bool(values.min() < 0)
-
-    def only(self, is_wanted: Callable[[Claim], bool]) -> "Constraints":
-        return Constraints(tuple(filter(is_wanted, self.claims)), self.box)
-
-    def _steps(self, position: int, points: Floats, share: float) -> list[Floats]:
-        """Points a share of one input's range apart, both within the box."""
-        low, high = self.box[:, position]
-        below, above, step = points.copy(), points.copy(), share * (high - low)
-        below[:, position] = np.minimum(points[:, position], high - step)
-        above[:, position] = below[:, position] + step
-        return [below, above]
+    def steps(self, claim: Claim, points: Floats, share: float) -> Floats:
+        """The points where the formula is to be lower, and a share of an input's range away, higher."""
+        low, high = self.box[:, claim.input]
+        ends, step = np.array([points, points]), share * (high - low)
+        ends[..., claim.input] = np.minimum(points[:, claim.input], high - step) + np.array([[0], [step]])
+        return ends[:: claim.direction]
 
     def margins(
-        self,
-        points: Mapping[Claim, Floats],
-        terms: tuple[Expression, ...],
-        values: Floats,
-        slopes: bool = False,
+        self, claim: Claim, points: Floats, terms: Sequence[Expression], values: Floats, wanted: Any = ()
     ) -> Floats:
-        """How far each claim is kept at each of its points, in the outputs' units: (1, outputs, points).
+        """How far the claim is kept at each point, in the outputs' units: (1, outputs, points).
 
-        With `slopes`, the derivatives by the constants follow along the first axis.
+        The derivatives by the `wanted` constants follow along the first axis.
         """
-        blocks = [[at] if c.input is None else self._steps(c.input, at, STEP) for c, at in points.items()]
-        rows = np.vstack([block for pair in blocks for block in pair])
-        outputs, by_constants = evaluate(terms, rows, values[None], range(len(values) * slopes))
-        found = np.vstack([outputs, by_constants[0]]).reshape(-1, len(terms), len(rows))
-        parts = iter(np.split(found, np.cumsum([len(block) for pair in blocks for block in pair]), axis=2))
+        rows = points if claim.input is None else np.vstack(self.steps(claim, points, STEP))
+        outputs, (slopes,) = evaluate(terms, rows, values[None], wanted)
+        found = np.vstack([outputs, slopes]).reshape(1 + len(wanted), len(terms), len(rows))
         with np.errstate(invalid="ignore"):
-            margins = [
-                next(parts) if c.input is None else (next(parts) - next(parts)) * -c.direction / STEP
-                for c in points
-            ]
-        return np.concatenate(margins, axis=2)
+            return (
+                found
+                if claim.input is None
+                else (found[..., len(points) :] - found[..., : len(points)]) / STEP
+            )
 
-    def prove(
-        self,
-        claim: Claim,
-        term: Expression,
-        values: Floats,
-        budget: int = BOXES,
-        slope: Expression | None = None,
+    def doubts(self, terms: Sequence[Expression], values: Floats, thorough: bool) -> dict[Claim, Floats]:
+        """The claims that are not proved, with where they failed. After one, the rest have a short try."""
+        found: dict[Claim, Floats] = {}
+        budget = BOXES if thorough else QUICK_BOXES
+        for claim in self.claims:
+            for term in terms:
+                verdict = self._verdict(claim, term, values, budget // 20 if found else budget)
+                if thorough and not (verdict.proved or verdict.refuted or found) and claim.input is not None:
+                    slope = factored_slope(term, values, claim.input)
+                    verdict = self._verdict(claim, term, values, budget, slope) if slope else verdict
+                if not verdict.proved:
+                    found[claim] = verdict.points
+        return found
+
+    def _verdict(
+        self, claim: Claim, term: Expression, values: Floats, budget: int, slope: Any = None
     ) -> Verdict:
         """Whether one output keeps the claim. `slope` is another form of its derivative, to bound instead."""
-        span = 1.0 if claim.input is None else np.ptp(self.box[:, claim.input])
-        varying = term if claim.input is None else _part_with(claim.input, term)
-        if not span or varying is None:
-            return Verdict(True, False, self.box[:0])
-        sizes = np.abs(evaluate([varying], self.probes, values[None])[0])
-        slack = ROUNDING * np.median(np.nan_to_num(sizes))
+        span, position = 1.0, claim.input
+        if position is not None:  # only the terms that hold the input matter
+            kept = tuple(part for part in parts_of(term, "sum") if position in labels([part], "input"))
+            span, term = np.ptp(self.box[:, position]) * claim.direction, Expression("sum", kept)
+            if not (span and kept):
+                return Verdict(True, False, self.box[:0])
+        slack = ROUNDING * np.median(np.nan_to_num(np.abs(evaluate([term], self.probes, values[None])[0])))
 
-        def bounds(formula: Expression, boxes: Any, wanted: Any = ()) -> tuple[Interval, Interval]:
-            value, slopes = Evaluation(boxes, values[None], wanted, "input")(formula)
-            return as_interval(value), as_interval(next(iter(slopes.values()), 0.0))
-
-        def holds(boxes: Interval) -> Any:
-            value, derivative = bounds(varying, boxes, () if slope else {claim.input})
-            claimed = value if claim.input is None else bounds(slope, boxes)[0] if slope else derivative
-            least = span * (claimed.low if claim.direction > 0 else -claimed.high)
-            return np.ravel((least >= -slack) & np.isfinite(value.low) & np.isfinite(value.high))
+        def holds(boxes: Any) -> Any:
+            evaluation = Evaluation(boxes, values[None], () if slope else {position}, "input")
+            value, slopes = evaluation(term)
+            claimed = (
+                value if position is None else evaluation(slope)[0] if slope else slopes.get(position, 0.0)
+            )
+            return np.ravel((as_interval(claimed * span).low >= -slack) & is_finite(value))
 
         def fails(points: Floats) -> Any:
-            return ~(
-                self.margins({claim: points}, (varying,), values)[0, 0]
-                >= -slack / (1 if claim.input is None else 100 * STEP)
-            )
+            margins = self.margins(claim, points, [term], values)[0, 0]
+            return ~(margins >= -slack / (1 if position is None else 100 * STEP))
 
         if (failed := fails(self.probes)).any():
             return Verdict(False, True, self.probes[failed])
-        if claim.input is not None and _jumps(varying, claim.input):
+        if any(_is_step(part) and position in labels([part], "input") for part in walk(term)):
             return Verdict(False, False, self.box[:0])
-        return everywhere(holds, fails, self.box, budget, labels([varying], "input"))
+        return everywhere(holds, fails, self.box, budget, labels([term], "input"))
 
 
-def _part_with(position: int, term: Expression) -> Expression | None:
-    """The terms of the outermost sum that hold an input."""
-    kept = tuple(part for part in parts_of(term, "sum") if position in labels([part], "input"))
-    return Expression("sum", kept) if kept else None
+def is_finite(value: Any) -> Any:
+    """Whether it is so all over each box."""
+    return np.isfinite(as_interval(value).low) & np.isfinite(as_interval(value).high)
 
 
-def _jumps(term: Expression, position: int) -> bool:
-    """Whether the input passes through a step, which a derivative would not show."""
-
-    def is_step(part: Expression) -> bool:
-        if part.operation == "activate":
-            return load_activation(part.label).slope is None
-        return part.operation == "power" and part.label == "keep" and part.parts[1] == number(0)
-
-    return any(is_step(part) and position in labels([part], "input") for part in walk(term))
+def _is_step(part: Expression) -> bool:
+    """A derivative would not show it."""
+    if part.operation == "activate":
+        return load_activation(part.label).slope is None
+    return part.operation == "power" and part.label == "keep" and part.parts[1] == number(0)

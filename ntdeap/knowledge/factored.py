@@ -19,52 +19,42 @@ def factored_slope(term: Expression, values: Floats, position: int) -> Expressio
     import sympy
 
     # Each function is a symbol of its own, so that what is factored is a ratio of polynomials.
-    meanings: dict[Any, Expression] = {}
-    symbols: dict[Expression, Any] = {}
+    symbols = {part: sympy.Symbol(f"s{k}") for k, part in enumerate(dict.fromkeys(parts))}
+    meanings = {symbol: part for part, symbol in symbols.items()}
+    slopes = {symbols[Expression("input", (), position)]: 1}
 
-    def symbol(part: Expression) -> Any:
-        if part not in symbols:
-            symbols[part] = sympy.Symbol(f"s{len(symbols)}")
-            meanings[symbols[part]] = part
-        return symbols[part]
+    def slope_of(ratio: Any) -> Any:
+        return sum(ratio.diff(symbol) * slope for symbol, slope in slopes.items())
 
-    def differentiate(part: Expression) -> tuple[Any, Any]:
-        """Its value and its derivative."""
-        operation, inner, label = part
-        if position not in labels([part], "input"):
-            return (sympy.Integer(1) if part == number(1) else symbol(part)), 0
-        if operation == "input":
-            return symbol(part), 1
-        (u, du), *rest = found = [differentiate(operand) for operand in inner]
-        match operation:
-            case "sum":
-                return sum(v for v, _ in found), sum(dv for _, dv in found)
-            case "product":
-                for v, dv in rest:
-                    u, du = u * v, du * v + u * dv
-                return u, du
-            case "negate":
-                return -u, -du
-            case "invert":
-                return 1 / u, -du / u**2
-            case "power" if label == "plain" and not labels(inner[1:], "input"):
-                exponent = value_of(inner[1], values)
-                if exponent in (-3, -2, -1, 1, 2, 3):
-                    return u ** int(exponent), int(exponent) * u ** int(exponent - 1) * du
-                return symbol(part), rest[0][0] * symbol(part) / u * du
-            case "activate" if label in ("exponential", "logarithm"):
-                return symbol(part), du * (symbol(part) if label == "exponential" else 1 / u)
-        raise NotImplementedError
+    def as_ratio(part: Expression) -> Any:
+        (operation, inner, label), symbol = part, symbols[part]
+        if not inner or position not in labels([part], "input"):
+            return sympy.Integer(1) if part == number(1) else symbol
+        u, *rest = map(as_ratio, inner)
+        if operation == "power" and label == "plain" and not labels(inner[1:], "input"):
+            if (exponent := value_of(inner[1], values)) in (-3, -2, -1, 1, 2, 3):
+                return u ** int(exponent)
+            slopes[symbol] = rest[0] * symbol / u * slope_of(u)
+        elif label in ("exponential", "logarithm"):
+            slopes[symbol] = slope_of(u) * (symbol if label == "exponential" else 1 / u)
+        else:
+            ratios = {
+                "sum": sympy.Add(u, *rest),
+                "product": sympy.Mul(u, *rest),
+                "negate": -u,
+                "invert": 1 / u,
+            }
+            return ratios[operation]
+        return symbol
 
-    def as_term(expression: Any) -> Expression:
-        if expression.is_Symbol or expression.is_Number:
-            return meanings[expression] if expression.is_Symbol else number(expression)
-        operands = tuple(map(as_term, expression.args))
-        if expression.is_Pow:
+    def as_term(ratio: Any) -> Expression:
+        if not (operands := tuple(map(as_term, ratio.args))):
+            return meanings.get(ratio) or number(ratio)
+        if ratio.is_Pow:
             return Expression("power", operands, "plain")
-        return Expression("sum" if expression.is_Add else "product", operands)
+        return Expression("sum" if ratio.is_Add else "product", operands)
 
     try:
-        return as_term(sympy.factor(differentiate(term)[1]))
-    except NotImplementedError:
+        return as_term(sympy.factor(slope_of(as_ratio(term))))
+    except KeyError:  # a function with no rule here
         return None

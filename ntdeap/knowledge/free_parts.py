@@ -5,201 +5,205 @@ least-squares problem for the part alone, which goes to the one search. Every fo
 then put into the template, and all the constants are fitted together. A second round starts from the best.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, degree, evaluate, labels, number, rewritten
+from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels, number, rewritten
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import Candidate, description_length, ranges_of, rows_of
+from ntdeap.knowledge.candidates import Candidate, losses_for, ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
-from ntdeap.knowledge.fillings import Filled, Filling, values_of, with_offset
-from ntdeap.knowledge.redundancy import without_redundancy
-from ntdeap.knowledge.stand_ins import stand_in
+from ntdeap.knowledge.fillings import Filled, Filling
+from ntdeap.knowledge.steering import Search, search_within
 from ntdeap.search.answer import Result
-from ntdeap.templates.fit import RANKED_ROWS, Losses, some_rows, working_response
+from ntdeap.templates.fit import RANKED_ROWS, fit_constants
 from ntdeap.templates.functions import expanded
+from ntdeap.templates.losses import rows_of, some_rows, working_response
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import template_of
 
+MAX_FEATURES = 40  # of the stand-ins together
 SAME_TARGETS = 0.05  # targets that moved by under this share of their noise need no second search
 REFITTED = 12  # the most members of a front that are put into the template
-
-# Given the problem of a part, its share of the budget, and the constraints on it.
-PartSearch = Callable[[Problem, float, Constraints | None], Result]
 
 
 def search_parts(
     template: Template,
     problem: Problem,
+    share: float,
     constraints: Constraints | None,
-    search: PartSearch,
+    search: Search,
     random: np.random.Generator,
-) -> tuple[list[Candidate], Result]:
-    """Whole formulas of many sizes, and the last search's result."""
+) -> tuple[list[Candidate], Result, Problem]:
+    """Whole formulas of many sizes, the best first; the last search; and the problem under the loss taken."""
     parts = template.free_parts
-    arguments = [_arguments(part, problem) for part in parts]
-    sample = rows_of(problem, some_rows(problem, template.inputs, RANKED_ROWS, random))
-    current = stand_in(template, sample, random)
-    rounds = 1 if _needs_one_round(template, problem) else 2
+    rows = rows_of(problem, some_rows(problem, template.inputs, RANKED_ROWS, random))
+    fits = [(_stand_in(template, view, random), view) for view in map(rows.with_loss, losses_for(problem))]
+    current, sample = min(fits, key=lambda pair: pair[0].whole().length(pair[1]))
+    problem = problem.with_loss(sample.loss)
+    # One search is enough if the part's problem does not depend on the fit so far.
+    near, far = (_problem_of_part(current.at(k * current.whole().values), 0, sample)[0] for k in (1, 1.01))
+    is_steady = template.sides == parts or _moved(near, far) <= 1e-18 * near.y.var()
+    turns = list(enumerate(parts)) * (1 if is_steady and len(parts) == 1 else 2)
     found: list[tuple[float, Filled]] = []
     searched: dict[int, Problem] = {}
-    for step, (place, part) in enumerate(list(enumerate(parts)) * rounds):
-        inner = _problem_of_part(current, place, arguments[place], problem)
-        if place in searched and _is_much_the_same(inner, searched[place], current.fillings[place], part):
+    for turn, (place, part) in enumerate(turns):
+        inner, noise = _problem_of_part(current, place, problem)
+        if place in searched and _moved(inner, searched[place]) < SAME_TARGETS * noise:
             continue
-        result = search(inner, 1 / (rounds * len(parts)), _constraints_on(current, place, constraints, inner))
-        searched[place] = inner
-        tried = []
+        searched[place], claims = inner, constraints and _constraints_on(current, place, constraints, inner)
+        result = search_within(claims, inner, share / len(turns), search, random)[0]
         fillings = _fillings(result, part)
         # Staying above 0 may need an offset that the rows did not. Without one, the part could only go flat.
         if constraints and Claim(None) in constraints.claims:
-            fillings += filter(None, map(with_offset, fillings))
-        for filling in fillings:
-            filled, cost = current.with_filling(place, filling).refitted(sample)
-            tried.append((description_length(filled.whole(), sample), filled) if cost < math.inf else None)
-        usable = [pair for pair in tried if pair]
+            fillings += filter(None, map(Filling.with_offset, fillings))
+        tried = [current.with_filling(place, filling).refitted(sample) for filling in fillings]
+        usable = [(length, fit) for fit in tried if (length := fit.whole().length(sample)) < math.inf]
         if not usable:
             raise NtdeapError(
-                f"the search found no formula for {part.label} that the template is defined with"
+                f"the search found no formula for {part.label} at which the template is defined"
             )
         current = min(usable, key=lambda pair: pair[0])[1]
-        found += usable if step >= len(parts) - 1 else []  # before that, a part is still a stand-in
+        found += usable if turn >= len(parts) - 1 else []  # before that, a part is still a stand-in
         if result.interrupted:
             break
     if not found:
         raise KeyboardInterrupt
-    found.sort(key=lambda pair: pair[0])
-    best = without_redundancy(found[0][1], sample, random)
-    return [filled.whole(problem.input_names) for filled in (best, *(pair[1] for pair in found[1:]))], result
+    best, *others = (filled for _, filled in sorted(found, key=lambda pair: pair[0]))
+    best = best.without_redundancy(sample, random)
+    return [filled.whole(problem.input_names) for filled in (best, *others)], result, problem
+
+
+def _values_of(terms: Sequence[Expression], X: Floats, constants: Floats) -> Floats:
+    """With shape (rows, terms)."""
+    return evaluate(list(map(expanded, terms)), X, constants[None])[0].reshape(len(terms), -1).T
 
 
 def _arguments(part: Expression, problem: Problem) -> Floats:
-    values = values_of(part.parts, problem.X)
-    if not (tame := np.abs(values) <= LARGEST_VALUE).all():
-        row, place = np.argwhere(~tame)[0]
-        cells = (
-            f"{problem.input_names[k]} = {problem.X[row, k]:g}" for k in labels([part.parts[place]], "input")
-        )
-        raise NtdeapError(f"an argument of {part.label} has no finite value where {', '.join(cells)}")
+    values = _values_of(part.parts, problem.X, np.empty(0))
+    for row, place in np.argwhere(~(np.abs(values) <= LARGEST_VALUE))[:1]:
+        inputs = labels([part.parts[place]], "input")
+        cells = ", ".join(f"{problem.input_names[k]} = {problem.X[row, k]:g}" for k in inputs)
+        raise NtdeapError(f"an argument of {part.label} has no finite value where {cells}")
     return values
 
 
-def _with_parts_as(template: Template, terms: Sequence[Expression]) -> list[Expression]:
-    changes = dict(zip(template.free_parts, terms, strict=True))
-    return [expanded(rewritten(side, lambda term: changes.get(term, term))) for side in template.sides]
+def _stand_in(template: Template, sample: Problem, random: np.random.Generator) -> Filled:
+    """The best fit with a polynomial for each part: in its arguments, or in logarithms as power laws are."""
+    parts, fits, faults = template.free_parts, [], []
+    room = max(min(MAX_FEATURES, sample.n_rows // 4) // len(parts), 2)
+    for logarithms in False, True:
+        features = [_features(part, sample, logarithms)[:room] for part in parts]
+        firsts = [some[: min(len(part.parts), 4)] for some, part in zip(features, parts, strict=True)]
+        filled = Filled(
+            template, np.ones(len(template.constants)), tuple(_polynomial(f, logarithms) for f in firsts)
+        )
+        try:
+            filled = filled.at(fit_constants(filled.whole().template, sample, random)[0][0])
+        except NtdeapError as fault:
+            faults.append(fault)
+            continue
+        for place, (_, values) in enumerate(filled.fillings):
+            term, zeros = _polynomial(features[place], logarithms)
+            filled = filled.with_filling(place, Filling(term, np.append(values, zeros[len(values) :])))
+        fits.append(filled.refitted(sample))
+    if not fits:
+        raise faults[0]
+    return min(fits, key=lambda fit: fit.whole().error(sample))
 
 
-def _needs_one_round(template: Template, problem: Problem) -> bool:
-    """Whether the part's problem does not depend on the fit so far."""
-    if len(template.free_parts) > 1 or template.sides == template.free_parts:
-        return len(template.free_parts) == 1
-    count = len(template.constants)
-    terms = _with_parts_as(template, [Expression("constant", (), count)])
-    factors = [t for term in terms for t in (term.parts if term.operation == "product" else ())]
-    only_scales = count == 0 or (
-        count == 1 and factors.count(Expression("constant", (), 0)) == len(terms) == 1
-    )
-    is_linear = all(degree(term, {count}) <= 1 and degree(term, {0}) <= 1 for term in terms)
-    return only_scales and is_linear and Losses.of((), problem).is_quadratic()
+def _features(part: Expression, sample: Problem, logarithms: bool) -> list[Expression]:
+    """Products of the standardised arguments, the lowest degrees first."""
+    plain, curved = [], []
+    for term, values in zip(part.parts, _arguments(part, sample).T, strict=True):
+        if logarithms and values.min() > 0:
+            term, values = call("log", term), np.log(values)
+        centred = joined("sum", [term, number(-values.mean())])
+        plain.append(joined("product", [centred, number(1 / (values.std() or 1))]))
+        curved += plain[-1:] * (len(np.unique(values)) > 2)
+    squares, pairs = [(term, term) for term in curved], itertools.combinations(plain[:MAX_FEATURES], 2)
+    higher = (group for n in range(3, 9) for group in itertools.combinations_with_replacement(curved, n))
+    groups = itertools.islice(itertools.chain(squares, pairs, higher), MAX_FEATURES)
+    return plain + [Expression("product", group) for group in groups]
+
+
+def _polynomial(features: Sequence[Expression], logarithms: bool) -> Filling:
+    level, *weights = (Expression("constant", (), k) for k in range(len(features) + 1))
+    terms = [Expression("product", pair) for pair in zip(weights, features, strict=True)]
+    growth = joined("product", [level, call("exp", joined("sum", terms))])
+    return Filling(growth if logarithms else joined("sum", [level, *terms]), np.zeros(len(features) + 1))
 
 
 def _around_part(current: Filled, place: int, X: Floats) -> tuple[Floats, Floats, Floats]:
     """A part's values, and the outputs and their slopes by the part, both of shape (rows, outputs)."""
-    parts, first = (
-        np.column_stack([values_of([term], X, values) for term, values in current.fillings]),
-        X.shape[1],
-    )
-    terms = _with_parts_as(
-        current.template, [Expression("input", (), first + k) for k in range(parts.shape[1])]
-    )
-    found = evaluate(terms, np.column_stack([X, parts]), current.values[None], [first + place], "input")
+    template, first = current.template, X.shape[1]
+    X = np.column_stack([X, *(_values_of([term], X, values) for term, values in current.fillings)])
+    inputs = {part: Expression("input", (), first + k) for k, part in enumerate(template.free_parts)}
+    terms = [expanded(rewritten(side, lambda term: inputs.get(term, term))) for side in template.sides]
+    found = evaluate(terms, X, current.values[None], [first + place], "input")
     outputs, gains = (values.reshape(len(terms), -1).T for values in found)
-    return parts[:, place], outputs, gains
+    return X[:, first + place], outputs, gains
 
 
-def _constraints_on(
-    current: Filled, place: int, whole: Constraints | None, inner: Problem
-) -> Constraints | None:
+def _constraints_on(current: Filled, place: int, whole: Constraints, inner: Problem) -> Constraints | None:
     """The claims that fall to a part alone. They only steer its search: the proof is of the whole formula."""
-    if whole is None:
-        return None
-    part, (own, outputs, gains) = (
-        current.template.free_parts[place],
-        _around_part(current, place, whole.probes),
-    )
-    if not (way := int((gains >= 0).all()) - int((gains <= 0).all())):
-        return None
-    rest = [
-        rewritten(side, lambda term: number(0) if term == part else term) for side in current.template.sides
-    ]
-    claims = []
-    for position, direction in whole.claims:
-        holders = [k for k, argument in enumerate(part.parts) if position in labels([argument], "input")]
+    part, claims = current.template.free_parts[place], []
+    own, outputs, gains = _around_part(current, place, whole.probes)
+    way = int((gains >= 0).all()) - int((gains <= 0).all())
+    rest = [rewritten(side, lambda t: number(0) if t == part else t) for side in current.template.sides]
+    for position, direction in whole.claims if way else ():
+        holders = [argument for argument in part.parts if position in labels([argument], "input")]
         if position is None and way > 0 and np.allclose(outputs, gains * own[:, None], atol=0):
             claims.append(Claim(None))
-        elif [part.parts[k].operation for k in holders] == ["input"] and position not in labels(
-            rest, "input"
-        ):
-            claims.append(Claim(holders[0], direction * way))
-    return Constraints(tuple(claims), ranges_of(inner.X, inner)) if claims else None
+        elif holders == [Expression("input", (), position)] and position not in labels(rest, "input"):
+            claims.append(Claim(part.parts.index(holders[0]), direction * way))
+    return Constraints(tuple(claims), ranges_of(inner.X)) if claims else None
 
 
-def _problem_of_part(current: Filled, place: int, arguments: Floats, problem: Problem) -> Problem:
-    """The targets and weights that one Gauss-Newton step asks of a part."""
-    template = current.template
-    if template.sides == template.free_parts[:1]:
-        return Problem(arguments, problem.y, row_weights=problem.row_weights, loss=problem.loss)
+def _problem_of_part(current: Filled, place: int, problem: Problem) -> tuple[Problem, float]:
+    """The targets and weights that one Gauss-Newton step asks of a part; and its filling's error on them."""
+    arguments = _arguments(part := current.template.free_parts[place], problem)
+    if current.template.sides == (part,):
+        return Problem(arguments, problem.y, row_weights=problem.row_weights, loss=problem.loss), 0.0
     own, outputs, gains = _around_part(current, place, problem.X)
     targets, weights = working_response(problem.loss, outputs, problem.targets)
     if problem.loss.curvature is None and not problem.loss.classifies:
         weights = np.minimum(weights, np.median(weights))  # a kink gives the nearest rows all the weight
     with np.errstate(all="ignore"):
         information = (weights * gains**2).sum(axis=1)
-        wanted = own + (weights * gains * (targets - outputs)).sum(axis=1) / information
+        steps = (weights * gains * (targets - outputs)).sum(axis=1) / information
     information *= 1 if problem.row_weights is None else problem.row_weights
-    rows = (np.abs(wanted) <= LARGEST_VALUE) & np.isfinite(information)
-    rows &= (
-        information > 1e-12 * np.median(information[rows & (information > 0)])
-        if information[rows].any()
-        else False
-    )
+    rows = (np.abs(own + steps) <= LARGEST_VALUE) & (information > 0) & (information < np.inf)
     if rows.sum() < 2:
-        raise NtdeapError(
-            f"the template's value does not depend on {template.free_parts[place].label} on these rows"
-        )
+        raise NtdeapError(f"the template's value does not depend on {part.label} on these rows")
+    rows &= information > 1e-12 * np.median(information[rows])
     weights = information[rows] / information[rows].mean()
-    return Problem(arguments[rows], wanted[rows], row_weights=None if np.ptp(weights) < 1e-9 else weights)
+    inner = Problem(
+        arguments[rows], (own + steps)[rows], row_weights=weights if np.ptp(weights) > 1e-9 else None
+    )
+    return inner, float(np.mean(weights * steps[rows] ** 2))
 
 
-def _is_much_the_same(new: Problem, old: Problem, filling: Filling, part: Expression) -> bool:
-    """Whether a part's targets have moved by much less than their noise, apart from a scale and an offset."""
+def _moved(new: Problem, old: Problem) -> float:
+    """The mean square by which a part's targets have moved, apart from a scale and an offset."""
     if new.n_rows != old.n_rows:
-        return False
+        return math.inf
     roots = np.ones(new.n_rows) if new.row_weights is None else np.sqrt(new.row_weights)
     design = np.column_stack([roots, roots * (old.y - old.y.mean()) / (old.y.std() or 1)])
-    moved = roots * new.y - design @ np.linalg.lstsq(design, roots * new.y)[0]
-    noise = roots * (new.y - values_of([_of_arguments(filling.term, part)], new.X, filling.values)[:, 0])
-    return bool(moved @ moved < SAME_TARGETS * (noise @ noise))
-
-
-def _of_arguments(term: Expression, part: Expression) -> Expression:
-    """A filling whose inputs are the part's arguments, as in the part's own problem."""
-    if term in part.parts:
-        return Expression("input", (), part.parts.index(term))
-    return term._replace(parts=tuple(_of_arguments(inner, part) for inner in term.parts))
+    return float(np.mean((roots * new.y - design @ np.linalg.lstsq(design, roots * new.y)[0]) ** 2))
 
 
 def _fillings(result: Result, part: Expression) -> list[Filling]:
     """The chosen formula and smaller ones, which may match it once the other constants are refitted."""
     smaller = [member.model for member in result.front if member.n_weights < result.model.n_weights]
-    step = math.ceil(len(smaller) / REFITTED) or 1
-    fillings = []
-    for model in [*smaller[:4], *smaller[4::step], result.model]:
-        inner, values = template_of(model)
-        term = rewritten(inner.sides[0], lambda t: part.parts[t.label] if t.operation == "input" else t)
-        fillings.append(Filling(term, values))
-    return fillings
+    models = [*smaller[:4], *smaller[4 :: len(smaller) // REFITTED + 1], result.model]
+    return [
+        Filling(
+            rewritten(inner.sides[0], lambda t: part.parts[t.label] if t.operation == "input" else t), values
+        )
+        for inner, values in map(template_of, models)
+    ]

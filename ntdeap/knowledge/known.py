@@ -90,4 +90,4 @@ class Knowledge:
             raise NtdeapError("the formula is to be positive, but the target is negative in every row")
         claims = [Claim(problem.input_names.index(name), int(way)) for name, way in self.monotonic.items()]
         claims += [Claim(None)] * self.positive
-        return Constraints(tuple(claims), ranges_of(problem.X, problem)) if claims else None
+        return Constraints(tuple(claims), ranges_of(problem.X)) if claims else None

@@ -5,22 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, degree, evaluate, labels, value_of, walk
+from ntdeap.algebra.expression import Expression, evaluate, labels, value_of, walk
 from ntdeap.core.loss import Floats
+from ntdeap.templates.template import Template
 
 PERIODIC = ("sine", "cosine")
 _LOOSE = 0.05  # the weight of a guess, against 1 for an equation that the formula implies
-
-
-def linear_constants(
-    terms: Sequence[Expression], count: int, among: Sequence[int] | None = None
-) -> list[int]:
-    """A set of constants, from `among` those, in which all the terms are linear together."""
-    linear: set[int] = set()
-    for position in range(count) if among is None else among:
-        if all(degree(term, linear | {position}) <= 1 for term in terms):
-            linear.add(position)
-    return sorted(linear)
 
 
 def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outputs: Floats) -> Floats:
@@ -69,14 +59,11 @@ def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outpu
 class Starts:
     """Random constants of about the right size, with offsets that put `x - c` at 0 among the rows."""
 
-    def __init__(
-        self, terms: Sequence[Expression], count: int, X: Floats, y: Floats, bounds: Floats | None = None
-    ) -> None:
-        self.X, self.count, self.bounds = X, count, bounds
-        sizes, spreads = np.abs(X).mean(axis=0), X.std(axis=0)
-        outputs = np.abs(y).mean(axis=0)
-        typical = np.where(np.median(np.abs(X), axis=0) > 0, np.median(np.abs(X), axis=0), sizes)
-        spreads = np.where(spreads > 0, spreads, sizes)
+    def __init__(self, template: Template, X: Floats, y: Floats) -> None:
+        terms, count = template.terms, len(template.constants)
+        self.X, self.count, self.bounds = X, count, template.bounds
+        sizes, outputs = np.abs(X).mean(axis=0), np.abs(y).reshape(len(terms), -1).mean(axis=1)
+        typical, spreads = (np.where(s > 0, s, sizes) for s in (np.median(np.abs(X), axis=0), X.std(axis=0)))
         self.sizes = np.array([typical_sizes(terms, count, s, outputs) for s in (typical, spreads)])
         parts = [part for term in terms for part in walk(term)]
         angles = [part.parts[0] for part in parts if part.operation == "activate" and part.label in PERIODIC]
@@ -111,7 +98,12 @@ class Starts:
         factors[:, self.periodic] = np.exp(random.uniform(-reach, reach, shape))[:, self.periodic]
         negative = random.random(shape) < random.choice([0, 0.3, 0.5], (n_sets, 1))
         sets = self.sizes[random.integers(2, size=n_sets)] * np.where(negative, -factors, factors)
-        sets = self.anchored(sets, random.random(shape) < 0.6, random)
+        for position, sign, rest in self.offsets:
+            rows = self.X[random.integers(len(self.X), size=(n_sets, 1))]
+            # As large as the rest of its sum is on some row; but beside a pole, not on it.
+            offsets = -sign * evaluate([rest], rows, sets)[0][:, 0] * np.exp(random.normal(0, 0.01, n_sets))
+            offsets *= np.where(random.random(n_sets) < 0.2, -1, 1)
+            np.copyto(sets[:, position], offsets, where=(random.random(n_sets) < 0.6) & np.isfinite(offsets))
         if self.bounds is None:
             return sets
         low, high = self.bounds
@@ -119,20 +111,6 @@ class Starts:
             inside = np.where(np.isfinite(low), low + np.abs(sets), high - np.abs(sets))
             inside = np.where(np.isfinite(high - low), low + random.random(shape) * (high - low), inside)
         return np.where((low < sets) & (sets < high), sets, inside)
-
-    def anchored(self, sets: Floats, chosen: np.ndarray, random: np.random.Generator) -> Floats:
-        """Make each chosen offset as large as the rest of its sum is on some row."""
-        rows = self.X[random.integers(len(self.X), size=32)]
-        for position, sign, rest in self.offsets:
-            values = evaluate([rest], rows, sets)[0][
-                np.arange(len(sets)), random.integers(32, size=len(sets))
-            ]
-            offsets = -sign * values * np.exp(random.normal(0, 0.01, len(sets)))  # beside a pole, not on it
-            offsets *= np.where(random.random(len(sets)) < 0.2, -1, 1)
-            sets[:, position] = np.where(
-                chosen[:, position] & np.isfinite(offsets), offsets, sets[:, position]
-            )
-        return sets
 
 
 def _offsets(total: Expression) -> list[tuple[int, int, Expression]]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, labels, number, value_of, walk
+from ntdeap.algebra.expression import Expression, joined, labels, number, value_of, walk
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.trees import Input, NeuralTree, Node, Output, Unit, fold
+from ntdeap.trees import Input, NeuralTree, Node, Output, Unit
 from ntdeap.trees.tree import join_subtrees
 
 _FIXED: dict[str, Any] = {"free_weight": False, "free_bias": False}
@@ -21,38 +21,6 @@ def as_tree(
     """The tree of the same function. Constant k, if it stands in several places, has the tie k + 1."""
     builder = _Builder(terms, constants, input_names)
     return NeuralTree([Output(output_names), *(node for term in terms for node in builder.nodes(term))])
-
-
-def as_terms(tree: Sequence[Node]) -> tuple[Expression, ...]:
-    """A term for each of a tree's outputs, with its weights as plain numbers."""
-
-    def scaled(term: Expression, factor: float) -> Expression:
-        if term.operation == "sum":  # kept as a sum, since a proof takes each input's terms alone
-            return Expression("sum", tuple(scaled(part, factor) for part in term.parts))
-        return term if factor == 1 else Expression("product", (number(factor), term))
-
-    def total(terms: Sequence[Expression], offset: float) -> Expression:
-        parts = [part for term in terms for part in (term.parts if term.operation == "sum" else (term,))]
-        parts += [number(offset)] * bool(offset or not parts)
-        return Expression("sum", tuple(parts)) if parts[1:] else parts[0]
-
-    def visit(node: Node, children: list[Any]) -> Any:
-        if isinstance(node, Output):
-            outputs = zip(children or [number(0)] * len(node.names), node.scales, node.centres, strict=True)
-            return tuple(total([scaled(child, scale)], centre) for child, scale, centre in outputs)
-        if isinstance(node, Input):
-            term = scaled(total([Expression("input", (), node.index)], -node.centre), 1 / node.scale)
-        else:
-            term = total(
-                children if node.kind == "sigma" else [Expression("product", (*children,) or (number(1),))],
-                node.bias,
-            )
-            term = term if node.activation == "identity" else Expression("activate", (term,), node.activation)
-        if (node.exponent, node.sign) != (1, "plain"):
-            term = Expression("power", (term, number(node.exponent)), node.sign)
-        return scaled(term, node.weight)
-
-    return fold(tree, visit)
 
 
 def _has_room(top: Input | Unit, arguments: dict[str, Any]) -> bool:
@@ -83,7 +51,11 @@ class _Builder:
 
     def number(self, term: Expression, field: str) -> dict[str, Any]:
         """The arguments that make it a node's weight, bias or exponent."""
-        value = value_of(term, self.constants)
+        value = (
+            float(self.constants[term.label])
+            if term.operation == "constant"
+            else value_of(term, self.constants)
+        )
         if not np.isfinite(value):
             raise NtdeapError("a part of the template that holds no column is infinite or undefined")
         tie = {"tie": term.label + 1, "tied": field} if self.varies(term) else {}
@@ -91,9 +63,10 @@ class _Builder:
 
     def split(self, whole: Expression, field: str) -> tuple[dict[str, Any], list[list[Any]]]:
         """A sum's bias or a product's weight, and the subtrees of its other parts."""
-        rest = [part for part in whole.parts if self.varies(part)]
-        steady = tuple(part for part in whole.parts if not self.varies(part))
-        own = whole._replace(parts=steady or (number(field == "weight"),))
+        rest, steady = [], []
+        for part in whole.parts:
+            (rest if self.varies(part) else steady).append(part)
+        own = joined("product" if field == "weight" else "sum", steady)
         if not steady and (tied := [part for part in rest if self.is_number(part)]):
             own = rest.pop(rest.index(tied[0]))
         return self.number(own, field), list(map(self.nodes, rest))

@@ -43,13 +43,14 @@ class FittedCurve:
                 break
             best = sets[((sets < 0) @ self.dislike).argmin()]
         turned = best - np.isin(places, self.phases) * math.tau * np.round(best / math.tau)
-        return turned if len(self.matching(turned[None].copy())) else best
+        return turned if self.phases and len(self.matching(turned[None].copy())) else best
 
     def with_twins(self, best: Floats) -> list[Floats]:
         """One set, whichever of them was found, and then its twins.
 
         It has the fewest negative constants, and then the larger value of the first constant that differs.
         """
+        best = self.plainest(best)
         for _ in range(len(best) ** 2):
             twins = [self.plainest(twin) for twin in self._swapped(best)]
             twins = [twin for twin in twins if not np.allclose(np.abs(twin), np.abs(best), 1e-4, 0)]
@@ -65,7 +66,7 @@ class FittedCurve:
         """A swap counts if the constants that stay can make up for it, as a scale does."""
         squares, places = self.squares, np.arange(len(best))
         pairs = itertools.combinations(self.curved[:, None], 2) if len(self.curved) <= MOST_SWAPPED else ()
-        swaps = [*_like_parts(squares.terms), *pairs]
+        swaps = [*_like_parts(squares.terms), *pairs] * (len(self.curved) > 1)
         orders = np.tile(places, (len(swaps), 1))
         for order, (these, those) in zip(orders, swaps, strict=True):
             order[these], order[those] = those, these
@@ -79,9 +80,8 @@ class FittedCurve:
             steps = solve(*normal_equations(slopes, squares.weights, misses), RIDGE)
             left = ((misses - (steps[:, None] @ slopes)[:, 0]) ** 2).sum(axis=1)
         for k in np.flatnonzero(left <= 1e4 * self.rounding):
-            yield from self.matching(
-                descend(squares.holding(sets[k], held[k]), sets[k : k + 1], 60, 1e-12)[0]
-            )
+            count = 60 * (not len(self.matching(sets[k : k + 1])))
+            yield from self.matching(descend(squares.holding(sets[k], held[k]), sets[[k]], count, 1e-12)[0])
 
 
 def _like_parts(terms: Sequence[Expression]) -> Iterator[tuple[list[int], list[int]]]:

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.core.problem import Floats, Problem
+from ntdeap.core.problem import Problem
 from ntdeap.fitting.marquardt import RIDGE, solve
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.statement import blocks
 from ntdeap.model.weights import WeightVector, jacobian
-from ntdeap.templates.fit import probabilities
-from ntdeap.uncertainty.covariance import slopes_and_curvatures
+from ntdeap.uncertainty.covariance import slopes_and_curvatures, telling
 
 STEPS = 3
 SETTLED = 1.0  # nats; after a step that gains less, the next would gain next to nothing
@@ -26,15 +25,12 @@ def on_all_rows(model: Model, problem: Problem) -> Model:
         pulls, curvatures = (part * weights for part in slopes_and_curvatures(loss, outputs, y, count))
         hessian, gradient, vector = np.zeros((count, count)), np.zeros(count), WeightVector(best.tree)
         for rows in blocks(len(X), max(count * y.shape[1], X.shape[1])):
-            slopes: Floats = jacobian(best.tree, X[rows]).reshape(-1, y.shape[1], count)
-            if loss.classifies and y.shape[1] > 1:  # only differences of logits count
-                slopes -= np.einsum("rk,rkc->rc", probabilities(outputs[rows]), slopes)[:, None]
-            slopes = slopes.reshape(-1, count)
+            slopes = jacobian(best.tree, X[rows]).reshape(-1, y.shape[1], count)
+            slopes = telling(loss, slopes, outputs[rows]).reshape(-1, count)
             hessian += (slopes.T * curvatures[rows].ravel()) @ slopes
             gradient += pulls[rows].ravel() @ slopes
-        trial = replace(
-            best, tree=vector.tree(vector.values - solve(hessian[None], gradient[None], 1e3 * RIDGE)[0])
-        )
+        (step,) = solve(hessian[None], gradient[None], 1e3 * RIDGE)
+        trial = replace(best, tree=vector.tree(vector.values - step))
         if not (found := loss.mean(outputs := trial.outputs(X), y, problem.row_weights)) < error:
             break
         best, error, gain = trial, found, len(y) * (1 - found / error)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +17,22 @@ from ntdeap.fitting.levels import Codes
 from ntdeap.model.fitted import Model
 from ntdeap.model.groups import Groups
 from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement
-from ntdeap.templates.experiments import Experiments
-from ntdeap.templates.fit import Losses, some_rows
 from ntdeap.templates.functions import expanded
+from ntdeap.templates.losses import Losses, rows_of, some_rows
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.covariance import Linearisation
 from ntdeap.uncertainty.digits import deserved_digits
 from ntdeap.uncertainty.formulas import constant_names, named_formulas, template_of
-from ntdeap.uncertainty.levels import LevelLinearisation, typical
 from ntdeap.uncertainty.noise import learn_noise
 from ntdeap.uncertainty.statistics import profiles_of, statistics_of
 
 Flags = NDArray[np.bool_]
 
 MAX_ROWS = 20_000  # that a searched form is assessed on, or a template is profiled on
+MAX_CELLS = 2**24  # of a searched form's slopes
 NOISE_ROWS = 100_000
 FEWEST_COMPLETE = 5  # rows without a blank, beyond the constants, from which alone the noise is learnt
 LOGIT_NOISE = 0.1  # a classifier's noise, as far as rounding goes
-SEARCH_FREEDOM = 1.0  # degrees of freedom that the search spends for each constant, beyond the constant's own
 
 
 class Measurements(NamedTuple):
@@ -71,92 +69,55 @@ def assessed(
     """
     problem, searched, count = data.problem.with_loss(model.loss), n_typed is not None, values.shape[-1]
     inputs = [k for k in model.used_inputs if k < problem.n_inputs]
-    fit, rows, outputs = _linearised(model, data._replace(problem=problem), template, values, searched)
-    losses = fit.losses
-    # Above 1 if there are copies.
-    thinning = len(rows) / _count_observations(problem, searched and not (template.own or data.sigma))
+    is_sampled = searched and not template.own
+    most = min(MAX_ROWS, MAX_CELLS // (problem.n_outputs * count + 1)) if is_sampled else problem.n_rows
+    rows = some_rows(problem, inputs, most, np.random.default_rng(0))
+    outputs = (
+        Losses(template, problem, data.codes).outputs(values) if template.sides else model.outputs(problem.X)
+    )
+    losses = Losses(template, rows_of(problem, rows), data.codes)
+    fit = Linearisation(losses, np.atleast_2d(values), outputs[rows], data.sigma)
+    # To the search, copies of a row are one observation. A template counts all, as the textbook does.
+    has_copies = is_sampled and not data.sigma and len(np.unique(problem.targets[:, 0])) < problem.n_rows
+    thinning = len(rows) / (Dataset(problem, "uncentred").n_rows if has_copies else problem.n_rows)
     freedom = len(rows) - max(thinning, 1) * (len(rows) - fit.freedom)
-    root = fit.covariance_root() * np.sqrt(thinning * (fit.freedom / freedom if freedom > 0 else 1))
-    errors, root = fit.std_errors(root), np.nan_to_num(root)
-    is_known = data.sigma or model.loss.noise_power is None
-    student = math.inf if is_known else max(freedom / thinning, 1)
+    roots = fit.covariance_roots() * np.sqrt(thinning * (fit.freedom / freedom if freedom > 0 else 1))
+    errors, roots = fit.std_errors(roots), np.nan_to_num(roots)
+    student = math.inf if data.sigma or model.loss.noise_power is None else max(freedom / thinning, 1)
 
-    spent = (
-        SEARCH_FREEDOM * (0 if n_typed is None else (count or model.n_weights) - n_typed) / problem.n_outputs
-    )
+    # The search spends a degree of freedom for each constant, beyond the constant's own.
+    spent = 0 if n_typed is None else ((count or model.n_weights) - n_typed) / problem.n_outputs
     complete = ~data.filled[rows] | (np.count_nonzero(~data.filled[rows]) < count + FEWEST_COMPLETE)
-    noise = (
-        ()
-        if model.loss.classifies or freedom <= 0
-        else _noise(fit, complete, freedom, spent * thinning, thinning)
-    )
+    has_noise = freedom > 0 and not model.loss.classifies
+    noise = _noise(fit, complete, freedom, spent * thinning, thinning) if has_noise else ()
     scales = np.full(fit.outputs.shape, LOGIT_NOISE * model.loss.classifies)
     for k, output in enumerate(noise):
         scales[:, k] = output.scale(fit.outputs[:, k])
-    groups, profiles = None, {}
-    if isinstance(fit, LevelLinearisation):
-        roots, errors = fit.with_new_level(root, errors)
+    groups = None
+    if template.own:
         levels = tuple(range(problem.n_inputs, len(model.input_names)))
-        groups = Groups(
-            data.column, levels, template.own, np.vstack([values, typical(values)]), errors, roots
-        )
-        values, errors, root, spread = groups.values[-1], errors[-1], roots[-1], roots[-1]
-    else:
-        spread = np.nan_to_num(fit.spread(fit.information * scales) * np.sqrt(thinning))
-        if not searched and len(rows) <= MAX_ROWS:
-            profiles = profiles_of(template, fit, root, student)
+        groups = Groups(data.column, levels, template.own, *fit.with_new_level(roots, errors))
+        values, errors, roots = groups.values[-1], groups.std_errors, groups.roots
+    spread = roots if groups else np.nan_to_num(fit.spread(fit.information * scales) * np.sqrt(thinning))
     if noise:
         scales = np.minimum(scales, np.sqrt(np.mean((fit.outputs - losses.targets) ** 2, axis=0)))
     some = slice(None, None, -(-len(rows) // MAX_ROWS))
-    digits = deserved_digits(template.terms, losses.X[some], values, errors, scales[some]) if count else []
-    columns = {model.input_names[k]: losses.X[complete, k] for k in inputs if noise}
-    quantiles: dict[str, Any] = {
-        name: np.quantile(x, INPUT_SHARES, method="nearest") for name, x in columns.items()
-    }
+    digits = deserved_digits(losses.terms, losses.X[some], values, errors[-1], scales[some]) if count else []
+    typical = np.quantile(losses.X[:, inputs][complete], INPUT_SHARES, axis=0, method="nearest")
+    quantiles = {model.input_names[k]: column for k, column in zip(inputs, typical.T, strict=True) if noise}
     left = Template((template.left,), constant_names(1, model.input_names)) if template.left else None
     n_fitted = fit.rank if groups else count if template.sides else model.n_weights
     statement = Statement(
         named_formulas(template, model),
-        tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits)),
-        *(searched, spread, noise, model.input_names, quantiles, root, student),
+        tuple(map(Constant, template.constants, values.tolist(), errors[-1].tolist(), digits)),
+        *(searched, spread[-1], noise, model.input_names, quantiles, roots[-1], student),
         statistics=statistics_of(problem, outputs, n_fitted, data.sigma, template),
-        profiles=profiles,
+        profiles={} if searched or groups or len(rows) > MAX_ROWS else profiles_of(fit, roots[0], student),
         left=named_formulas(left, model)[0] if left else "",
         groups=groups,
     )
     stated = replace(model, sections={**model.sections, SECTION: statement.to_json(model.tree)})
     return stated.with_run(model.front, model.logbook)
-
-
-def _linearised(
-    model: Model, data: Measurements, template: Template, values: Floats, searched: bool
-) -> tuple[Linearisation, np.ndarray, Floats]:
-    """The fit on some rows, those rows, and the outputs on all."""
-    problem = data.problem
-    if template.own:
-        experiments = Experiments(template, problem, data.codes)
-        outputs = experiments.outputs(values)
-        fit = LevelLinearisation(
-            experiments.losses, values, outputs, data.sigma, codes=data.codes, own=experiments.own
-        )
-        return fit, np.arange(problem.n_rows), outputs
-    inputs = [k for k in model.used_inputs if k < problem.n_inputs]
-    rows = some_rows(problem, inputs, MAX_ROWS if searched else problem.n_rows, np.random.default_rng(0))
-    outputs = (
-        Losses.of(template.terms, problem).outputs(values) if template.sides else model.outputs(problem.X)
-    )
-    return (
-        Linearisation(Losses.of(template.terms, problem, rows), values, outputs[rows], data.sigma),
-        rows,
-        outputs,
-    )
-
-
-def _count_observations(problem: Problem, searched: bool) -> int:
-    """To the search, copies of a row are one observation. A template counts all, as the textbook does."""
-    if searched and len(np.unique(problem.targets[:, 0])) < problem.n_rows:
-        return Dataset(problem, "uncentred").n_rows
-    return problem.n_rows if problem.row_weights is None else int(np.count_nonzero(problem.row_weights))
 
 
 def printed_formula(model: Model, order: Sequence[str]) -> tuple[Template, Floats]:

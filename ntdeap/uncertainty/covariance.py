@@ -1,111 +1,85 @@
 """The covariance of fitted constants: the textbook one for least squares, and its kin for other losses."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from scipy import special
 
-from ntdeap.algebra.expression import evaluate
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.whole_loss import WholeLoss
-from ntdeap.fitting.squares import SINGULAR
-from ntdeap.model.statement import blocks
-from ntdeap.templates.fit import Losses, probabilities
+from ntdeap.fitting.levels import lengths_of, solution
+from ntdeap.templates.losses import Losses, probabilities
 
 
-@dataclass
 class Linearisation:
-    """A fit near its constants. Arrays by row have the shape of the targets.
+    """A fit near its `table` of constants, which has one row or one for each experiment, as have its results.
 
     `information` is each row's expected curvature of the loss, and `dispersion` is each output's ratio of the
     variance of the loss's slope to that. For squared error they are 2 and twice the noise's variance. That is
     known if there is a `sigma`, the error bar of a row of weight 1.
     """
 
-    losses: Losses
-    constants: Floats
-    outputs: Floats
-    sigma: float | None = None
-
-    def __post_init__(self) -> None:
-        losses, count = self.losses, self.constants.shape[-1]
-        slopes, curvatures = slopes_and_curvatures(losses.loss, self.outputs, losses.targets, count)
-        self.pulls, self.information = slopes * losses.weights[:, None], curvatures * losses.weights[:, None]
-        self.factorise()
-        self.freedom = len(self.outputs) - self.rank / self.outputs.shape[1]
-        self.dispersion = np.full(self.outputs.shape[1], 2 * self.sigma**2 if self.sigma else 1.0)
-        if losses.loss.noise_power is not None and not self.sigma:
-            ratios = np.divide(slopes**2, curvatures, out=np.zeros_like(slopes), where=curvatures > 0)
-            self.dispersion = (
-                losses.weights @ ratios / self.freedom if self.freedom > 0 else self.dispersion * np.nan
-            )
-
-    def factorise(self) -> None:
-        """Find a `root` of the inverse information, its `rank`, and what is `undetermined`."""
-        triangle = self.triangle(np.sqrt(self.information))
-        self.root, idle = inverse_roots(triangle, lengths_of(triangle))
-        self.rank, self.undetermined = int(self.root.any(axis=1).sum()), lengths_of(idle) > 1e-4
-
-    def slopes(self) -> Iterator[tuple[slice, Floats]]:
-        """For each block of rows, the slopes with shape (rows, outputs, constants)."""
-        terms, X, count = self.losses.terms, self.losses.X, len(self.constants)
-        for rows in blocks(len(X), count * len(terms)):
-            slopes = evaluate(terms, X[rows], self.constants[None], range(count))[1][0]
-            yield rows, slopes.reshape(count, self.outputs.shape[1], len(X[rows])).T
-
-    def triangle(self, factors: Floats, together: bool = False) -> Floats:
-        """The R of the QR factors of the slopes, each row times its factor. JᵀJ would lose digits.
-
-        A row's outputs count `together` if their factors are not independent.
-        """
-        count = len(self.constants)
-        triangle: Any = np.zeros((count, count))
-        for rows, slopes in self.slopes() if count else ():
-            if self.losses.loss.classifies and slopes.shape[1] > 1:  # only differences of logits count
-                slopes = slopes - np.einsum("rk,rkc->rc", probabilities(self.outputs[rows]), slopes)[:, None]
-            scaled = slopes * factors[rows, :, None]
-            scaled = scaled.sum(axis=1) if together else scaled.reshape(-1, count)
-            triangle = np.linalg.qr(np.vstack([triangle, scaled]), mode="r")
-        return triangle
+    def __init__(self, losses: Losses, table: Floats, outputs: Floats, sigma: float | None) -> None:
+        self.losses, self.table, self.outputs = losses, table, outputs
+        loss, count, weights = losses.loss, table.shape[1], losses.weights[:, None]
+        slopes = losses.linearised(table, range(count))[1][0] if count else np.zeros((*outputs.shape, 0))
+        self.slopes = telling(loss, slopes, outputs)
+        pulls, curvatures = slopes_and_curvatures(loss, outputs, losses.targets, count)
+        self.pulls, self.information = pulls * weights, curvatures * weights
+        columns = np.dstack([self.slopes, 0 * outputs]) * np.sqrt(self.information)[..., None]
+        systems = np.pad(losses.triangles(columns[None]), [(0, 0), (0, count), (0, 0)])
+        _, self.roots, self.undetermined, self.rank = solution(systems, losses.is_own)
+        self.freedom = len(outputs) - self.rank / outputs.shape[1]
+        self.dispersion = np.full(outputs.shape[1], 2 * sigma**2 if sigma else 1.0)
+        if loss.noise_power is not None and not sigma:
+            ratios = np.divide(pulls**2, curvatures, out=np.zeros_like(pulls), where=curvatures > 0)
+            self.dispersion = losses.weights @ ratios / (self.freedom if self.freedom > 0 else np.nan)
 
     def spread(self, deviations: Floats, together: bool = False) -> Floats:
-        """A root of the sandwich covariance, given the deviation of each row's pull on the fit."""
-        return self.triangle(deviations, together) @ self.root.T @ self.root
+        """Roots of the sandwich covariance, given the deviation of each row's pull on the fit.
 
-    def covariance_root(self) -> Floats:
-        if self.losses.loss.classifies and np.ptp(self.losses.weights):  # a weight makes no class surer
-            return self.spread(self.pulls, together=True)
+        A row's outputs count `together` if their deviations are not independent.
+        """
+        scaled, count = self.slopes * deviations[..., None], self.table.shape[1]
+        rows = scaled.sum(axis=1) if together else scaled.reshape(deviations.size, count)
+        triangle = np.linalg.qr(np.vstack([rows, np.zeros((count, count))]), mode="r")
+        return triangle @ self.roots.swapaxes(1, 2) @ self.roots
+
+    def covariance_roots(self) -> Floats:
+        if self.losses.loss.classifies and np.ptp(self.losses.weights) and len(self.table) == 1:
+            return self.spread(self.pulls, together=True)  # a weight makes no class surer
         if np.ptp(self.dispersion) > 0:
             return self.spread(np.sqrt(self.information * self.dispersion))
-        return self.root * np.sqrt(self.dispersion[0])
+        return self.roots * np.sqrt(self.dispersion[0])
 
-    def std_errors(self, root: Floats) -> Floats:
+    def std_errors(self, roots: Floats) -> Floats:
         is_unknown = np.isnan(self.dispersion).any() or isinstance(self.losses.loss, WholeLoss)
-        return np.where(self.undetermined | is_unknown, np.inf, lengths_of(root))
+        return np.where(self.undetermined | is_unknown, np.inf, lengths_of(roots))
 
     def leverages(self) -> Floats:
-        leverages = np.zeros_like(self.outputs)
-        for rows, slopes in self.slopes() if self.rank else ():
-            leverages[rows] = ((slopes @ self.root.T) ** 2).sum(axis=2) * self.information[rows]
-        return leverages
+        if len(self.table) == 1:
+            return (np.tensordot(self.slopes, self.roots[0], (2, 1)) ** 2).sum(axis=2) * self.information
+        return ((self.slopes @ self.roots[self.losses.codes].swapaxes(1, 2)) ** 2).sum(
+            axis=2
+        ) * self.information
+
+    def with_new_level(self, roots: Floats, errors: Floats) -> tuple[Floats, Floats, Floats]:
+        """The table, errors and roots with a last entry, whose own constants scatter as the levels' do."""
+        own, middle = list(self.losses.template.own), np.median(self.table, axis=0)
+        known = ~self.undetermined[:, own].any(axis=1)
+        apart = (self.table - middle)[known if known.sum() > 1 else slice(None)][:, own]
+        freedom = max(len(apart) - 1, 1)  # few levels show their scatter only roughly
+        widening = special.stdtrit(freedom, 0.975) / special.ndtri(0.975)
+        apart *= widening * np.sqrt((1 + 1 / len(apart)) / freedom)
+        root, error = np.median(roots, axis=0), errors[0].copy()
+        root[-len(own) :, own] = np.linalg.qr(np.vstack([apart, np.zeros((len(own),) * 2)]), mode="r")
+        error[own] = np.where(known.any(), lengths_of(root)[own], np.inf)
+        return np.vstack([self.table, middle]), np.vstack([errors, error]), np.vstack([roots, [root]])
 
 
-def lengths_of(matrices: Floats) -> Floats:
-    """Those of the columns, even where their squares would overflow."""
-    return np.hypot.reduce(matrices, axis=-2, initial=0)
-
-
-def inverse_roots(triangles: Floats, lengths: Floats) -> tuple[Floats, Floats]:
-    """For each `R`, a root of the inverse of `RᵀR`; and the directions that it leaves open, as rows.
-
-    `lengths` are those of the columns that `R` came from, and the units of the directions.
-    """
-    lengths = np.where(lengths > 0, lengths, 1)[..., None, :]
-    _, strengths, directions = np.linalg.svd(triangles / lengths)
-    known = strengths[..., None] > SINGULAR
-    return directions / np.where(known, strengths[..., None], np.inf) / lengths, directions * ~known
+def telling(loss: Loss, slopes: Floats, outputs: Floats) -> Floats:
+    """Slopes of shape (rows, outputs, constants) as the loss sees them: only differences of logits count."""
+    if loss.classifies and outputs.shape[1] > 1:
+        return slopes - np.einsum("rk,rkc->rc", probabilities(outputs), slopes)[:, None]
+    return slopes
 
 
 def slopes_and_curvatures(loss: Loss, outputs: Floats, targets: Floats, count: int) -> tuple[Floats, Floats]:

@@ -5,10 +5,10 @@ import numpy as np
 from ntdeap.algebra.expression import Expression, evaluate, labels, rewritten, walk
 from ntdeap.algebra.parser import parse
 from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.fitting.levels import lengths_of
 from ntdeap.model.statement import Constant, Statement
 from ntdeap.templates.functions import is_function
 from ntdeap.templates.template import is_free, resolve
-from ntdeap.uncertainty.covariance import lengths_of
 
 
 def derived(statement: Statement, text: str) -> list[Constant]:
@@ -41,9 +41,8 @@ def derived(statement: Statement, text: str) -> list[Constant]:
     together = (levels[:, :, None] == levels[:, None]).astype(float)
     apart = together @ moves[..., n_shared:] / np.sqrt(together.sum(axis=2, keepdims=True))
     parts = np.hstack([moves[..., :n_shared].sum(axis=1), apart.reshape(len(labelled), -1)])
-    doubts = np.where(
-        np.isfinite(np.hstack([results, errors[levels, positions]])).all(axis=1), lengths_of(parts.T), np.inf
-    )
+    is_known = np.isfinite(np.hstack([results, errors[levels, positions]])).all(axis=1)
+    doubts = np.where(is_known, lengths_of(parts.T), np.inf)
     return [
         Constant.of(text if label is None else f"{text} [{label}]", value, doubt)
         for label, value, doubt in zip(labelled, results[:, 0], doubts, strict=True)
@@ -52,8 +51,6 @@ def derived(statement: Statement, text: str) -> list[Constant]:
 
 def _unquoted(term: Expression) -> Expression:
     """`V["north east"]` names the constant `V[north east]`."""
-    if term.operation != "name" or term.label.by is None:
+    if term.operation != "name" or (name := term.label).by is None:
         return term
-    return term._replace(
-        label=term.label._replace(text=f"{term.label.text.partition('[')[0]}[{term.label.by}]")
-    )
+    return term._replace(label=name._replace(text=f"{name.text.partition('[')[0]}[{name.by}]"))

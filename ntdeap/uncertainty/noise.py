@@ -38,12 +38,11 @@ def _local_quantiles(predictions: Floats, scaled: Floats, freedom: float) -> tup
     count = int(np.clip(2 * len(scaled) // WINDOW_ROWS - 1, 1, 2 * MAX_WINDOWS - 1))
     edges = predictions[np.linspace(0, len(scaled) - 1, count + 2).astype(int)]
     windows = {}
-    for low, high in zip(
-        edges, edges[2:], strict=False
-    ):  # they overlap by half; equal predictions stay together
-        rows = slice(np.searchsorted(predictions, low), np.searchsorted(predictions, high, "right"))
-        windows[float(np.median(predictions[rows]))] = np.sort(scaled[rows])
-    common, own = _quantiles(scaled, freedom), np.array([_quantiles(w, freedom) for w in windows.values()])
+    for low, high in zip(edges, edges[2:], strict=False):  # they overlap by half, and never part equals
+        first, end = np.searchsorted(predictions, low), np.searchsorted(predictions, high, "right")
+        windows[predictions[(first + end) // 2]] = np.sort(scaled[first:end])
+    quantiles = _quantiles([np.sort(scaled), *windows.values()], freedom)
+    common, own = quantiles[0], quantiles[1:]
     # James and Stein's factor, from how the shares of rows below the common quantiles vary between windows.
     shares = np.array([np.searchsorted(w, common) / len(w) for w in windows.values()])[:, np.abs(SCORES) <= 2]
     mean, sizes = shares.mean(axis=0), np.array([[len(w)] for w in windows.values()])
@@ -57,45 +56,47 @@ def _scale_curve(predictions: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     knots, first = np.unique(predictions[places], return_index=True)
     if not sizes.any():
         return knots, np.ones(len(knots))
-    ranks = (
-        np.searchsorted(predictions, predictions) + np.searchsorted(predictions, predictions, "right")
-    ) / len(sizes)
-    designs = [np.polynomial.legendre.legvander(ranks - 1, n) for n in range(min(len(sizes) // 12, 4) + 1)]
-    if (predictions[0] > 0 or predictions[-1] < 0) and len(sizes) >= 12:
-        designs.append(np.column_stack([np.ones(len(sizes)), np.log(np.abs(predictions))]))
+    ranks = sum(np.searchsorted(predictions, predictions, side) for side in ("left", "right")) / len(sizes)
+    degree = min(len(sizes) // 12, 4)
+    basis = np.polynomial.legendre.legvander(ranks - 1, degree).T
+    used = np.tri(degree + 1)  # each model's terms
+    if (predictions[0] > 0 or predictions[-1] < 0) and degree:
+        basis = np.vstack([basis, np.log(np.abs(predictions / predictions[-1]))])
+        used = np.block([[used, np.zeros((degree + 1, 1))], [np.eye(1, degree + 1), 1]])
     sizes = np.maximum(sizes / sizes.mean(), 1e-9)
-    fits = [_log_means(design, sizes) for design in designs]
-    deviances = np.array([2 * np.sum(sizes * np.exp(-fit) + fit) for fit in fits])
+    fits = _log_means(basis, used, sizes)
+    deviances = 2 * np.sum(sizes * np.exp(-fits) + fits, axis=1)
     dispersion = max(np.mean((sizes * np.exp(-fits[deviances.argmin()]) - 1) ** 2), np.pi / 2 - 1)
-    best = np.argmin(deviances / dispersion + TERM_COST * np.array([design.shape[1] for design in designs]))
-    return knots, np.exp(fits[best][places[first]])
+    return knots, np.exp(
+        fits[np.argmin(deviances / dispersion + TERM_COST * used.sum(axis=1)), places[first]]
+    )
 
 
-def _log_means(design: Floats, sizes: Floats) -> Floats:
-    """Gamma regression with a logarithmic link, by Fisher scoring."""
-    inverse = np.linalg.pinv(design)
-    fit = design @ (inverse @ np.log(sizes)) + 1
+def _log_means(basis: Floats, used: Floats, sizes: Floats) -> Floats:
+    """Gamma regression with a logarithmic link, by Fisher scoring, on each model's rows of the basis."""
+    inverses = np.linalg.pinv(basis @ basis.T * used[:, None] * used[..., None], 1e-12, hermitian=True)
+    fits = inverses @ (basis @ np.log(sizes)) @ basis + 1
     for _ in range(25):
-        step = design @ (inverse @ (sizes * np.exp(-fit) - 1))
-        fit += step / max(np.abs(step).max(), 1)
-    return fit
+        steps = np.einsum("mij,mj->mi", inverses, (sizes * np.exp(-fits) - 1) @ basis.T) @ basis
+        fits += steps / np.maximum(lengths := np.abs(steps).max(axis=1, keepdims=True), 1)
+        if lengths.max() < 1e-3:
+            break
+    return fits
 
 
-def _quantiles(scaled: Floats, freedom: float) -> Floats:
-    """The observed quantiles where rows lie beyond them, and Student's where few do."""
-    probabilities = special.ndtr(SCORES)
-    observed = np.quantile(scaled, probabilities, method="weibull")  # a new row falls below with that chance
-    student = special.stdtrit(freedom, probabilities) * np.sqrt(np.mean(scaled**2))
-    beyond = len(scaled) * np.minimum(probabilities, 1 - probabilities)
+def _quantiles(windows: list[Floats], freedom: float) -> Floats:
+    """For each sorted window, its quantiles where rows lie beyond them, and Student's where few do."""
+    shares, counts = special.ndtr(SCORES), np.array([[len(w)] for w in windows])
+    # Weibull's positions: a new row falls below with that chance.
+    observed = np.array([np.interp(shares * (len(w) + 1) - 1, np.arange(len(w)), w) for w in windows])
+    student = special.stdtrit(freedom, shares) * np.sqrt([[w @ w / len(w)] for w in windows])
+    beyond = counts * np.minimum(shares, 1 - shares)
     trust = beyond**2 / (beyond**2 + PRIOR_ROWS**2)
     # Where far more rows or far fewer lie beyond Student's quantile than should, it counts for nothing.
-    below = np.searchsorted(np.sort(scaled), student)
-    chances = (
-        special.bdtr(below, len(scaled), probabilities),
-        special.bdtrc(below - 1, len(scaled), probabilities),
-    )
-    trust[(np.minimum(*chances) < REFUTED) & ((beyond >= 1) | (np.abs(observed) > np.abs(student)))] = 1
-    blend = trust * observed + (1 - trust) * student
+    below = np.array(list(map(np.searchsorted, windows, student)))
+    chances = np.minimum(special.bdtr(below, counts, shares), special.bdtrc(below - 1, counts, shares))
+    trust[(chances < REFUTED) & ((beyond >= 1) | (np.abs(observed) > np.abs(student)))] = 1
+    blend, middle = trust * observed + (1 - trust) * student, len(SCORES) // 2
     # A tail that the rows have shown to be heavy is not taken back where they run out.
-    middle = len(blend) // 2
-    return np.append(np.minimum.accumulate(blend[middle::-1])[:0:-1], np.maximum.accumulate(blend[middle:]))
+    lower = np.minimum.accumulate(blend[:, middle::-1], axis=1)[:, :0:-1]
+    return np.hstack([lower, np.maximum.accumulate(blend[:, middle:], axis=1)])

@@ -1,23 +1,23 @@
 """How good a fit is, and profile intervals for its constants."""
 
+import copy
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
-from ntdeap.fitting.marquardt import descend
-from ntdeap.templates.fit import Losses, refined
+from ntdeap.model.statement import blocks
 from ntdeap.templates.links import restored, transformed
-from ntdeap.templates.starts import linear_constants
+from ntdeap.templates.losses import Losses
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.covariance import Linearisation
 
 LEVEL = 0.95  # of a profile interval
 LOPSIDED = 0.1  # the share by which an arm must differ from the symmetric one
-DOUBLINGS = 10  # of an arm, after which it counts as endless
+LONGEST = 512  # times the symmetric arm; a longer one counts as endless
+TRIALS = 20
 
 
 def statistics_of(
@@ -28,7 +28,7 @@ def statistics_of(
     weights = np.ones(len(y)) if problem.row_weights is None else problem.row_weights
     total = float(weights @ loss.by_row(outputs, y)) * (2 if loss.classifies else y.shape[1])
     size = len(y) if loss.classifies else y.size
-    found = {"chi2": total / (sigma or 1) ** 2, "dof": size - count}
+    found = {"chi2": float(total / (sigma or 1) ** 2), "dof": size - count}
     if sigma and size > count:
         found["p_value"] = float(special.chdtrc(size - count, found["chi2"]))
     if size <= count and not sigma:  # nothing is left to show the noise
@@ -38,10 +38,8 @@ def statistics_of(
         if template.left:  # so that it is the likelihood of the target itself, as other templates' is
             targets = restored(template.left, problem.X, y.T)[0]
             misfit -= 2 * np.log(np.abs(transformed(template.left, problem.X, targets)[1])).sum()
-    found |= {"aic": misfit + 2 * count, "bic": misfit + math.log(size) * count}
-    return {
-        key: value if key == "dof" else float(value) for key, value in found.items() if math.isfinite(value)
-    }
+    found |= {"aic": float(misfit + 2 * count), "bic": float(misfit + math.log(size) * count)}
+    return {key: value for key, value in found.items() if math.isfinite(value)}
 
 
 def _misfit(problem: Problem, outputs: Floats, weights: Floats, total: float, sigma: float | None) -> float:
@@ -62,54 +60,53 @@ def _misfit(problem: Problem, outputs: Floats, weights: Floats, total: float, si
     return total / weights.mean() if problem.loss.classifies else math.nan
 
 
-def profiles_of(template: Template, fit: Linearisation, root: Floats, freedom: float) -> dict[str, Floats]:
+@np.errstate(all="ignore")
+def profiles_of(fit: Linearisation, root: Floats, freedom: float) -> dict[str, Floats]:
     """The constants whose profile interval is not the symmetric one, with that interval's ends."""
-    losses, best, errors = replace(fit.losses, bounds=template.bounds), fit.constants, fit.std_errors(root)
+    losses, (best,), (errors,) = fit.losses, fit.table, fit.std_errors(root)
     is_likelihood = losses.loss.curvature or (losses.loss.classifies and not np.ptp(losses.weights))
     if not (is_likelihood and np.isfinite(errors).all() and np.ptp(fit.dispersion) == 0 and errors.all()):
         return {}
     reach, least = special.stdtrit(freedom, (1 + LEVEL) / 2), losses.costs(best[None])[0]
     rise, found = reach**2 * fit.dispersion[0] / 2, {}
-    if rise < 1e-16 * (losses.weights @ losses.targets**2).sum() * losses.is_quadratic():  # an exact fit
+    if rise < 1e-16 * losses.total and losses.loss.name == "squared":  # an exact fit
         return {}
-    for k, name in enumerate(template.constants):
-        arm = reach * (root[:, k] / errors[k]) @ root  # to the end of its symmetric interval
-        ends = best + np.array([-arm, arm])
-        with np.errstate(all="ignore"):
-            is_even = (np.abs(np.sqrt((losses.costs(ends) - least) / rise) - 1) < LOPSIDED / 2).all()
-            if not is_even or (losses.bounds is not None and (ends != ends.clip(*losses.bounds)).any()):
-                ends = np.array([_profile_end(losses, best, k, way * arm, least, rise) for way in (-1, 1)])
-                if np.abs(np.abs(ends - best[k]) / arm[k] - 1).max() > LOPSIDED:
-                    found[name] = ends
+    arms = reach * (root / errors).T @ root  # to the ends of the symmetric intervals
+    for block in blocks(len(best), 2 * fit.slopes.size):
+        places, ends = np.arange(len(best))[block], best + np.array([-arms[block], arms[block]])
+        roots = np.sqrt((losses.costs(np.vstack(ends)) - least) / rise).reshape(2, -1)
+        is_even = (np.abs(roots - 1) < LOPSIDED / 2) & (ends == losses.bounded(ends)).all(axis=2)
+        places = places[~is_even.all(axis=0)]
+        for k, pair in zip(places, _profile_ends(losses, best, places, arms[places], rise), strict=True):
+            if np.abs(np.abs(pair - best[k]) / arms[k, k] - 1).max() > LOPSIDED:
+                found[losses.template.constants[k]] = pair
     return found
 
 
-def _profile_end(losses: Losses, best: Floats, k: int, arm: Floats, least: float, rise: float) -> float:
-    """Where constant k makes the loss `rise` above the `least`, while the others are refitted."""
-    from scipy.optimize import brentq
+def _profile_ends(losses: Losses, best: Floats, places: np.ndarray, arms: Floats, rise: float) -> Floats:
+    """Where, on each side, each of those constants makes the loss `rise` while the others are refitted.
 
-    held, is_quadratic = np.arange(len(best)) == k, losses.is_quadratic()
-    linear = linear_constants(losses.terms, len(best), np.flatnonzero(~held).tolist())
-    squares, limits = replace(losses.squares(losses.outputs(best)), linear=linear), (-np.inf, np.inf)
-    limits = limits if losses.bounds is None else tuple(losses.bounds[:, k])
-    inside, seen = {0.0: best}, {0.0: -1.0}
-
-    def excess(share: float) -> float:
-        if share not in seen:
-            near = min(inside, key=lambda other: abs(other - share))
-            starts = inside[near] + np.array([arm, arm * held]) * (share - near)
-            fixed = squares.holding(starts[0], held)
-            sets, costs = descend(fixed, descend(fixed, starts, 0)[0][:1], 40, 1e-4 * rise / (least + rise))
-            if not is_quadratic:
-                sets[0] = refined(replace(losses, bounds=fixed.bounds), sets[0], linear)
-                costs = losses.costs(sets[:1])
-            seen[share] = min(math.sqrt(max(costs[0] - least, 0) / rise), 1e3) - 1
-            inside.update({share: sets[0]} if seen[share] < LOPSIDED else {})
-        return seen[share]
-
-    last, furthest = 0.0, (limits[int(arm[k] > 0)] - best[k]) / arm[k]
-    for share in np.minimum(2.0 ** np.arange(-1, DOUBLINGS), furthest):
-        if excess(share) > 0:
-            return best[k] + arm[k] * brentq(excess, last, share, rtol=1e-4, maxiter=10, disp=False)
-        last = share
-    return limits[int(arm[k] > 0)]
+    The root of the rise is nearly linear in the share of an arm that is gone, which suits the secant method.
+    """
+    held, arms = np.tile(np.arange(len(best)) == places[:, None], (2, 1)), np.vstack([-arms, arms])
+    limits = losses.bounded(np.repeat([[-np.inf], [np.inf]], len(best), axis=1))
+    starts, ends = np.tile(best[places], 2), limits[:, places].ravel()
+    furthest, least = np.minimum((ends - starts) / arms[held], LONGEST), losses.costs(best[None])[0]
+    fixed, inside, high = copy.copy(losses), np.tile(best, (len(arms), 1)), np.full(len(arms), np.inf)
+    shares, (low, last, last_roots) = np.minimum(0.5, furthest), np.zeros((3, len(arms)))
+    for _ in range(TRIALS * bool(len(places))):
+        along, across = inside + np.array([arms, arms * held]) * (shares - low)[:, None]
+        fixed.bounds = np.where(held, along, limits[:, None])
+        table = np.where((losses.costs(along) < losses.costs(across))[:, None], along, across)
+        table = fixed.settled(table, 20, 1e-5 * rise / (least + rise))
+        roots = np.sqrt(np.maximum(losses.costs(table) - least, 0) / rise)
+        inside[roots < 1] = table[roots < 1]
+        low, high = np.where(roots < 1, (shares, high), (low, shares))
+        aims = shares + (1 - roots) * (shares - last) / (roots - last_roots)
+        is_sound = (low < aims) & (aims < np.minimum(high, 4 * shares))
+        aims = np.where(is_sound, aims, np.minimum((low + high) / 2, 4 * shares))
+        last, last_roots = shares, roots
+        shares = np.where(np.abs(roots - 1) < 1e-4, shares, np.minimum(aims, furthest))
+        if np.allclose(shares, last, 1e-3):
+            break
+    return np.where(low < furthest, starts + shares * arms[held], ends).reshape(2, -1).T

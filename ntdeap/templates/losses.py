@@ -1,0 +1,187 @@
+"""A template's loss on some rows, and the way down to its nearest minimum."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ntdeap.algebra.expression import evaluate
+from ntdeap.core.loss import Floats, Loss
+from ntdeap.core.problem import Problem
+from ntdeap.fitting.levels import Codes, lengths_of, solution, triangles_by_level
+from ntdeap.fitting.marquardt import pressed
+from ntdeap.fitting.squares import Squares
+from ntdeap.templates.template import Template
+
+FAR = 0.05  # an input whose range is under this share of its size is far from 0
+LIGHT, HEAVY = 1e-6, 1e8  # the damping after a first failure, and that at which a descent gives up
+
+
+class Losses:
+    """A `table` has a row of constants for each try; or, if some are `own`, for each of the rows' `codes`."""
+
+    def __init__(self, template: Template, problem: Problem, codes: Any = None) -> None:
+        self.template, self.terms, self.bounds = template, template.terms, template.bounds
+        self.X, self.targets, self.loss = problem.X, problem.targets, problem.loss
+        self.weights = np.ones(problem.n_rows) if problem.row_weights is None else problem.row_weights
+        self.codes: Codes = codes
+        places = range(len(template.constants))
+        self.is_own = np.array([k in (template.own or places) for k in places], bool)
+
+    @cached_property
+    def total(self) -> float:
+        """The cost of misses as large as the targets, by which rounding is judged."""
+        squares = self.squares()
+        return float(squares.y**2 @ squares.weights)
+
+    def linearised(self, table: Floats, wanted: Any = ()) -> tuple[Floats, Floats]:
+        """The outputs, with shape (tries, rows, outputs), and their slopes along a further axis."""
+        sets = table[self.codes].T[None] if self.template.own else table
+        values, slopes = evaluate(self.terms, self.X, sets, wanted)
+        shape = len(self.terms), len(self.X)
+        outputs = values.reshape(len(sets), *shape).swapaxes(1, 2)
+        return outputs, slopes.reshape(len(sets), len(wanted), *shape).swapaxes(1, 3)
+
+    def outputs(self, values: Floats) -> Floats:
+        return self.linearised(np.atleast_2d(values))[0][0]
+
+    def costs(self, table: Floats) -> Floats:
+        """The summed loss of each try or experiment."""
+        tries, loss = self.linearised(table)[0], self.loss
+        if self.template.own:
+            costs = np.bincount(self.codes, loss.by_row(tries[0], self.targets) * self.weights)
+        elif loss.slope:
+            costs = np.array([loss.by_row(outputs, self.targets) @ self.weights for outputs in tries])
+        else:
+            weights = self.weights if np.ptp(self.weights) else None
+            costs = self.weights.sum() * np.array([loss.mean(o, self.targets, weights) for o in tries])
+        return np.where(np.isfinite(costs), costs, np.inf) * (1 if loss.classifies else len(self.terms))
+
+    def squares(self, values: Floats | None = None) -> Squares:
+        """The least-squares problem that stands for the loss near those constants, or near a perfect fit."""
+        y, weights = working_response(
+            self.loss, None if values is None else self.outputs(values), self.targets
+        )
+        far = any(0 < np.ptp(x) < FAR * np.abs(x).max() for x in self.X.T[self.template.inputs])
+        weights = (weights.T * self.weights).ravel()
+        return Squares(self.terms, self.X, y.T.ravel(), weights, self.template.linear, self.bounds, far)
+
+    def systems(self, table: Floats, near: Floats | None = None) -> Floats:
+        """For `solution`: slopes and residuals, under the parabolas that touch the loss there or `near`."""
+        outputs, slopes = self.linearised(table, range(table.shape[1]))
+        touched = outputs if near is None else self.linearised(near)[0]
+        y, weights = working_response(self.loss, touched, self.targets)
+        columns = np.concatenate([slopes, (y - outputs)[..., None]], axis=3)
+        return self.triangles(columns * np.sqrt(weights * self.weights[:, None])[..., None])
+
+    def triangles(self, columns: Floats) -> Floats:
+        """For each try or experiment, the R of the QR factors of its rows of something shaped like slopes."""
+        rows = columns.reshape(len(columns), -1, columns.shape[-1])
+        found: Any = triangles_by_level(rows[0], self.codes) if self.template.own else np.linalg.qr(rows, "r")
+        return np.where(np.isfinite(found), found, 0)
+
+    @np.errstate(all="ignore")
+    def settled(self, values: Floats, steps: int = 200, tolerance: float = 1e-12) -> Floats:
+        """One set of constants or a table, after Levenberg-Marquardt. Each row has its own damping."""
+        if not values.size:
+            return values
+        table = self.bounded(np.atleast_2d(values))
+        if self.loss.slope is None:
+            return np.reshape([self._by_simplex(row) for row in table], values.shape)
+        costs, damping, lengths = self.costs(table), np.zeros(len(table)), 0.0
+        for _ in range(steps):
+            systems = self.systems(table)
+            lengths = np.fmax(0.7 * lengths, lengths_of(systems))  # or a faded constant would run off
+            ridges = np.sqrt(np.where(self.is_own, damping[:, None], damping.min())) * lengths[:, :-1]
+            trials = [self._stepped(table, systems, ridges)]
+            found, known = [self.costs(trials[0])], costs < np.inf
+            if self.template.linear and not (found[0] <= costs * (1 + tolerance)).all():
+                trials.append(self._projected(trials[0], table))
+                found.append(self.costs(trials[1]))
+            before, reached = costs[known].sum(), np.min(found, axis=0)
+            trials.append(np.where(self.is_own, table, trials[0]))  # a row may refuse its own part of a step
+            found.append(costs if self.is_own.all() else self.costs(trials[-1]))
+            choice = np.argmin(found, axis=0), np.arange(len(table))
+            moved = reached <= found[-1] * (1 + tolerance)
+            if better := np.array(found)[choice][known].sum() < before:
+                table, costs = np.array(trials)[choice], np.array(found)[choice]
+            is_still = abs(reached[known].sum() - before) <= tolerance * abs(before) + 1e-30 * self.total
+            if (is_still and (damping.min() < LIGHT**2 or not better)) or damping.min() > HEAVY:
+                break
+            damping = np.where(moved & better, damping / 30, (10 * damping).clip(LIGHT, 100 * HEAVY))
+        return table.reshape(values.shape)
+
+    def bounded(self, table: Floats) -> Floats:
+        return table if self.bounds is None else table.clip(*self.bounds)
+
+    def _stepped(self, table: Floats, systems: Floats, ridges: Floats) -> Floats:
+        if self.bounds is not None:
+            pulls = np.einsum("lrc,lr->lc", systems[..., :-1], systems[..., -1])
+            pulls = np.where(self.is_own, pulls, pulls.sum(axis=0))
+            systems[..., :-1] *= ~pressed(table, pulls, self.bounds)[:, None]
+        damped = np.hstack([systems, ridges[..., None] * np.eye(table.shape[1], table.shape[1] + 1)])
+        return self.bounded(table + solution(damped, self.is_own).steps)
+
+    def _projected(self, trial: Floats, table: Floats) -> Floats:
+        """With its linear constants solved afresh, under the parabolas of `table` (variable projection)."""
+        is_linear = np.isin(range(table.shape[1]), self.template.linear)
+        trial = self.bounded(np.where(is_linear, 0, trial))
+        systems = self.systems(trial, table) * np.append(is_linear, True)
+        return self._stepped(trial, systems, np.zeros_like(trial))
+
+    def _by_simplex(self, start: Floats) -> Floats:
+        from scipy.optimize import minimize
+
+        def cost(shares: Floats) -> float:
+            return self.costs((shares * sizes)[None])[0]
+
+        sizes, options = np.where(start != 0, start, 1), {"xatol": 1e-9, "fatol": np.inf, "adaptive": True}
+        bounds = None if self.bounds is None else np.sort(self.bounds / sizes, axis=0).T
+        return minimize(cost, start / sizes, method="Nelder-Mead", bounds=bounds, options=options).x * sizes
+
+
+@np.errstate(all="ignore")
+def working_response(loss: Loss, outputs: Floats | None, targets: Floats) -> tuple[Floats, Floats]:
+    """Targets and weights of the parabolas that touch the loss at `outputs`, to refit by least squares."""
+    if loss.classifies:
+        logits = np.zeros_like(targets) if outputs is None else outputs
+        shares = probabilities(logits)
+        variances = np.maximum(shares * (1 - shares), 1e-10)
+        return logits + (targets - shares) / variances, variances / 2
+    if outputs is None and loss.curvature and not loss.centred:
+        sizes = np.abs(targets)
+        near = np.where(sizes > 0, targets, np.min(sizes, where=sizes > 0, initial=2.0) / 2)
+        return targets, loss.curvature(near, targets, loss.parameter) * np.ones_like(targets) / 2
+    if outputs is None or loss.slope is None or loss.name == "squared":
+        return targets, np.ones_like(targets)
+    slopes = loss.slopes(outputs, targets)
+    if loss.curvature is not None:
+        curvatures = loss.curvature(outputs, targets, loss.parameter) * np.ones_like(targets)
+    else:
+        misses = np.abs(outputs - targets)
+        curvatures = np.abs(slopes) / np.maximum(misses, 1e-6 * np.median(misses, -2, keepdims=True) + 1e-300)
+    return outputs - np.where(curvatures > 0, slopes / curvatures, 0), curvatures / 2
+
+
+def probabilities(logits: Floats) -> Floats:
+    """The probability of each logit's class. A lone logit stands against a fixed 0."""
+    fixed = 0 if logits.shape[-1] == 1 else -np.inf
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, initial=fixed, keepdims=True))
+
+
+def rows_of(problem: Problem, rows: np.ndarray) -> Problem:
+    """Those rows, under the loss that the problem has now."""
+    part = copy.copy(problem)
+    part.X, part.y, part.may_be_relative = problem.X[rows], problem.y[rows], False
+    part.row_weights = None if problem.row_weights is None else problem.row_weights[rows]
+    return part
+
+
+def some_rows(problem: Problem, inputs: list[int], count: int, random: np.random.Generator) -> np.ndarray:
+    """Random rows, and the extreme ones, where a formula is likeliest to be undefined."""
+    if problem.n_rows <= count:
+        return np.arange(problem.n_rows)
+    columns = [problem.X[:, k] for k in inputs] + list(problem.targets.T)
+    extremes = [place for column in columns for place in (column.argmin(), column.argmax())]
+    return np.union1d(random.choice(problem.n_rows, count, replace=False), extremes)
