@@ -19,7 +19,8 @@ DRAWS = 400  # in one round
 DESCENTS = 36  # of which this many go downhill
 FINALISTS = 6
 MAX_ROUNDS = 8
-AGREEING = 3
+GLANCE, AGREEING = 100, 4  # the draws of a first look, which is enough if so many others reach its best
+SMOOTH = 0.1  # and if the residuals of neighbouring rows correlate less than this
 BREAKS = 32  # places at which a threshold is tried at a time
 TIE = 1e-7  # costs within this share of each other are one minimum, or its mirror images
 
@@ -30,17 +31,23 @@ def fit_constants(
     """The minima that were found, the least first; and the twins of that one, which give the same curve."""
     count, everything = len(template.constants), Losses(template, problem)
     if len(template.linear) == count and (problem.loss.name == "squared" or not count):
-        return [everything.settled(_defined(np.zeros((1, count)), template, problem)[0])], []
+        return [everything.settled(_defined(np.zeros((1, count)), everything, problem)[0])], []
     ranked, explored = (
         Losses(template, rows_of(problem, some_rows(problem, template.inputs, size, random)))
         for size in (RANKED_ROWS, max(EXPLORED_ROWS, 8 * count))
     )
     squares, starts = explored.squares(), Starts(template, ranked.X, ranked.squares().y)
-    sets = _ranked(ranked, _defined(_explored(squares, starts, random), template, problem), starts)
-    if problem.loss.name != "squared":  # outliers and skew mislead least squares, so look again without them
-        sets = np.vstack([sets, _explored(explored.squares(sets[0]), starts, random)])
-        sets = _ranked(ranked, _defined(sets, template, problem), starts)
-    best = everything.settled(sets[0])
+    sets, costs = descend(
+        squares, _promising(squares, starts.draw(GLANCE, random), AGREEING * 2, random), 8, 1e-4
+    )
+    is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
+    sets = _distinct(sets, costs)[0]
+    if not (is_agreed and _leaves_only_noise(everything, best := everything.settled(sets[0]))):
+        sets = _ranked(ranked, _defined(_explored(squares, starts, random), everything, problem), starts)
+        if problem.loss.name != "squared":  # outliers and skew mislead least squares: look again without them
+            sets = np.vstack([sets, _explored(explored.squares(sets[0]), starts, random)])
+            sets = _ranked(ranked, _defined(sets, everything, problem), starts)
+        best = everything.settled(sets[0])
     for _ in range(2 * bool(starts.breaks)):
         best = _scanned(everything, best, starts)
     first, *twins = FittedCurve(squares, best, starts.periodic).with_twins(best)
@@ -49,6 +56,17 @@ def fit_constants(
         if not after <= before + TIE * abs(before) + 1e-16 * everything.total:
             first, twins = best, []
     return [first, *sets[1:]], twins
+
+
+@np.errstate(all="ignore")
+def _leaves_only_noise(losses: Losses, values: Floats) -> bool:
+    """Whether the residuals show no pattern along any input, as those of a false minimum would."""
+    squares = losses.squares(values)
+    misses = (np.sqrt(squares.weights) * (squares.y - losses.outputs(values).T.ravel())).reshape(
+        -1, len(losses.X)
+    )
+    ordered = (misses[:, np.argsort(losses.X[:, k])] for k in losses.template.inputs)
+    return all((m[:, 1:] * m[:, :-1]).sum() < SMOOTH * (m**2).sum() < np.inf for m in ordered)
 
 
 def _explored(squares: Squares, starts: Starts, random: np.random.Generator) -> Floats:
@@ -123,13 +141,12 @@ def _scanned(losses: Losses, best: Floats, starts: Starts) -> Floats:
     return best
 
 
-def _defined(sets: Floats, template: Template, problem: Problem) -> Floats:
+def _defined(sets: Floats, losses: Losses, problem: Problem) -> Floats:
     """The sets that give a number on every row, or an error that shows the row which fails most often."""
-    outputs = map(Losses(template, problem).outputs, sets)
-    faults = np.array([~np.isfinite(values).all(axis=1) for values in outputs])
+    faults = np.array([~np.isfinite(losses.outputs(values)).all(axis=1) for values in sets])
     if faults.any(axis=1).all():
         row = problem.X[faults.sum(axis=0).argmax()]
-        place = ", ".join(f"{problem.input_names[k]} = {row[k]:g}" for k in template.inputs)
+        place = ", ".join(f"{problem.input_names[k]} = {row[k]:g}" for k in losses.template.inputs)
         raise NtdeapError(
             f"the template has no finite value where {place}; "
             "look for a logarithm, root or power of a number that is not positive, or a division by 0"
