@@ -42,15 +42,13 @@ def solution(systems: Floats, is_own: NDArray[np.bool_]) -> Solution:
     within = others.swapaxes(1, 2) @ basis
     steps = (within[:, -1:] @ roots)[:, 0]
     if not is_own.all():  # the shared constants are fitted to what the own ones cannot explain
-        rest, sizes = np.vstack(others - basis @ within.swapaxes(1, 2)), lengths_of(lengths[:, ~is_own])
-        basis, root, still = _decomposed(rest[:, :-1], sizes)
+        rest = (others - basis @ within.swapaxes(1, 2)).reshape(-1, others.shape[2])
+        basis, root, still = _decomposed(rest[:, :-1], sizes := lengths_of(lengths[:, ~is_own]))
         moves = unit[~is_own] - within[:, :-1] @ roots  # of all the constants, as a shared one moves
         lengths[:, ~is_own] = sizes = np.where(sizes > 0, sizes, 1)
         steps, rank = steps + rest[:, -1] @ basis @ root @ moves, rank + root.any(axis=1).sum()
-        roots, idle = (
-            np.hstack([root @ moves, roots]),
-            np.hstack([still / sizes @ moves * lengths[:, None], idle]),
-        )
+        roots = np.hstack([root @ moves, roots])
+        idle = np.hstack([still / sizes @ moves * lengths[:, None], idle])
     return Solution(steps, roots, lengths_of(idle) > 1e-4, int(rank))
 
 

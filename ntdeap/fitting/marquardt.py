@@ -67,10 +67,8 @@ def descend(
                 curvature, gradient = problem.parabolas(sets[active])
                 if bounds is not None:
                     free = ~pressed(sets[active], gradient, bounds)
-                    curvature, gradient = (
-                        np.where(free[:, None] & free[..., None], curvature, 0),
-                        np.where(free, gradient, 0),
-                    )
+                    curvature = np.where(free[:, None] & free[..., None], curvature, 0)
+                    gradient = np.where(free, gradient, 0)
             diagonal = curvature.diagonal(axis1=1, axis2=2)
             floors[active] = np.fmax(floors[active] * schedule.memory, diagonal * damped)
             ridges = damping[active, None] * damped + RIDGE

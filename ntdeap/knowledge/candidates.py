@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ntdeap.algebra.expression import Expression, number, rewritten, walk
+from ntdeap.algebra.expression import Expression, compacted, joined, number, parts_of, rewritten, walk
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.fitting import costs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.groups import spelt_out
+from ntdeap.templates.fit import fit_constants
 from ntdeap.templates.links import restored
 from ntdeap.templates.losses import Losses, rows_of
 from ntdeap.templates.template import Template
@@ -28,6 +29,14 @@ class Candidate(NamedTuple):
 
     template: Template
     values: Floats
+
+    @classmethod
+    def found(cls, template: Template, problem: Problem, random: np.random.Generator) -> "Candidate":
+        """With the best constants that a global search finds."""
+        return cls(template, fit_constants(template, problem, random)[0][0])
+
+    def settled(self, problem: Problem, codes: Any = None, **limits: Any) -> "Candidate":
+        return self._replace(values=Losses(self.template, problem, codes).settled(self.values, **limits))
 
     def outputs(self, problem: Problem, codes: Any = None) -> Floats:
         return Losses(self.template, problem, codes).outputs(self.values)
@@ -66,11 +75,47 @@ class Candidate(NamedTuple):
         if template.own:
             terms, values = _by_level(terms[0], template.own, values, problem.n_inputs)
         box = np.hstack([ranges_of(problem.X), np.repeat([[0.0], [1.0]], len(levels), axis=1)])
-        tree = as_tree(terms, values, names, problem.output_names)
-        model = Model(
-            tree, names, problem.loss, None, signs, input_ranges=box, output_ranges=ranges_of(targets)
-        )
+        tree, span = as_tree(terms, values, names, problem.output_names), ranges_of(targets)
+        model = Model(tree, names, problem.loss, None, signs, input_ranges=box, output_ranges=span)
         return FrontMember(model, self.error(problem, codes), False)
+
+
+class Filling(NamedTuple):
+    """A formula for one part, with constants numbered from 0."""
+
+    term: Expression
+    values: Floats
+
+    @classmethod
+    def of(cls, summands: Sequence[Expression], values: Floats) -> "Filling":
+        """With only those of the values that the sum holds."""
+        (term,), used = compacted([joined("sum", summands)])
+        return cls(term, values[used])
+
+    def with_constants(self, terms: Sequence[Expression]) -> Expression:
+        return rewritten(self.term, lambda t: terms[t.label] if t.operation == "constant" else t)
+
+    def with_offset(self) -> "Filling | None":
+        """With a constant added, unless it has one."""
+        summands = [*parts_of(self.term, "sum"), Expression("constant", (), len(self.values))]
+        return None if self.without_offset() else self.of(summands, np.append(self.values, 0))
+
+    def without_offset(self) -> "Filling | None":
+        summands = parts_of(self.term, "sum")
+        kept = [part for part in summands if part.operation != "constant"]
+        return self.of(kept, self.values) if len(kept) < len(summands) else None
+
+    def without_scale(self) -> "Filling | None":
+        """Divided by its offset, or else by its first coefficient. Every term must have a coefficient."""
+        summands = sorted(parts_of(self.term, "sum"), key=lambda part: part.operation != "constant")
+        fronts, values = [parts_of(part, "product")[0] for part in summands], self.values.copy()
+        if any(front.operation != "constant" for front in fronts) or not values[fronts[0].label]:
+            return None
+        values[[front.label for front in fronts]] /= values[fronts[0].label]
+        factors = summands[0].parts[1:]
+        needs_one = not factors or factors[0].operation == "invert"
+        summands[0] = joined("product", [number(1)] * needs_one + list(factors))
+        return self.of(summands, values)
 
 
 def _by_level(term: Expression, own: Sequence[int], table: Floats, first: int) -> tuple[Any, Floats]:
@@ -91,7 +136,7 @@ def ranges_of(columns: Floats) -> Floats:
     return np.stack([columns.min(axis=0), columns.max(axis=0)])
 
 
-def losses_for(problem: Problem) -> list[str | Any]:
+def losses_for(problem: Problem) -> list[Any]:
     """Those between which the rows are to decide."""
     return [problem.loss, *["relative"] * problem.may_be_relative]
 

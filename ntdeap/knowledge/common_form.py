@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,7 @@ from ntdeap.algebra.expression import Expression, joined
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.levels import Codes
-from ntdeap.knowledge.candidates import Candidate, losses_for
-from ntdeap.knowledge.fillings import Filling
+from ntdeap.knowledge.candidates import Candidate, Filling, losses_for
 from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS
 from ntdeap.templates.losses import Losses, rows_of
@@ -21,7 +21,7 @@ from ntdeap.uncertainty.formulas import constant_names, template_of
 MOST_CONSTANTS = 6  # of a form that is tried; the search's own answer may have twice as many
 MOST_LEVELS = 30  # on which forms are compared
 # Searches some rows with a share of the budget, and gives forms that fit them.
-Proposer = Callable[[Problem, float], tuple[list[Candidate], Result, Problem]]
+Proposer = Callable[[Problem, float], tuple[list[Candidate], Result]]
 
 
 class Forms:
@@ -30,9 +30,7 @@ class Forms:
     `own` has the constants that the user gave an index. If there are none, it is found which differ.
     """
 
-    def __init__(
-        self, problem: Problem, codes: Codes, own: tuple[int, ...], random: np.random.Generator
-    ) -> None:
+    def __init__(self, problem: Problem, codes: Codes, random: np.random.Generator, own: Any = ()) -> None:
         levels = random.permutation(codes.max() + 1)[:MOST_LEVELS]
         rows = np.sort(random.permutation(np.flatnonzero(np.isin(codes, levels)))[:RANKED_ROWS])
         self.sample, self.codes = rows_of(problem, rows), np.unique(codes[rows], return_inverse=True)[1]
@@ -40,26 +38,23 @@ class Forms:
 
     def consider(self, form: Candidate) -> None:
         """One constant after another is given a value for each experiment."""
-        places = set(range(len(form.values)))
         for rows in map(self.sample.with_loss, self.losses):
             best = last = self._fitted(form, self.own, rows)
-            # Two constants may only pay together, so it goes on for one step past the best.
-            while not self.own and len(own := last[1].template.own) < min(
-                len(places), len(best[1].template.own) + 2
-            ):
-                wider = [self._fitted(last[1], tuple(sorted([*own, k])), rows) for k in places - {*own}]
-                last = min(wider, key=lambda pair: pair[0])
+            for size in range(0 if self.own else len(form.values)):
+                if size > len(best[1].template.own) + 1:  # two constants may only pay together
+                    break
+                wider = [{*last[1].template.own, k} for k in range(len(form.values))]
+                tried = [self._fitted(last[1], own, rows) for own in wider if len(own) > size]
+                last = min(tried, key=lambda pair: pair[0])
                 best = min(best, last, key=lambda pair: pair[0])
             if best[0] <= self.length:
                 (self.length, self.best), self.sample = best, rows
 
-    def _fitted(self, form: Candidate, own: tuple[int, ...], rows: Problem) -> tuple[float, Candidate]:
-        template = replace(form.template, own=own)
-        start = (
-            np.broadcast_to(form.values, (self.codes.max() + 1, len(form.values.T))) if own else form.values
-        )
-        found = Candidate(template, Losses(template, rows, self.codes).settled(start, 12, 1e-4))
-        return found.length(rows, self.codes), found
+    def _fitted(self, form: Candidate, own: Any, rows: Problem) -> tuple[float, Candidate]:
+        start = form.values * np.ones((self.codes.max() + 1, 1)) if own else form.values
+        form = Candidate(replace(form.template, own=tuple(sorted(own))), start)
+        form = form.settled(rows, self.codes, steps=12, tolerance=1e-4)
+        return form.length(rows, self.codes), form
 
     @property
     def typical(self) -> Candidate:
@@ -82,7 +77,7 @@ class Forms:
         seen = set()
 
         def searched(view: Problem) -> Result:
-            forms, result, _ = propose(view, 1 / 4)  # the last share is for fitting the forms
+            forms, result = propose(view, 1 / 4)  # the last share is for fitting the forms
             for form in (form for form in forms if form.template.sides not in seen):
                 seen.add(form.template.sides)
                 self.consider(form)

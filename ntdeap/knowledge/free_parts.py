@@ -7,75 +7,151 @@ then put into the template, and all the constants are fitted together. A second 
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels, number, rewritten
+from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels, number, rewritten, walk
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import Candidate, losses_for, ranges_of
+from ntdeap.knowledge.candidates import Candidate, Filling, losses_for, ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
-from ntdeap.knowledge.fillings import Filled, Filling
 from ntdeap.knowledge.steering import Search, search_within
 from ntdeap.search.answer import Result
-from ntdeap.templates.fit import RANKED_ROWS, fit_constants
+from ntdeap.templates.fit import RANKED_ROWS
 from ntdeap.templates.functions import expanded
 from ntdeap.templates.losses import rows_of, some_rows, working_response
 from ntdeap.templates.template import Template
-from ntdeap.uncertainty.formulas import template_of
+from ntdeap.uncertainty.formulas import constant_names, template_of
 
 MAX_FEATURES = 40  # of the stand-ins together
 SAME_TARGETS = 0.05  # targets that moved by under this share of their noise need no second search
 REFITTED = 12  # the most members of a front that are put into the template
+REFIT: Any = {"steps": 30, "tolerance": 1e-6}  # only the chosen formula goes on to the very bottom
+MAX_ABSORBING = 12  # constants that are refitted from scratch to take over a part's scale
 
 
-def search_parts(
-    template: Template,
-    problem: Problem,
-    share: float,
-    constraints: Constraints | None,
-    search: Search,
-    random: np.random.Generator,
-) -> tuple[list[Candidate], Result, Problem]:
-    """Whole formulas of many sizes, the best first; the last search; and the problem under the loss taken."""
-    parts = template.free_parts
-    rows = rows_of(problem, some_rows(problem, template.inputs, RANKED_ROWS, random))
-    fits = [(_stand_in(template, view, random), view) for view in map(rows.with_loss, losses_for(problem))]
-    current, sample = min(fits, key=lambda pair: pair[0].whole().length(pair[1]))
-    problem = problem.with_loss(sample.loss)
-    # One search is enough if the part's problem does not depend on the fit so far.
-    near, far = (_problem_of_part(current.at(k * current.whole().values), 0, sample)[0] for k in (1, 1.01))
-    is_steady = template.sides == parts or _moved(near, far) <= 1e-18 * near.y.var()
-    turns = list(enumerate(parts)) * (1 if is_steady and len(parts) == 1 else 2)
-    found: list[tuple[float, Filled]] = []
-    searched: dict[int, Problem] = {}
-    for turn, (place, part) in enumerate(turns):
-        inner, noise = _problem_of_part(current, place, problem)
-        if place in searched and _moved(inner, searched[place]) < SAME_TARGETS * noise:
-            continue
-        searched[place], claims = inner, constraints and _constraints_on(current, place, constraints, inner)
-        result = search_within(claims, inner, share / len(turns), search, random)[0]
-        fillings = _fillings(result, part)
-        # Staying above 0 may need an offset that the rows did not. Without one, the part could only go flat.
-        if constraints and Claim(None) in constraints.claims:
-            fillings += filter(None, map(Filling.with_offset, fillings))
-        tried = [current.with_filling(place, filling).refitted(sample) for filling in fillings]
-        usable = [(length, fit) for fit in tried if (length := fit.whole().length(sample)) < math.inf]
-        if not usable:
-            raise NtdeapError(
-                f"the search found no formula for {part.label} at which the template is defined"
-            )
-        current = min(usable, key=lambda pair: pair[0])[1]
-        found += usable if turn >= len(parts) - 1 else []  # before that, a part is still a stand-in
-        if result.interrupted:
-            break
-    if not found:
-        raise KeyboardInterrupt
-    best, *others = (filled for _, filled in sorted(found, key=lambda pair: pair[0]))
-    best = best.without_redundancy(sample, random)
-    return [filled.whole(problem.input_names) for filled in (best, *others)], result, problem
+class FreeParts:
+    """In its formulas, a part is a sum of one term that is labelled with the part's name.
+
+    `problem` is under the loss that suits the stand-ins, and `current` is the best formula so far.
+    """
+
+    def __init__(self, template: Template, problem: Problem, random: np.random.Generator) -> None:
+        self.template, self.parts, self.random = replace(template, own=()), template.free_parts, random
+        self.taken = (*template.constants, *problem.input_names)
+        rows = rows_of(problem, some_rows(problem, RANKED_ROWS, template.inputs, random))
+        fits = [(self._stand_in(view), view) for view in map(rows.with_loss, losses_for(problem))]
+        self.current, self.sample = min(fits, key=lambda pair: pair[0].length(pair[1]))
+        self.problem = problem.with_loss(self.sample.loss)
+
+    def search(self, search: Search, share: float, constraints: Any) -> tuple[list[Candidate], Result]:
+        """Whole formulas of many sizes, the best first; and the last search's result."""
+        turns = self.parts * (1 if self._needs_one_search() else 2)
+        found: list[tuple[float, Candidate]] = []
+        searched: dict[Expression, Problem] = {}
+        for turn, part in enumerate(turns):
+            inner, noise = _problem_of(part, self.current, self.problem)
+            if part in searched and _moved(inner, searched[part]) < SAME_TARGETS * noise:
+                continue
+            searched[part], claims = inner, constraints and self._claims_on(part, constraints, inner)
+            result = search_within(claims, inner, share / len(turns), search)[0]
+            fillings = list(_fillings(result, part))
+            # Staying above 0 may need an offset that the rows did not, or the part could only go flat.
+            if constraints and Claim(None) in constraints.claims:
+                fillings += filter(None, [filling.with_offset() for filling in fillings])
+            tried = [self._filled(self.current, part, f).settled(self.sample, **REFIT) for f in fillings]
+            usable = [(length, fit) for fit in tried if (length := fit.length(self.sample)) < math.inf]
+            if not usable:
+                raise NtdeapError(f"the search found no formula for {part.label} that leaves a finite value")
+            self.current = min(usable, key=lambda pair: pair[0])[1]
+            found += usable if turn >= len(self.parts) - 1 else []  # before that, a part is still a stand-in
+            if result.interrupted:
+                break
+        if not found:
+            raise KeyboardInterrupt
+        best, *others = (formula for _, formula in sorted(found, key=lambda pair: pair[0]))
+        return list(map(_unmarked, [self._without_redundancy(best), *others])), result
+
+    def _filled(self, formula: Candidate, part: Expression, filling: Filling) -> Candidate:
+        """The typed constants come first, and the others follow in reading order."""
+        values, names = np.append(formula.values, filling.values), self.template.constants
+        constants = [Expression("constant", (), k) for k in range(len(values))]
+        marked = Expression("sum", (filling.with_constants(constants[len(formula.values) :]),), part.label)
+        whole = Expression("sum", (*constants[: len(names)], *_replaced(part, marked, formula)))
+        term, values = Filling.of([whole], values)
+        sides, others = term.parts[len(names) :], constant_names(len(values) - len(names), self.taken)
+        return Candidate(replace(self.template, sides=sides, constants=names + others), values)
+
+    def _stand_in(self, rows: Problem) -> Candidate:
+        """The best fit with a polynomial for each part: in its arguments, or in their logarithms."""
+        room, fits, faults = max(min(MAX_FEATURES, rows.n_rows // 4) // len(self.parts), 2), [], []
+        for logarithms in False, True:
+            features = {part: _features(part, rows, logarithms)[:room] for part in self.parts}
+            formula = Candidate(self.template, np.ones(len(self.template.constants)))
+            for part, terms in features.items():
+                first = _polynomial(terms[: min(len(part.parts), 4)], logarithms)
+                formula = self._filled(formula, part, first)
+            try:
+                formula = Candidate.found(formula.template, rows, self.random)
+            except NtdeapError as fault:
+                faults.append(fault)
+                continue
+            for part, terms in features.items():
+                filling = _polynomial(terms, logarithms, _filling_of(part, formula).values)
+                formula = self._filled(formula, part, filling)
+            fits.append(formula.settled(rows, **REFIT))
+        if not fits:
+            raise faults[0]
+        return min(fits, key=lambda fit: fit.error(rows))
+
+    def _needs_one_search(self) -> bool:
+        """Whether there is one part, whose problem does not depend on the fit so far."""
+        if self.parts[1:] or self.template.sides == self.parts:
+            return len(self.parts) == 1
+        shifted = self.current._replace(values=1.01 * self.current.values)
+        near, far = (_problem_of(self.parts[0], fit, self.sample)[0] for fit in (self.current, shifted))
+        return _moved(near, far) <= 1e-18 * near.y.var()
+
+    def _claims_on(self, part: Expression, whole: Constraints, inner: Problem) -> Constraints | None:
+        """Those that fall to a part alone. They only steer its search: the proof is of the whole formula."""
+        (own, outputs, gains), claims = _around(part, self.current, whole.probes), []
+        way = int((gains >= 0).all()) - int((gains <= 0).all())
+        elsewhere = labels(_replaced(part, number(0), self.current), "input")
+        for position, direction in whole.claims if way else ():
+            holders = [argument for argument in part.parts if position in labels([argument], "input")]
+            if position is None and way > 0 and np.allclose(outputs, gains * own, atol=0):
+                claims.append(Claim(None))
+            elif holders == [Expression("input", (), position)] and position not in elsewhere:
+                claims.append(Claim(part.parts.index(holders[0]), direction * way))
+        return Constraints(tuple(claims), ranges_of(inner.X)) if claims else None
+
+    def _without_redundancy(self, formula: Candidate) -> Candidate:
+        """Other constants take over a filling's offset or scale if they can, as `k` does in `k*f(x)`."""
+        curve = formula.outputs(self.sample)
+        for part, change in itertools.product(self.parts, (Filling.without_offset, Filling.without_scale)):
+            if not (filling := change(_filling_of(part, formula))):
+                continue
+            frozen = Filling(filling.with_constants(list(map(number, filling.values))), np.empty(0))
+            if 0 < len((others := self._filled(formula, part, frozen)).values) <= MAX_ABSORBING:
+                with suppress(NtdeapError):
+                    others = Candidate.found(others.template, Problem(self.sample.X, curve), self.random)
+                    if np.abs(others.outputs(self.sample) - curve).max() <= 1e-7 * np.abs(curve).max():
+                        formula = self._filled(others, part, filling)
+        return formula
+
+
+def _replaced(part: Expression, term: Expression, formula: Candidate) -> list[Expression]:
+    return [rewritten(s, lambda t: term if t.label == part.label else t) for s in formula.template.sides]
+
+
+def _filling_of(part: Expression, formula: Candidate) -> Filling:
+    marked = next(term for side in formula.template.sides for term in walk(side) if term.label == part.label)
+    return Filling.of(marked.parts, formula.values)
 
 
 def _values_of(terms: Sequence[Expression], X: Floats, constants: Floats) -> Floats:
@@ -90,30 +166,6 @@ def _arguments(part: Expression, problem: Problem) -> Floats:
         cells = ", ".join(f"{problem.input_names[k]} = {problem.X[row, k]:g}" for k in inputs)
         raise NtdeapError(f"an argument of {part.label} has no finite value where {cells}")
     return values
-
-
-def _stand_in(template: Template, sample: Problem, random: np.random.Generator) -> Filled:
-    """The best fit with a polynomial for each part: in its arguments, or in logarithms as power laws are."""
-    parts, fits, faults = template.free_parts, [], []
-    room = max(min(MAX_FEATURES, sample.n_rows // 4) // len(parts), 2)
-    for logarithms in False, True:
-        features = [_features(part, sample, logarithms)[:room] for part in parts]
-        firsts = [some[: min(len(part.parts), 4)] for some, part in zip(features, parts, strict=True)]
-        filled = Filled(
-            template, np.ones(len(template.constants)), tuple(_polynomial(f, logarithms) for f in firsts)
-        )
-        try:
-            filled = filled.at(fit_constants(filled.whole().template, sample, random)[0][0])
-        except NtdeapError as fault:
-            faults.append(fault)
-            continue
-        for place, (_, values) in enumerate(filled.fillings):
-            term, zeros = _polynomial(features[place], logarithms)
-            filled = filled.with_filling(place, Filling(term, np.append(values, zeros[len(values) :])))
-        fits.append(filled.refitted(sample))
-    if not fits:
-        raise faults[0]
-    return min(fits, key=lambda fit: fit.whole().error(sample))
 
 
 def _features(part: Expression, sample: Problem, logarithms: bool) -> list[Expression]:
@@ -131,60 +183,44 @@ def _features(part: Expression, sample: Problem, logarithms: bool) -> list[Expre
     return plain + [Expression("product", group) for group in groups]
 
 
-def _polynomial(features: Sequence[Expression], logarithms: bool) -> Filling:
+def _polynomial(features: Sequence[Expression], logarithms: bool, values: Any = ()) -> Filling:
+    """Its first coefficients have those `values`, and the rest are 0."""
     level, *weights = (Expression("constant", (), k) for k in range(len(features) + 1))
     terms = [Expression("product", pair) for pair in zip(weights, features, strict=True)]
     growth = joined("product", [level, call("exp", joined("sum", terms))])
-    return Filling(growth if logarithms else joined("sum", [level, *terms]), np.zeros(len(features) + 1))
+    values = np.append(values, np.zeros(len(features) + 1 - len(values)))
+    return Filling(growth if logarithms else joined("sum", [level, *terms]), values)
 
 
-def _around_part(current: Filled, place: int, X: Floats) -> tuple[Floats, Floats, Floats]:
-    """A part's values, and the outputs and their slopes by the part, both of shape (rows, outputs)."""
-    template, first = current.template, X.shape[1]
-    X = np.column_stack([X, *(_values_of([term], X, values) for term, values in current.fillings)])
-    inputs = {part: Expression("input", (), first + k) for k, part in enumerate(template.free_parts)}
-    terms = [expanded(rewritten(side, lambda term: inputs.get(term, term))) for side in template.sides]
-    found = evaluate(terms, X, current.values[None], [first + place], "input")
-    outputs, gains = (values.reshape(len(terms), -1).T for values in found)
-    return X[:, first + place], outputs, gains
+def _around(part: Expression, formula: Candidate, X: Floats) -> tuple[Floats, Floats, Floats]:
+    """A part's values as a column; and the outputs and their slopes by it, of shape (rows, outputs)."""
+    term, values = _filling_of(part, formula)
+    own, last = _values_of([term], X, values), X.shape[1]
+    terms = list(map(expanded, _replaced(part, Expression("input", (), last), formula)))
+    found = evaluate(terms, np.hstack([X, own]), formula.values[None], [last], "input")
+    return own, found[0].reshape(len(terms), -1).T, found[1].reshape(len(terms), -1).T
 
 
-def _constraints_on(current: Filled, place: int, whole: Constraints, inner: Problem) -> Constraints | None:
-    """The claims that fall to a part alone. They only steer its search: the proof is of the whole formula."""
-    part, claims = current.template.free_parts[place], []
-    own, outputs, gains = _around_part(current, place, whole.probes)
-    way = int((gains >= 0).all()) - int((gains <= 0).all())
-    rest = [rewritten(side, lambda t: number(0) if t == part else t) for side in current.template.sides]
-    for position, direction in whole.claims if way else ():
-        holders = [argument for argument in part.parts if position in labels([argument], "input")]
-        if position is None and way > 0 and np.allclose(outputs, gains * own[:, None], atol=0):
-            claims.append(Claim(None))
-        elif holders == [Expression("input", (), position)] and position not in labels(rest, "input"):
-            claims.append(Claim(part.parts.index(holders[0]), direction * way))
-    return Constraints(tuple(claims), ranges_of(inner.X)) if claims else None
-
-
-def _problem_of_part(current: Filled, place: int, problem: Problem) -> tuple[Problem, float]:
+def _problem_of(part: Expression, formula: Candidate, problem: Problem) -> tuple[Problem, float]:
     """The targets and weights that one Gauss-Newton step asks of a part; and its filling's error on them."""
-    arguments = _arguments(part := current.template.free_parts[place], problem)
-    if current.template.sides == (part,):
+    arguments = _arguments(part, problem)
+    if [side.label for side in formula.template.sides] == [part.label]:
         return Problem(arguments, problem.y, row_weights=problem.row_weights, loss=problem.loss), 0.0
-    own, outputs, gains = _around_part(current, place, problem.X)
+    own, outputs, gains = _around(part, formula, problem.X)
     targets, weights = working_response(problem.loss, outputs, problem.targets)
     if problem.loss.curvature is None and not problem.loss.classifies:
         weights = np.minimum(weights, np.median(weights))  # a kink gives the nearest rows all the weight
     with np.errstate(all="ignore"):
         information = (weights * gains**2).sum(axis=1)
         steps = (weights * gains * (targets - outputs)).sum(axis=1) / information
+    wanted = own[:, 0] + steps
     information *= 1 if problem.row_weights is None else problem.row_weights
-    rows = (np.abs(own + steps) <= LARGEST_VALUE) & (information > 0) & (information < np.inf)
+    rows = (np.abs(wanted) <= LARGEST_VALUE) & (information > 0) & (information < np.inf)
     if rows.sum() < 2:
         raise NtdeapError(f"the template's value does not depend on {part.label} on these rows")
     rows &= information > 1e-12 * np.median(information[rows])
     weights = information[rows] / information[rows].mean()
-    inner = Problem(
-        arguments[rows], (own + steps)[rows], row_weights=weights if np.ptp(weights) > 1e-9 else None
-    )
+    inner = Problem(arguments[rows], wanted[rows], row_weights=weights if np.ptp(weights) > 1e-9 else None)
     return inner, float(np.mean(weights * steps[rows] ** 2))
 
 
@@ -197,13 +233,23 @@ def _moved(new: Problem, old: Problem) -> float:
     return float(np.mean((roots * new.y - design @ np.linalg.lstsq(design, roots * new.y)[0]) ** 2))
 
 
-def _fillings(result: Result, part: Expression) -> list[Filling]:
+def _fillings(result: Result, part: Expression) -> Iterator[Filling]:
     """The chosen formula and smaller ones, which may match it once the other constants are refitted."""
     smaller = [member.model for member in result.front if member.n_weights < result.model.n_weights]
     models = [*smaller[:4], *smaller[4 :: len(smaller) // REFITTED + 1], result.model]
-    return [
-        Filling(
-            rewritten(inner.sides[0], lambda t: part.parts[t.label] if t.operation == "input" else t), values
-        )
-        for inner, values in map(template_of, models)
-    ]
+    for template, values in map(template_of, models):
+        term = rewritten(template.sides[0], lambda t: part.parts[t.label] if t.operation == "input" else t)
+        yield Filling(term, values)
+
+
+def _unmarked(formula: Candidate) -> Candidate:
+    """A sum within a sum, or a product within a product, needs no brackets."""
+
+    def merged(term: Any) -> Expression:
+        if (kind := term.operation) not in ("sum", "product"):
+            return term
+        first, *rest = (inner for p in term.parts for inner in (p.parts if p.operation == kind else [p]))
+        return joined(kind, [first, *(part for part in rest if part != joined(kind, ()))])
+
+    sides = tuple(rewritten(side, merged) for side in formula.template.sides)
+    return formula._replace(template=replace(formula.template, sides=sides))

@@ -30,11 +30,10 @@ class Knowledge:
     def __post_init__(self) -> None:
         if not isinstance(self.monotonic, Mapping):
             raise NtdeapError(f"monotonic must be a dict such as {{'dose': 1}}, not {self.monotonic!r}")
-        for column, direction in self.monotonic.items():
-            if isinstance(direction, bool) or not isinstance(direction, Real) or direction not in (-1, 0, 1):
-                raise NtdeapError(
-                    f"monotonic[{column!r}] must be 1 for rising or -1 for falling, not {direction!r}"
-                )
+        for column, way in self.monotonic.items():
+            if isinstance(way, bool) or not isinstance(way, Real) or way not in (-1, 0, 1):
+                cause = f"must be 1 for rising or -1 for falling, not {way!r}"
+                raise NtdeapError(f"monotonic[{column!r}] {cause}")
         if not isinstance(self.start, str | list | tuple):
             raise NtdeapError(f"start must be a list of formulas, not a {type(self.start).__name__}")
         if self.start and self.template is not None:
@@ -49,9 +48,7 @@ class Knowledge:
             raise NtdeapError(f"positive must be True or False, not {self.positive!r}")
 
     def __bool__(self) -> bool:
-        return (
-            self.template is not None or bool(self.monotonic or self.positive) or self.experiments is not None
-        )
+        return bool(self.templates or self.monotonic or self.positive) or self.experiments is not None
 
     @property
     def templates(self) -> tuple[Any, ...]:
@@ -66,13 +63,10 @@ class Knowledge:
             pair = list(ends) if isinstance(ends, Iterable) else []
             if len(pair) != 2 or not all(end is None or isinstance(end, Real) for end in pair):
                 raise NtdeapError(f"the bounds of {name} must be two numbers or None, not {ends!r}")
-            low, high = (
-                way * math.inf if end is None else float(end) for way, end in zip((-1, 1), pair, strict=True)
-            )
+            low = -math.inf if pair[0] is None else float(pair[0])
+            high = math.inf if pair[1] is None else float(pair[1])
             if not low < high:
-                raise NtdeapError(
-                    f"the lower bound of {name} must be below the upper; to fix it, type its value"
-                )
+                raise NtdeapError(f"the lower bound of {name} must be below the upper; or type in its value")
             limits[str(name)] = low, high
         return limits
 

@@ -1,32 +1,48 @@
-"""What a model's file records of the template and the constraints, and the sentences that report it."""
+"""What a fit is checked for, what its file records of that, and the sentences that report it."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from ntdeap.algebra.expression import Evaluation, evaluate
+from ntdeap.algebra.intervals import everywhere
+from ntdeap.core.loss import Floats
+from ntdeap.core.problem import Problem
 from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.export.text import printable
+from ntdeap.fitting.squares import least_squares
+from ntdeap.knowledge.constraints import is_finite
 from ntdeap.model.fitted import Model
 from ntdeap.tables.remarks import listed
+from ntdeap.templates.template import Template
 
 SECTION = "knowledge"
 COMPARED = "chi2", "dof", "aic", "bic", "weight"
 BADLY = 2.0  # times a straight line's loss
 SURPRISE = 0.01  # the chance of a χ², below which the fit and the error bars disagree
 COSTLY = 1.1  # a training loss this many times the unconstrained one is worth a warning
+POLE_BOXES = 2_000
+
+
+def _record(model: Model) -> dict[str, Any]:
+    """The model file does not vouch for the shape of a section."""
+    return record if isinstance(record := model.sections.get(SECTION), dict) else {}
 
 
 def stored(model: Model, key: str, kind: type) -> Any:
-    """What the fit stored, or an empty one: the model file does not vouch for the shape of a section."""
-    record = model.sections.get(SECTION)
-    value = record.get(key) if isinstance(record, dict) else None
-    return value if isinstance(value, kind) else kind()
+    """What the fit stored, or an empty one."""
+    return value if isinstance(value := _record(model).get(key), kind) else kind()
+
+
+def stored_keys(model: Model) -> set[str]:
+    return set(_record(model))
 
 
 def describe_claims(monotonic: Mapping[str, Any], positive: bool) -> str:
-    claims = [
-        f"never {'falls' if way == 1 else 'rises'} as {name!r} rises" for name, way in monotonic.items()
-    ]
+    claims = [f"never {'falls' if way == 1 else 'rises'} as {x!r} rises" for x, way in monotonic.items()]
     return " and ".join(claims + ["is never negative"] * positive)
 
 
@@ -52,23 +68,17 @@ def cautions(model: Model) -> list[str]:
     if place := stored(model, "undefined_near", dict):
         cells = ", ".join(f"{printable(name)} = {x:.4g}" for name, x in place.items() if isinstance(x, float))
         lines.append(f"The formula may have a pole or be undefined within the training ranges, near {cells}.")
-    if "line_error" in stored_keys(model) and error > BADLY * stored(model, "line_error", float):
-        lines.append(
-            f"A straight line fits far better: its training {model.loss.label} is "
-            f"{stored(model, 'line_error', float):.4g}, against {error:.4g}. Check the template."
-        )
+    if 0 < BADLY * (line_error := stored(model, "line_error", float)) < (free_error or error):
+        figures = f"its training {model.loss.label} is {line_error:.4g}, against {error:.4g}"
+        lines.append(f"A straight line fits far better: {figures}. Check the template.")
     if resting := [printable(str(name)) for name in stored(model, "on_bound", list)]:
         lines.append(f"On a bound, beyond which the rows would fit better: {listed(resting)}.")
-    own = [name for name in stored(model, "constants", list) if "[" not in str(name)]
     if isinstance(model.loss, WholeLoss):  # which gives no standard errors at all
         return lines
-    statement = model.statement
-    levels = [c for row in statement.by_group.values() for c in row] if statement else []
-    if loose := [
-        c.name for c in (*(c for c in model.constants if c.name in own), *levels) if math.isinf(c.std_error)
-    ]:
-        names = listed(list(map(printable, loose)), 20)
-        return [*lines, f"The rows do not determine {names}: other values fit them as well."]
+    typed = [c for c in model.constants if c.name in stored(model, "constants", list) and "[" not in c.name]
+    levels = itertools.chain(*model.statement.by_group.values()) if model.statement else ()
+    if loose := [printable(c.name) for c in (*typed, *levels) if math.isinf(c.std_error)]:
+        return [*lines, f"The rows do not determine {listed(loose, 20)}: other values fit them as well."]
     for twin in [twin for twin in stored(model, "twins", list) if isinstance(twin, list)][:1]:
         pairs = [(c, x) for c, x in zip(model.constants, twin, strict=False) if isinstance(x, float)]
         moved = [f"{c.name} = {x:.4g}" for c, x in pairs if not math.isclose(c.value, x, rel_tol=1e-5)]
@@ -92,13 +102,44 @@ def describe_error_bars(model: Model) -> list[str]:
 def comparison_of(model: Model) -> list[dict[str, Any]]:
     """A row for each of several templates, the best first, with its text and the figures `COMPARED`."""
     rows = [row for row in stored(model, "comparison", list) if isinstance(row, dict)]
-    return [
-        {"template": str(row.get("template"))}
-        | {k: row[k] for k in COMPARED if isinstance(row.get(k), int | float)}
-        for row in rows
-    ]
+    figures = [{k: row[k] for k in COMPARED if isinstance(row.get(k), int | float)} for row in rows]
+    return [{"template": str(row.get("template")), **found} for row, found in zip(rows, figures, strict=True)]
 
 
-def stored_keys(model: Model) -> set[str]:
-    record = model.sections.get(SECTION)
-    return set(record) if isinstance(record, dict) else set()
+def findings(
+    template: Template, values: Floats, error: float, problem: Problem, levels: list[str]
+) -> dict[str, Any]:
+    """What the report may have to warn of."""
+    targets, weights = problem.targets, problem.row_weights
+    found: dict[str, Any] = {"error": error, "on_bound": []}
+    for position, *ends in template.limits:
+        stem, resting = template.constants[position].partition("[")[0], np.isin(values[..., position], ends)
+        names = [f"{stem}[{level}]" for level in levels] if position in template.own else [stem]
+        found["on_bound"] += itertools.compress(names, resting.flat)
+    if not template.own:
+        found["undefined_near"] = _undefined_near(template.explicit, values[None], problem)
+    if not problem.loss.classifies and values.size and problem.n_rows > 2 * (len(template.inputs) + 1):
+        inputs = problem.X[:, template.inputs]
+        basis = np.vstack([np.ones(problem.n_rows), (inputs - inputs.mean(axis=0)).T])
+        line = (least_squares(basis[None], np.ones(1) if weights is None else weights, targets.T) @ basis).T
+        line_error = max(problem.loss.mean(y, targets, weights) for y in (line, targets * (1 + 1e-7)))
+        found |= {"line_error": line_error} if line_error < error else {}
+    return found
+
+
+def _undefined_near(template: Template, values: Floats, problem: Problem) -> dict[str, float]:
+    """A point within the training ranges near which the formula cannot be shown to be finite, if any."""
+    terms, inputs = template.terms, template.inputs
+    box = np.stack([problem.X.min(axis=0), problem.X.max(axis=0)])
+
+    def holds(boxes: Any) -> Any:
+        return np.ravel(is_finite(sum(Evaluation(boxes, values)(term)[0] for term in terms)))
+
+    def sizes(points: Floats) -> Floats:
+        found = np.abs(evaluate(terms, points, values)[0]).reshape(len(terms), -1).max(axis=0)
+        return np.where(np.isnan(found), np.inf, found)
+
+    verdict = everywhere(holds, lambda at: np.isinf(sizes(at)), box, POLE_BOXES, inputs)
+    if verdict.proved:
+        return {}
+    return {problem.input_names[k]: float(verdict.points[sizes(verdict.points).argmax(), k]) for k in inputs}

@@ -1,5 +1,7 @@
 """The global search for a template's constants under any loss, from no starting values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ntdeap.algebra.expression import evaluate
@@ -23,6 +25,11 @@ GLANCE, AGREEING = 100, 4  # the draws of a first look, which is enough if so ma
 SMOOTH = 0.1  # and if the residuals of neighbouring rows correlate less than this
 BREAKS = 32  # places at which a threshold is tried at a time
 TIE = 1e-7  # costs within this share of each other are one minimum, or its mirror images
+OWN_ROWS = 48  # of one experiment, on which its starts are tried; or 8 for each constant, if that is more
+FELLOWS, STRANGERS = 8, 32  # starts for each experiment in each round: others' values, and random ones
+RESTARTS = 4
+GAIN = 1e-3  # of an experiment's loss, by which another minimum must be better
+CELLS = 50_000  # of starts times rows, that are screened at one time
 
 
 def fit_constants(
@@ -32,18 +39,17 @@ def fit_constants(
     count, everything = len(template.constants), Losses(template, problem)
     if len(template.linear) == count and (problem.loss.name == "squared" or not count):
         return [everything.settled(_defined(np.zeros((1, count)), everything, problem)[0])], []
-    ranked, explored = (
-        Losses(template, rows_of(problem, some_rows(problem, template.inputs, size, random)))
-        for size in (RANKED_ROWS, max(EXPLORED_ROWS, 8 * count))
-    )
-    squares, starts = explored.squares(), Starts(template, ranked.X, ranked.squares().y)
-    sets, costs = descend(
-        squares, _promising(squares, starts.draw(GLANCE, random), AGREEING * 2, random), 8, 1e-4
-    )
+    steady, size = np.random.default_rng(0), max(EXPLORED_ROWS, 8 * count)  # a first look takes no seed
+    ranked, glanced = (_sample(template, problem, n, steady) for n in (RANKED_ROWS, size))
+    squares, starts = glanced.squares(), Starts(template, ranked.X, ranked.squares().y)
+    sets = _promising(squares, starts.draw(GLANCE, steady), 2 * AGREEING, steady)
+    sets, costs = descend(squares, sets, 8, 1e-4)
     is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
     sets = _distinct(sets, costs)[0]
     if not (is_agreed and _leaves_only_noise(everything, best := everything.settled(sets[0]))):
-        sets = _ranked(ranked, _defined(_explored(squares, starts, random), everything, problem), starts)
+        explored = _sample(template, problem, size, random)
+        sets = _defined(_explored(explored.squares(), starts, random), everything, problem)
+        sets = _ranked(ranked, sets, starts)
         if problem.loss.name != "squared":  # outliers and skew mislead least squares: look again without them
             sets = np.vstack([sets, _explored(explored.squares(sets[0]), starts, random)])
             sets = _ranked(ranked, _defined(sets, everything, problem), starts)
@@ -58,14 +64,16 @@ def fit_constants(
     return [first, *sets[1:]], twins
 
 
+def _sample(template: Template, problem: Problem, size: int, random: np.random.Generator) -> Losses:
+    return Losses(template, rows_of(problem, some_rows(problem, size, template.inputs, random)))
+
+
 @np.errstate(all="ignore")
 def _leaves_only_noise(losses: Losses, values: Floats) -> bool:
     """Whether the residuals show no pattern along any input, as those of a false minimum would."""
     squares = losses.squares(values)
-    misses = (np.sqrt(squares.weights) * (squares.y - losses.outputs(values).T.ravel())).reshape(
-        -1, len(losses.X)
-    )
-    ordered = (misses[:, np.argsort(losses.X[:, k])] for k in losses.template.inputs)
+    misses = np.sqrt(squares.weights) * (squares.y - losses.outputs(values).T.ravel())
+    ordered = (misses.reshape(-1, len(x))[:, np.argsort(x)] for x in losses.X.T[losses.template.inputs])
     return all((m[:, 1:] * m[:, :-1]).sum() < SMOOTH * (m**2).sum() < np.inf for m in ordered)
 
 
@@ -152,3 +160,61 @@ def _defined(sets: Floats, losses: Losses, problem: Problem) -> Floats:
             "look for a logarithm, root or power of a number that is not positive, or a division by 0"
         )
     return sets[~faults.any(axis=1)]
+
+
+def fit_experiments(losses: Losses, pooled: Floats, random: np.random.Generator) -> Floats:
+    """A row of constants for each experiment, from those that fit all the rows at once."""
+    template, table = losses.template, np.tile(pooled, (losses.codes.max() + 1, 1))
+    starts = Starts(template, losses.X, losses.targets)
+    for _ in range(RESTARTS * (len(template.linear) < len(template.own))):
+        table = losses.settled(table, 12, 1e-4)
+        fellows = table[random.integers(len(table), size=(FELLOWS, len(table)))]
+        drawn = np.broadcast_to(starts.draw(STRANGERS, random)[:, None], (STRANGERS, *table.shape))
+        apart = _Apart(losses, table, random)
+        # Its fellows' values come first, so that of two equal fits it takes the one like theirs.
+        tried, _ = apart.descended(np.vstack([apart.best(fellows, 1), apart.best(drawn, 2)]), 12)
+        before, costs, floor = table, losses.costs(table), 1e-20 * losses.total / len(table)
+        for other in tried:
+            better = (found := losses.costs(other)) < costs - GAIN * np.abs(costs) - floor
+            table, costs = np.where(better[:, None], other, table), np.where(better, found, costs)
+        if np.array_equal(table, before):
+            break
+    return losses.settled(table)
+
+
+class _Apart:
+    """Some rows of each experiment, as a least-squares problem of its own, with the shared constants held.
+
+    The last number of a set is its place in a stack of tables, which tells its experiment.
+    """
+
+    def __init__(self, losses: Losses, table: Floats, random: np.random.Generator) -> None:
+        near, sizes = losses.squares(table).holding(table[0], ~losses.is_own), np.bincount(losses.codes)
+        places = np.arange(min(sizes.max(), max(OWN_ROWS, 8 * table.shape[1])))
+        order = np.lexsort((random.random(len(losses.codes)), losses.codes))
+        rows = order[(sizes.cumsum() - sizes)[:, None] + places % sizes[:, None]]
+        weights = near.weights[rows] * (places < sizes[:, None])
+        self.linear, self.bounds = near.linear, np.column_stack([near.bounds, [0, np.inf]])  # type: ignore[list-item]
+        self.squares = replace(near, X=near.X[rows], y=near.y[rows], weights=weights, bounds=self.bounds)
+
+    def best(self, tables: Floats, count: int) -> Floats:
+        """So many tables, with each experiment's best starts."""
+        stacks = np.array_split(tables, min(len(tables) * self.squares.y.size // CELLS + 1, len(tables)))
+        costs = np.vstack([self.descended(stack, 0)[1] for stack in stacks])
+        return np.take_along_axis(tables, np.argsort(costs, axis=0)[:count, :, None], axis=0)
+
+    def descended(self, tables: Floats, steps: int) -> tuple[Floats, Floats]:
+        sets = tables.reshape(-1, tables.shape[2])
+        sets, costs = descend(self, np.column_stack([sets, np.arange(len(sets))]), steps, 1e-4)
+        order = np.argsort(sets[:, -1]).reshape(tables.shape[:2])
+        return sets[order, :-1], costs[order]
+
+    def _of(self, sets: Floats) -> Squares:
+        squares, codes = self.squares, sets[:, -1].astype(np.intp) % len(self.squares.y)
+        return replace(squares, X=squares.X[codes], y=squares.y[codes], weights=squares.weights[codes])
+
+    def costs(self, sets: Floats) -> Floats:
+        return self._of(sets).costs(sets)
+
+    def parabolas(self, sets: Floats) -> tuple[Floats, Floats]:
+        return self._of(sets).parabolas(sets)

@@ -138,9 +138,13 @@ def _expand(term: Expression) -> Expression:
     if name in _DEFINITIONS:
         if name in ("min", "max") and not parts[0].parts and parts[0].operation != "input":
             parts = parts[::-1]  # the second is written twice, and is exact where it wins
-        arguments = dict(zip("uv", parts, strict=False))
-        return rewritten(_definition(name), lambda t: arguments[t.label.text] if t.operation == "name" else t)
+        return applied(_definition(name), *parts)
     return Expression("activate", parts, _ACTIVATIONS.get(name, name))
+
+
+def applied(formula: Expression, *arguments: Expression) -> Expression:
+    """A formula of `u` and `v`, at those arguments."""
+    return rewritten(formula, lambda t: arguments["uv".index(t.label.text)] if t.operation == "name" else t)
 
 
 @cache

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels, number, walk
+from ntdeap.algebra.expression import Expression, evaluate, joined, labels, number, walk
+from ntdeap.algebra.parser import parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.templates.functions import expanded
+from ntdeap.templates.functions import applied, expanded
 
 TARGET = Expression("constant", (), 0)
-_INVERSES = {"log": "exp", "exp": "log", "asin": "sin", "acos": "cos", "atan": "tan", "asinh": "sinh"}
-_BASES, _ROOTS = {"log10": 10, "log2": 2}, {"sqrt": 2, "cbrt": 3}
+_INVERSES = {"log": "exp(u)", "log10": "10**u", "log2": "2**u", "exp": "log(u)", "invert": "1/u"}
+_INVERSES |= {"sqrt": "u**2", "cbrt": "u**3"}
+_INVERSES |= {"asin": "sin(u)", "acos": "cos(u)", "atan": "tan(u)", "asinh": "sinh(u)"}
 
 
 def solved(left: Expression, right: Expression) -> Expression:
@@ -26,16 +28,10 @@ def solved(left: Expression, right: Expression) -> Expression:
             right = joined("product", [right, *(_opposite(o, "invert") for o in others if o != number(1))])
         elif operation == "negate":
             right = _opposite(right, "negate")
-        elif operation == "invert":
-            right = _over(number(1), right)
         elif operation == "power" and not place:
-            right = Expression("power", (right, _over(number(1), others[0])), "plain")
-        elif name in _BASES:
-            right = Expression("power", (number(_BASES[name]), right), "plain")
-        elif name in _ROOTS:
-            right = Expression("power", (right, number(_ROOTS[name])), "plain")
-        elif name in _INVERSES:
-            right = call(_INVERSES[name], right)
+            right = applied(parse("u**(1/v)"), right, others[0])
+        elif (name or operation) in _INVERSES:
+            right = applied(parse(_INVERSES[name or operation]), right)
         else:
             what = name if operation == "call" else "an exponent"
             raise NtdeapError(f"the left side of the template cannot be solved for a target within {what}")
@@ -55,7 +51,3 @@ def restored(left: Expression, X: Floats, values: Floats) -> Floats:
 
 def _opposite(term: Expression, operation: str) -> Expression:
     return term.parts[0] if term.operation == operation else Expression(operation, (term,))  # type: ignore[arg-type]
-
-
-def _over(above: Expression, below: Expression) -> Expression:
-    return Expression("product", (above, Expression("invert", (below,))))

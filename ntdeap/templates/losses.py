@@ -1,6 +1,7 @@
 """A template's loss on some rows, and the way down to its nearest minimum."""
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -60,9 +61,8 @@ class Losses:
 
     def squares(self, values: Floats | None = None) -> Squares:
         """The least-squares problem that stands for the loss near those constants, or near a perfect fit."""
-        y, weights = working_response(
-            self.loss, None if values is None else self.outputs(values), self.targets
-        )
+        outputs = None if values is None else self.outputs(values)
+        y, weights = working_response(self.loss, outputs, self.targets)
         far = any(0 < np.ptp(x) < FAR * np.abs(x).max() for x in self.X.T[self.template.inputs])
         weights = (weights.T * self.weights).ravel()
         return Squares(self.terms, self.X, y.T.ravel(), weights, self.template.linear, self.bounds, far)
@@ -89,7 +89,7 @@ class Losses:
         table = self.bounded(np.atleast_2d(values))
         if self.loss.slope is None:
             return np.reshape([self._by_simplex(row) for row in table], values.shape)
-        costs, damping, lengths = self.costs(table), np.zeros(len(table)), 0.0
+        costs, damping, lengths = self.costs(table), np.zeros(len(table)), np.zeros((1, 1))
         for _ in range(steps):
             systems = self.systems(table)
             lengths = np.fmax(0.7 * lengths, lengths_of(systems))  # or a faded constant would run off
@@ -178,10 +178,10 @@ def rows_of(problem: Problem, rows: np.ndarray) -> Problem:
     return part
 
 
-def some_rows(problem: Problem, inputs: list[int], count: int, random: np.random.Generator) -> np.ndarray:
+def some_rows(problem: Problem, count: int, inputs: Sequence[int] = (), seed: Any = 0) -> np.ndarray:
     """Random rows, and the extreme ones, where a formula is likeliest to be undefined."""
     if problem.n_rows <= count:
         return np.arange(problem.n_rows)
     columns = [problem.X[:, k] for k in inputs] + list(problem.targets.T)
     extremes = [place for column in columns for place in (column.argmin(), column.argmax())]
-    return np.union1d(random.choice(problem.n_rows, count, replace=False), extremes)
+    return np.union1d(np.random.default_rng(seed).choice(problem.n_rows, count, replace=False), extremes)

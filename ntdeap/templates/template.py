@@ -1,6 +1,7 @@
 """A typed formula whose names are resolved into inputs, constants and parts left to the search."""
 
 import difflib
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from ntdeap.algebra.expression import Expression, degree, labels, number, rewrit
 from ntdeap.algebra.parser import MAX_CHARACTERS, Name, parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, unknown_name
-from ntdeap.templates.functions import FREE_PART, checked_call, expanded, is_function
+from ntdeap.templates.functions import FREE_PART, applied, checked_call, expanded, is_function
 from ntdeap.templates.links import TARGET, solved
 
 MAX_CONSTANTS = 100
@@ -90,9 +91,7 @@ def read_sides(text: str, outputs: Sequence[str]) -> list[Expression]:
         raise NtdeapError(f"a template may have at most {MAX_CHARACTERS:,} characters")
     lines = [text.strip()] if len(outputs) == 1 else [s.strip() for s in text.splitlines() if s.strip()]
     if len(lines) != len(outputs):
-        raise NtdeapError(
-            f"the template needs one line for each of {', '.join(outputs)}, but has {len(lines)}"
-        )
+        raise NtdeapError(f"the template needs one line for each of {', '.join(outputs)}, not {len(lines)}")
     named = [_split(line, outputs) for line in lines]
     lefts = [left for left, _ in named]
     if set(lefts) == set(outputs):
@@ -115,7 +114,7 @@ def read_left(text: str, outputs: Sequence[str]) -> Expression | None:
 
     def with_target(term: Expression) -> Expression:
         if term.operation == "call" and term.label == "logit" and len(term.parts) == 1:
-            return rewritten(parse("-log(1/p - 1)"), lambda t: term.parts[0] if t.operation == "name" else t)
+            return applied(parse("-log(1/u - 1)"), *term.parts)
         return TARGET if term.operation == "name" and term.label.text == target else term
 
     return rewritten(side, with_target)
@@ -168,7 +167,8 @@ def resolve(
 
     def meaning(term: Expression) -> Expression:
         if is_free(term):
-            return term._replace(parts=tuple(dict.fromkeys(a for p in term.parts for a in _spread(p))))
+            spread = (p.parts if p.operation == "name" else (p,) for p in term.parts)
+            return term._replace(parts=tuple(dict.fromkeys(itertools.chain(*spread))))
         for part in term.parts:
             _refuse_text(part)
         if term.operation == "call":
@@ -207,10 +207,6 @@ def text_column(name: str, levels: dict[str, Expression]) -> Expression:
     return Expression("name", tuple(levels.values()), (name, *levels))
 
 
-def _spread(argument: Expression) -> tuple[Expression, ...]:
-    return argument.parts if argument.operation == "name" else (argument,)
-
-
 def _refuse_text(term: Expression) -> Expression:
     if term.operation == "name":
         column, *levels = term.label
@@ -242,10 +238,9 @@ def _resembles(name: str, column: str, column_is_used: bool) -> bool:
     words = re.findall(r"[^\W_]+", long)
     if "".join(words) == short.replace("_", "") or sorted(short) == sorted(long):
         return True
-    if not column_is_used and (
-        re.match(re.escape(name) + r"\s*[(\[]", column) or (short[2:] and long.startswith(short))
-    ):
-        return True  # T for "T (°C)", and temp for temperature
+    is_start = re.match(re.escape(name) + r"\s*[(\[]", column) or (short[2:] and long.startswith(short))
+    if is_start and not column_is_used:  # T for "T (°C)", and temp for temperature
+        return True
     heads = {long, words[0]} if words and not column_is_used else {long}
     return any(_one_slip_apart(short, head) for head in heads if len(head) > 2 and len(short) > 1)
 
@@ -261,15 +256,10 @@ def _check_free_parts(template: Template) -> None:
     names = [part.label for part in template.free_parts]
     if len(names) > MAX_FREE_PARTS:
         raise NtdeapError(f"a template may leave at most {MAX_FREE_PARTS} parts to the search")
-    for part in template.free_parts:
-        if names.count(part.label) > 1:
-            raise NtdeapError(
-                f"the template calls {part.label} with different arguments; give each call its own name"
-            )
-        for position in labels(part.parts, "constant"):
-            name = template.constants[position]
-            raise NtdeapError(
-                f"the arguments of {part.label} must be made of columns, and {name!r} is not one"
-            )
-        if any(is_free(inner) for argument in part.parts for inner in walk(argument)):
-            raise NtdeapError(f"the arguments of {part.label} must not hold another part left to the search")
+    for _, arguments, name in template.free_parts:
+        if names.count(name) > 1:
+            raise NtdeapError(f"the template calls {name} with different arguments; give each its own name")
+        for constant in (template.constants[k] for k in labels(arguments, "constant")):
+            raise NtdeapError(f"the arguments of {name} must be made of columns, and {constant!r} is not one")
+        if any(is_free(inner) for argument in arguments for inner in walk(argument)):
+            raise NtdeapError(f"the arguments of {name} must not hold another part left to the search")

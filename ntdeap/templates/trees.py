@@ -1,12 +1,12 @@
 """A template with values for its constants, as a neural tree."""
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ntdeap.algebra.expression import Expression, joined, labels, number, value_of, walk
+from ntdeap.algebra.expression import Expression, joined, labels, number, parts_of, value_of, walk
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.trees import Input, NeuralTree, Node, Output, Unit
@@ -41,43 +41,36 @@ class _Builder:
         self.repeated = {label for label, count in uses.items() if count > 1}
 
     def varies(self, term: Expression) -> bool:
-        return any(
-            p.operation == "input" or (p.operation == "constant" and p.label in self.repeated)
-            for p in walk(term)
-        )
+        if term.parts:
+            return any(map(self.varies, term.parts))
+        return term.operation == "input" or (term.operation == "constant" and term.label in self.repeated)
 
     def is_number(self, term: Expression) -> bool:
         return term.operation == "constant" or not self.varies(term)
 
     def number(self, term: Expression, field: str) -> dict[str, Any]:
         """The arguments that make it a node's weight, bias or exponent."""
-        value = (
-            float(self.constants[term.label])
-            if term.operation == "constant"
-            else value_of(term, self.constants)
-        )
-        if not np.isfinite(value):
+        value = self.constants[term.label] if term.operation == "constant" else value_of(term, self.constants)
+        if not math.isfinite(value):
             raise NtdeapError("a part of the template that holds no column is infinite or undefined")
         tie = {"tie": term.label + 1, "tied": field} if self.varies(term) else {}
-        return {field: value, f"free_{field}": bool(labels([term], "constant"))} | tie
+        return {field: float(value), f"free_{field}": bool(labels([term], "constant"))} | tie
 
-    def split(self, whole: Expression, field: str) -> tuple[dict[str, Any], list[list[Any]]]:
-        """A sum's bias or a product's weight, and the subtrees of its other parts."""
-        rest, steady = [], []
-        for part in whole.parts:
-            (rest if self.varies(part) else steady).append(part)
-        own = joined("product" if field == "weight" else "sum", steady)
-        if not steady and (tied := [part for part in rest if self.is_number(part)]):
-            own = rest.pop(rest.index(tied[0]))
-        return self.number(own, field), list(map(self.nodes, rest))
+    def split(self, parts: Sequence[Expression], field: str) -> tuple[dict[str, Any], list[Expression]]:
+        """A sum's bias or a product's weight, and its other parts."""
+        rest = list(filter(self.varies, parts))
+        steady = list(itertools.filterfalse(self.varies, parts))
+        if not steady and (tied := list(filter(self.is_number, rest))):
+            steady.append(rest.pop(rest.index(tied[0])))
+        return self.number(joined("product" if field == "weight" else "sum", steady), field), rest
 
     def nodes(self, term: Expression) -> list[Any]:
         operation, parts, label = term
         if self.is_number(term):
             return [Unit("sigma", 0, **_FIXED | self.number(term, "bias"))]
         match operation:
-            case "input":
-                return [Input(label, name=self.input_names[label], free_weight=False)]
+            case "input" | "product":
+                return self.product(parts or [term])
             case "negate":
                 top, *rest = self.nodes(parts[0])
                 if top.tie and top.tied == "weight":
@@ -85,20 +78,21 @@ class _Builder:
                 return [top.replace(weight=-top.weight), *rest]
             case "sum":
                 return self.unit(parts, "identity")
-            case "product":
-                return self.product(term)
             case "invert":
                 return self.power(parts[0], number(-1), "plain")
             case "power":
                 return self.power(parts[0], parts[1], label)
-        return self.unit(parts[0].parts if parts[0].operation == "sum" else parts, label)
+        return self.unit(parts_of(parts[0], "sum"), label)
 
     def unit(self, parts: Sequence[Expression], activation: str) -> list[Node]:
-        bias, children = self.split(Expression("sum", tuple(parts)), "bias")
-        return [Unit("sigma", len(children), activation, **_FIXED | bias), *join_subtrees(children)]
+        bias, rest = self.split(parts, "bias")
+        return [Unit("sigma", len(rest), activation, **_FIXED | bias), *join_subtrees(map(self.nodes, rest))]
 
-    def product(self, term: Expression) -> list[Node]:
-        weight, children = self.split(term, "weight")
+    def product(self, parts: Sequence[Expression]) -> list[Node]:
+        weight, rest = self.split(parts, "weight")
+        if [part.operation for part in rest] == ["input"]:
+            return [Input(rest[0].label, name=self.input_names[rest[0].label], **weight)]
+        children = list(map(self.nodes, rest))
         if len(children) == 1 and _has_room(children[0][0], weight):
             return [children[0][0].replace(**weight), *children[0][1:]]
         return [Unit("pi", len(children), **_FIXED | weight), *join_subtrees(children)]
@@ -115,9 +109,5 @@ class _Builder:
         """A node's exponent is a number, so `u**x` becomes `exp(x*log(u))`."""
         size = base if sign == "plain" else Expression("power", (base, number(1)), "drop")
         product = Expression("product", (exponent, Expression("activate", (size,), "logarithm")))
-        power = Expression("activate", (product,), "exponential")
-        return (
-            Expression("product", (Expression("power", (base, number(0)), "keep"), power))
-            if sign == "keep"
-            else power
-        )
+        signs = [Expression("power", (base, number(0)), "keep")] * (sign == "keep")
+        return joined("product", [*signs, Expression("activate", (product,), "exponential")])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.fitting.marquardt import RIDGE, solve
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.statement import blocks
@@ -25,7 +25,7 @@ def on_all_rows(model: Model, problem: Problem) -> Model:
         pulls, curvatures = (part * weights for part in slopes_and_curvatures(loss, outputs, y, count))
         hessian, gradient, vector = np.zeros((count, count)), np.zeros(count), WeightVector(best.tree)
         for rows in blocks(len(X), max(count * y.shape[1], X.shape[1])):
-            slopes = jacobian(best.tree, X[rows]).reshape(-1, y.shape[1], count)
+            slopes: Floats = jacobian(best.tree, X[rows]).reshape(-1, y.shape[1], count)
             slopes = telling(loss, slopes, outputs[rows]).reshape(-1, count)
             hessian += (slopes.T * curvatures[rows].ravel()) @ slopes
             gradient += pulls[rows].ravel() @ slopes

@@ -71,11 +71,10 @@ def assessed(
     inputs = [k for k in model.used_inputs if k < problem.n_inputs]
     is_sampled = searched and not template.own
     most = min(MAX_ROWS, MAX_CELLS // (problem.n_outputs * count + 1)) if is_sampled else problem.n_rows
-    rows = some_rows(problem, inputs, most, np.random.default_rng(0))
-    outputs = (
-        Losses(template, problem, data.codes).outputs(values) if template.sides else model.outputs(problem.X)
-    )
-    losses = Losses(template, rows_of(problem, rows), data.codes)
+    rows = some_rows(problem, most, inputs)
+    everything = Losses(template, problem, data.codes)
+    outputs = everything.outputs(values) if template.sides else model.outputs(problem.X)
+    losses = Losses(template, rows_of(problem, rows)) if is_sampled else everything
     fit = Linearisation(losses, np.atleast_2d(values), outputs[rows], data.sigma)
     # To the search, copies of a row are one observation. A template counts all, as the textbook does.
     has_copies = is_sampled and not data.sigma and len(np.unique(problem.targets[:, 0])) < problem.n_rows
@@ -89,7 +88,7 @@ def assessed(
     spent = 0 if n_typed is None else ((count or model.n_weights) - n_typed) / problem.n_outputs
     complete = ~data.filled[rows] | (np.count_nonzero(~data.filled[rows]) < count + FEWEST_COMPLETE)
     has_noise = freedom > 0 and not model.loss.classifies
-    noise = _noise(fit, complete, freedom, spent * thinning, thinning) if has_noise else ()
+    noise = tuple(_noise(fit, complete, freedom, spent * thinning, thinning)) if has_noise else ()
     scales = np.full(fit.outputs.shape, LOGIT_NOISE * model.loss.classifies)
     for k, output in enumerate(noise):
         scales[:, k] = output.scale(fit.outputs[:, k])
@@ -131,13 +130,11 @@ def printed_formula(model: Model, order: Sequence[str]) -> tuple[Template, Float
         return Template((), ()), np.empty(0)
 
 
-def _noise(
-    fit: Linearisation, complete: Flags, whole_freedom: float, spent: float, thinning: float
-) -> tuple[Noise, ...]:
-    """Residuals are smaller than the noise: by each row's leverage, and by what the search has `spent`."""
-    freedom = max(whole_freedom - spent, whole_freedom / 2)
+def _noise(fit: Linearisation, complete: Flags, whole: float, spent: float, thinning: float) -> list[Noise]:
+    """Residuals are smaller than the noise: by each row's leverage, and by the freedom that was `spent`."""
+    freedom = max(whole - spent, whole / 2)
     left = 1 - fit.leverages() * thinning
-    errors = (fit.losses.targets - fit.outputs) * np.sqrt(whole_freedom / freedom / np.maximum(left, 1e-6))
+    errors = (fit.losses.targets - fit.outputs) * np.sqrt(whole / freedom / np.maximum(left, 1e-6))
     # A row that a constant serves alone says nothing.
     told = complete[:, None] & (left > min(1e-3, left[complete].max(axis=0).min() / 2))
     told[np.arange(len(told)) % -(-len(told) // NOISE_ROWS) > 0] = False
@@ -147,7 +144,5 @@ def _noise(
         freedom /= thinning
     loss, freedom = fit.losses.loss, freedom * complete.mean()
     power = 1 - loss.unit_power / 2 if loss.keeps_sign and loss.unit_power is not None else 0.0
-    return tuple(
-        learn_noise(p[t], e[t], freedom, power)
-        for p, e, t in zip(fit.outputs.T, errors.T, told.T, strict=True)
-    )
+    columns = zip(fit.outputs.T, errors.T, told.T, strict=True)
+    return [learn_noise(outputs[rows], misses[rows], freedom, power) for outputs, misses, rows in columns]

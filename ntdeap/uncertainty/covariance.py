@@ -56,10 +56,10 @@ class Linearisation:
 
     def leverages(self) -> Floats:
         if len(self.table) == 1:
-            return (np.tensordot(self.slopes, self.roots[0], (2, 1)) ** 2).sum(axis=2) * self.information
-        return ((self.slopes @ self.roots[self.losses.codes].swapaxes(1, 2)) ** 2).sum(
-            axis=2
-        ) * self.information
+            moves = np.tensordot(self.slopes, self.roots[0], (2, 1))
+        else:
+            moves = self.slopes @ self.roots[self.losses.codes].swapaxes(1, 2)
+        return (moves**2).sum(axis=2) * self.information
 
     def with_new_level(self, roots: Floats, errors: Floats) -> tuple[Floats, Floats, Floats]:
         """The table, errors and roots with a last entry, whose own constants scatter as the levels' do."""

@@ -58,7 +58,7 @@ def _scale_curve(predictions: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         return knots, np.ones(len(knots))
     ranks = sum(np.searchsorted(predictions, predictions, side) for side in ("left", "right")) / len(sizes)
     degree = min(len(sizes) // 12, 4)
-    basis = np.polynomial.legendre.legvander(ranks - 1, degree).T
+    basis: Floats = np.polynomial.legendre.legvander(ranks - 1, degree).T.astype(float)
     used = np.tri(degree + 1)  # each model's terms
     if (predictions[0] > 0 or predictions[-1] < 0) and degree:
         basis = np.vstack([basis, np.log(np.abs(predictions / predictions[-1]))])
@@ -67,9 +67,8 @@ def _scale_curve(predictions: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     fits = _log_means(basis, used, sizes)
     deviances = 2 * np.sum(sizes * np.exp(-fits) + fits, axis=1)
     dispersion = max(np.mean((sizes * np.exp(-fits[deviances.argmin()]) - 1) ** 2), np.pi / 2 - 1)
-    return knots, np.exp(
-        fits[np.argmin(deviances / dispersion + TERM_COST * used.sum(axis=1)), places[first]]
-    )
+    best = np.argmin(deviances / dispersion + TERM_COST * used.sum(axis=1))
+    return knots, np.exp(fits[best, places[first]])
 
 
 def _log_means(basis: Floats, used: Floats, sizes: Floats) -> Floats:
