@@ -37,7 +37,7 @@ def fit_constants(
 ) -> tuple[list[Floats], list[Floats]]:
     """The minima that were found, the least first; and the twins of that one, which give the same curve."""
     count, everything = len(template.constants), Losses(template, problem)
-    if len(template.linear) == count and (problem.loss.name == "squared" or not count):
+    if len(everything.linear) == count and (problem.loss.name == "squared" or not count):
         return [everything.settled(_defined(np.zeros((1, count)), everything, problem)[0])], []
     steady, size = np.random.default_rng(0), max(EXPLORED_ROWS, 8 * count)  # a first look takes no seed
     ranked, glanced = (_sample(template, problem, n, steady) for n in (RANKED_ROWS, size))
@@ -166,7 +166,7 @@ def fit_experiments(losses: Losses, pooled: Floats, random: np.random.Generator)
     """A row of constants for each experiment, from those that fit all the rows at once."""
     template, table = losses.template, np.tile(pooled, (losses.codes.max() + 1, 1))
     starts = Starts(template, losses.X, losses.targets)
-    for _ in range(RESTARTS * (len(template.linear) < len(template.own))):
+    for _ in range(RESTARTS * (len(losses.linear) < len(template.own))):
         table = losses.settled(table, 12, 1e-4)
         fellows = table[random.integers(len(table), size=(FELLOWS, len(table)))]
         drawn = np.broadcast_to(starts.draw(STRANGERS, random)[:, None], (STRANGERS, *table.shape))

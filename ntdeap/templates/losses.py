@@ -13,6 +13,7 @@ from ntdeap.core.problem import Problem
 from ntdeap.fitting.levels import Codes, lengths_of, solution, triangles_by_level
 from ntdeap.fitting.marquardt import pressed
 from ntdeap.fitting.squares import Squares
+from ntdeap.templates.starts import linear_constants
 from ntdeap.templates.template import Template
 
 FAR = 0.05  # an input whose range is under this share of its size is far from 0
@@ -29,6 +30,10 @@ class Losses:
         self.codes: Codes = codes
         places = range(len(template.constants))
         self.is_own = np.array([k in (template.own or places) for k in places], bool)
+
+    @cached_property
+    def linear(self) -> list[int]:
+        return linear_constants(self.terms, len(self.is_own), self.template.own or None)
 
     @cached_property
     def total(self) -> float:
@@ -65,7 +70,7 @@ class Losses:
         y, weights = working_response(self.loss, outputs, self.targets)
         far = any(0 < np.ptp(x) < FAR * np.abs(x).max() for x in self.X.T[self.template.inputs])
         weights = (weights.T * self.weights).ravel()
-        return Squares(self.terms, self.X, y.T.ravel(), weights, self.template.linear, self.bounds, far)
+        return Squares(self.terms, self.X, y.T.ravel(), weights, self.linear, self.bounds, far)
 
     def systems(self, table: Floats, near: Floats | None = None) -> Floats:
         """For `solution`: slopes and residuals, under the parabolas that touch the loss there or `near`."""
@@ -96,7 +101,7 @@ class Losses:
             ridges = np.sqrt(np.where(self.is_own, damping[:, None], damping.min())) * lengths[:, :-1]
             trials = [self._stepped(table, systems, ridges)]
             found, known = [self.costs(trials[0])], costs < np.inf
-            if self.template.linear and not (found[0] <= costs * (1 + tolerance)).all():
+            if self.linear and not (found[0] <= costs * (1 + tolerance)).all():
                 trials.append(self._projected(trials[0], table))
                 found.append(self.costs(trials[1]))
             before, reached = costs[known].sum(), np.min(found, axis=0)
@@ -125,7 +130,7 @@ class Losses:
 
     def _projected(self, trial: Floats, table: Floats) -> Floats:
         """With its linear constants solved afresh, under the parabolas of `table` (variable projection)."""
-        is_linear = np.isin(range(table.shape[1]), self.template.linear)
+        is_linear = np.isin(range(table.shape[1]), self.linear)
         trial = self.bounded(np.where(is_linear, 0, trial))
         systems = self.systems(trial, table) * np.append(is_linear, True)
         return self._stepped(trial, systems, np.zeros_like(trial))

@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, evaluate, labels, value_of, walk
+from ntdeap.algebra.expression import Expression, degree, evaluate, labels, value_of, walk
 from ntdeap.core.loss import Floats
 from ntdeap.templates.template import Template
 
 PERIODIC = ("sine", "cosine")
 _LOOSE = 0.05  # the weight of a guess, against 1 for an equation that the formula implies
+
+
+def linear_constants(terms: Sequence[Expression], count: int, among: Any = None) -> list[int]:
+    """A set of constants, from `among` those, in which all the terms are linear together."""
+    linear: set[int] = set()
+    for position in range(count) if among is None else among:
+        if all(degree(term, linear | {position}) <= 1 for term in terms):
+            linear.add(position)
+    return sorted(linear)
 
 
 def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outputs: Floats) -> Floats:

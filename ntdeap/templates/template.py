@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, degree, labels, number, rewritten, walk
+from ntdeap.algebra.expression import Expression, labels, number, rewritten, walk
 from ntdeap.algebra.parser import MAX_CHARACTERS, Name, parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, unknown_name
@@ -59,15 +59,6 @@ class Template:
     def terms(self) -> tuple[Expression, ...]:
         """The sides in the operations that can be evaluated. There must be no free part."""
         return tuple(map(expanded, self.sides))
-
-    @cached_property
-    def linear(self) -> list[int]:
-        """Constants in which all the terms are linear together. If any are `own`, only those count."""
-        linear: set[int] = set()
-        for position in self.own or range(len(self.constants)):
-            if all(degree(term, linear | {position}) <= 1 for term in self.terms):
-                linear.add(position)
-        return sorted(linear)
 
     @cached_property
     def free_parts(self) -> tuple[Expression, ...]:
