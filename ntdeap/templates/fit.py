@@ -10,7 +10,7 @@ from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.marquardt import descend
 from ntdeap.fitting.squares import Squares
-from ntdeap.templates.losses import Losses, rows_of, some_rows
+from ntdeap.templates.losses import Losses, rows_of, some_rows, working_response
 from ntdeap.templates.starts import Starts
 from ntdeap.templates.template import Template
 from ntdeap.templates.twins import FittedCurve
@@ -41,7 +41,8 @@ def fit_constants(
         return [everything.settled(_defined(np.zeros((1, count)), everything, problem)[0])], []
     steady, size = np.random.default_rng(0), max(EXPLORED_ROWS, 8 * count)  # a first look takes no seed
     ranked, glanced = (_sample(template, problem, n, steady) for n in (RANKED_ROWS, size))
-    squares, starts = glanced.squares(), Starts(template, ranked.X, ranked.squares().y)
+    squares, y = glanced.squares(), working_response(problem.loss, None, ranked.targets)[0]
+    starts = Starts(template.terms, count, ranked.X, y, template.bounds)
     sets = _promising(squares, starts.draw(GLANCE, steady), 2 * AGREEING, steady)
     sets, costs = descend(squares, sets, 8, 1e-4)
     is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
@@ -165,7 +166,7 @@ def _defined(sets: Floats, losses: Losses, problem: Problem) -> Floats:
 def fit_experiments(losses: Losses, pooled: Floats, random: np.random.Generator) -> Floats:
     """A row of constants for each experiment, from those that fit all the rows at once."""
     template, table = losses.template, np.tile(pooled, (losses.codes.max() + 1, 1))
-    starts = Starts(template, losses.X, losses.targets)
+    starts = Starts(losses.terms, len(pooled), losses.X, losses.targets, losses.bounds)
     for _ in range(RESTARTS * (len(losses.linear) < len(template.own))):
         table = losses.settled(table, 12, 1e-4)
         fellows = table[random.integers(len(table), size=(FELLOWS, len(table)))]

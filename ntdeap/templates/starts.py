@@ -8,7 +8,6 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, degree, evaluate, labels, value_of, walk
 from ntdeap.core.loss import Floats
-from ntdeap.templates.template import Template
 
 PERIODIC = ("sine", "cosine")
 _LOOSE = 0.05  # the weight of a guess, against 1 for an equation that the formula implies
@@ -69,10 +68,11 @@ def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outpu
 class Starts:
     """Random constants of about the right size, with offsets that put `x - c` at 0 among the rows."""
 
-    def __init__(self, template: Template, X: Floats, y: Floats) -> None:
-        terms, count = template.terms, len(template.constants)
-        self.X, self.count, self.bounds = X, count, template.bounds
-        sizes, outputs = np.abs(X).mean(axis=0), np.abs(y).reshape(len(terms), -1).mean(axis=1)
+    def __init__(
+        self, terms: Sequence[Expression], count: int, X: Floats, y: Floats, bounds: Any = None
+    ) -> None:
+        self.X, self.count, self.bounds = X, count, bounds
+        sizes, outputs = np.abs(X).mean(axis=0), np.abs(y).mean(axis=0)
         typical, spreads = (np.where(s > 0, s, sizes) for s in (np.median(np.abs(X), axis=0), X.std(axis=0)))
         self.sizes = np.array([typical_sizes(terms, count, s, outputs) for s in (typical, spreads)])
         parts = [part for term in terms for part in walk(term)]
