@@ -37,6 +37,10 @@ def call(name: str, *arguments: Expression) -> Expression:
     return Expression("call", arguments, name)
 
 
+def raised_to(base: Expression, exponent: float, sign: str = "plain") -> Expression:
+    return base if (exponent, sign) == (1, "plain") else Expression("power", (base, number(exponent)), sign)
+
+
 def joined(operation: Literal["sum", "product"], parts: Sequence[Expression]) -> Expression:
     """The sum or the product of any number of parts."""
     if len(parts) > 1:

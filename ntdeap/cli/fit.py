@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.knowledge_options import add_knowledge_options, knowledge_of
+from ntdeap.cli.knowledge_options import add_knowledge_options, given_units, knowledge_of
 from ntdeap.cli.output import check_output
 from ntdeap.cli.search import add_loss_options, add_search_options, search
 from ntdeap.cli.show import print_model, summarise
@@ -84,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
     notes += blank_sentinels(table, kept=roles["number"] + roles["text"])
     training = read_training(table, roles, args, notes)
-    informed = Informed.of(_with_sigma(training, args.sigma) if args.sigma else training, knowledge_of(args))
+    training = _with_sigma(training, args.sigma) if args.sigma else training
+    informed = Informed.of(training, knowledge_of(args), given_units(args, table))
     training = informed.training
     prepared = training.prepare()
     if begun := as_begun(training, prepared.problem, args, notes):
@@ -194,7 +195,7 @@ def _within(args: argparse.Namespace, deadline: float | None, share: float) -> a
 def _search(args: argparse.Namespace) -> "Search":
     def run_search(problem: "Problem", share: float, steer: Any, start: Any = ()) -> "Result":
         if share < 1 and args.checkpoint:
-            raise NtdeapError("this template needs several searches, and --checkpoint can hold only one")
+            raise NtdeapError("this fit needs several searches, and --checkpoint can hold only one")
         max_time = None if args.max_time is None else share * args.max_time
         return search(problem, argparse.Namespace(**vars(args) | {"max_time": max_time}), steer, start)
 

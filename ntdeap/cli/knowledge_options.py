@@ -8,6 +8,7 @@ from ntdeap.errors import NtdeapError
 
 if TYPE_CHECKING:
     from ntdeap.knowledge.known import Knowledge
+    from ntdeap.tables import Table
 
 
 def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +41,8 @@ def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
         metavar="FORMULA",
         help="fit this, and let the search begin from it; repeat for more",
     )
+    units = 'a column\'s unit, as in "g=m/s**2"; repeat for more. "headers" reads them from "length [m]"'
+    add("--units", action="append", default=[], metavar="COLUMN=UNIT", help=units)
     add("--sigma", metavar="COLUMN", help="the target's error bars, as standard deviations")
     add("--experiments", metavar="COLUMN", help="find which constants differ between this column's levels")
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
@@ -60,7 +63,19 @@ def allows_classes(args: argparse.Namespace, count: int) -> bool:
     """Whether what the user knows makes sense for that many classes. If not, whole numbers are a quantity."""
     one_formula = any("\n" not in text.strip() for text in args.template or ())
     one_formula |= args.experiments is not None
-    return not (args.positive or args.sigma or (count > 2 and (one_formula or args.rising or args.falling)))
+    is_for_two = one_formula or args.rising or args.falling or args.units
+    return not (args.positive or args.sigma or (count > 2 and is_for_two))
+
+
+def given_units(args: argparse.Namespace, table: "Table") -> dict[str, str] | None:
+    from ntdeap.estimators.units import units_in_headers
+
+    found = units_in_headers(table.names) if "headers" in args.units else {}
+    for column, sign, unit in (text.rpartition("=") for text in args.units if text != "headers"):
+        if not sign:
+            raise NtdeapError(f"--units takes COLUMN=UNIT or the word headers, not {unit!r}")
+        found[table.names[table.position(column)]] = unit
+    return found or None
 
 
 def knowledge_of(args: argparse.Namespace) -> "Knowledge":

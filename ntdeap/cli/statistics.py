@@ -7,6 +7,7 @@ from typing import Any
 
 from ntdeap.cli.sections import Section
 from ntdeap.export.text import printable
+from ntdeap.files.json_checks import LIST, checked
 from ntdeap.knowledge.report import COMPARED, comparison_of, describe_error_bars, stored_keys
 from ntdeap.model.fitted import Model
 from ntdeap.model.rivalry import stored_rivals
@@ -22,7 +23,7 @@ def statistics_sections(model: Model, quantities: Sequence[str] = ()) -> list[Se
     """Those that have anything to say."""
     if not (statement := model.statement):
         return []
-    found = [_rivals(model), _experiments(statement), _derived(statement, quantities)]
+    found = [_units(model), _rivals(model), _experiments(statement), _derived(statement, quantities)]
     if "error" in stored_keys(model) or "p_value" in statement.statistics:
         found += [
             _goodness(model, statement),
@@ -43,6 +44,7 @@ def summarise_statistics(model: Model, quantities: Sequence[str] = ()) -> dict[s
 
     return {
         "statistics": statement.statistics,
+        "units": model.units,
         "by_group": {level: entries(constants) for level, constants in statement.by_group.items()},
         "profiles": {name: list(map(_finite, ends)) for name, ends in statement.profiles.items()},
         "correlations": [list(map(_finite, row)) for row in statement.correlations],
@@ -58,6 +60,20 @@ def _finite(value: float) -> float | None:
 
 def _cell(constant: Constant) -> str:
     return " ± ".join(constant.texts()) if math.isfinite(constant.value) else "undefined"
+
+
+def _units(model: Model) -> Section:
+    if not (units := model.units):
+        return Section("")
+    rows = [(c.name, _cell(c), printable(units.get(c.name.partition("[")[0], ""))) for c in model.constants]
+    rows += [
+        (printable(n), "", printable(units.get(n, "?"))) for n in (*model.output_names, *model.used_columns)
+    ]
+    faults = checked(model.sections["units"].get("faults", []), LIST, "the units' faults")
+    lines = [
+        f"The formula holds only in these units: {printable(str(f).partition(';')[0])}." for f in faults[:3]
+    ]
+    return Section("Units", rows, "<><", lines)
 
 
 def _experiments(statement: Statement) -> Section:

@@ -4,6 +4,7 @@ import copy
 import html
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -50,30 +51,18 @@ def _frame(constants: dict[str, Constant]) -> "DataFrame":
     )
 
 
+@dataclass(eq=False, repr=False)
 class NeuralTreeEstimator(BaseEstimator):
-    def __init__(
-        self,
-        max_time: float | None = None,
-        max_weights: int | None = None,
-        generations: int | None = None,
-        n_jobs: int | None = 1,
-        random_state: int | np.random.RandomState | None = 0,
-        preset: str = "default",
-        fitness: str | FitnessVariant | None = None,
-        activations: Sequence[str] | None = None,
-        outliers: str = "keep",
-        start: Sequence[str] | None = None,
-    ) -> None:
-        self.max_time = max_time
-        self.max_weights = max_weights
-        self.generations = generations
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.preset = preset
-        self.fitness = fitness
-        self.activations = activations
-        self.outliers = outliers
-        self.start = start
+    max_time: float | None = None
+    max_weights: int | None = None
+    generations: int | None = None
+    n_jobs: int | None = 1
+    random_state: int | np.random.RandomState | None = 0
+    preset: str = "default"
+    fitness: str | FitnessVariant | None = None
+    activations: Sequence[str] | None = None
+    outliers: str = "keep"
+    start: Sequence[str] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -95,7 +84,7 @@ class NeuralTreeEstimator(BaseEstimator):
     def constants_(self) -> "DataFrame":
         """The `value` and `std_error` of each constant, by its name in `model_.statement.formulas`.
 
-        One that differs by experiment has a row for each, as in `V[3]`.
+        One that differs by experiment has a row for each, as in `V[3]`. Given `units`, each has a `unit` too.
         """
         check_is_fitted(self)
         if not (statement := self.model_.statement):
@@ -106,7 +95,10 @@ class NeuralTreeEstimator(BaseEstimator):
             for k, shared in enumerate(statement.constants)
             for constant in ([level[own.index(k)] for level in levels] if k in own else [shared])
         )
-        return _frame({constant.name: constant for constant in rows})
+        frame, units = _frame({constant.name: constant for constant in rows}), self.model_.units
+        return (
+            frame.assign(unit=[units.get(name.partition("[")[0]) for name in frame.index]) if units else frame
+        )
 
     @property
     def statistics_(self) -> dict[str, float]:
@@ -176,11 +168,11 @@ class NeuralTreeEstimator(BaseEstimator):
             raise NtdeapError("X has no rows")
         return table, array
 
-    def _search(self, training: Training, started: float) -> Self:
+    def _search(self, training: Training, started: float, units: Any = None) -> Self:
         seed = self.random_state
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
-        informed = Informed.of(training, self._knowledge())
+        informed = Informed.of(training, self._knowledge(), units)
         training = informed.training
         prepared = training.prepare()
         _, rules, self.left_out_ = prepared

@@ -1,21 +1,24 @@
 """A table to learn from, together with what the user knows of its formula."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ntdeap.algebra.dimensions import Unit
 from ntdeap.algebra.expression import Expression, number, rewritten
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError, count_of, unknown_name
 from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.estimators.rivals import with_rivals
+from ntdeap.estimators.units import check_template, describe_missing, read_units, with_units
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.comparison import best_compared
+from ntdeap.knowledge.dimensionless import UnitSearch
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.solve import Search, solve
 from ntdeap.model.fitted import Model
@@ -46,16 +49,19 @@ class Informed:
     training: Training
     knowledge: Knowledge
     columns: Sequence[str] = ()
+    units: Mapping[str, Unit] = field(default_factory=dict)
     dropped: int = 0
     gappy: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, training: Training, knowledge: Knowledge) -> "Informed":
+    def of(cls, training: Training, knowledge: Knowledge, units: Any = None) -> "Informed":
         """A column that the user names is an input, whatever the column rule would make of it."""
         ways = {_column(training, key): int(way) for key, way in knowledge.monotonic.items() if way}
         knowledge = replace(knowledge, monotonic=ways)
-        training = replace(training, as_number={*training.as_number, *ways})
         table, columns = training.table, training.columns
+        units = {} if units is None else read_units(units, list(table.names), _output_names(training))
+        measured = {name for name in columns if units.get(name, Unit()).powers} - set(training.as_text)
+        training = replace(training, as_number={*training.as_number, *ways, *measured})
         sides = [side for text in knowledge.templates for side in _sides(text, training)]
         sides += filter(None, (_left(text, training) for text in knowledge.templates))
         blanks = {}
@@ -67,7 +73,7 @@ class Informed:
         named = _named_columns(training, sides)
         training = replace(training, unpooled={*named, *started})
         if knowledge.template is None:
-            return cls._without(blanks, training, knowledge, columns)
+            return cls(training, knowledge, columns, units)._without(blanks)
         for name in ways.keys() - set(named):
             raise NtdeapError(f"column {name!r} is to rise or fall, but the template does not use it")
         numbers = {name for name in named if name not in training.as_text and kind_of(table, name) != TEXT}
@@ -79,30 +85,39 @@ class Informed:
         # A stand-in for a blank would bias the constants. A free part can learn to live with one.
         typed = names_in(rewritten(side, lambda term: number(0) if is_free(term) else term) for side in sides)
         blanks |= {name: np.isnan(table.numbers(name)[training.rows]) for name in typed if name in numbers}
-        return cls._without(blanks, narrowed, knowledge, columns)
+        return cls(narrowed, knowledge, columns, units)._without(blanks)
 
-    @classmethod
-    def _without(
-        cls, blanks: dict[str, Any], training: Training, knowledge: Knowledge, columns: Sequence[str]
-    ) -> "Informed":
+    def _without(self, blanks: dict[str, Any]) -> "Informed":
         """Less the rows that are flagged as blank in some column."""
-        table, blanks = training.table, {name: blank for name, blank in blanks.items() if blank.any()}
+        training, blanks = self.training, {name: blank for name, blank in blanks.items() if blank.any()}
         if not blanks:
-            return cls(training, knowledge, columns)
+            return self
         kept, where = ~np.any(list(blanks.values()), axis=0), " or ".join(map(repr, blanks))
         if not kept.any():
-            raise NtdeapError(f"{table.source}: every row is blank in {where}, which the template needs")
+            raise NtdeapError(
+                f"{training.table.source}: every row is blank in {where}, which the template needs"
+            )
         weights = None if training.weights is None else training.weights[kept]
         narrowed = replace(training, rows=training.rows[kept], y=training.y[kept], weights=weights)
-        return cls(narrowed, knowledge, columns, int((~kept).sum()), tuple(blanks))
+        return replace(self, training=narrowed, dropped=int((~kept).sum()), gappy=tuple(blanks))
 
     def remarks(self, prepared: Prepared) -> list[str]:
         """Where a column, a cell or a row was not taken as it stands."""
         rules = tuple(rule for rule in prepared.rules if rule.column not in self.gappy)
-        dropped = (
-            f"left out {count_of(self.dropped, 'row')} with a blank in {' or '.join(map(repr, self.gappy))}"
-        )
-        return prepared._replace(rules=rules).remarks(self.training.table) + [dropped] * bool(self.dropped)
+        found, gappy = prepared._replace(rules=rules).remarks(self.training.table), map(repr, self.gappy)
+        if self.dropped:
+            found.append(f"left out {count_of(self.dropped, 'row')} with a blank in {' or '.join(gappy)}")
+        if units := self._units(prepared):
+            found += describe_missing(prepared.problem, units)
+            for template in self.templates(prepared):
+                found += check_template(template, prepared.problem, units)
+        return found
+
+    def _units(self, prepared: Prepared) -> Mapping[str, Unit]:
+        """Those that were given, if any. A level and a logit are pure numbers."""
+        pure = [rule.name for rule in prepared.rules if rule.name != rule.column]
+        pure += prepared.problem.output_names * bool(self.training.classes)
+        return self.units and {**self.units, **dict.fromkeys(pure, Unit())}
 
     def templates(self, prepared: Prepared) -> list[Template]:
         """The templates over that problem's inputs, with their bounds."""
@@ -159,11 +174,13 @@ class Informed:
         def shared(problem: Problem, share: float, steer: Any, **options: Any) -> Result:
             return search(problem, share / max(searches, 1), steer, **options)
 
+        units = self._units(prepared)
+        is_free_form = units and self.knowledge.template is None and not training.experiments
+
         def result_for(text: str | None, template: Template | None) -> Result:
             rows = _on_scale(template.left, data) if template and template.left else data
-            result, fitted = solve(
-                rows, replace(self.knowledge, template=text), template, shared, seed, starts
-            )
+            own = UnitSearch(shared, units) if is_free_form else shared
+            result, fitted = solve(rows, replace(self.knowledge, template=text), template, own, seed, starts)
             if assess and not self.knowledge:
                 result = with_rivals(result, prepared.problem, prepared.rules)
             else:  # what the search allows need not keep what is known
@@ -174,7 +191,8 @@ class Informed:
             formula = fitted or printed_formula(result.model, [rule.name for rule in prepared.rules])
             filled = np.delete(self._filled_rows(prepared, result.model)[part], list(result.outliers))
             rows = rows._replace(problem=without(result.outliers, rows.problem), filled=filled)
-            return replace(result, model=assessed(result.model, rows, *formula, n_typed))
+            model = assessed(result.model, rows, *formula, n_typed)
+            return replace(result, model=with_units(model, units, self.units) if units else model)
 
         results = list(map(result_for, self.knowledge.templates, templates)) or [result_for(None, None)]
         return best_compared(results) if len(results) > 1 else results[0]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from sklearn.utils import Tags, check_array
 
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats
-from ntdeap.core.score import FitnessVariant
 from ntdeap.errors import NtdeapError
 from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
 from ntdeap.estimators.error_bars import checked_bars, with_error_bars
@@ -22,6 +22,7 @@ from ntdeap.tables.remarks import listed
 from ntdeap.tables.sentinels import overloads_in
 
 
+@dataclass(eq=False, repr=False)
 class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
     """A scikit-learn regressor: a small formula for one or several numeric targets.
 
@@ -49,6 +50,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         start: Formulas, written as templates, that are fitted and that the search then begins from.
         bounds: Maps a template's constant to its lowest and highest value, either of which may be None.
         experiments: The column that marks them. The fit finds which constants differ between them.
+        units: Maps columns, the target too, to units such as "m/s**2"; or "headers" to read them from names
+            such as "length [m]". The search then works in dimensionless groups, and a template is checked.
 
     Example:
         >>> X = np.random.default_rng(0).uniform(1, 5, (50, 2))
@@ -57,43 +60,13 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         'y = 3*x0/x1**2'
     """
 
-    def __init__(
-        self,
-        max_time: float | None = None,
-        max_weights: int | None = None,
-        generations: int | None = None,
-        n_jobs: int | None = 1,
-        random_state: int | np.random.RandomState | None = 0,
-        preset: str = "default",
-        fitness: str | FitnessVariant | None = None,
-        activations: Sequence[str] | None = None,
-        loss: str | Loss = "auto",
-        template: str | Sequence[str] | None = None,
-        monotonic: Mapping[str | int, int] | None = None,
-        positive: bool = False,
-        outliers: str = "keep",
-        start: Sequence[str] | None = None,
-        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-        experiments: str | int | None = None,
-    ) -> None:
-        super().__init__(
-            max_time,
-            max_weights,
-            generations,
-            n_jobs,
-            random_state,
-            preset,
-            fitness,
-            activations,
-            outliers,
-            start,
-        )
-        self.loss = loss
-        self.template = template
-        self.monotonic = monotonic
-        self.bounds = bounds
-        self.experiments = experiments
-        self.positive = positive
+    loss: str | Loss = "auto"
+    template: str | Sequence[str] | None = None
+    monotonic: Mapping[str | int, int] | None = None
+    positive: bool = False
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    experiments: str | int | None = None
+    units: Mapping[str | int, str] | str | None = None
 
     def _knowledge(self) -> Knowledge:
         monotonic = {} if self.monotonic is None else self.monotonic
@@ -135,7 +108,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         )
         if sigma is not None:
             training = with_error_bars(training, checked_bars(sigma, table.n_rows)[rows])
-        return self._search(training, started)
+        return self._search(training, started, self.units)
 
     def predict(self, X: Any, n_weights: int | None = None) -> Floats:
         """Values in the shape of `y`, from the chosen model or from the front's model of `n_weights`."""

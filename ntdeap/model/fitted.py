@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
+from ntdeap.files.json_checks import OBJECT, TEXT, checked
 from ntdeap.model.blanks import blank_rows, widened_for_blanks
 from ntdeap.model.document import StoredModel, save_document
 from ntdeap.model.metrics import winners
@@ -138,6 +139,14 @@ class Model:
     def constants(self) -> tuple[Constant, ...]:
         """The named constants of `statement.formulas`, with their standard errors."""
         return self.statement.constants if self.statement else ()
+
+    @property
+    def units(self) -> dict[str, str]:
+        """By name, the unit of each column that was given one and of each of the `constants`."""
+        record = checked(self.sections.get("units", {}), OBJECT, "the model's units")
+        kinds = ("columns", "constants") if self.statement else ("columns",)
+        found = (checked(record.get(kind, {}), OBJECT, f"the units of the {kind}") for kind in kinds)
+        return {name: checked(text, TEXT, "a unit") for own in found for name, text in own.items()}
 
     def inputs(self, X: Any) -> Floats:
         """What the rules make of `X`, with shape (rows, inputs). Only the used inputs are checked."""

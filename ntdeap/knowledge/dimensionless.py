@@ -1,0 +1,164 @@
+"""The search given units: one in dimensionless groups and one in the columns, of which the shorter wins."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from ntdeap.algebra.dimensions import Unit, units_of
+from ntdeap.algebra.expression import Expression, joined, number
+from ntdeap.algebra.poles import is_defined_between
+from ntdeap.core.problem import Problem
+from ntdeap.engine.residuals import is_noise
+from ntdeap.errors import NtdeapError
+from ntdeap.knowledge.buckingham import Buckingham
+from ntdeap.knowledge.candidates import Candidate, front_of, rows_of, without
+from ntdeap.knowledge.fillings import values_of
+from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, Entrant, entrant, model_of
+from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
+from ntdeap.knowledge.solve import Search
+from ntdeap.model.fitted import FrontMember, Model
+from ntdeap.search.answer import Result
+from ntdeap.search.rivals import LIKELY, Rival
+from ntdeap.templates.fit import Losses, polish, some_rows
+from ntdeap.templates.template import Template
+from ntdeap.uncertainty.formulas import template_of
+
+IN_GROUPS, IN_COLUMNS, AGAIN = 0.5, 0.35, 0.15  # shares of the budget; the last is for another loss
+PATIENCE = 6  # for each group
+BRIEF = 3  # generations in which the columns must beat an answer that leaves only noise
+ROWS = 1024  # that formulas are compared on
+
+
+@dataclass
+class UnitSearch:
+    """A `Search` that is made of another, and knows the `units` of some of the columns."""
+
+    search: Search
+    units: Mapping[str, Unit]
+    interrupted: bool = False
+
+    def __call__(self, problem: Problem, share: float, steer: Any, start: Iterable[Any] = ()) -> Result:
+        loss, trees = problem.loss, list(start)
+        has_scale = loss.slope and loss.noise_power and loss.unit_power is not None
+        if steer or not has_scale or problem.n_outputs > 1 or problem.output_names[0] not in self.units:
+            return self.search(problem, share, steer, start=trees)
+        models = self._in_groups(problem, share * IN_GROUPS)
+        ranked = self._ranked(models, problem)
+
+        def from_their_best(toolbox: Any) -> None:
+            """Unless it leaves only noise, it would lead the search astray."""
+            best, dataset = (
+                [model_of(e.candidate, problem).tree for e in ranked[:1]],
+                toolbox.evaluator.dataset,
+            )
+            if best and toolbox.limits.allow(best[0]) and (self.interrupted or is_noise(best[0], dataset)):
+                trees.extend(best)
+                _stop_when(toolbox, lambda log, _: self.interrupted or _is_idle(log))
+
+        result = self.search(problem, share * (IN_COLUMNS if models else 1), from_their_best, start=trees)
+        self.interrupted |= result.interrupted
+        problem = problem.with_loss(result.model.loss)
+        usual = without(result.outliers + result.suspects, problem)
+        if usual.n_rows < problem.n_rows or problem.loss != loss:
+            more = [] if self.interrupted else self._in_groups(usual, share * AGAIN)
+            ranked = self._ranked([each.model for each in ranked[:MOST_ROUNDED]] + more, usual)
+        ranked = sorted(self._ranked(_short_ones(result), usual) + ranked, key=lambda each: each.nats)
+        if ranked and (ranked[0].model is not result.model or ranked[0].candidate.template.limits):
+            result = _won_by(ranked, result, without(result.outliers, problem))
+        return replace(result, stop_reason="interrupted") if self.interrupted else result
+
+    def _in_groups(self, problem: Problem, share: float) -> list[Model]:
+        """Formulas in which no constant needs a unit."""
+        inputs, activations = list(units_of(problem.input_names, self.units).values()), []
+        basis = Buckingham(problem, inputs, self.units[problem.output_names[0]])
+        if not basis.scales:
+            return []
+        (X, y, weights), found, shapes = basis.rows(), [], [number(1)]
+
+        def laws_alone(toolbox: Any) -> None:
+            activations.extend(toolbox.preset.activations)
+            if "laws" in toolbox.breeders:
+                toolbox.breeders.pop("networks", None)
+                _stop_when(
+                    toolbox, lambda log, patience: patience and log[-1]["idle"] >= PATIENCE * X.shape[1]
+                )
+
+        if basis.groups and np.abs([*X.T, y]).max() < 1e40:
+            inner = Problem(X, y, row_weights=weights if np.ptp(weights) else None, loss=problem.loss)
+            try:
+                result = self.search(inner, share, laws_alone)
+                models, reason = _short_ones(result), result.stop_reason
+            except NtdeapError:  # Ctrl-C before any law was finished; any other fault recurs in the columns
+                models, reason = [], "interrupted"
+            for model in models:
+                with suppress(NtdeapError):  # it is too long
+                    found.append(Candidate(*template_of(model)))
+            self.interrupted |= reason == "interrupted"
+            if len(basis.groups) <= MOST_GROUPS and reason not in ("exact", "interrupted"):
+                near = Losses.of((), inner, slice(None, None, -(-len(y) // ROWS))).squares()
+                shapes += pure_products(near.X, near.y, near.weights, activations)
+        for shape, values in zip(shapes, values_of(shapes, X).T, strict=True):
+            template = Template((joined("product", [Expression("constant", (), 0), shape]),), ("c",))
+            found.append(Candidate(template, np.array([weights * values @ y / (weights @ values**2)])))
+        return [basis.composed(each) for each in found if np.isfinite(each.values).all()]
+
+    def _ranked(self, models: Iterable[Model], problem: Problem) -> list[Entrant]:
+        inputs, target = units_of(problem.input_names, self.units), self.units[problem.output_names[0]]
+        sample, found = rows_of(problem, some_rows(problem, [], ROWS, np.random.default_rng(0))), []
+        for model in models:
+            with suppress(NtdeapError), np.errstate(all="ignore"):  # it is too long, or undefined
+                found.append(entrant(model, sample, inputs, target))
+        found.sort(key=lambda each: each.nats)
+        while found and not (
+            found[0].model.front or is_defined_between(model_of(found[0].candidate, sample).tree, sample.X)
+        ):
+            del found[0]
+        return found
+
+
+def _stop_when(toolbox: Any, test: Any) -> None:
+    def stop(logbook: Any, generations: int | None, patience: int | None) -> str | None:
+        return usual(logbook, generations, patience) or ("stalled" if test(logbook, patience) else None)
+
+    usual = toolbox.stop
+    toolbox.register("stop", stop)
+
+
+def _is_idle(logbook: Any) -> bool:
+    return len(logbook) > BRIEF and logbook[-1]["least_risk"] > 0.99 * logbook[0]["least_risk"]
+
+
+def _short_ones(result: Result) -> list[Model]:
+    """The answer, and those of the front that simple numbers might make shorter than it."""
+    most = min(result.model.n_weights + 2, MOST_ROUNDED)
+    return [result.model, *(m.model for m in result.front if not m.chosen and m.n_weights <= most)]
+
+
+def _won_by(ranked: list[Entrant], result: Result, problem: Problem) -> Result:
+    """The result with the first as its answer and the likely others as rivals, all fitted to every row."""
+    likely = [each for each in ranked if each.nats - ranked[0].nats < -np.log(LIKELY)]
+    members: dict[str, tuple[FrontMember, float]] = {}
+    for nats, (template, values), _ in likely:
+        if len(template.limits) < len(values) <= MOST_ROUNDED:
+            values = polish(Losses.of(template.terms, problem, bounds=template.bounds), values[None].copy())[
+                0
+            ][0]
+        model = replace(
+            model_of(Candidate(template, values), problem), output_bounds=result.model.output_bounds
+        )
+        error = problem.loss.mean(model.outputs(problem.X), problem.targets, problem.row_weights)
+        if np.isfinite(error):
+            members.setdefault(f"{error:.6g}", (FrontMember(model, error, not members), -nats))
+    if not members:
+        return result
+    (chosen, *_), odds = kept, _ = tuple(zip(*members.values(), strict=True))
+    rivals = [Rival(m.model, p, m.chosen) for m, p in zip(kept, softmax(odds).tolist(), strict=True)]
+    model = chosen.model.with_run(front_of(chosen, result.front), result.model.logbook)
+    is_exact = result.stop_reason == "exact"
+    return replace(
+        result, model=model, train_error=chosen.error, find_rivals=list if is_exact else rivals.copy
+    )
