@@ -183,6 +183,11 @@ def evaluate(
     return values.reshape(n_sets, width), slopes.reshape(n_sets, len(wanted), width)
 
 
+def values_of(terms: Sequence[Expression], X: Floats) -> Floats:
+    """The values of terms that hold no constant, with shape (terms, rows)."""
+    return evaluate(terms, X, np.empty((1, 0)))[0].reshape(len(terms), len(X))
+
+
 def value_of(term: Expression, constants: Floats | None = None) -> float:
     """The value of a term that holds no input."""
     nothing = np.zeros((1, 0))

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from ntdeap.algebra.dimensions import Unit
-from ntdeap.algebra.expression import Expression, joined, number, raised_to, rewritten
+from ntdeap.algebra.expression import Expression, joined, number, raised_to, rewritten, values_of
 from ntdeap.algebra.forms import read, write
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.tidying import tidy
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.knowledge.candidates import Candidate, ranges_of
-from ntdeap.knowledge.fillings import values_of
 from ntdeap.laws.inputs import Inputs
 from ntdeap.model.fitted import Model
 from ntdeap.trees import NeuralTree
@@ -31,7 +30,7 @@ class Buckingham:
     def __init__(self, problem: Problem, inputs: Sequence[Unit], target: Unit) -> None:
         self.problem, self.zero = problem, target.zero
         units = [Unit() if unit.unknowns else unit for unit in (*inputs, target)]
-        lows, highs = ranges_of(problem.X, problem) - [unit.zero for unit in inputs]
+        lows, highs = ranges_of(problem.X) - [unit.zero for unit in inputs]
         rows: list[Floats] = []
         for row in sorted(
             _pure_products(units), key=lambda row: (-row[-1], np.abs(row).sum(), (row < 0).sum())
@@ -54,7 +53,7 @@ class Buckingham:
     def rows(self) -> tuple[Floats, Floats, Floats]:
         """The groups, the target over its scale, and the weights that leave the loss as it was."""
         problem = self.problem
-        values = values_of([*self.scales, *self.groups], problem.X)
+        values = values_of([*self.scales, *self.groups], problem.X).T
         seen, scales = values[:, 0] != 0, np.abs(values[:, 0])
         weights = (scales / scales.max()) ** problem.loss.unit_power
         weights *= 1 if problem.row_weights is None else problem.row_weights
@@ -65,8 +64,8 @@ class Buckingham:
         problem, (template, values) = self.problem, candidate
         side = rewritten(template.sides[0], lambda t: self.groups[t.label] if t.operation == "input" else t)
         side = _plus(joined("product", [*self.scales, side]), self.zero)
-        model = Candidate(replace(template, sides=(side,)), values).model(problem)
-        domain = Inputs(problem.X[:2], ranges_of(problem.X, problem))
+        model = Candidate(replace(template, sides=(side,)), values).member(problem).model
+        domain = Inputs(problem.X[:2], ranges_of(problem.X))
         domain.scales = [1.0] * problem.n_inputs
         cancel_fractions(form := tidy(read(flatten(model.tree[1:])), domain.positive), domain)
         return replace(model, tree=NeuralTree(unflatten(write(form), model.tree[0], problem.input_names)))

@@ -9,21 +9,20 @@ import numpy as np
 from scipy.special import softmax
 
 from ntdeap.algebra.dimensions import Unit, units_of
-from ntdeap.algebra.expression import Expression, joined, number
+from ntdeap.algebra.expression import Expression, joined, number, values_of
 from ntdeap.algebra.poles import is_defined_between
 from ntdeap.core.problem import Problem
 from ntdeap.engine.residuals import is_noise
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.buckingham import Buckingham
-from ntdeap.knowledge.candidates import Candidate, front_of, rows_of, without
-from ntdeap.knowledge.fillings import values_of
+from ntdeap.knowledge.candidates import Candidate, front_of, without
 from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, Entrant, entrant, model_of
 from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
 from ntdeap.knowledge.solve import Search
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.search.answer import Result
 from ntdeap.search.rivals import LIKELY, Rival
-from ntdeap.templates.fit import Losses, polish, some_rows
+from ntdeap.templates.losses import rows_of, some_rows, working_response
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import template_of
 
@@ -99,16 +98,17 @@ class UnitSearch:
                     found.append(Candidate(*template_of(model)))
             self.interrupted |= reason == "interrupted"
             if len(basis.groups) <= MOST_GROUPS and reason not in ("exact", "interrupted"):
-                near = Losses.of((), inner, slice(None, None, -(-len(y) // ROWS))).squares()
-                shapes += pure_products(near.X, near.y, near.weights, activations)
-        for shape, values in zip(shapes, values_of(shapes, X).T, strict=True):
+                some = slice(None, None, -(-len(y) // ROWS))
+                curvatures = working_response(problem.loss, None, y[some])[1]
+                shapes += pure_products(X[some], y[some], weights[some] * curvatures, activations)
+        for shape, values in zip(shapes, values_of(shapes, X), strict=True):
             template = Template((joined("product", [Expression("constant", (), 0), shape]),), ("c",))
             found.append(Candidate(template, np.array([weights * values @ y / (weights @ values**2)])))
         return [basis.composed(each) for each in found if np.isfinite(each.values).all()]
 
     def _ranked(self, models: Iterable[Model], problem: Problem) -> list[Entrant]:
         inputs, target = units_of(problem.input_names, self.units), self.units[problem.output_names[0]]
-        sample, found = rows_of(problem, some_rows(problem, [], ROWS, np.random.default_rng(0))), []
+        sample, found = rows_of(problem, some_rows(problem, ROWS)), []
         for model in models:
             with suppress(NtdeapError), np.errstate(all="ignore"):  # it is too long, or undefined
                 found.append(entrant(model, sample, inputs, target))
@@ -142,14 +142,9 @@ def _won_by(ranked: list[Entrant], result: Result, problem: Problem) -> Result:
     """The result with the first as its answer and the likely others as rivals, all fitted to every row."""
     likely = [each for each in ranked if each.nats - ranked[0].nats < -np.log(LIKELY)]
     members: dict[str, tuple[FrontMember, float]] = {}
-    for nats, (template, values), _ in likely:
-        if len(template.limits) < len(values) <= MOST_ROUNDED:
-            values = polish(Losses.of(template.terms, problem, bounds=template.bounds), values[None].copy())[
-                0
-            ][0]
-        model = replace(
-            model_of(Candidate(template, values), problem), output_bounds=result.model.output_bounds
-        )
+    for nats, candidate, _ in likely:
+        candidate = candidate.settled(problem) if len(candidate.values) <= MOST_ROUNDED else candidate
+        model = replace(model_of(candidate, problem), output_bounds=result.model.output_bounds)
         error = problem.loss.mean(model.outputs(problem.X), problem.targets, problem.row_weights)
         if np.isfinite(error):
             members.setdefault(f"{error:.6g}", (FrontMember(model, error, not members), -nats))

@@ -14,10 +14,9 @@ from ntdeap.algebra.expression import Expression, labels, number, rewritten, wal
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
-from ntdeap.fitting.marquardt import descend
-from ntdeap.knowledge.candidates import ROUNDING, Candidate, length_of
+from ntdeap.knowledge.candidates import ROUNDING, Candidate
 from ntdeap.model.fitted import Model
-from ntdeap.templates.fit import Losses
+from ntdeap.templates.losses import Losses
 from ntdeap.uncertainty.formulas import template_of
 
 UNIT, MAGNITUDE = 6.0, 1.5  # nats for a constant's unit, and for a fitted number's order of magnitude
@@ -51,21 +50,25 @@ def simplest(values: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]
 def entrant(model: Model, problem: Problem, inputs: Mapping[str, Unit], target: Unit) -> Entrant:
     """Its pure constants become simple numbers, the surest first. Its least certain one may be dropped."""
     template, values = template_of(model)
-    losses, prices, found = Losses.of(template.terms, problem), np.zeros(len(values)), list[Entrant]()
+    losses, prices, found = Losses(template, problem), np.zeros(len(values)), list[Entrant]()
     is_short, structure = 0 < len(values) <= MOST_ROUNDED, _structure(template.sides[0])
+    exact = problem.loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights) + 1e-300
     while True:
         held = replace(template, limits=tuple((k, x, x) for k, x in enumerate(values) if prices[k]))
         if is_short:
-            values = descend(replace(losses, bounds=held.bounds), values[None].copy(), 10, 1e-6)[0][0]
+            values = Losses(held, problem).settled(values.copy(), 10, 1e-6)
         if not np.isfinite(error := Candidate(template, values).error(problem)):
             raise NtdeapError("the formula is undefined on some rows")
         free, units = prices == 0, Inference(template.sides, [target], inputs, template.constants, values)
         digits, variances = _precision(losses, values, free, error)
-        nats = length_of(template, error, free.sum(), problem) + structure + digits + prices.sum()
+        error = max(error, exact) * problem.n_rows / max(problem.n_rows - free.sum(), 1e-9)
+        nats = (
+            costs.misfit(error, problem.n_rows, problem.loss.noise_power) + structure + digits + prices.sum()
+        )
         found.append(Entrant(nats + UNIT * units.n_dimensional, Candidate(held, values.copy()), model))
         if is_short and free.all() and (surety := values**2 / variances).min() < 2 * MOST_MISFIT:
             with suppress(NtdeapError):  # it may be undefined without
-                smaller = Candidate(template, values * (surety > surety.min())).model(problem)
+                smaller = Candidate(template, values * (surety > surety.min())).member(problem).model
                 if len(template_of(smaller)[1]) < len(values):
                     found.append(entrant(smaller, problem, inputs, target))
         sizes = np.array([np.nan if unit.dimension else unit.size for unit in units.units.values()])
@@ -77,10 +80,10 @@ def entrant(model: Model, problem: Problem, inputs: Mapping[str, Unit], target: 
 
 
 def _structure(side: Expression) -> float:
-    """The nats of its sums, curves and typed numbers, beyond those of any operation."""
+    """The nats of its operations and typed numbers."""
     nats = sum(min(costs.exponent(abs(typed)), 3) for typed in labels([side], "number"))
     for operation, parts, label in walk(side):
-        nats += SUMMAND * (len(parts) - 1) * (operation == "sum")
+        nats += costs.OPERATION + SUMMAND * (len(parts) - 1) * (operation == "sum")
         nats += CURVE * (operation in ("call", "activate") and label != "sqrt")
     return nats
 
@@ -89,8 +92,8 @@ def _precision(losses: Losses, values: Floats, free: Any, error: float) -> tuple
     """The nats of the free constants' digits, by Laplace's approximation, and each one's variance."""
     sizes, variances = np.abs(values[free]), (ROUNDING * values) ** 2 + 1e-300
     noise = error * losses.weights.sum() / max(len(losses.X) - len(sizes), 1) * losses.loss.noise_power / 2
-    curvature = losses.parabolas(values[None])[0][0][np.ix_(free, free)] * np.outer(sizes, sizes)
-    strengths, directions = np.linalg.eigh(np.nan_to_num(curvature / max(noise, 1e-300)))
+    root = losses.systems(values[None])[0, :, :-1][:, free] * sizes
+    strengths, directions = np.linalg.eigh(np.nan_to_num(root.T @ root / max(noise, 1e-300)))
     strengths = 1 + strengths.clip(0, ROUNDING**-2)
     variances[free] += sizes**2 * (directions**2 @ (1 / strengths))
     return (1 + MAGNITUDE + np.log(strengths) / 2).sum(), variances
@@ -101,4 +104,4 @@ def model_of(candidate: Candidate, problem: Problem) -> Model:
     template, values = candidate
     ones = {k: number(value) for k, value, _ in template.limits if abs(value) == 1}
     side = rewritten(template.sides[0], lambda t: ones.get(t.label, t) if t.operation == "constant" else t)
-    return Candidate(replace(template, sides=(side,)), values).model(problem)
+    return Candidate(replace(template, sides=(side,)), values).member(problem).model

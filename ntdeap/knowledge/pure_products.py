@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression, joined, number, raised_to
+from ntdeap.algebra.expression import Expression, joined, number, raised_to, values_of
 from ntdeap.core.problem import Floats
 from ntdeap.fitting import costs
-from ntdeap.knowledge.fillings import values_of
 from ntdeap.knowledge.pure_numbers import CURVE, SUMMAND, simplest
 
 CURVES = "exponential", "cosine", "sine", "logarithm"
@@ -32,7 +31,7 @@ def pure_products(X: Floats, y: Floats, weights: Floats, activations: Collection
 
 def _beam_search(X: Floats, y: Floats, weights: Floats, bases: Any, prices: Any) -> list[Expression]:
     prices = np.add.outer(list(map(costs.exponent, EXPONENTS)), prices).ravel()
-    values, found = values_of(bases, X).T, {0.0: (math.inf, list[int]())}
+    values, found = values_of(bases, X), {0.0: (math.inf, list[int]())}
     factors = np.vstack([values**exponent for exponent in EXPONENTS])
     # Every power law is a start, since a curve may fit only once the right one is in front of it.
     powers = ([[], *([k + len(bases) * place] for place in range(4))] for k in range(X.shape[1]))
