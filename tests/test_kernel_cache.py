@@ -14,7 +14,7 @@ from ntdeap.core.registry import installed, load_activation
 from ntdeap.engine import precompile
 from ntdeap.kernels import cache, lanes, plugin_code
 from ntdeap.kernels.activations import compile_activation, run_activation
-from ntdeap.kernels.loss_calls import compile_loss
+from ntdeap.kernels.losses import compile_loss
 from ntdeap.kernels.rows import hash_rows
 
 SCRIPT = """

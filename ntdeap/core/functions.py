@@ -8,7 +8,7 @@ from ntdeap.core.registry import load_activation, load_loss
 from ntdeap.core.scaling import Scaling
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.activations import compile_activation
-from ntdeap.kernels.loss_calls import compile_loss
+from ntdeap.kernels.losses import compile_loss
 from ntdeap.kernels.rows import SQUARED, CompiledLoss
 from ntdeap.trees.nodes import remember_activation
 
@@ -38,7 +38,7 @@ def compiled_loss(loss: Loss, target_scaling: Scaling, dtype: type) -> CompiledL
     if callable(loss.parameter):
         raise NtdeapError(f"{loss} loss takes its parameter from the targets; call its `for_targets` first")
     # The softmax brings all the curvature that its loss needs.
-    curvature = loss.curvature or (_flat if loss.classifies else None)
+    curvature = loss.curvature or ((lambda p, y, _: 0.0) if loss.classifies else None)
     try:
         address = compile_loss(loss.value, loss.slope, curvature, dtype)
     except (NumbaError, TypeError) as error:
@@ -46,7 +46,3 @@ def compiled_loss(loss: Loss, target_scaling: Scaling, dtype: type) -> CompiledL
     shifts = np.zeros_like(centres) if loss.centred else centres / scales
     constants = np.column_stack([loss.parameter / scales**loss.parameter_power, shifts])
     return CompiledLoss(address, loss.classifies, loss.slope is not None, curvature is not None, constants)
-
-
-def _flat(prediction: float, target: float, parameter: float) -> float:
-    return 0.0

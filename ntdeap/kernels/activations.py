@@ -1,15 +1,15 @@
 """An activation as the kernels call it."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 from numba import types
 
-from ntdeap.kernels.lanes import BLOCK, PART, load_part, spread, store_at
-from ntdeap.kernels.plugin_code import Function, address_of, pointer
+from ntdeap.kernels.lanes import BLOCK, caller, items_at, load, store
+from ntdeap.kernels.plugin_code import Function, address_of
 
 _SIGNATURE = types.void(*[types.intp] * 4)
+activate = caller(_SIGNATURE)
 
 
 def compile_activation(value: Function, slope: Function | None, dtype: type) -> int:
@@ -17,7 +17,7 @@ def compile_activation(value: Function, slope: Function | None, dtype: type) -> 
 
     It takes `count` blocks that are `pitch` bytes apart. It writes slopes too, unless their address is 0.
     """
-    return address_of(_activation_loops, (value, slope or _no_slope), dtype, _SIGNATURE)
+    return address_of(_activation_loop, (value, slope or (lambda x, y: 0.0)), dtype, _SIGNATURE)
 
 
 def run_activation(address: int, nets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,30 +29,14 @@ def run_activation(address: int, nets: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return values.ravel()[: len(nets)], slopes.ravel()[: len(nets)]
 
 
-def _no_slope(x: Any, y: Any) -> float:
-    return 0.0
-
-
-def _activation_loops(value: Function, slope: Function, dtype: type) -> tuple[Function, Function]:
-    size = np.dtype(dtype).itemsize
-
-    def on_vectors(values: int, slopes: int, count: int, pitch: int) -> None:
+def _activation_loop(value: Function, slope: Function, dtype: type, width: int) -> Function:
+    def loop(values: int, slopes: int, count: int, pitch: int) -> None:
         for ahead in range(count):
-            for part in range(BLOCK // PART):
-                offset = ahead * pitch + part * PART * size
-                x = load_part(values + offset, dtype)
-                y = spread(value(x), x)
-                store_at(values + offset, y)
+            outputs = items_at(values + ahead * pitch, dtype, width)
+            for part in range(BLOCK // width):
+                x = load(outputs, part)
+                store(outputs, part, value(x))
                 if slopes:
-                    store_at(slopes + offset, spread(slope(x, y), x))
+                    store(items_at(slopes + ahead * pitch, dtype, width), part, slope(x, load(outputs, part)))
 
-    def on_scalars(values: int, slopes: int, count: int, pitch: int) -> None:
-        for ahead in range(count):
-            outputs = pointer(values + ahead * pitch, dtype)
-            for row in range(BLOCK):
-                x = outputs[row]
-                outputs[row] = value(x)
-                if slopes:
-                    pointer(slopes + ahead * pitch, dtype)[row] = slope(x, outputs[row])
-
-    return on_vectors, on_scalars
+    return loop

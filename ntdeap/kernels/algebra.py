@@ -36,19 +36,20 @@ def factorise_group(matrix: Any, size: int, damping: float, factor: Any, floor: 
 
 
 @hot
-def factorise(matrix: Any, groups: Any, damping: float, factor: Any, floor: float) -> bool:
-    for k in range(len(groups) - 1):
-        first = groups[k]
-        if not factorise_group(matrix[first:], groups[k + 1] - first, damping, factor[first:], floor):
+def factorise(work: Any, damping: float, floor: float) -> bool:
+    """The same for each of the `groups` of `work.hessian`, into `work.factor`."""
+    for k in range(len(work.groups) - 1):
+        first, size = work.groups[k], work.groups[k + 1] - work.groups[k]
+        if not factorise_group(work.hessian[first:], size, damping, work.factor[first:], floor):
             return False
     return True
 
 
 @hot
-def factorise_damped(matrix: Any, groups: Any, damping: float, factor: Any) -> bool:
+def factorise_damped(work: Any, damping: float) -> bool:
     """Like `factorise`, raising the damping where rounding has made the matrix indefinite."""
     while damping < 1:
-        if factorise(matrix, groups, damping, factor, 0.0):
+        if factorise(work, damping, 0.0):
             return True
         damping *= 30
     return False

@@ -8,8 +8,11 @@ import hashlib
 import os
 import pickle
 import re
+import signal
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,12 +25,27 @@ from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
 from ntdeap.files.atomic import write_atomically
-from ntdeap.kernels.interrupts import held_interrupt
 from ntdeap.kernels.lanes import BLOCK
 
 FOLDER = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("ntdeap"))
 _TOOLS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@contextmanager
+def held_interrupt() -> Iterator[None]:
+    """Ctrl-C waits for the end of the block. It would be lost where LLVM calls back into Python."""
+    handler, presses = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *press: presses.append(press))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if presses:
+            handler(*presses[0])
 
 
 def digest(*parts: object) -> str:

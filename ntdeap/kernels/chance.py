@@ -30,10 +30,7 @@ def below(state: Any, count: int) -> int:
 @hot
 def choose(state: Any, odds: Any) -> int:
     """A position in a tuple of odds."""
-    left = 0.0
-    for share in odds:
-        left += share
-    left *= uniform(state)
+    left = sum(odds) * uniform(state)
     for position in range(len(odds)):
         left -= odds[position]
         if left < 0:

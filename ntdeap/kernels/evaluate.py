@@ -9,7 +9,7 @@ from ntdeap.kernels.forward import forward, raw_value
 from ntdeap.kernels.jit import inline, kernel
 from ntdeap.kernels.lanes import BLOCK, load, store, total
 from ntdeap.kernels.layout import INPUT
-from ntdeap.kernels.losses import output, summed_loss
+from ntdeap.kernels.losses import output, sum_loss
 from ntdeap.kernels.program import Tape, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows, load_root_weight, load_target
 from ntdeap.kernels.shared import shared
@@ -26,11 +26,10 @@ def measure_trees(rows: Rows, nodes: Any, starts: Any) -> tuple[Any, Any]:
     reals, counts = np.zeros((len(starts) - 1, 2)), np.zeros((len(starts) - 1, 5), np.int64)
     panel = max(PANEL_BYTES // rows.blocks.strides[0], 32)
     for first in range(0, len(rows.blocks), panel):
-        last = min(first + panel, len(rows.blocks))
         for k in range(len(starts) - 1):
             tree = nodes[starts[k] : starts[k + 1]]
             shape = prepare_tree(program, rows, tree)
-            reals[k, 0] += summed_loss(program, rows, shape.n_units, first, last, math.inf) / rows.weight
+            reals[k, 0] += sum_loss(program, rows, shape.n_units, math.inf, first, panel) / rows.weight
             if first == 0:
                 repeats = find_repeats(program, tree, shape)
                 counts[k, 0], counts[k, 1], counts[k, 4] = shape.n_weights - repeats, len(tree), shape.n_parts

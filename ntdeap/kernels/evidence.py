@@ -68,9 +68,8 @@ def weigh_evidence(rows: Rows, nodes: Any, starts: Any, decay: float, in_full: b
         if not in_full:
             differentiate(program, work, rows, shape, 0)
         elif loss < math.inf and count < max(rows.n_values, rows.n_outputs + 1):
-            left_out = max(
-                _leave_one_out(program, work, rows, shape, count, loss), rows.rounding * rows.weight
-            )
+            left_out = _leave_one_out(program, work, rows, shape, count, loss)
+            left_out = max(left_out, rows.rounding * rows.weight)
             found[k, 0] = left_out / rows.weight
             found[k, 1] = _precision_cost(program, work, rows, tree, shape, count, left_out)
             found[k, 2] = _structure_cost(program, rows, tree)
@@ -99,7 +98,7 @@ def _leave_one_out(
         even = loss / (1 - count / max(rows.n_values, count + 1)) ** 2
     if not (shape.smooth and rows.loss.has_slope):
         return even
-    if not factorise_damped(work.hessian, work.groups, _damping(rows), work.factor):
+    if not factorise_damped(work, _damping(rows)):
         return math.inf
     noise = 0.0 if rows.loss.softmax else even / rows.n_values
     for block in range(len(rows.blocks)):
@@ -118,18 +117,18 @@ def _left_out_excess(work: Derivatives, rows: Rows, block: int, noise: float) ->
     excess = 0.0
     for k in range(rows.n_outputs):
         first = work.first_slots[k]
-        store(work.couplings, k, 0.0)
+        leverage = spread(0.0, rows.blocks)
         for slot in range(first, work.first_slots[k + 1]):
             whitened = load(work.jacobian, slot)
             for other in range(first, slot):
                 whitened -= load(work.jacobian, other) * work.factor[slot, other - first]
             whitened *= 1 / work.factor[slot, slot - first]
             store(work.jacobian, slot, whitened)
-            store(work.couplings, k, load(work.couplings, k) + whitened * whitened)
-        kept = np.maximum(1 - load(work.couplings, k) * load_left_out_share(rows, block), _damping(rows))
+            leverage += whitened * whitened
+        kept = np.maximum(1 - leverage * load_left_out_share(rows, block), _damping(rows))
         excess += noise * total(np.maximum(1 / kept - 1 / SURE_SHARE, 0.0))
         kept, residual = np.maximum(kept, SURE_SHARE), load(work.residuals, k)
-        excess += total(residual * residual * (spread(1.0, kept) / (kept * kept) - 1))
+        excess += total(residual * residual * (1 / (kept * kept) - 1))
     return excess
 
 
@@ -161,7 +160,7 @@ def _precision_cost(
             for other in range(first, slot + 1):
                 work.hessian[slot, other - first] *= sizes[slot] * sizes[other]
             work.hessian[slot, slot - first] += 1
-    if not factorise_damped(work.hessian, work.groups, _damping(rows), work.factor):
+    if not factorise_damped(work, _damping(rows)):
         return math.inf
     cost = 0.0
     for k in range(rows.n_outputs):
@@ -180,9 +179,8 @@ def _structure_cost(program: Tape, rows: Rows, tree: Any) -> float:
         if node.kind == INPUT:
             cost += NODE_COST + math.log(len(rows.centres))
         elif not (is_top and is_plain_sum(node)):
-            cost += (PRODUCT_COST if node.kind == PI else NODE_COST) + ACTIVATION_COST * (
-                node.label != IDENTITY
-            )
+            activation = ACTIVATION_COST if node.label != IDENTITY else 0.0
+            cost += (PRODUCT_COST if node.kind == PI else NODE_COST) + activation
         cost += FREE_EXPONENT_COST if node.free_exponent else exponent_cost(node.exponent)
         cost += SIGN_RULE_COST * (node.sign != PLAIN)
         for place in range(2, min(node.arity, len(rows.centres)) + 1):  # the children's order says nothing
@@ -219,9 +217,8 @@ class Linearised(NamedTuple):
 
 
 def linearised(rows: Rows, tree: np.ndarray) -> Linearised:
-    _, _, loss, band, groups, residuals, slopes, steps = weigh_evidence(
-        rows, tree, np.array([0, len(tree)]), 0.0, False
-    )
+    starts = np.array([0, len(tree)])
+    _, _, loss, band, groups, residuals, slopes, steps = weigh_evidence(rows, tree, starts, 0.0, False)
     hessian = np.zeros((len(band), len(band)))
     for first, last in pairwise(groups.tolist()):
         hessian[first:last, first:last] = band[first:last, : last - first]

@@ -1,14 +1,19 @@
 """The forward pass of a program over blocks of rows, and the values that it leaves."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ntdeap.kernels.activations import activate
 from ntdeap.kernels.jit import hot, inline
-from ntdeap.kernels.lanes import activate, load_at, spread, store_at
-from ntdeap.kernels.layout import INPUT, PI, SIGMA
-from ntdeap.kernels.powers import raise_block
-from ntdeap.kernels.program import Tape, row_address
+from ntdeap.kernels.lanes import BLOCK, WIDTH, items_at, load, load_at, spread, store, store_at
+from ntdeap.kernels.layout import DROP, INPUT, KEEP, PI, PLAIN, SIGMA
+from ntdeap.kernels.program import Tape
+from ntdeap.kernels.rows import row_address
+
+MOST_MULTIPLICATIONS = 6  # beyond this, a logarithm and an exponential are quicker
+LARGEST_LOGARITHM, LARGEST_NUMBER = 708.0, 1e308
 
 
 @inline
@@ -24,37 +29,21 @@ def raw_value(program: Tape, node: int, block: int) -> Any:
 
 
 @inline
-def weighted_value(program: Tape, node: int, block: int) -> Any:
-    """What a node passes to its parent."""
-    return weighted_ahead(program, node, block, 0)
-
-
-@inline
-def weighted_ahead(program: Tape, node: int, block: int, ahead: int) -> Any:
-    """The same on block `block + ahead`, of the strip that starts at `block`."""
+def weighted_value(program: Tape, node: int, block: int, ahead: int = 0) -> Any:
+    """What a node passes to its parent on block `block + ahead`, of the strip that starts at `block`."""
     step = program.steps[np.uintp(node)]
     return _load_operand(program, step.link, block, ahead) * step.gain + step.shift * step.gain
 
 
 @inline
-def slope_address(program: Tape, address: int) -> int:
-    return address + row_address(program.slopes, 0) - row_address(program.values, 0)
-
-
-@inline
-def log_address(program: Tape, address: int) -> int:
-    return address + row_address(program.logs, 0) - row_address(program.values, 0)
-
-
-@inline
-def forward(program: Tape, n_units: int, block: int, with_slopes: bool) -> None:
-    """Compute the first `n_units` of `program.units` on one block."""
-    forward_strip(program, n_units, block, 1, with_slopes)
+def twin_address(program: Tape, address: int, buffer: Any) -> int:
+    """The place in `program.slopes` or `program.logs` that goes with an address in `program.values`."""
+    return address + row_address(buffer, 0) - row_address(program.values, 0)
 
 
 @hot
-def forward_strip(program: Tape, n_units: int, block: int, count: int, with_slopes: bool) -> None:
-    """The same on `count` blocks, at most a `STRIP`. Slopes can be kept for a lone block only."""
+def forward(program: Tape, n_units: int, block: int, with_slopes: bool, count: int = 1) -> None:
+    """Compute the first `n_units` of `program.units` on `count` blocks: up to `STRIP`, or 1 with slopes."""
     like, coefficients = program.values, program.coefficients
     for position in range(n_units):
         step = program.steps[np.uintp(program.units[position])]
@@ -77,13 +66,47 @@ def forward_strip(program: Tape, n_units: int, block: int, count: int, with_slop
             for ahead in range(count):
                 net = load_at(step.source + (block + ahead) * step.source_stride, like) + step.source_shift
                 store_at(address + ahead * pitch, net * step.source_stretch)
-        slopes = slope_address(program, address) if with_slopes and step.kind != INPUT else 0
+        slopes = twin_address(program, address, program.slopes) if with_slopes and step.kind != INPUT else 0
         if step.function:
             activate(step.function, address, slopes, count, pitch)
         if step.raised:
             if slopes and not step.function:
                 store_at(slopes, spread(1.0, like))
-            free = step.exponent_slot >= 0
-            logs = log_address(program, address) if with_slopes and free else 0
+            logs = twin_address(program, address, program.logs) * (with_slopes and step.exponent_slot >= 0)
             for ahead in range(count):
-                raise_block(like, address + ahead * pitch, slopes, logs, step.exponent, step.sign, free)
+                _raise_block(like, step, address + ahead * pitch, slopes, logs)
+
+
+@hot
+def _raise_block(like: Any, step: Any, values: int, slopes: int, logs: int) -> None:
+    """Raise the block at the address `values` to a step's exponent, in the precision of the buffer `like`.
+
+    The block at `slopes` is multiplied by the derivative by the base, and the block at `logs` gets the
+    derivative by a free exponent. An address of 0 asks for neither.
+    """
+    exponent, sign, free = step.exponent, step.sign, step.exponent_slot >= 0
+    whole = exponent == math.floor(exponent)
+    odd = sign == KEEP or (sign == PLAIN and exponent % 2 == 1)
+    if_negative = -1.0 if odd else 1.0 if whole or sign == DROP else math.nan
+    if_zero = 0.0 if exponent > 0 or (sign == KEEP and not exponent) else math.inf if exponent else 1.0
+    by_roots = not free and 2 * exponent % 1 == 0 and abs(exponent) <= MOST_MULTIPLICATIONS
+    bases, by_base = items_at(values, like, WIDTH), items_at(slopes, like, WIDTH)
+    for part in range(BLOCK // WIDTH):
+        base = load(bases, part)
+        size = logarithm = np.abs(base)
+        if by_roots:
+            power = spread(1.0, bases) if whole else np.sqrt(size)
+            for _ in range(int(abs(exponent))):
+                power *= size
+            power = 1 / power if exponent < 0 else power
+        else:
+            logarithm = np.log(size)
+            power = np.where(exponent * logarithm > LARGEST_LOGARITHM, math.inf, np.exp(exponent * logarithm))
+            power = np.where(size > LARGEST_NUMBER, 1 / if_zero, power)
+        power = np.where(size <= 0, if_zero, np.where(base < 0, power * if_negative, power))
+        store(bases, part, power)
+        if logs:
+            store(items_at(logs, like, WIDTH), part, np.where(size <= 0, 0.0, power * logarithm))
+        if slopes:
+            slope = np.where(size <= 0, 1.0 if exponent == 1 and odd else 0.0, exponent * power / base)
+            store(by_base, part, load(by_base, part) * slope)

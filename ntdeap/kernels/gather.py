@@ -10,10 +10,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from ntdeap.kernels.arrays import Packed
 from ntdeap.kernels.jit import cached
+from ntdeap.kernels.lanes import instruction
 from ntdeap.kernels.layout import NODE
 
 WORD = 8  # bytes in an address; numba has no 32-bit builds
@@ -39,24 +39,17 @@ def gather(trees: Sequence[Any], root: object, leaf: type, unit: type) -> tuple[
     return (Packed(words.view(NODE), starts), hashes.tolist()) if len(starts) else None
 
 
-@intrinsic
-def _word(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.inttoptr(args[0], args[0].type.as_pointer()), align=1)
-
-    return types.intp(types.intp), emit
+@instruction(lambda address: types.intp(types.CPointer(types.intp)))
+def _word(builder: Any, pointer: Any) -> Any:
+    return builder.load(pointer, align=1)
 
 
-@intrinsic
-def _mix(typing: Any, left: Any, right: Any) -> Any:
+@instruction(lambda left, right: types.int64(types.int64, types.int64))
+def _mix(builder: Any, left: Any, right: Any) -> Any:
     """The two halves of a 128-bit product, folded together, as in wyhash."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide, narrow = ir.IntType(128), args[0].type
-        product = builder.mul(*(builder.zext(factor, wide) for factor in args))
-        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), narrow)
-
-    return types.int64(types.int64, types.int64), emit
+    wide = ir.IntType(128)
+    product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
+    return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), left.type)
 
 
 @cached

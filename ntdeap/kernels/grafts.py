@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from ntdeap.kernels import odds
 from ntdeap.kernels.chance import below, choose, signed_size, uniform
 from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.jit import hot
@@ -16,6 +15,25 @@ from ntdeap.kernels.simplify import copy_nodes
 LARGEST_COPY = 8  # nodes of the tree that a new term may repeat
 LARGEST_TERM = 2 * LARGEST_COPY + 4
 OLD, NEW = 0, 1  # rows of `Draft.samples`
+
+# The odds of the draws. Growth keeps the best of many, so they only shape what it sees.
+# What a new term is. A curve is an activation of a sum, and a gate is an input times a curve.
+CONSTANT, LINEAR, WIDE_PRODUCT, PRODUCT, CURVE, GATE = range(6)
+TERM_ODDS = (0.03, 0.32, 0.015, 0.185, 0.35, 0.1)
+
+# What stands in for a subtree: a part of it; a new term; itself with one more factor; itself under another
+# activation; itself under one more; itself raised to a power.
+PART, NEW_TERM, MORE_FACTORS, REBENT, BENT, RAISED = range(6)
+SUBSTITUTE_ODDS = (0.15, 0.15, 0.15, 0.35, 0.15, 0.1)
+
+KNOWN_INPUT = 0.6  # that a draw of a node which is an input gives that input again
+COPY = 0.7  # that a draw of a small subtree is repeated in the new term
+POWER = 0.3  # that a positive input is raised to a power, or has its logarithm taken
+EXPONENTS = (0.0, 0.0, 0.0, -1.0, -1.0, 0.5, 2.0, -0.5)  # 0 stands for the logarithm
+UNSHIFTED = 0.5  # that an input in a product keeps its own origin
+TWO_INPUTS = 0.25  # that a curve is of two inputs
+NO_BIAS = 0.12  # that a curve bends at the origin
+AT_EDGE = 0.2  # that it bends at the edge of the data, and not where a residual is large
 
 
 class Palette(NamedTuple):
@@ -52,7 +70,7 @@ def put_unit(nodes: Any, at: int, kind: int, arity: int, bias: float) -> int:
 @hot
 def _draw_column(draft: Draft) -> int:
     known = draft.tree[below(draft.state, len(draft.tree))]
-    reuse = known.kind == INPUT and uniform(draft.state) < odds.KNOWN_INPUT
+    reuse = known.kind == INPUT and uniform(draft.state) < KNOWN_INPUT
     return int(known.label) if reuse else below(draft.state, len(draft.rows.centres))
 
 
@@ -66,7 +84,7 @@ def _put_leaf(draft: Draft, at: int, column: int, scale: float) -> int:
 
 @hot
 def _put_power(draft: Draft, at: int, column: int) -> int:
-    exponent = odds.EXPONENTS[below(draft.state, len(odds.EXPONENTS))]
+    exponent = EXPONENTS[below(draft.state, len(EXPONENTS))]
     if exponent == 0:
         put_unit(draft.grafts, at, SIGMA, 1, 0.0)
         draft.grafts[at].label = draft.palette.logarithm
@@ -79,10 +97,10 @@ def _put_power(draft: Draft, at: int, column: int) -> int:
 @hot
 def _put_input(draft: Draft, at: int, as_factor: bool) -> int:
     column = _draw_column(draft)
-    if draft.palette.power_scales[column] and uniform(draft.state) < odds.POWER:
+    if draft.palette.power_scales[column] and uniform(draft.state) < POWER:
         return _put_power(draft, at, column)
     if as_factor:
-        return _put_factor(draft, at, column, uniform(draft.state) < odds.UNSHIFTED)
+        return _put_factor(draft, at, column, uniform(draft.state) < UNSHIFTED)
     return _put_leaf(draft, at, column, draft.rows.scales[column])
 
 
@@ -107,7 +125,7 @@ def _put_copy(draft: Draft, at: int, index: int) -> int:
 @hot
 def _put_atom(draft: Draft, at: int, as_factor: bool) -> int:
     index = below(draft.state, len(draft.tree))
-    if 1 < draft.steps[index].end - index <= LARGEST_COPY and uniform(draft.state) < odds.COPY:
+    if 1 < draft.steps[index].end - index <= LARGEST_COPY and uniform(draft.state) < COPY:
         return _put_copy(draft, at, index)
     return _put_input(draft, at, as_factor)
 
@@ -135,12 +153,12 @@ def _bend(draft: Draft, at: int, end: int, sharpest: float) -> None:
         grafts[child].weight *= sharpness
         grafts[child].free_weight = True
         child = at + draft.scratch.steps[child - at].end
-    if uniform(state) < odds.NO_BIAS:
+    if uniform(state) < NO_BIAS:
         return
     one, other = below(state, BLOCK), below(state, BLOCK)
     anchor = values[one if abs(draft.residuals[one]) > abs(draft.residuals[other]) else other]
     unit.bias, unit.free_bias = -sharpness * anchor, True
-    if uniform(state) < odds.AT_EDGE:
+    if uniform(state) < AT_EDGE:
         for value in values:
             unit.bias = max(unit.bias, -sharpness * value)
         unit.bias += abs(signed_size(state, 0.03, 1.0))
@@ -148,7 +166,7 @@ def _bend(draft: Draft, at: int, end: int, sharpest: float) -> None:
 
 @hot
 def _put_curve(draft: Draft, at: int) -> int:
-    if uniform(draft.state) > odds.TWO_INPUTS:
+    if uniform(draft.state) > TWO_INPUTS:
         end = _put_atom(draft, put_unit(draft.grafts, at, SIGMA, 1, 0.0), False)
     else:
         second = _put_input(draft, put_unit(draft.grafts, at, SIGMA, 2, 0.0), False)
@@ -173,18 +191,18 @@ def _put_wide_product(draft: Draft, at: int) -> int:
 @hot
 def put_term(draft: Draft, at: int) -> int:
     """A new term with a free weight of 1: a constant, an input, a product, a curve or a gated input."""
-    grafts, form = draft.grafts, choose(draft.state, odds.TERMS)
-    while form >= odds.CURVE and not len(draft.palette.activations):
-        form = choose(draft.state, odds.TERMS)
-    if form == odds.CONSTANT:
+    grafts, form = draft.grafts, choose(draft.state, TERM_ODDS)
+    while form >= CURVE and not len(draft.palette.activations):
+        form = choose(draft.state, TERM_ODDS)
+    if form == CONSTANT:
         end = put_unit(grafts, at, SIGMA, 0, 1.0)
-    elif form == odds.LINEAR:
+    elif form == LINEAR:
         end = _put_input(draft, at, False)
-    elif form == odds.WIDE_PRODUCT:
+    elif form == WIDE_PRODUCT:
         end = _put_wide_product(draft, at)
-    elif form == odds.PRODUCT:
+    elif form == PRODUCT:
         end = _put_input(draft, _put_atom(draft, put_unit(grafts, at, PI, 2, 0.0), True), True)
-    elif form == odds.CURVE:
+    elif form == CURVE:
         end = _put_curve(draft, at)
     else:
         end = _put_curve(draft, _put_input(draft, put_unit(grafts, at, PI, 2, 0.0), True))
@@ -196,18 +214,18 @@ def put_term(draft: Draft, at: int) -> int:
 def put_substitute(draft: Draft, at: int, site: int) -> int:
     """A subtree to stand in for the one at `site`, scaled and shifted to come as near to it as it can."""
     grafts, tree, state, step = draft.grafts, draft.tree, draft.state, draft.steps[site]
-    form, bends = choose(state, odds.SUBSTITUTES), len(draft.palette.activations) > 0
+    form, bends = choose(state, SUBSTITUTE_ODDS), len(draft.palette.activations) > 0
     top = put_unit(grafts, at, SIGMA, 1, 0.0)
-    if form == odds.PART and step.end > site + 1:
+    if form == PART and step.end > site + 1:
         end = _put_copy(draft, top, site + 1 + below(state, step.end - site - 1))
-    elif form == odds.RAISED and tree[site].kind == INPUT and draft.palette.power_scales[tree[site].label]:
+    elif form == RAISED and tree[site].kind == INPUT and draft.palette.power_scales[tree[site].label]:
         end = _put_power(draft, top, tree[site].label)
-    elif form == odds.MORE_FACTORS:
+    elif form == MORE_FACTORS:
         end = _put_copy(draft, put_unit(grafts, top, PI, 2, 0.0), site)
         end = _put_curve(draft, end) if bends and uniform(state) < 0.5 else _put_input(draft, end, True)
-    elif bends and form in (odds.REBENT, odds.BENT):
+    elif bends and form in (REBENT, BENT):
         end = _put_copy(draft, put_unit(grafts, top, SIGMA, 1, 0.0), site)
-        if tree[site].kind != INPUT and form == odds.REBENT and tree[site].label != draft.palette.logarithm:
+        if tree[site].kind != INPUT and form == REBENT and tree[site].label != draft.palette.logarithm:
             grafts[top + 1].label = IDENTITY
         _bend(draft, top, end, 2.0)
     else:

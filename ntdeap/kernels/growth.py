@@ -9,23 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.kernels import odds
+from ntdeap.kernels import jacobian
 from ntdeap.kernels.algebra import dot, factorise_damped, solve_lower, solve_upper
 from ntdeap.kernels.chance import below, choose, uniform
 from ntdeap.kernels.forward import forward, weighted_value
 from ntdeap.kernels.grafts import LARGEST_TERM, Draft, Palette, put_substitute, put_term, put_unit
-from ntdeap.kernels.jacobian import (
-    Derivatives,
-    accumulate,
-    add_dots,
-    add_prior,
-    differentiate,
-    finish_sums,
-    load_adjoint,
-    new_sums,
-    new_workspace,
-    write_weights,
-)
+from ntdeap.kernels.jacobian import Derivatives
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.lanes import BLOCK, add_dot, finish_dot, load, store, total
 from ntdeap.kernels.layout import PI, SIGMA
@@ -37,6 +26,9 @@ from ntdeap.kernels.simplify import copy_nodes, simplify
 from ntdeap.kernels.ties import hold_ties
 
 ADD, MULTIPLY, SUBSTITUTE = 0, 1, 2  # v + t·term, v·(1 + t·term), and another subtree for v
+# Where a new term t goes: v·(1 + t) anywhere; added to an output; added inside a unit; added to any node.
+AS_FACTOR, AT_OUTPUT, IN_UNIT, ANYWHERE = range(4)
+PLACE_ODDS = (0.3, 0.25, 0.3, 0.15)
 ROOM = LARGEST_TERM + 4  # the most nodes that one edit adds
 DAMPING = 1e-3  # keeps the other weights' moves within reach of the linear model
 EDIT = np.dtype(
@@ -59,36 +51,33 @@ def grow_trees(
 ) -> tuple[Any, Any]:
     """A new batch in which each tree has had one edit."""
     rows = shared(rows)
-    program, work = new_workspace(rows, nodes, starts)
+    program, work = jacobian.new_workspace(rows, nodes, starts)
     most, width = longest(starts) + ROOM, work.hessian.shape[1]
     grafts = np.empty(rule.n_candidates * ROOM + 5 * most, nodes.dtype)
     scratch, edits = new_program(rows, len(grafts)), np.empty(rule.n_candidates, EDIT)
-    samples, sums = aligned(2, BLOCK, rows.blocks), new_sums(rule.n_candidates * (width + 2), rows.blocks)
-    vectors = np.empty((2, len(work.gradient)))
+    samples, overlap = aligned(2, BLOCK, rows.blocks), np.empty(len(work.move))
+    sums = jacobian.new_sums(rule.n_candidates * (width + 2), rows.blocks)
     grown, new_starts = np.empty(len(nodes) + len(seeds) * ROOM, nodes.dtype), np.zeros_like(starts)
     for k in range(len(seeds)):
         tree, state, child = nodes[starts[k] : starts[k + 1]], seeds[k : k + 1], grown[new_starts[k] :]
         shape, block = prepare_tree(program, rows, tree), below(state, len(rows.blocks))
-        differentiate(program, work, rows, shape, block)
-        draft = shared(
-            Draft(
-                rows, tree, program.steps, grafts, scratch, samples, work.residuals[0], block, palette, state
-            )
-        )
+        jacobian.differentiate(program, work, rows, shape, block)
+        steps, residuals = program.steps, work.residuals[0]
+        draft = shared(Draft(rows, tree, steps, grafts, scratch, samples, residuals, block, palette, state))
         # A tree's edits must not depend on the batch it came in, so they fill only its own share.
         space = rule.n_candidates * ROOM + 4 * (len(tree) + ROOM)
         drawn = edits[: _draw_edits(draft, program, shape, edits, space, rule)]
         loss = _measure_edits(draft, program, work, shape, drawn, sums)
-        ridge = add_prior(program, work, rows, tree, loss, rule.decay)
+        ridge = jacobian.add_prior(program, work, rows, tree, loss, rule.decay)
         hold_ties(program, work, tree)
-        best, step = _best_edit(draft, work, shape, drawn, sums, vectors, ridge)
+        best, step = _best_edit(draft, work, shape, drawn, sums, overlap, ridge)
         length = copy_nodes(child, 0, tree, 0, len(tree))
         if best >= 0:
-            write_weights(program, tree, work.weights, vectors[1], -step)
+            jacobian.write_weights(program, work, tree, -step)
             length = simplify(scratch, rows, child[: _apply(draft, drawn[best], step, child)])
             # An edit's cost in weights is only known for sure once it is simplified.
             if prepare_tree(scratch, rows, child[:length]).n_weights > max(rule.max_weights, shape.n_weights):
-                write_weights(program, tree, work.weights, work.weights, 0.0)
+                jacobian.write_weights(program, work, tree, 0.0)
                 length = copy_nodes(child, 0, tree, 0, len(tree))
         new_starts[k + 1] = new_starts[k] + length
     return grown, new_starts
@@ -103,11 +92,11 @@ def _draw_edits(draft: Draft, program: Tape, shape: Shape, edits: Any, space: in
         if at > space:
             break
         edit, site = edits[count], below(state, len(tree))
-        place = choose(state, odds.PLACES)
-        edit.kind = SUBSTITUTE if substitutes else MULTIPLY if place == odds.AS_FACTOR else ADD
-        if edit.kind == ADD and place == odds.AT_OUTPUT:
+        place = choose(state, PLACE_ODDS)
+        edit.kind = SUBSTITUTE if substitutes else MULTIPLY if place == AS_FACTOR else ADD
+        if edit.kind == ADD and place == AT_OUTPUT:
             site = program.tops[below(state, shape.n_tops)]
-        elif edit.kind == ADD and place == odds.IN_UNIT and shape.n_units:
+        elif edit.kind == ADD and place == IN_UNIT and shape.n_units:
             unit = program.units[below(state, shape.n_units)]
             site = unit + 1 if tree[unit].arity else unit
         end = put_substitute(draft, at, site) if substitutes else put_term(draft, at)
@@ -118,18 +107,10 @@ def _draw_edits(draft: Draft, program: Tape, shape: Shape, edits: Any, space: in
         if substitutes:
             edit.cost -= _count_free(tree[site : program.steps[site].end]) + 1
             n_nodes -= program.steps[site].end - site
-        allowed = rule.products or (edit.kind != MULTIPLY and not _has_product(draft.grafts[at:end]))
+        allowed = rule.products or (edit.kind != MULTIPLY and PI not in draft.grafts[at:end].kind)
         if allowed and shape.n_weights + edit.cost <= rule.max_weights and n_nodes <= rule.max_nodes:
             count, at = count + 1, end
     return count
-
-
-@hot
-def _has_product(nodes: Any) -> bool:
-    found = False
-    for node in nodes:
-        found |= node.kind == PI
-    return found
 
 
 @hot
@@ -148,9 +129,9 @@ def _measure_edits(
     rows, width, loss = draft.rows, work.hessian.shape[1], 0.0
     n_units = prepare(draft.scratch, rows, draft.grafts[: edits[-1].last if len(edits) else 0]).n_units
     for block in range(len(rows.blocks)):
-        differentiate(program, work, rows, shape, block)
-        loss += block_loss(program, rows, block, 0)
-        accumulate(work, rows, False)
+        jacobian.differentiate(program, work, rows, shape, block)
+        loss += block_loss(program, rows, block)
+        jacobian.accumulate(work, rows, False)
         forward(draft.scratch, n_units, block, False)
         for position in range(len(edits)):
             edit, place = edits[position], position * (width + 2)
@@ -162,13 +143,13 @@ def _measure_edits(
                 column *= weighted_value(program, edit.site, block)
             elif edit.kind == SUBSTITUTE:
                 column -= weighted_value(program, edit.site, block)
-            column *= load_adjoint(program, work, edit.site)
+            column *= jacobian.load_adjoint(program, work, edit.site)
             store(draft.samples, 0, column)
             add_dot(sums, place + width, column, column)
             add_dot(sums, place + width + 1, column, load(work.residuals, edit.output))
             first, last = work.first_slots[edit.output], work.first_slots[edit.output + 1]
-            add_dots(sums, place, draft.samples[0], work.jacobian, first, last)
-    finish_sums(work, rows, False)
+            jacobian.add_dots(sums, place, draft.samples[0], work.jacobian, first, last)
+    jacobian.finish_sums(work, rows, False)
     return loss
 
 
@@ -185,11 +166,11 @@ def _absorbs_constant(draft: Draft, edit: Any) -> bool:
 
 @hot
 def _best_edit(
-    draft: Draft, work: Derivatives, shape: Shape, edits: Any, sums: Any, vectors: Any, ridge: float
+    draft: Draft, work: Derivatives, shape: Shape, edits: Any, sums: Any, overlap: Any, ridge: float
 ) -> tuple[int, float]:
-    """The best edit, or -1, and its step. `vectors[1]` gets how the other weights follow that step."""
-    width, groups, overlap, follow = work.hessian.shape[1], work.groups, vectors[0], vectors[1]
-    solvable = factorise_damped(work.hessian, groups, DAMPING, work.factor)
+    """The best edit, or -1, and its step. `work.move` gets how the other weights follow that step."""
+    width, groups, follow = work.hessian.shape[1], work.groups, work.move
+    solvable = factorise_damped(work, DAMPING)
     for k in range(shape.n_tops):
         solve_lower(work.factor[groups[k] :], groups[k + 1] - groups[k], work.gradient[groups[k] :])
     best, best_step, best_merit, thrift = -1, 0.0, -math.inf, uniform(draft.state)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.kernels.forward import forward, log_address, raw_value, slope_address, weighted_value
+from ntdeap.kernels.forward import forward, raw_value, twin_address, weighted_value
 from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK, WIDTH, add_dot, finish_dot, load, load_at, spread, store
 from ntdeap.kernels.layout import CURVATURE, INPUT, PI, SIGMA, SLOPE
@@ -38,6 +38,7 @@ class Derivatives(NamedTuple):
     factor: Any
     weights: Any  # as they were when the prior was added
     ridges: Any
+    move: Any  # a step in the weights
     smoothing: Any  # one number; see `put_derivatives`
 
 
@@ -65,6 +66,7 @@ def new_workspace(rows: Rows, nodes: Any, starts: Any) -> tuple[Tape, Derivative
         np.empty((size, width)),
         np.empty(size),
         np.empty(size),
+        np.empty(size),
         np.full(1, SMOOTHING),
     )
     return program, shared(work)
@@ -88,7 +90,7 @@ def load_adjoint(program: Tape, work: Derivatives, node: int) -> Any:
 @hot
 def _seed(program: Tape, work: Derivatives, rows: Rows, block: int) -> None:
     root_weight = load_root_weight(rows, block)
-    normaliser = log_normaliser(program, rows, block, 0) if rows.loss.softmax else root_weight
+    normaliser = log_normaliser(program, rows, block) if rows.loss.softmax else root_weight
     for k in range(rows.n_outputs):
         value, adjoint = output(program, k, block), root_weight
         residual = (load_target(rows, block, k) - value) * root_weight
@@ -121,12 +123,12 @@ def differentiate(program: Tape, work: Derivatives, rows: Rows, shape: Shape, bl
             store(work.jacobian, step.weight_slot, adjoint * value)
         adjoint *= step.gain
         if step.exponent_slot >= 0:
-            by_exponent = load_at(log_address(program, step.address), program.values)
+            by_exponent = load_at(twin_address(program, step.address, program.logs), program.values)
             store(work.jacobian, step.exponent_slot, adjoint * by_exponent)
         if step.kind == INPUT:
             continue
         if step.function or step.raised:
-            adjoint *= load_at(slope_address(program, step.address), program.values)
+            adjoint *= load_at(twin_address(program, step.address, program.slopes), program.values)
         store(work.adjoints, index, adjoint)
         if step.bias_slot >= 0:
             store(work.jacobian, step.bias_slot, adjoint)
@@ -134,12 +136,11 @@ def differentiate(program: Tape, work: Derivatives, rows: Rows, shape: Shape, bl
             for link in range(step.first, step.last):
                 store(work.adjoints, own + links[link], adjoint)
                 adjoint *= weighted_value(program, links[link], block)
-            later = spread(1.0, adjoint)
+            later = spread(1.0, work.adjoints)
             for link in range(step.last - 1, step.first, -1):
                 later *= weighted_value(program, links[link], block)
-                store(
-                    work.adjoints, own + links[link - 1], load(work.adjoints, own + links[link - 1]) * later
-                )
+                earlier = own + links[link - 1]
+                store(work.adjoints, earlier, load(work.adjoints, earlier) * later)
 
 
 @hot
@@ -191,7 +192,7 @@ def linearise(program: Tape, work: Derivatives, rows: Rows, shape: Shape, couple
     loss, coupled = 0.0, coupled and rows.loss.softmax and rows.n_outputs > 1
     for block in range(len(rows.blocks)):
         differentiate(program, work, rows, shape, block)
-        loss += block_loss(program, rows, block, 0)
+        loss += block_loss(program, rows, block)
         accumulate(work, rows, coupled)
     finish_sums(work, rows, coupled)
     return loss
@@ -235,8 +236,9 @@ def _read_weights(program: Tape, tree: Any, weights: Any) -> None:
 
 
 @hot
-def write_weights(program: Tape, tree: Any, weights: Any, move: Any, length: float) -> None:
-    """Set the free weights to `weights + length * move`."""
+def write_weights(program: Tape, work: Derivatives, tree: Any, length: float) -> None:
+    """Set the free weights to `work.weights + length * work.move`."""
+    weights, move = work.weights, work.move if length else work.weights  # a move may not be finite
     for index in range(len(tree)):
         step = program.steps[index]
         if step.weight_slot >= 0:

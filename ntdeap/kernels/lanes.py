@@ -4,220 +4,161 @@ A kernel loads a block of rows as one value and does arithmetic on it. The resul
 construction, and a unit's sum stays in registers while its children stream past.
 """
 
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import codegen, config
+from numba.core.types import CPointer, float64, intp, void
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, lower_cast, models, register_model
 
 # Those of the CPU that numba compiles for, which its settings may make another than this one.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in _FEATURES.split(",") else 8  # float32 in one register
 BLOCK = 8 * WIDTH  # eight registers hide the latency of a multiply-add
-PART = WIDTH  # activations need more temporaries, so they take a block in parts
+FUSABLE = ("contract",)  # a multiply and an add may become one, but nothing may be reordered
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any, count: int, compared: Any = None) -> None:
-        """A mask has the dtype boolean, and remembers the dtype that was `compared` to make it."""
-        self.dtype, self.count, self.compared = dtype, count, compared
-        super().__init__(f"Lanes({dtype}, {count}, {compared})")
+    def __init__(self, dtype: Any, count: int = BLOCK, is_mask: bool = False) -> None:
+        """A mask holds the outcomes of comparing numbers of this `dtype`."""
+        self.dtype, self.count, self.is_mask = dtype, count, is_mask
+        super().__init__(f"Lanes({dtype}, {count}, {is_mask})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        element = manager.lookup(lanes.dtype).get_value_type()
+        element = manager.lookup(types.boolean if lanes.is_mask else lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _shuffle(builder: Any, vector: Any, positions: Any) -> Any:
+def teach(function: Any, typing: Callable[..., Any], emit: Callable[..., Any], *pattern: Any) -> Any:
+    """Have numba compile calls of `function` by `emit(builder, *values)`, which writes LLVM code.
+
+    `typing(*types)` gives the call's signature, or None. Arguments are converted to that signature first,
+    and must then match the `pattern` of types.
+    """
+
+    class Template(AbstractTemplate):
+        key, prefer_literal = function, True
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            return None if kws else typing(*args)
+
+    @lower_builtin(function, *pattern)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = emit(builder, *values)
+        return context.get_dummy_value() if signature.return_type == void else result
+
+    infer_global(function, types.Function(Template))
+    return function
+
+
+def instruction(typing: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Decorates an `emit`, which kernels can then call without its `builder`; see `teach`."""
+    return lambda emit: teach(emit, typing, emit, types.VarArg(types.Any))
+
+
+def _shuffle(builder: Any, vector: Any, positions: Sequence[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), list(positions))
     return builder.shuffle_vector(vector, vector, mask)
 
 
-def as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
-    """Spread a scalar over the lanes, in their precision: a literal must not widen float32."""
-    if isinstance(given, Lanes):
-        return value
+@lower_cast(types.Number, Lanes)
+@lower_cast(types.Boolean, Lanes)
+def _number_as_lanes(context: Any, builder: Any, given: Any, lanes: Lanes, value: Any) -> Any:
+    """A number fills all the lanes, in their precision: a literal must not widen float32."""
     scalar = context.cast(builder, value, given, lanes.dtype)
     single = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
     return _shuffle(builder, builder.insert_element(single, scalar, ir.IntType(32)(0)), [0] * lanes.count)
 
 
-def call_llvm(builder: Any, name: str, vector: Any) -> Any:
-    suffix = f"v{vector.type.count}f{32 if isinstance(vector.type.element, ir.FloatType) else 64}"
-    signature = ir.FunctionType(vector.type, [vector.type])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}"), [vector]
-    )
+@lower_cast(types.Integer, CPointer)
+@lower_cast(types.Array, CPointer)
+def _memory_as_pointer(context: Any, builder: Any, given: Any, pointer: Any, value: Any) -> Any:
+    kind = context.get_value_type(pointer)
+    if isinstance(given, types.Integer):
+        return builder.inttoptr(value, kind)
+    return builder.bitcast(context.make_array(given)(context, builder, value).data, kind)
 
 
-def define_binary(function: Any, emit: Callable[[Any, Any, Any], Any], gives_mask: bool = False) -> None:
-    """Teach numba `function` for two Lanes, or for Lanes and a scalar."""
-
-    def common(left: Any, right: Any) -> Lanes | None:
-        lanes = {side for side in (left, right) if not isinstance(side, types.Number)}
-        only = lanes.pop() if len(lanes) == 1 else None
-        return only if isinstance(only, Lanes) and isinstance(only.dtype, types.Float) else None
-
-    def result(left: Any, right: Any) -> Lanes | None:
-        lanes = common(left, right)
-        return Lanes(types.boolean, lanes.count, lanes.dtype) if lanes and gives_mask else lanes
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes: Any = common(*signature.args)
-        sides = (as_lanes(context, builder, *side, lanes) for side in zip(args, signature.args, strict=True))
-        return emit(builder, *sides)
-
-    type_callable(function)(lambda context: result)
-    for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
-        lower_builtin(function, *pair)(lower)
+def _item(memory: Any) -> Any:
+    """An array is read a block at a time, and a pointer by what it points to."""
+    return Lanes(memory.dtype) if isinstance(memory, types.Array) else memory.dtype
 
 
-def define_unary(function: Any, emit: Callable[[Any, Any], Any]) -> None:
-    type_callable(function)(lambda context: lambda value: value if isinstance(value, Lanes) else None)
-    lower_builtin(function, Lanes)(lambda context, builder, signature, args: emit(builder, args[0]))
+def _pointer_to(like: Any, count: Any) -> Any:
+    return CPointer(Lanes(like.dtype, count.literal_value) if count.literal_value > 1 else like.dtype)
 
 
-def _arithmetic(instruction: str) -> Callable[[Any, Any, Any], Any]:
-    return lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
+@instruction(lambda address, like, count: _pointer_to(like, count)(_pointer_to(like, count), like, count))
+def items_at(builder: Any, pointer: Any, like: Any, count: Any) -> Any:
+    """A pointer for `load` and `store`, whose items are `count` numbers of the dtype of `like`."""
+    return pointer
 
 
-def _comparison(sign: str) -> Callable[[Any, Any, Any], Any]:
-    return lambda builder, left, right: builder.fcmp_ordered(sign, left, right)
+@instruction(lambda memory, row: _item(memory)(CPointer(_item(memory)), intp))
+def load(builder: Any, items: Any, row: Any) -> Any:
+    return builder.load(builder.gep(items, [row]), align=4)
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    define_binary(getattr(operator, _name), _arithmetic(_instruction))
-    define_binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
-for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
-    define_binary(getattr(operator, _name), _comparison(_sign), gives_mask=True)
-define_unary(operator.neg, lambda builder, value: builder.fneg(value))
+@instruction(lambda memory, row, value: void(CPointer(_item(memory)), intp, _item(memory)))
+def store(builder: Any, items: Any, row: Any, value: Any) -> None:
+    builder.store(value, builder.gep(items, [row]), align=4)
 
 
-def _row_pointer(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    row = context.cast(builder, args[1], signature.args[1], types.intp)
-    start = builder.gep(array.data, [builder.mul(row, row.type(count))])
-    return builder.bitcast(start, context.get_value_type(Lanes(signature.args[0].dtype, count)).as_pointer())
+@instruction(lambda address, like: Lanes(like.dtype)(CPointer(Lanes(like.dtype)), like))
+def load_at(builder: Any, block: Any, like: Any) -> Any:
+    return builder.load(block, align=4)
 
 
-@intrinsic
-def load(typing: Any, buffer: Any, row: Any) -> Any:
-    """Row `row` of a buffer whose rows are blocks."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_row_pointer(context, builder, signature, args, BLOCK), align=4)
-
-    return Lanes(buffer.dtype, BLOCK)(buffer, row), emit
+@instruction(lambda address, value: void(CPointer(value), value))
+def store_at(builder: Any, block: Any, value: Any) -> None:
+    builder.store(value, block, align=4)
 
 
-@intrinsic
-def store(typing: Any, buffer: Any, row: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        block = as_lanes(context, builder, args[2], value, Lanes(buffer.dtype, BLOCK))
-        builder.store(block, _row_pointer(context, builder, signature, args, BLOCK), align=4)
-
-    return types.void(buffer, row, value), emit
+@instruction(lambda value, memory: _item(memory)(_item(memory), memory))
+def spread(builder: Any, value: Any, memory: Any) -> Any:
+    """`value` in every lane of what `load` gives for this `memory`."""
+    return value
 
 
-def _loader(count: int) -> Any:
-    @intrinsic
-    def load_from(typing: Any, address: Any, like: Any) -> Any:
-        lanes = Lanes(like.dtype, count)
-
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.load(
-                builder.inttoptr(args[0], context.get_value_type(lanes).as_pointer()), align=4
-            )
-
-        return lanes(types.intp, like), emit
-
-    return load_from
-
-
-load_at, load_part = _loader(BLOCK), _loader(PART)  # from a raw address, in the precision of `like`
-
-
-@intrinsic
-def store_at(typing: Any, address: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=4)
-
-    return types.void(types.intp, value), emit
-
-
-@intrinsic
-def spread(typing: Any, value: Any, like: Any) -> Any:
-    """`value` in every lane, shaped as the Lanes `like` or as a block of the buffer `like`."""
-    lanes = like if isinstance(like, Lanes) else Lanes(like.dtype, BLOCK)
-    return lanes(value, like), lambda context, builder, _, args: as_lanes(
-        context, builder, args[0], value, lanes
-    )
-
-
-def _sum_of_lanes(builder: Any, vector: Any) -> Any:
-    while (half := vector.type.count // 2) >= 1:
+@instruction(lambda lanes: float64(lanes))
+def total(builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
         low, high = _shuffle(builder, vector, range(half)), _shuffle(builder, vector, range(half, 2 * half))
-        vector = builder.fadd(low, high, flags=("contract",))
-    return builder.extract_element(vector, ir.IntType(32)(0))
+        vector = builder.fadd(low, high, flags=FUSABLE)
+    return builder.fpext(builder.extract_element(vector, ir.IntType(32)(0)), ir.DoubleType())
 
 
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.cast(builder, _sum_of_lanes(builder, args[0]), value.dtype, types.float64)
-
-    return types.float64(value), emit
-
-
-@intrinsic
-def add_dot(typing: Any, sums: Any, row: Any, left: Any, right: Any) -> Any:
+@instruction(lambda sums, row, left, right: void(CPointer(Lanes(sums.dtype, WIDTH)), intp, left, right))
+def add_dot(builder: Any, sums: Any, row: Any, left: Any, right: Any) -> None:
     """Add a dot product to `sums[row]`, one register of partial sums, which `finish_dot` totals later."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = _row_pointer(context, builder, signature, args, WIDTH)
-        partial = builder.load(pointer, align=4)
-        for start in range(0, BLOCK, WIDTH):
-            factors = (_shuffle(builder, side, range(start, start + WIDTH)) for side in args[2:])
-            partial = builder.fadd(partial, builder.fmul(*factors, flags=("contract",)), flags=("contract",))
-        builder.store(partial, pointer, align=4)
-
-    return types.void(sums, row, left, right), emit
+    partial = load(builder, sums, row)
+    for start in range(0, BLOCK, WIDTH):
+        factors = (_shuffle(builder, side, range(start, start + WIDTH)) for side in (left, right))
+        partial = builder.fadd(partial, builder.fmul(*factors, flags=FUSABLE), flags=FUSABLE)
+    store(builder, sums, row, partial)
 
 
-@intrinsic
-def finish_dot(typing: Any, sums: Any, row: Any) -> Any:
+@instruction(lambda sums, row: float64(CPointer(Lanes(sums.dtype, WIDTH)), intp))
+def finish_dot(builder: Any, sums: Any, row: Any) -> Any:
     """The total of `sums[row]`, which is left at zero for its next use."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, args, WIDTH)
-        partial = builder.load(pointer, align=4)
-        builder.store(ir.Constant(partial.type, None), pointer, align=4)
-        return context.cast(builder, _sum_of_lanes(builder, partial), sums.dtype, types.float64)
-
-    return types.float64(sums, row), emit
+    partial = load(builder, sums, row)
+    store(builder, sums, row, ir.Constant(partial.type, None))
+    return total(builder, partial)
 
 
-def _caller(signature: Any) -> tuple[Any, Any]:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in args[1:]])
-        builder.call(builder.inttoptr(args[0], prototype.as_pointer()), args[1:])
+def caller(signature: Any) -> Any:
+    """`call(address, *arguments)`, for compiled functions of a `signature` that gives float64 or nothing."""
+    result = ir.VoidType() if signature.return_type == void else ir.DoubleType()
 
-    return signature, emit
+    @instruction(lambda *given: signature.return_type(intp, *signature.args))
+    def call(builder: Any, address: Any, *arguments: Any) -> Any:
+        prototype = ir.FunctionType(result, [argument.type for argument in arguments])
+        return builder.call(builder.inttoptr(address, prototype.as_pointer()), arguments)
 
-
-@intrinsic
-def activate(typing: Any, function: Any, values: Any, slopes: Any, count: Any, pitch: Any) -> Any:
-    """Call a compiled activation by its address; see `activations.compile_activation`."""
-    return _caller(types.void(*[types.intp] * 5))
-
-
-@intrinsic
-def call_loss(typing: Any, function: Any, terms: Any, parameter: Any, span: Any) -> Any:
-    """Call a compiled loss by its address; see `loss_calls.compile_loss`."""
-    return _caller(types.void(types.intp, types.intp, types.float64, types.float64))
+    return call

@@ -9,7 +9,7 @@ from ntdeap.kernels.algebra import dot, factorise, solve
 from ntdeap.kernels.jacobian import SMOOTHING, Derivatives, add_prior, linearise, new_workspace, write_weights
 from ntdeap.kernels.jit import hot, kernel
 from ntdeap.kernels.layout import IDENTITY
-from ntdeap.kernels.losses import whole_loss
+from ntdeap.kernels.losses import sum_loss
 from ntdeap.kernels.program import Shape, Tape, prepare_tree, set_weights
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
@@ -38,24 +38,24 @@ def fit_weights(rows: Rows, nodes: Any, starts: Any, rule: FitRule, cutoffs: Any
     """
     rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
-    move = np.empty(len(work.gradient))
     errors = np.full(len(starts) - 1, math.nan)
     for k in range(len(starts) - 1):
         tree = nodes[starts[k] : starts[k + 1]]
         shape = prepare_tree(program, rows, tree)
         if shape.smooth and rows.loss.has_slope:
-            errors[k] = _fit(program, work, rows, shape, tree, move, rule, cutoffs) / rows.weight
+            errors[k] = _fit(program, work, rows, shape, tree, rule, cutoffs) / rows.weight
     return errors
 
 
 @hot
 def _try_scaling(
-    program: Tape, rows: Rows, shape: Shape, tree: Any, weights: Any, move: Any, trial: float, most: float
+    program: Tape, work: Derivatives, rows: Rows, shape: Shape, tree: Any, trial: float, most: float
 ) -> float:
     """Take the step in the logarithms of the terms' weights instead, if that gives a lower loss.
 
     A weight and an exponent that make up for each other lie in a valley, which is straight only there.
     """
+    weights, move = work.weights, work.move
     for index in range(len(tree)):
         step = program.steps[index]
         slot, in_sum = step.weight_slot, step.parent < 0 or tree[step.parent].label == IDENTITY
@@ -63,30 +63,23 @@ def _try_scaling(
         if alone and in_sum and abs(move[slot]) < MOST_SCALING * abs(weights[slot]):
             tree[index].weight = weights[slot] * math.exp(move[slot] / weights[slot])
     set_weights(program, tree)
-    scaled = whole_loss(program, rows, shape.n_units, min(trial, most))
+    scaled = sum_loss(program, rows, shape.n_units, min(trial, most))
     if scaled < trial:
         return scaled
-    write_weights(program, tree, weights, move, 1.0)
+    write_weights(program, work, tree, 1.0)
     set_weights(program, tree)
     return trial
 
 
 @hot
 def _fit(
-    program: Tape,
-    work: Derivatives,
-    rows: Rows,
-    shape: Shape,
-    tree: Any,
-    move: Any,
-    rule: FitRule,
-    cutoffs: Any,
+    program: Tape, work: Derivatives, rows: Rows, shape: Shape, tree: Any, rule: FitRule, cutoffs: Any
 ) -> float:
     n_repeats = find_repeats(program, tree, shape)
     rank = shape.n_parts if rule.by_parts else shape.n_weights - n_repeats
     cutoff = cutoffs[rank] * rows.weight if rank < len(cutoffs) else math.inf
     linked = program.steps[: len(tree) if n_repeats else 0]
-    size, damping, weights = shape.n_weights, rule.damping, work.weights
+    size, damping, weights, move = shape.n_weights, rule.damping, work.weights, work.move
     work.smoothing[0], trial = SMOOTHING, math.inf
     for steps_left in range(rule.n_steps - 1, -1, -1):
         loss = linearise(program, work, rows, shape, True)
@@ -101,7 +94,7 @@ def _fit(
         gain = trial = -math.inf
         # A step that changes the loss by next to nothing, either way, is not tried again shorter.
         while gain <= -rule.tolerance * loss and damping < MOST_DAMPING:
-            if factorise(work.hessian, work.groups, damping, work.factor, rule.restraint * loss):
+            if factorise(work, damping, rule.restraint * loss):
                 for slot in range(size):
                     move[slot] = work.gradient[slot]
                 for k in range(rows.n_outputs):
@@ -110,19 +103,19 @@ def _fit(
                 for step in linked:
                     if step.leader >= 0:
                         move[step.tied_slot] = move[linked[step.leader].tied_slot]
-                write_weights(program, tree, weights, move, 1.0)
+                write_weights(program, work, tree, 1.0)
                 set_weights(program, tree)
                 allowed = loss
                 for slot in range(size):
                     allowed -= work.ridges[slot] * move[slot] * (2 * weights[slot] + move[slot])
-                trial = whole_loss(program, rows, shape.n_units, allowed + rule.tolerance * loss)
+                trial = sum_loss(program, rows, shape.n_units, allowed + rule.tolerance * loss)
                 if rule.restraint and not loss - trial > POOR_SHARE * dot(move, work.gradient, size):
-                    trial = _try_scaling(program, rows, shape, tree, weights, move, trial, allowed)
+                    trial = _try_scaling(program, work, rows, shape, tree, trial, allowed)
                 gain = allowed - trial if trial < math.inf else -math.inf
             if gain <= 0:
                 damping = max(damping * 10, 1e-9)
         if gain <= 0:
-            write_weights(program, tree, weights, weights, 0.0)
+            write_weights(program, work, tree, 0.0)
             return loss
         damping *= 0.2
         if gain < rule.tolerance * loss or trial - gain * steps_left > cutoff:

@@ -12,14 +12,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 from numba.core.errors import NumbaError
-from numba.extending import intrinsic
 
-import ntdeap.kernels.lane_maths  # noqa: F401  (teaches numba the numpy functions)
+import ntdeap.kernels.lane_maths  # noqa: F401  (teaches numba arithmetic on `Lanes`)
 from ntdeap.kernels.cache import digest
-from ntdeap.kernels.jit import cached
-from ntdeap.kernels.linking import MERGED
+from ntdeap.kernels.jit import MERGED, cached
+from ntdeap.kernels.lanes import WIDTH
 
 Function = Callable[..., Any]
 # The machine code lives only as long as its dispatcher.
@@ -31,8 +29,14 @@ class _OpaqueError(Exception):
     """A function reads something whose content cannot be told, such as another function."""
 
 
-def address_of(build: Function, functions: Sequence[Function | None], dtype: type, signature: Any) -> int:
-    """The address of the first function that compiles among those from `build(*functions, dtype)`."""
+def address_of(
+    build: Function, functions: Sequence[Any], dtype: type, signature: Any, widths: Any = (WIDTH, 1)
+) -> int:
+    """The address of `build(*functions, dtype, width)`, for the first of two `widths` at which it compiles.
+
+    A width is how many numbers the functions get at a time. They need more temporaries than a sum does, so
+    they take one register and not a whole block. With a branch, or a call that has no vector form, it is 1.
+    """
     if not all(function is None or isinstance(function, FunctionType) for function in functions):
         raise TypeError("only plain Python functions can be compiled")
     try:
@@ -44,36 +48,33 @@ def address_of(build: Function, functions: Sequence[Function | None], dtype: typ
         # The version names the cache file, and the symbols among the others that are loaded.
         version = digest(build.__name__, content, dtype)
         copies = [function and _inlined(function, f"{version}_{k}") for k, function in enumerate(functions)]
-        loops = [_dispatcher(loop, version, lasting) for loop in build(*copies, dtype)]
+        loops = []
+        for width in widths:
+            loop = build(*copies, dtype, width)
+            loop.__name__ = "on_vectors" if width > 1 else "on_scalars"
+            loop.__qualname__ = f"{loop.__name__}_{version}"
+            loops.append(cached(numba.njit(error_model="numpy", no_cpython_wrapper=True)(loop), lasting))
         # Where a later one is on disk, those before it have failed already.
         stored = [loop for loop in loops if lasting and loop._cache.holds(signature, loop.targetctx)]
-        _compiled[key] = _first_that_compiles(stored or loops, signature)
+        first, last = (stored or loops)[0], loops[-1]
+        try:
+            _compiled[key] = compiled_address(first, signature), first
+        except NumbaError:
+            _compiled[key] = compiled_address(last, signature), last
     return _compiled[key][0]
 
 
-def _dispatcher(function: Function, version: str, lasting: bool) -> Any:
-    function.__qualname__ += f"_{version}"
-    dispatcher = numba.njit(error_model="numpy", no_cpython_wrapper=True)(function)
-    return cached(dispatcher) if lasting else dispatcher
-
-
-def _first_that_compiles(loops: list[Any], signature: Any) -> tuple[int, Any]:
-    for loop in loops:
-        try:
-            loop.compile(signature)
-            break
-        except NumbaError:  # a branch, or a function that has no vector form
-            if loop is loops[-1]:
-                raise
-    result = loop.overloads[signature.args]
-    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name), loop
+def compiled_address(function: Any, signature: Any) -> int:
+    """Of a dispatcher's code as a C function."""
+    function.compile(signature)
+    result = function.overloads[signature.args]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 def _inlined(function: Any, version: str) -> Any:
     """A copy that belongs to this module, since numba imports a function's module to load its cached code."""
-    copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
+    code, scope = function.__code__, function.__globals__
+    copy = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
     copy.__module__, copy.__qualname__ = __name__, f"plugin_{version}"
     return numba.njit(error_model="numpy", **MERGED)(copy)
 
@@ -117,12 +118,3 @@ def _describe(value: Any, names: tuple[str, ...]) -> Hashable:
     if callable(value) and getattr(value, "__module__", None) in _LIBRARIES:
         return value.__module__, value.__name__
     raise _OpaqueError
-
-
-@intrinsic
-def pointer(typing: Any, address: Any, like: Any) -> Any:
-    """The numbers at `address`, in the precision of `like`."""
-    result = types.CPointer(like.dtype)
-    return result(address, like), lambda context, builder, _, args: builder.inttoptr(
-        args[0], context.get_value_type(result)
-    )

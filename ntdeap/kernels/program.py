@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import ntdeap.kernels.lane_maths  # noqa: F401  (teaches numba arithmetic on `Lanes`)
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.jit import helper, hot, inline
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.kernels.layout import IDENTITY, INPUT, N_LOSS_TERMS, PI, PLAIN, SIGMA
-from ntdeap.kernels.rows import Rows, aligned
+from ntdeap.kernels.rows import Rows, aligned, row_address
 from ntdeap.kernels.shared import shared
 
 STRIP = 3  # blocks that a unit computes in one go, so that they share the cost of reaching it
 LACKS_CHILDREN = "the nodes do not form a tree: a unit lacks children"
-UNKNOWN_KIND = "a tree holds a node of an unknown kind"
 STEP = np.dtype(
     [
         ("address", "i8"),  # the node's raw values for a block are at address + block * stride
@@ -107,11 +107,6 @@ def longest(starts: Any) -> int:
 
 
 @inline
-def row_address(buffer: Any, row: int) -> int:
-    return np.intp(buffer.ctypes.data) + row * BLOCK * buffer.itemsize
-
-
-@inline
 def is_raised(node: Any) -> bool:
     return (node.exponent != 1) | node.free_exponent | (node.sign != PLAIN)
 
@@ -144,7 +139,7 @@ def prepare(program: Tape, rows: Rows, nodes: Any) -> Shape:
     for index in range(len(nodes)):
         node, step = nodes[index], steps[index]
         if node.kind > PI:
-            raise NtdeapError(UNKNOWN_KIND)
+            raise NtdeapError("a tree holds a node of an unknown kind")
         step.kind, step.parent, step.end, step.layer, step.function = node.kind, parent, index + 1, 0, 0
         step.raised, step.sign, step.weighted, step.host_slot = is_raised(node), node.sign, False, -1
         free, tied = node.free_weight, tied | (node.tie != 0)
@@ -284,11 +279,3 @@ def set_unit_weights(program: Tape, nodes: Any, unit: int) -> None:
     for link in range(step.first, step.last):
         child = np.uintp(program.links[link])
         _carry_weight(program, program.steps[child], nodes[child])
-
-
-@inline
-def set_top_weights(program: Tape, nodes: Any) -> None:
-    top = 0
-    while top < len(nodes):
-        _carry_weight(program, program.steps[top], nodes[top])
-        top = program.steps[top].end

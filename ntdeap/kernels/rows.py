@@ -12,7 +12,7 @@ EXTRA_COLUMNS = 2
 
 
 class CompiledLoss(NamedTuple):
-    address: int  # see `loss_calls.compile_loss`; 0 for squared loss, which the kernels work out in line
+    address: int  # see `losses.compile_loss`; 0 for squared loss, which the kernels work out in line
     softmax: bool  # whether its link is
     has_slope: bool
     has_curvature: bool
@@ -42,13 +42,13 @@ class Rows(NamedTuple):
 
 
 @inline
-def load_column(rows: Rows, block: int, column: int) -> Any:
-    return load(rows.blocks, block * rows.blocks.shape[1] + column)
+def row_address(buffer: Any, row: int) -> int:
+    return np.intp(buffer.ctypes.data) + row * BLOCK * buffer.itemsize
 
 
 @inline
 def load_target(rows: Rows, block: int, output: int) -> Any:
-    return load_column(rows, block, len(rows.centres) + output)
+    return load(rows.blocks, block * rows.blocks.shape[1] + len(rows.centres) + output)
 
 
 @inline

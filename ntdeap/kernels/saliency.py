@@ -19,7 +19,6 @@ from ntdeap.kernels.shared import shared
 from ntdeap.kernels.simplify import copy_nodes, cut, simplify
 from ntdeap.kernels.ties import hold_ties
 
-DROP_TERM, DROP_BIAS = 0, 1
 DAMPING = 1e-4
 LARGEST_GROUP = 12  # weights that go at once
 
@@ -32,17 +31,16 @@ def prune_trees(rows: Rows, nodes: Any, starts: Any, seeds: Any, decay: float, s
     """
     rows = shared(rows)
     program, work = new_workspace(rows, nodes, starts)
-    inverse, vectors = np.empty(work.hessian.shape), np.empty((2, len(work.gradient)))
-    new_starts = np.zeros_like(starts)
-    group = np.empty((2, LARGEST_GROUP, LARGEST_GROUP))
+    inverse, new_starts = np.empty(work.hessian.shape), np.zeros_like(starts)
+    group, forces = np.empty((2, LARGEST_GROUP, LARGEST_GROUP)), np.empty(len(work.move))
     for k in range(len(seeds)):
         tree = nodes[new_starts[k] : copy_nodes(nodes, new_starts[k], nodes, starts[k], starts[k + 1])]
         shape, length = prepare_tree(program, rows, tree), len(tree)
         add_prior(program, work, rows, tree, linearise(program, work, rows, shape, True), decay)
         hold_ties(program, work, tree)
-        if factorise_damped(work.hessian, work.groups, DAMPING, work.factor):
+        if factorise_damped(work, DAMPING):
             _invert(work, inverse)
-            length = _cut_once(program, work, tree, inverse, vectors, group, seeds[k : k + 1], spread)
+            length = _cut_once(program, work, tree, (inverse, group, forces), seeds[k : k + 1], spread)
         new_starts[k + 1] = new_starts[k] + simplify(program, rows, tree[:length])
     return new_starts
 
@@ -59,20 +57,11 @@ def _invert(work: Derivatives, inverse: Any) -> None:
 
 
 @hot
-def _cut_once(
-    program: Tape,
-    work: Derivatives,
-    tree: Any,
-    inverse: Any,
-    vectors: Any,
-    group: Any,
-    state: Any,
-    spread: float,
-) -> int:
-    forces, move, k = vectors[0], vectors[1], 0
-    best, best_kind, least = -1, 0, math.inf
+def _cut_once(program: Tape, work: Derivatives, tree: Any, buffers: Any, state: Any, spread: float) -> int:
+    (inverse, group, forces), move = buffers, work.move
+    best, drops_term, least, k = -1, False, math.inf, 0
     for index in range(len(tree)):
-        node, step, rival = tree[index], program.steps[index], least
+        node, step = tree[index], program.steps[index]
         while max(step.weight_slot, step.bias_slot) >= work.groups[k + 1]:
             k += 1
         base, end = work.groups[k], work.groups[k + 1]
@@ -87,22 +76,22 @@ def _cut_once(
                 solve(group[1], count, forces)
                 saliency = -forces[0] * node.weight / count * spread ** uniform(state)
                 if saliency < least:
-                    best, best_kind, least = index, DROP_TERM, saliency
+                    best, drops_term, least = index, True, saliency
+                    move.fill(0)  # other outputs' weights stay
                     for slot in range(base, end):
                         move[slot] = dot(inverse[slot, first - base :], forces, count)
         if step.bias_slot >= 0:
             saliency = node.bias**2 / _bias_variance(program, index, inverse, forces, base, end - base)
             blurred = saliency * spread ** uniform(state)
             if 0 <= blurred < least:
-                best, best_kind, least = index, DROP_BIAS, blurred
+                best, drops_term, least = index, False, blurred
+                move.fill(0)
                 for slot in range(base, end):
                     move[slot] = -forces[slot - base] * saliency / node.bias if node.bias else 0.0
-        for slot in range(work.groups[-1] if least < rival else 0):  # other outputs' weights stay
-            move[slot] = move[slot] if base <= slot < end else 0.0
     if best < 0:
         return len(tree)
-    write_weights(program, tree, work.weights, move, 1.0)
-    if best_kind == DROP_TERM:
+    write_weights(program, work, tree, 1.0)
+    if drops_term:
         return cut(tree, put_unit(tree, best, SIGMA, 0, 0.0), program.steps[best].end)
     tree[best].bias, tree[best].free_bias = 0.0, False
     return len(tree)

@@ -12,55 +12,34 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from ntdeap.kernels.jit import cached, helper
-from ntdeap.kernels.lanes import PART, load_part, spread, total
+from ntdeap.kernels.lanes import WIDTH, caller, instruction, items_at, spread, store
 from ntdeap.kernels.layout import IDENTITY, INPUT, KEEP, NODE, PI, PLAIN, SIGMA
-from ntdeap.kernels.plugin_code import Function, address_of
+from ntdeap.kernels.plugin_code import Function, address_of, compiled_address
 
 HEADER = struct.Struct("=4q")  # the numbers of inputs, outputs, activations and nodes
-_HEADER_SIZE, _DOUBLE = HEADER.size, ir.DoubleType()
+_HEADER_SIZE = HEADER.size
+_ACTIVATION = types.float64(types.float64)
+_activate = caller(_ACTIVATION)
 
 
-@intrinsic
-def _memory(typing: Any, address: Any) -> Any:
-    return types.voidptr(address), lambda context, builder, _, args: builder.inttoptr(
-        args[0], context.get_value_type(types.voidptr)
-    )
-
-
-@intrinsic
-def _on_stack(typing: Any, count: Any) -> Any:
-    """Room for `count` numbers until the function returns, so that threads can share a program."""
-    return types.CPointer(types.float64)(count), lambda _, builder, __, args: builder.alloca(_DOUBLE, args[0])
-
-
-@intrinsic
-def _address(typing: Any, pointer: Any) -> Any:
-    return types.intp(pointer), lambda context, builder, _, args: builder.ptrtoint(
-        args[0], context.get_value_type(types.intp)
-    )
-
-
-@intrinsic
-def _activate(typing: Any, address: Any, net: Any) -> Any:
-    kind = ir.FunctionType(_DOUBLE, [_DOUBLE]).as_pointer()
-    return types.float64(address, net), lambda _, builder, __, args: builder.call(
-        builder.inttoptr(args[0], kind), [args[1]]
-    )
+@instruction(lambda count: types.intp(types.intp))
+def _on_stack(builder: Any, count: Any) -> Any:
+    """The address of room for `count` numbers until the function returns, so threads can share a program."""
+    return builder.ptrtoint(builder.alloca(ir.DoubleType(), count), count.type)
 
 
 @helper
 def _interpret(program: int, numbers: Any) -> None:
     """`numbers` holds the inputs, and gets the outputs after them. The tree must have been checked."""
-    header = numba.carray(_memory(program), 4, np.int64)
+    header = items_at(program, np.int64, 1)
     n_inputs, n_outputs, n_functions, n_nodes = header[0], header[1], header[2], header[3]
     program += _HEADER_SIZE
-    scaling = numba.carray(_memory(program), (n_outputs, 2), np.float64)
-    functions = numba.carray(_memory(program + 16 * n_outputs), (n_functions, 2), np.int64)
-    nodes = numba.carray(_memory(program + 16 * (n_outputs + n_functions)), n_nodes, NODE)
-    stack, depth = _on_stack(n_nodes), 0
+    scaling = numba.carray(items_at(program, np.float64, 1), (n_outputs, 2))
+    functions = numba.carray(items_at(program + 16 * n_outputs, np.int64, 1), (n_functions, 2))
+    nodes = numba.carray(items_at(program + 16 * (n_outputs + n_functions), NODE, 1), n_nodes)
+    stack, depth = items_at(_on_stack(n_nodes), np.float64, 1), 0
     for index in range(n_nodes - 1, -1, -1):
         node = nodes[index]
         if node.kind == INPUT:
@@ -107,22 +86,20 @@ def _run_on_pointer(program: int, numbers: Any) -> None:
 @cache
 def interpreter_address() -> int:
     """Of the C function `void run(intptr_t program, double *numbers)`, for a user's compiled code."""
-    signature = types.void(types.intp, types.CPointer(types.float64))
-    _run_on_pointer.compile(signature)
-    return int(types.CompileResultWAP(_run_on_pointer.overloads[signature.args]).__wrapper_address__())
+    return compiled_address(_run_on_pointer, types.void(types.intp, types.CPointer(types.float64)))
 
 
 def compile_scalar_activation(value: Function) -> int:
     """The address of the C function `double value(double)`."""
-    return address_of(_on_one_number, (value,), np.float64, types.float64(types.float64))
+    # Vectors come second, for the likes of `np.where`, which makes an array of a scalar.
+    return address_of(_on_one_number, (value,), np.float64, _ACTIVATION, widths=(1, WIDTH))
 
 
-def _on_one_number(value: Function, dtype: type) -> tuple[Function, Function]:
-    def on_scalar(net: float) -> float:
-        return np.float64(value(net))
+def _on_one_number(value: Function, dtype: type, width: int) -> Function:
+    def activation(net: float) -> float:
+        room = _on_stack(width)
+        nets = items_at(room, dtype, width)
+        store(nets, 0, value(spread(net, nets)))
+        return items_at(room, dtype, 1)[0]
 
-    def on_vector(net: float) -> float:  # such as `np.where`, which makes an array of a scalar
-        nets = spread(net, load_part(_address(_on_stack(PART)), dtype))
-        return total(spread(value(nets), nets)) / PART
-
-    return on_scalar, on_vector
+    return activation

@@ -6,10 +6,10 @@ at every call, and much of the time that compiling takes.
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils, imputils
 from numba.core.typing.templates import AttributeTemplate
+from numba.experimental.jitclass.base import imp_dtor
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
 
 
@@ -20,13 +20,15 @@ class Shared(types.Type):
         self.content = content
         super().__init__(f"Shared({content})")
 
+    def get_data_type(self) -> Any:
+        return self.content
+
 
 @register_model(Shared)
 class _SharedModel(models.StructModel):
     def __init__(self, manager: Any, kind: Shared) -> None:
-        super().__init__(
-            manager, kind, [("owner", types.MemInfoPointer(types.voidptr)), ("at", types.voidptr)]
-        )
+        members = [("owner", types.MemInfoPointer(types.voidptr)), ("at", types.voidptr)]
+        super().__init__(manager, kind, members)
 
     def from_argument(self, builder: Any, value: Any) -> Any:
         """Nothing writes to the fields. Once LLVM is told so, it keeps them in registers."""
@@ -54,25 +56,14 @@ def _field(context: Any, builder: Any, kind: Shared, value: Any, name: str) -> A
     return imputils.impl_ret_borrowed(context, builder, kind.content[place], field)
 
 
-def _destructor(context: Any, module: Any, content: Any) -> Any:
-    address, size = context.get_value_type(types.voidptr), context.get_value_type(types.uintp)
-    prototype = ir.FunctionType(ir.VoidType(), [address, size, address])
-    function = ir.Function(module, prototype, module.get_unique_name("release"))
-    function.linkage, builder = "internal", ir.IRBuilder(function.append_basic_block())
-    context.nrt.decref(
-        builder, content, builder.load(_content_at(context, builder, content, function.args[0]))
-    )
-    builder.ret_void()
-    return function
-
-
 @intrinsic
 def shared(typing: Any, content: Any) -> Any:
     """A copy of a named tuple that is cheap to pass on. Only functions that may allocate can make one."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = context.get_constant(types.uintp, context.get_abi_sizeof(args[0].type))
-        owner = context.nrt.meminfo_alloc_dtor(builder, size, _destructor(context, builder.module, content))
+        release = imp_dtor(context, builder.module, signature.return_type)
+        owner = context.nrt.meminfo_alloc_dtor(builder, size, release)
         address = context.nrt.meminfo_data(builder, owner)
         context.nrt.incref(builder, content, args[0])
         builder.store(args[0], _content_at(context, builder, content, address))

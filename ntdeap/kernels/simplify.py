@@ -5,21 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.errors import NtdeapError
+from ntdeap.kernels.forward import forward
 from ntdeap.kernels.jit import hot, kernel
-from ntdeap.kernels.lanes import activate, store
+from ntdeap.kernels.lanes import items_at
 from ntdeap.kernels.layout import BLANK, INPUT, PI, SIGMA
-from ntdeap.kernels.powers import raise_block
-from ntdeap.kernels.program import (
-    UNKNOWN_KIND,
-    Tape,
-    is_bare,
-    is_plain_sum,
-    longest,
-    new_program,
-    prepare_tree,
-    row_address,
-)
+from ntdeap.kernels.program import Tape, is_bare, is_plain_sum, longest, new_program, prepare_tree
 from ntdeap.kernels.rows import Rows
 from ntdeap.kernels.shared import shared
 
@@ -96,8 +86,6 @@ def _rewrite(program: Tape, tree: Any, index: int) -> int:
         return cut(tree, index, index + 1)
     if unit.kind == SIGMA:
         return _open_sum(program, tree, index)
-    if unit.kind != PI:
-        raise NtdeapError(UNKNOWN_KIND)
     if not biased:
         return _open_product(program, tree, index)
     if parent >= 0 and tree[parent].kind == SIGMA and (unit.free_bias or not unit.free_weight):
@@ -124,15 +112,11 @@ def _fold_constant(program: Tape, tree: Any, index: int) -> int:
     unit, step = tree[index], program.steps[index]
     if step.parent < 0 and is_plain_sum(unit) and not (unit.free_weight or unit.weight != 1):
         return UNCHANGED  # a constant output in its simplest form
-    value, free = unit.bias + (unit.kind == PI), unit.free_bias or unit.free_weight
-    if step.function:
-        store(program.values, 0, value)
-        activate(step.function, row_address(program.values, 0), 0, 1, 0)
-        value = program.values[0, 0]
-    if step.raised:
-        store(program.values, 0, value)
-        raise_block(program.values, row_address(program.values, 0), 0, 0, unit.exponent, unit.sign, False)
-        value, free = program.values[0, 0], free or unit.free_exponent
+    value, free = unit.bias + (unit.kind == PI), unit.free_bias or unit.free_weight or unit.free_exponent
+    if step.function or step.raised:
+        program.units[0] = index
+        forward(program, 1, 0, False)
+        value = items_at(step.address, program.values, 1)[0]
     if not math.isfinite(value):
         return UNCHANGED
     value *= unit.weight
