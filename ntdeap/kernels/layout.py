@@ -37,7 +37,6 @@ FIELDS: dict[str, tuple[str, Any]] = {
     "scale": ("d", 1.0),  # inputs only
     "exponent": ("d", 1.0),
 }
-LINK_FIELDS = ("free_weight", "weight")  # those that describe the link to the node's parent
 NUMBERS = ("weight", "bias", "exponent")  # those that may be free, in the order of their slots
 NODE = np.dtype([(name, code) for name, (code, _) in FIELDS.items()], align=True)  # it has no padding
 

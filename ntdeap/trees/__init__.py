@@ -1,10 +1,8 @@
 """Nodes, the individual, the primitive set and the flat encoding."""
 
-from ntdeap.trees.build import pi, sigma
-from ntdeap.trees.nodes import Input, Node, Unit
-from ntdeap.trees.output import Output
+from ntdeap.trees.nodes import Input, Node, Output, Unit
 from ntdeap.trees.primitives import NeuralPrimitiveSet
-from ntdeap.trees.tree import NeuralTree, count_weights, fold, rewrite
+from ntdeap.trees.tree import NeuralTree, count_weights, fold, pi, rewrite, sigma
 
 __all__ = [
     "Input",

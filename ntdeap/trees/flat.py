@@ -9,8 +9,7 @@ import numpy as np
 
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.layout import INPUT, NODE, struct_of
-from ntdeap.trees.nodes import Input, Node, Unit, activation_name
-from ntdeap.trees.output import Output
+from ntdeap.trees.nodes import Input, Node, Output, Unit, activation_name
 from ntdeap.trees.tree import fold
 
 _record = attrgetter("record")

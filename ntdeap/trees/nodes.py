@@ -1,45 +1,32 @@
-"""Inputs and units, the nodes beneath the root.
+"""Inputs, units, and the root above them.
 
-They keep their numbers in `record`, the bytes that the kernels read, so that flattening a
+Inputs and units keep their numbers in `record`, the bytes that the kernels read, so that flattening a
 tree is one join. Each holds the weight of the link to its parent, so a subtree carries its parameters.
 """
 
 # mypy does not see the slots that these classes inherit from DEAP's.
 # mypy: disable-error-code="misc"
 
-from typing import Any, Literal, Self, assert_never, cast
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from deap import gp
 
 from ntdeap.errors import NtdeapError, require_count, unknown_name
-from ntdeap.kernels.layout import (
-    DROP,
-    INPUT,
-    KEEP,
-    LINK_FIELDS,
-    NODE,
-    NUMBERS,
-    PI,
-    PLAIN,
-    SIGMA,
-    activation_key,
-    offset_of,
-    pack_node,
-    struct_of,
-)
-from ntdeap.trees.output import Output
-from ntdeap.trees.value import Value, require_finite
+from ntdeap.kernels import layout
+from ntdeap.kernels.layout import INPUT, NODE, NUMBERS, activation_key, offset_of
 
 Kind = Literal["sigma", "pi"]  # branch on it with `match`, ending in `assert_never`
-_KINDS: dict[str, int] = {"sigma": SIGMA, "pi": PI}
-_KIND_NAMES: dict[int, Any] = {code: name for name, code in _KINDS.items()}
 Sign = Literal["plain", "keep", "drop"]
-_SIGNS: dict[str, int] = {"plain": PLAIN, "keep": KEEP, "drop": DROP}
+_KINDS: dict[Any, int] = {"sigma": layout.SIGMA, "pi": layout.PI}
+_SIGNS: dict[Any, int] = {"plain": layout.PLAIN, "keep": layout.KEEP, "drop": layout.DROP}
+_KIND_NAMES = {code: name for name, code in _KINDS.items()}
 _KIND_OFFSET = offset_of("kind")
 # Masks over a record that is read as one number.
-_BITS = {field: (256 ** NODE[field].itemsize - 1) << 8 * offset_of(field) for field in NODE.names or ()}
-_LINK_BITS = sum(map(_BITS.__getitem__, LINK_FIELDS))
+_BITS = {field: (256 ** NODE[field].itemsize - 1) << 8 * offset_of(field) for field in layout.FIELDS}
+_LINK_BITS = _BITS["free_weight"] | _BITS["weight"]
 _LINK_AND_TIE_BITS, _TIED_BITS = _LINK_BITS | _BITS["tie"], _BITS["tied"]
 _LAST_FIELDS = ("exponent", "free_exponent", "sign", "tie", "tied")
 MOST_TIES = 2**16 - 1
@@ -58,21 +45,20 @@ def activation_name(key: int) -> str:
 
 
 def _record_field(field: str) -> Any:
-    unpack = struct_of(field).unpack
+    unpack = layout.struct_of(field).unpack
     return property(lambda node: unpack(node.record)[0])
 
 
-def _last_fields(exponent: float, free_exponent: bool, sign: str, tie: int, tied: str) -> dict[str, Any]:
-    require_finite(exponent)
+def _record(fields: dict[str, Any], exponent: float, free: bool, sign: str, tie: int, tied: str) -> bytes:
+    _require_finite(exponent)
     if sign not in _SIGNS:
         raise unknown_name("sign", sign, _SIGNS)
-    fields = {"exponent": exponent, "free_exponent": free_exponent, "sign": _SIGNS[sign]}
     if tied not in NUMBERS:
         raise unknown_name("number to tie", tied, NUMBERS)
     if tie != 0:
         require_count("a tie", tie, 0, MOST_TIES)
         fields |= {"tie": tie, "tied": NUMBERS.index(tied)}
-    return fields
+    return layout.pack_node(exponent=exponent, free_exponent=free, sign=_SIGNS[sign], **fields)
 
 
 def power(base: Any, exponent: float, sign: str = "plain") -> Any:
@@ -80,6 +66,43 @@ def power(base: Any, exponent: float, sign: str = "plain") -> Any:
     with np.errstate(all="ignore"):
         size = np.power(base if sign == "plain" else np.abs(base), exponent, dtype=np.float64)
         return size * np.sign(base) if sign == "keep" else size
+
+
+def _require_finite(*numbers: float) -> None:
+    if not all(map(math.isfinite, numbers)):
+        raise NtdeapError(f"a node's numbers must be finite, not {numbers}")
+
+
+class Value:
+    """An immutable node, since DEAP's clones share theirs. It is compared and copied by its arguments."""
+
+    __slots__ = ()
+    fields: tuple[str, ...]
+    record: bytes
+
+    def arguments(self) -> dict[str, Any]:
+        return {field: getattr(self, field) for field in self.fields}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return type(self)(**self.arguments() | changes)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(self.arguments().values())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Value) or self.record != other.record:
+            return False
+        return self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self.__reduce__())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
 
 
 class _Linked(Value):
@@ -90,6 +113,9 @@ class _Linked(Value):
     """
 
     __slots__ = ()
+    ret = float
+    weight = _record_field("weight")
+    free_weight = _record_field("free_weight")
     exponent = _record_field("exponent")
     free_exponent = _record_field("free_exponent")
     tie = _record_field("tie")
@@ -101,7 +127,7 @@ class _Linked(Value):
 
     @property
     def sign(self) -> Sign:
-        return cast(Sign, list(_SIGNS)[self._sign_code])
+        return list(_SIGNS)[self._sign_code]
 
     def _raised(self, base: str) -> str:
         """The text of the link's power of `base`, for `gp.compile`."""
@@ -146,10 +172,7 @@ class Input(_Linked, gp.Terminal):
     __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
     fields = ("index", "weight", "name", "centre", "scale", "free_weight", *_LAST_FIELDS)
     arity = 0
-    ret = float
-    free_weight = _record_field("free_weight")
     index = _record_field("label")
-    weight = _record_field("weight")
     centre = _record_field("bias")
     scale = _record_field("scale")
 
@@ -168,21 +191,14 @@ class Input(_Linked, gp.Terminal):
         tied: str = "weight",
     ) -> None:
         require_count("an input's index", index, 0, 2**31)
-        require_finite(weight, centre, scale)
+        _require_finite(weight, centre, scale)
         if scale <= 0:
             raise NtdeapError(f"an input's scale must be positive, not {scale}")
         if tied == "bias":
             raise NtdeapError("an input has no bias to tie")
         self.name = f"x{index}" if name is None else name
-        self.record = pack_node(
-            kind=INPUT,
-            label=index,
-            weight=weight,
-            free_weight=free_weight,
-            bias=centre,
-            scale=scale,
-            **_last_fields(exponent, free_exponent, sign, tie, tied),
-        )
+        fields = {"kind": INPUT, "label": index, "weight": weight, "bias": centre, "scale": scale}
+        self.record = _record(fields | {"free_weight": free_weight}, exponent, free_exponent, sign, tie, tied)
 
     @property
     def value(self) -> str:
@@ -222,11 +238,8 @@ class Unit(_Linked, gp.Primitive):
 
     __slots__ = ("record",)  # `kernels.gather` finds it as the last slot
     fields = ("kind", "arity", "activation", "weight", "bias", "free_weight", "free_bias", *_LAST_FIELDS)
-    ret = float
-    free_weight = _record_field("free_weight")
     free_bias = _record_field("free_bias")
     key = _record_field("label")
-    weight = _record_field("weight")
     bias = _record_field("bias")
 
     def __init__(
@@ -249,19 +262,11 @@ class Unit(_Linked, gp.Primitive):
         if not (isinstance(activation, str) and activation.isidentifier()):
             raise NtdeapError(f"an activation's name must be an identifier, not {activation!r}")
         require_count("a unit's arity", arity, 0, 2**31)
-        require_finite(weight, bias)
+        _require_finite(weight, bias)
         self.arity = arity
-        key = remember_activation(activation)
-        self.record = pack_node(
-            kind=_KINDS[kind],
-            label=key,
-            arity=arity,
-            weight=weight,
-            free_weight=free_weight,
-            bias=bias,
-            free_bias=free_bias,
-            **_last_fields(exponent, free_exponent, sign, tie, tied),
-        )
+        fields = {"kind": _KINDS[kind], "label": remember_activation(activation), "arity": arity}
+        numbers = {"weight": weight, "free_weight": free_weight, "bias": bias, "free_bias": free_bias}
+        self.record = _record(fields | numbers, exponent, free_exponent, sign, tie, tied)
 
     @property
     def kind(self) -> Kind:
@@ -280,14 +285,59 @@ class Unit(_Linked, gp.Primitive):
         return [float] * self.arity
 
     def format(self, *children: str) -> str:
-        match self.kind:
-            case "sigma":
-                net = " + ".join(children) or "0"
-            case "pi":
-                net = " * ".join(children) or "1"
-            case _:
-                assert_never(self.kind)
+        joint, empty = {"sigma": (" + ", "0"), "pi": (" * ", "1")}[self.kind]
+        net = joint.join(children) or empty
         return f"{self.weight!r}*" + self._raised(f"{self.activation}({self.bias!r} + {net})")
+
+
+class Output(Value, gp.Primitive):
+    """The root of every tree: output k is `centres[k] + scales[k] * child k`, in the target's units.
+
+    It has a DEAP type of its own, which keeps stock operators from moving it.
+
+    Args:
+        names: One for each output.
+        centres: One for each output; 0 by default.
+        scales: One for each output; 1 by default.
+        arity: With 0 it predicts the centres. Stock generators need such a terminal when they are asked
+            for a tree of height 0.
+
+    Example:
+        >>> ntdeap.formula(ntdeap.NeuralTree([ntdeap.Output(["cost"], [10.0], [2.0]), ntdeap.Input(0)]))
+        'cost = 2*x0 + 10'
+    """
+
+    __slots__ = ("centres", "names", "scales")
+    fields = ("names", "centres", "scales", "arity")
+    name = "output"
+    record = b""
+    ret = tuple
+
+    def __init__(
+        self,
+        names: Sequence[str] = ("y",),
+        centres: Sequence[float] | None = None,
+        scales: Sequence[float] | None = None,
+        arity: int | None = None,
+    ) -> None:
+        self.names = tuple(names)
+        self.centres = (0.0,) * len(names) if centres is None else tuple(map(float, centres))
+        self.scales = (1.0,) * len(names) if scales is None else tuple(map(float, scales))
+        self.arity = len(names) if arity is None else arity
+        _require_finite(*self.centres, *self.scales)
+        if not 0 < len(names) == len(self.centres) == len(self.scales) or self.arity not in (0, len(names)):
+            raise NtdeapError("an output node needs one name, centre, scale and child for each output")
+        if 0 in self.scales:
+            raise NtdeapError("an output's scale must not be 0")
+
+    @property
+    def args(self) -> list[type]:
+        return [float] * self.arity
+
+    def format(self, *children: str) -> str:
+        parts = zip(self.centres, self.scales, children or ["0"] * len(self.names), strict=True)
+        outputs = ", ".join(f"{centre!r} + {scale!r}*{child}" for centre, scale, child in parts)
+        return outputs if len(self.names) == 1 else f"({outputs})"
 
 
 Node = Input | Unit | Output

@@ -7,12 +7,9 @@ from typing import Any, NoReturn
 from deap import gp
 
 from ntdeap.errors import NtdeapError
-from ntdeap.trees.nodes import Input, Unit, power, remember_activation
-from ntdeap.trees.output import Output
+from ntdeap.trees.nodes import Input, Output, Unit, power, remember_activation
 
-ALWAYS_REPLACEABLE = (
-    32  # an arity; merging sums, or writing a tree by hand, passes `max_fan_in` in any preset
-)
+ALWAYS_REPLACEABLE = 32  # an arity; merged sums and hand-written trees pass `max_fan_in` in any preset
 
 
 class NeuralPrimitiveSet(gp.PrimitiveSetTyped):

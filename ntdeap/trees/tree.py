@@ -1,4 +1,4 @@
-"""The individual, and the walks that serve any DEAP tree over our nodes."""
+"""The individual, ways to write one by hand, and the walks that serve any DEAP tree over our nodes."""
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -9,8 +9,7 @@ from deap import base, gp
 
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.layout import NUMBERS, PI, struct_of
-from ntdeap.trees.nodes import Input, Node, Unit
-from ntdeap.trees.output import Output
+from ntdeap.trees.nodes import Input, Node, Output, Unit
 
 T = TypeVar("T")
 _FREEDOMS = struct_of("kind", "free_weight", "free_bias", "free_exponent", "tied", "tie")
@@ -63,6 +62,42 @@ class NeuralTree(gp.PrimitiveTree):
         else:
             twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
+
+
+def sigma(*children: Input | Sequence[Node], **settings: Any) -> list[Node]:
+    """A subtree that is a sum.
+
+    Args:
+        children: Inputs and subtrees.
+        settings: Arguments of `Unit`. Its weight and its bias are free only if they are given.
+
+    Example:
+        >>> total = ntdeap.sigma(ntdeap.Input(0, 2.0), ntdeap.Input(1), activation="tanh", bias=0.5)
+        >>> ntdeap.formula(ntdeap.NeuralTree.of(total))
+        'y = tanh(2*x0 + x1 + 0.5)'
+    """
+    return _subtree("sigma", children, **settings)
+
+
+def pi(*children: Input | Sequence[Node], **settings: Any) -> list[Node]:
+    """A subtree that is a product.
+
+    Args:
+        children: Inputs and subtrees.
+        settings: Arguments of `Unit`. Its weight and its bias are free only if they are given.
+
+    Example:
+        >>> ratio = ntdeap.pi(ntdeap.Input(0, 3.0), ntdeap.Input(1, exponent=-2))
+        >>> ntdeap.formula(ntdeap.NeuralTree.of(ratio))
+        'y = 3*x0/x1**2'
+    """
+    return _subtree("pi", children, **settings)
+
+
+def _subtree(kind: str, children: Sequence[Input | Sequence[Node]], **settings: Any) -> list[Node]:
+    """A subtree whose top has a free weight or bias only where one is given."""
+    free: dict[str, Any] = {"free_weight": "weight" in settings, "free_bias": "bias" in settings}
+    return [Unit(kind, len(children), **free | settings), *join_subtrees(children)]
 
 
 def join_subtrees(subtrees: Iterable[Input | Sequence[Node]]) -> list[Node]:
