@@ -1,6 +1,8 @@
 """The conformance check for losses, which `ntdeap.testing` offers."""
 
 import ctypes
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import load_loss
 from ntdeap.errors import NtdeapError
+from ntdeap.kernels.layout import COST, CURVATURE, N_LOSS_TERMS, PREDICTION, SLOPE, TARGET
 
 # All are exact in float32. The first set of targets that suits the loss is used.
 TARGETS = ([-6, -0.5, 0, 1, 20], [0, 0.25, 1, 3, 20], [0.25, 1, 3, 20], [0, 1], [-1, 1], [0.125, 0.5, 0.875])
@@ -34,13 +37,24 @@ def check_loss(loss: Loss | str, targets: Any = None, **options: Any) -> None:
     else:
         raise AssertionError("no targets tried meet its requirement; give some as `targets`")
     outputs = column + np.concatenate([-ERRORS, ERRORS])
-    trial = _Trial(loss.for_targets(column), outputs.ravel(), np.repeat(column, outputs.shape[1]))
+    loss, outputs, targets = loss.for_targets(column), outputs.ravel(), np.repeat(column, outputs.shape[1])
+
+    def call(function: Any, shift: Any = 0.0, targets_shift: float = 0.0, scale: float = 1.0) -> Floats:
+        parameter = loss.parameter * scale**loss.parameter_power
+        try:
+            result = function(scale * outputs + shift, scale * targets + targets_shift, parameter)
+            return np.broadcast_to(np.asarray(result, np.float64), outputs.shape)
+        except (TypeError, ValueError) as error:
+            raise AssertionError(
+                "its functions must take arrays of predictions and of targets, and a parameter; "
+                f"use numpy calls, and np.where for cases: {error}"
+            ) from error
+
     with np.errstate(all="ignore"):
-        trial.check_value()
-        trial.check_derivatives()
-        trial.check_scaling()
-        for dtype, tolerance in KERNEL_TOLERANCES.items():
-            trial.check_kernel(dtype, tolerance)
+        for holds, fault in _conditions(loss, outputs, targets, call):
+            if not holds.all():
+                at = np.argmin(holds)
+                raise AssertionError(f"{fault} at prediction {outputs[at]:g} and target {targets[at]:g}")
 
 
 def is_slope(slopes: Floats, sides: list[Floats], rounding: Floats) -> Any:
@@ -49,75 +63,49 @@ def is_slope(slopes: Floats, sides: list[Floats], rounding: Floats) -> Any:
     return np.isfinite(slopes) & (off <= 1e-5 * (1 + np.abs(slopes)) + rounding)
 
 
-class _Trial:
-    def __init__(self, loss: Loss, outputs: Floats, targets: Floats) -> None:
-        self.loss, self.outputs, self.targets = loss, outputs, targets
-
-    def call(self, function: Any, shift: Any = 0.0, targets_shift: float = 0.0, scale: float = 1.0) -> Floats:
-        parameter = self.loss.parameter * scale**self.loss.parameter_power
-        try:
-            result = function(scale * self.outputs + shift, scale * self.targets + targets_shift, parameter)
-            return np.broadcast_to(np.asarray(result, np.float64), self.outputs.shape)
-        except (TypeError, ValueError) as error:
-            raise AssertionError(
-                "its functions must take arrays of predictions and of targets, and a parameter; "
-                f"use numpy calls, and np.where for cases: {error}"
-            ) from error
-
-    def require(self, holds: Any, fault: str) -> None:
-        if not holds.all():
-            at = np.argmin(holds)
-            raise AssertionError(
-                f"{fault} at prediction {self.outputs[at]:g} and target {self.targets[at]:g}"
-            )
-
-    def check_value(self) -> None:
-        self.require(np.isfinite(self.call(self.loss.value)), "its value is not finite")
-        if self.loss.noise_power is not None:  # the choice of model takes the logarithm of its mean
-            self.require(self.loss.by_row(self.outputs, self.targets) >= 0, "its value is negative")
-
-    def check_derivatives(self) -> None:
-        loss, step = self.loss, 1e-7 * np.maximum(np.abs(self.outputs), 0.01)
-        if loss.slope:
-            values, slopes = self.call(loss.value), self.call(loss.slope)
-            sides = [(self.call(loss.value, sign * step) - values) / (sign * step) for sign in (-1, 1)]
-            holds = is_slope(slopes, sides, 1e-14 * np.abs(values) / step)
-            self.require(holds, "its slope is not the derivative of its value")
-        if loss.curvature:
-            curvatures = self.call(loss.curvature)
-            positive = curvatures >= 0 if loss.classifies else curvatures > 0
-            self.require(positive & np.isfinite(curvatures), "its curvature is not a positive number")
-
-    def check_scaling(self) -> None:
-        loss, values = self.loss, self.call(self.loss.value)
-        if loss.centred:
-            shifted = self.call(loss.value, 4.0, 4.0)
-            self.require(np.isclose(shifted, values), "it says `centred`, but a shift changes its value")
-        if loss.unit_power is not None:
-            scaled = self.call(loss.value, scale=4.0) / 4.0**loss.unit_power
-            self.require(np.isclose(scaled, values), "it does not scale as its `unit_power` says")
-
-    def check_kernel(self, dtype: type, tolerance: float) -> None:
-        from ntdeap.core.functions import compiled_loss
-        from ntdeap.kernels import layout
-        from ntdeap.kernels.lanes import BLOCK
-
-        loss = self.loss
-        try:
-            compiled = compiled_loss(loss, (np.zeros(1), np.ones(1)), dtype)
-        except NtdeapError as error:
-            raise AssertionError("numba cannot compile it; write it as functions of numpy calls") from error
-        if not compiled.address:  # the kernels' own squared loss
-            return
-        call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_double, ctypes.c_double)(compiled.address)
-        blocks: Any = np.zeros((-(-len(self.outputs) // BLOCK), layout.N_LOSS_TERMS, BLOCK), dtype)
-        for row, values in (layout.PREDICTION, self.outputs), (layout.TARGET, self.targets):
-            blocks[:, row] = np.resize(values, (len(blocks), BLOCK))
-        for block in blocks:
-            for span in 0.0, 1.0:
-                call(block.ctypes.data, loss.parameter, span)
-        for name, row in ("value", layout.COST), ("slope", layout.SLOPE), ("curvature", layout.CURVATURE):
+def _conditions(loss: Loss, outputs: Floats, targets: Floats, call: Any) -> Iterator[tuple[Any, str]]:
+    """For each condition in turn, the points where it holds, and the fault where it does not."""
+    values = call(loss.value)
+    yield np.isfinite(values), "its value is not finite"
+    if loss.noise_power is not None:  # the choice of model takes the logarithm of its mean
+        yield loss.by_row(outputs, targets) >= 0, "its value is negative"
+    if loss.slope:
+        step = 1e-7 * np.maximum(np.abs(outputs), 0.01)
+        sides = [(call(loss.value, sign * step) - values) / (sign * step) for sign in (-1, 1)]
+        holds = is_slope(call(loss.slope), sides, 1e-14 * np.abs(values) / step)
+        yield holds, "its slope is not the derivative of its value"
+    if loss.curvature:
+        curvatures = call(loss.curvature)
+        positive = curvatures >= 0 if loss.classifies else curvatures > 0
+        yield positive & np.isfinite(curvatures), "its curvature is not a positive number"
+    if loss.centred:
+        shifted = call(loss.value, 4.0, 4.0)
+        yield np.isclose(shifted, values), "it says `centred`, but a shift changes its value"
+    if loss.unit_power is not None:
+        scaled = call(loss.value, scale=4.0) / 4.0**loss.unit_power
+        yield np.isclose(scaled, values), "it does not scale as its `unit_power` says"
+    for dtype, tolerance in KERNEL_TOLERANCES.items():
+        for name, found in _in_kernels(loss, outputs, targets, dtype).items():
             if function := getattr(loss, name):
-                found = blocks[:, row].ravel()[: len(self.outputs)]
-                close = np.isclose(found, self.call(function), rtol=tolerance, atol=tolerance)
-                self.require(close, f"its {name} differs between Python and the {dtype.__name__} kernels")
+                close = np.isclose(found, call(function), rtol=tolerance, atol=tolerance)
+                yield close, f"its {name} differs between Python and the {dtype.__name__} kernels"
+
+
+def _in_kernels(loss: Loss, outputs: Floats, targets: Floats, dtype: type) -> dict[str, Floats]:
+    from ntdeap.core.functions import compiled_loss
+    from ntdeap.kernels.lanes import BLOCK
+
+    try:
+        compiled = compiled_loss(loss, (np.zeros(1), np.ones(1)), dtype)
+    except NtdeapError as error:
+        raise AssertionError("numba cannot compile it; write it as functions of numpy calls") from error
+    if not compiled.address:  # the kernels' own squared loss
+        return {}
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_double, ctypes.c_double)(compiled.address)
+    blocks: Any = np.zeros((-(-len(outputs) // BLOCK), N_LOSS_TERMS, BLOCK), dtype)
+    for row, values in (PREDICTION, outputs), (TARGET, targets):
+        blocks[:, row] = np.resize(values, (len(blocks), BLOCK))
+    for block, span in product(blocks, (0.0, 1.0)):
+        call(block.ctypes.data, loss.parameter, span)
+    rows = {"value": COST, "slope": SLOPE, "curvature": CURVATURE}
+    return {name: blocks[:, row].ravel()[: len(outputs)] for name, row in rows.items()}

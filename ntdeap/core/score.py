@@ -28,15 +28,15 @@ class Score(NamedTuple):
         11
     """
 
-    error: float  # the problem's mean loss in the target's units; for one output, its mean squared error
+    error: float
     n_weights: int
-    n_units: int  # input, hidden and output units
+    n_units: int
     n_layers: int
     squared_weights: float
     n_rows: int
-    error_unit: float  # error / error_unit is the error on the scaled target
-    n_linear: int = 0  # inputs that are plain terms of an output
-    n_parts: int = 0  # terms of sums, and sums below an output
+    error_unit: float
+    n_linear: int = 0
+    n_parts: int = 0
     risk: float = WORST
 
     @property
