@@ -21,6 +21,7 @@ from ntdeap.engine.memory import Memory, key_of
 from ntdeap.engine.precompile import finish_compiling
 from ntdeap.engine.risk import Criterion, could_beat
 from ntdeap.engine.sample import Sample
+from ntdeap.engine.tasks import Flats
 from ntdeap.kernels.lanes import BLOCK
 from ntdeap.parallel.workers import Workers
 from ntdeap.trees import NeuralTree, Node
@@ -42,23 +43,19 @@ class Evaluator:
         criterion: Criterion,
         gives_risks: bool,
     ) -> None:
-        self.fitness, self.workers, self.criterion, self.gives_risks = (
-            fitness,
-            workers,
-            criterion,
-            gives_risks,
-        )
+        self.fitness, self.workers = fitness, workers
+        self.criterion, self.gives_risks = criterion, gives_risks
         self.search_sample = Sample(dataset, dataset.most_search_rows)  # all the rows that a search uses
         self.codec = Codec(dataset.root, [leaf.name for leaf in dataset.inputs])
         self.dispatcher = Dispatcher(workers, activations)
-        self._lineage = Lineage(Sample(dataset), Archive(1))
+        self.lineage = Lineage(Sample(dataset), Archive(1))
         self._costs = Memory(REMEMBERED_COSTS)
         self.in_run = False  # outside one no cost is remembered, since nothing would say when it changes
         self.episode: int | None = None  # the seed that a simulation gets, if it is not the first
 
     def __getstate__(self) -> dict[str, Any]:
-        lineage = replace(self._lineage, archive=Archive(1), population=[])
-        return vars(self) | {"_lineage": lineage, "_costs": Memory(REMEMBERED_COSTS)}
+        lineage = replace(self.lineage, archive=Archive(1), population=[])
+        return vars(self) | {"lineage": lineage, "_costs": Memory(REMEMBERED_COSTS)}
 
     @property
     def has_cost(self) -> bool:
@@ -82,33 +79,25 @@ class Evaluator:
         return self.workers.dataset  # they bring it along to other processes, by reference where they can
 
     @property
-    def lineage(self) -> Lineage:
-        return self._lineage
-
-    @property
     def sample(self) -> Sample:
-        return self._lineage.sample
+        return self.lineage.sample
 
     @contextmanager
     def serving(self, lineage: Lineage | Sample) -> Iterator[None]:
         """Inside the block, work for a lineage, or on a bare sample."""
-        outer = self._lineage
+        outer = self.lineage
         try:
-            self._lineage = Lineage(lineage, Archive(1)) if isinstance(lineage, Sample) else lineage
+            self.lineage = Lineage(lineage, Archive(1)) if isinstance(lineage, Sample) else lineage
             yield
         finally:
-            self._lineage = outer
+            self.lineage = outer
 
     def run(
-        self,
-        task: Task,
-        flats: Sequence[bytes],
-        *settings: Any,
-        rng: random.Random | None = None,
-        effort: int = 0,
+        self, task: Task, flats: Flats, *settings: Any, rng: random.Random | None = None, effort: int = 0
     ) -> list[Any]:
-        """A task's result for each flat tree; see `Dispatcher.run`."""
-        return self.dispatcher.run(task, self.sample.view, flats, settings, rng, effort)
+        """See `Dispatcher.run`. With `rng`, each tree draws a seed before the work is split."""
+        seeds = [rng.getrandbits(64) for _ in flats] if rng else ()
+        return self.dispatcher.run(task, self.sample.view, flats, *settings, seeds=seeds, effort=effort)
 
     def edit(
         self, individuals: Sequence[NeuralTree], task: Task, *settings: Any, **how: Any
