@@ -138,18 +138,32 @@ def test_a_penalty_on_an_input_gives_the_best_tree_without_it(preset):
     assert result.train_error < 0.2
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("penalty", [0.1, 1, 100])
+@pytest.mark.parametrize("on_powers", [True, False])
+def test_a_penalty_on_powers_is_not_taken_for_a_charge_on_size(on_powers, penalty, seed):
+    def charge(tree):
+        return any(node.exponent != 1 for node in tree[1:]) if on_powers else len(tree) // 4
+
+    toolbox = make_box(problem=make_problem(), search_steps=3, seed=seed)
+    usual = toolbox.evaluate
+    toolbox.register("evaluate", lambda tree: (usual(tree)[0] + penalty * charge(tree),))
+    assert ("by_value" in evolve(toolbox, 16, 3).logbook[-1]) == on_powers
+
+
 def test_a_penalty_that_first_bites_late_is_still_obeyed(tmp_path):
-    def has_powers(tree):
-        return any(node.exponent != 1 for node in tree[1:])
+    def has_activation(tree):
+        return any(getattr(node, "activation", "") in ("softplus", "gaussian") for node in tree)
 
     def search(generations, **options):
         toolbox = make_box(problem=make_problem(), search_steps=3)
         usual = toolbox.evaluate
-        toolbox.register("evaluate", lambda tree: (usual(tree)[0] + has_powers(tree),))
+        toolbox.register("evaluate", lambda tree: (usual(tree)[0] + has_activation(tree),))
         return evolve(toolbox, 16, generations, **options)
 
     result = search(14)
-    assert "by_value" not in result.logbook[0] and not has_powers(result.best)
+    assert "by_value" in result.logbook[-1] and "by_value" not in result.logbook[0]
+    assert not has_activation(result.best)
     for generations in 1, 13:
         search(generations, checkpoint=tmp_path / "run.json")
     assert outcome(search(14, checkpoint=tmp_path / "run.json")) == outcome(result)

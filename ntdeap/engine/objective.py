@@ -7,6 +7,7 @@ charge for size, the kernels' fits serve them. Values that do not show that the 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import compress, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,8 +23,9 @@ from ntdeap.trees import NeuralTree
 T = TypeVar("T")
 Values = tuple[float, ...]
 REMEMBERED_TREES = 10_000
-COMPARED_TREES = 200  # of a batch, each with every other
+COMPARED_TREES = 200  # the best of a batch, each with all the others
 NUDGE = 0.01  # of a weight
+SPOILING = np.geomspace(1.5, 500, 18)  # multiples of the nudge
 TIE = 1e-9  # built-in values this close may be rounded to one by whatever is added to them
 LAST_SHARE = 0.1  # of a budget, kept for choosing the answer where values do not last
 BUILT_IN, REWEIGHED, OWN = KINDS = "built-in", "reweighed", "own"
@@ -192,20 +194,34 @@ class Objective:
             (self._key(t), None if self.kind == BUILT_IN else v) for t, v in zip(trees, found, strict=True)
         )
         if self.kind == REWEIGHED and trees:
-            probes = self._probes(trees[min(range(len(trees)), key=found.__getitem__)])
-            found, trees = self._evaluated(probes) + found, probes + trees
+            order = sorted(range(len(trees)), key=found.__getitem__)
+            found, trees = [found[k] for k in order], [trees[k] for k in order]
+            probes = self._probes(trees, found)
+            found = self._evaluated(probes) + found
             self.n_evaluations += len(probes)
-            order = sorted(range(len(trees)), key=found.__getitem__)  # only so many are compared
-            if not _follows([found[k] for k in order], [trees[k] for k in order], evaluator):
+            if not _follows(found, probes + trees, evaluator):
                 raise OwnObjective
 
-    def _probes(self, tree: NeuralTree) -> list[NeuralTree]:
-        """A tree nudged both ways. Fitted trees alone cannot show that an objective wants other weights."""
-        vector, generator = WeightVector(tree), np.random.default_rng(list(self._key(tree)))
-        if self.is_concluding or self.n_left < 2 or not len(vector.values):
+    def _probes(self, trees: list[NeuralTree], found: list[Values]) -> list[NeuralTree]:
+        """The first tree with other weights, to show what a batch of fitted trees cannot.
+
+        Nudged both ways, it shows that an objective wants other weights. A tree that is no larger, yet is
+        charged more, may pay for something besides size: it should beat a copy that is spoilt to a worse fit.
+        """
+        vector, generator = WeightVector(trees[0]), np.random.default_rng(list(self._key(trees[0])))
+        if self.is_concluding or self.n_left < 2 or not len(vector.values) or not all(found):
             return []
         step = NUDGE * np.maximum(np.abs(vector.values), 1) * generator.normal(size=len(vector.values))
-        return self.toolbox.allowed([vector.tree(vector.values + sign * step) for sign in (1, -1)])
+        probes = [vector.tree(vector.values + sign * step) for sign in (1, -1)]
+        evaluator = self.toolbox.evaluator
+        fitness, sizes = _fitness_and_sizes(trees, evaluator)
+        charges = np.where((sizes <= sizes[0]).all(axis=1), [first for first, *_ in found] - fitness, -WORST)
+        suspect = np.argmax(_above(charges) >= charges.max())  # the best of those that are charged most
+        if suspect and self.n_left > 2:
+            spoilt = [vector.tree(vector.values + factor * step) for factor in SPOILING]
+            is_worse = np.ravel(evaluator.evaluate_all(spoilt)) > _above(fitness[suspect])
+            probes += islice(compress(spoilt, is_worse), 1)
+        return self.toolbox.allowed(probes)
 
     def _evaluated(self, trees: list[NeuralTree]) -> list[Values]:
         evaluator = self.toolbox.evaluator
@@ -231,14 +247,21 @@ class Objective:
         return key_of(evaluator.codec.encode(tree) + (b"" if rows == evaluator.search_sample.key else rows))
 
 
+def _fitness_and_sizes(trees: list[NeuralTree], evaluator: Evaluator) -> tuple[np.ndarray, np.ndarray]:
+    scores = zip(trees, evaluator.measure_all(trees), strict=True)
+    sizes = [(len(tree), score.n_weights, score.n_units, score.n_layers) for tree, score in scores]
+    return np.ravel(evaluator.evaluate_all(trees)), np.array(sizes)
+
+
+def _above(value: Any) -> Any:
+    return value + TIE * (1 + np.abs(value))
+
+
 def _follows(found: list[Values], trees: list[NeuralTree], evaluator: Evaluator) -> bool:
-    """Whether, of any two trees, one that is no larger and has the better built-in fitness is preferred."""
+    """Whether a tree is always preferred to those that are no smaller and have a worse built-in fitness."""
     if any(len(values) != 1 for values in found):
         return False
-    trees = trees[:COMPARED_TREES]
-    values, fitness = np.ravel(found[: len(trees)]), np.ravel(evaluator.evaluate_all(trees))
-    scores = zip(trees, evaluator.measure_all(trees), strict=True)
-    sizes = np.array([(len(tree), score.n_weights, score.n_units, score.n_layers) for tree, score in scores])
-    is_better = fitness[:, None] + TIE * (1 + np.abs(fitness[:, None])) < fitness
-    dominates = is_better & (sizes[:, None] <= sizes).all(axis=2)
-    return not np.any(dominates & (values[:, None] >= values))
+    values, (fitness, sizes) = np.ravel(found), _fitness_and_sizes(trees, evaluator)
+    is_better = _above(fitness)[:, None] < fitness[:COMPARED_TREES]
+    dominates = is_better & (sizes[:, None] <= sizes[:COMPARED_TREES]).all(axis=2)
+    return not np.any(dominates & (values[:, None] >= values[:COMPARED_TREES]))
