@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from ntdeap.files.atomic import write_atomically
 if TYPE_CHECKING:
     from ntdeap.model.fitted import FrontMember, Label
 
-_FORMULA_WIDTH = 80
+_FORMULA_WIDTH, _FORMULA_OUTPUTS = 80, 12  # no more outputs fit in that width
 
 
 def check_output(path: str | None, *inputs: str | None) -> None:
@@ -100,11 +101,22 @@ def front_table(front: Sequence["FrontMember"]) -> tuple[list[Sequence[object]],
     errors = [f"training {label}", "leave-one-out"][: 1 + expects]
     rows: list[Sequence[object]] = [("", "weights", *errors, "formula")]
     for member in front:
-        text = "; ".join(ntdeap.formula(member, digits=3).splitlines())
+        text = "; ".join(ntdeap.formula(_opening(member), digits=3).splitlines())
         text = text if len(text) <= _FORMULA_WIDTH else text[: _FORMULA_WIDTH - 4] + " ..."
         figures = [float(member.error), _finite(member.expected_error)][: len(errors)]
         rows.append(("*" if member.chosen else "", member.n_weights, *figures, text))
     return rows, "<>" + ">" * len(errors) + "<"
+
+
+def _opening(member: "FrontMember") -> "FrontMember":
+    """With only the outputs that its line can show, since hundreds would take seconds to lay out."""
+    model, root, count, end = member.model, member.tree[0], _FORMULA_OUTPUTS, 1
+    if root.arity <= count or model.classes:
+        return member
+    for _ in range(count):
+        end = model.tree.searchSubtree(end).stop
+    root = ntdeap.Output(root.names[:count], root.centres[:count], root.scales[:count])
+    return member._replace(model=replace(model, tree=ntdeap.NeuralTree([root, *model.tree[1:end]])))
 
 
 def _finite(value: float | None) -> float | None:
