@@ -262,3 +262,13 @@ def test_predictions_are_not_written_under_a_workbooks_name(ntdeap, homes):
 def test_the_documented_packages_load_after_a_bare_import():
     code = "import ntdeap; ntdeap.export.to_sql; ntdeap.tables.read_table"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_many_outputs_in_little_time_are_scored_once_and_shown_in_part(tmp_path, monkeypatch, ntdeap):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).uniform(1, 2, 40)
+    pd.DataFrame({"x": x} | {f"y{k}": (k + 2) * x for k in range(14)}).to_csv("t.csv", index=False)
+    targets = " ".join(f"--target y{k}" for k in range(14))
+    report = ntdeap(f"fit t.csv {targets} --max-time 0.5").out
+    assert "a second search held out 8" in report and "y0 = " in report.splitlines()[2]
+    assert "y13 = " in report.partition("Model of")[2]

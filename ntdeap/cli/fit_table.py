@@ -17,6 +17,7 @@ from ntdeap.tables.remarks import doubtful_nines, fraction_remarks, joined_spell
 from ntdeap.tables.targets import holds_classes, may_be_codes, read_classes
 
 MAX_CLASSES = 100
+OUTPUT_SECONDS = 0.01  # that each further output adds to the shortest search
 Roles = dict[str, list[str]]
 
 
@@ -107,7 +108,9 @@ def choose_split(
         if not args.folds and (found := _later_rows(training, dated, args.holdout, notes)):
             return found
         units = splits.units_of(problem)
-    n_folds = args.folds or splits.FOLDS * (args.holdout is None and splits.is_small(problem))
+    least_time = splits.FOLDS * (problem.n_outputs - 1) * OUTPUT_SECONDS
+    has_time = args.max_time is None or least_time < args.max_time
+    n_folds = args.folds or splits.FOLDS * (args.holdout is None and splits.is_small(problem) and has_time)
     split = splits.split_at_random(units, strata, args.seed, args.holdout or splits.SHARE, n_folds)
     if not split.folds:
         notes.append("there are too few different rows to score the search on any that it has not seen")
