@@ -12,8 +12,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-import numpy as np
-
 from ntdeap.core.problem import LARGEST_VALUE, Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.export.infix import Text
@@ -101,29 +99,24 @@ class _Sql(Inline):
         return Text(repr(magnitude) if "e" in repr(magnitude) else f"{magnitude!r}e0")
 
     def input(self, index: int) -> Text:
-        rule, bounds = self.model.rules[index], self.model.input_bounds
-        cell = _Cell(self.model, rule)
+        cell = _Cell(self.model, rule := self.model.rules[index])
         if rule.level is not None:
-            on, off = (self.number(x).text for x in np.clip([1.0, 0.0], *bounds_of(bounds, index)).tolist())
-            return Text(f"CASE WHEN {cell.holds_level()} THEN {on} ELSE {off} END")
-        tests: list[tuple[str, float | None]] = [(cell.is_any(words), value) for value, words in cell.words]
-        tests += [(f"{cell.number} = {self.number(mark).text}", rule.fill) for mark in rule.blank_numbers]
-        low, high = bounds_of(bounds, index)
-        cases = "".join(
-            f"WHEN {test} THEN {'NULL' if value is None else self.number(min(max(value, low), high)).text} "
-            for test, value in tests
-        )
-        read = self.number(0) if rule.flags_blank else Text(cell.number)
-        return self._clipped(read, bounds, index, cases)
+            cases, otherwise = [(cell.holds_level(), self.number(1).text)], self.number(0).text
+        else:
+            fill = "NULL" if rule.fill is None else self.number(rule.fill).text
+            cases = [(cell.is_any(words), self.number(value).text) for value, words in cell.words]
+            cases += [(f"{cell.number} = {self.number(mark).text}", fill) for mark in rule.blank_numbers]
+            otherwise = self.number(0).text if rule.flags_blank else cell.number
+        return self.keep(self.clip(self._case(cases, otherwise), self.model.input_bounds, index))
 
     def clip(self, value: Text, bounds: Floats | None, position: int) -> Text:
-        return value if bounds is None else self._clipped(self.keep(value), bounds, position, "")
-
-    def _clipped(self, value: Text, bounds: Floats | None, position: int, cases: str) -> Text:
-        for test, end in zip("<>", bounds_of(bounds, position), strict=True):
-            if math.isfinite(end):
-                cases += f"WHEN {self._holds(value, test, self.number(end))} THEN {self.number(end).text} "
-        return self._case(f"{cases}ELSE {value.text}") if cases else value
+        """In one case for both ends, which repeats the value less often than a maximum and a minimum."""
+        limits = zip("<>", bounds_of(bounds, position), strict=True)
+        ends = [(test, self.number(end)) for test, end in limits if math.isfinite(end)]
+        if not ends:
+            return value
+        x = self.keep(value)
+        return self._case([(self._holds(x, test, end), end.text) for test, end in ends], x.text)
 
     def divide(self, left: Text, right: Text) -> Text:
         """x/0 is NULL or an error, where a power gives the infinity by which 1/(1 + 1/x) is 0 at 0."""
@@ -135,8 +128,7 @@ class _Sql(Inline):
         if left.value is None and right.value is None and self.is_extreme(left) and self.is_extreme(right):
             left, right = self.keep(left), self.keep(right)
             size = " + ".join(f"LN(NULLIF(ABS({factor.text}), 0))" for factor in (left, right))
-            product = super().multiply(left, right).text
-            return self._case(f"WHEN {size} < {-_LARGEST_LOG} THEN 0e0 ELSE {product}")
+            return self._case([(f"{size} < {-_LARGEST_LOG}", "0e0")], super().multiply(left, right).text)
         return super().multiply(left, right)
 
     def is_extreme(self, x: Text) -> bool:
@@ -147,19 +139,18 @@ class _Sql(Inline):
         p = exponent.value
         if p is None or p % 1:
             base = self._within("{0} >= 0", base)
-        base, cases = self.keep(base), ""
+        base, cases = self.keep(base), []
         if p is None:
-            cases = f"WHEN {base.text} = 0 AND {exponent.text} < 0 THEN {_INFINITY} "
+            cases = [(f"{base.text} = 0 AND {exponent.text} < 0", _INFINITY)]
         elif abs(p) > (1 if self.is_extreme(base) else _DECADES / math.log10(LARGEST_VALUE)):
             size, limit = f"ABS({base.text})", 10 ** (_DECADES / abs(p))
             tiny, huge = f"{size} < {self.number(1 / limit).text}", f"{self.number(limit).text} - {size} < 0"
             infinity = f"{_INFINITY}*({base.text})" if p > 0 and p % 2 == 1 else _INFINITY
-            cases = f"WHEN {tiny if p > 0 else huge} THEN 0e0 WHEN {huge if p > 0 else tiny} THEN {infinity} "
+            cases = [(tiny, "0e0"), (huge, infinity)] if p > 0 else [(huge, "0e0"), (tiny, infinity)]
         elif p < 0:
-            cases = f"WHEN {base.text} = 0 THEN {_INFINITY} "
-        power = self.apply("POWER", base, exponent)
+            cases = [(f"{base.text} = 0", _INFINITY)]
         self.has_poles |= bool(cases)
-        return self._case(f"{cases}ELSE {power.text}") if cases else power
+        return self._case(cases, self.apply("POWER", base, exponent).text)
 
     def call(self, name: str, *arguments: Text) -> Text:
         if name in _COMPOSED:
@@ -170,20 +161,19 @@ class _Sql(Inline):
         if name == "sign":  # an integer in both engines
             return Text(f"CAST(SIGN({x.text}) AS DOUBLE PRECISION)")
         if name == "log":
-            x = self.keep(x)
-            self.has_poles = True
-            return self._case(f"WHEN {x.text} > 0 THEN LN({x.text}) WHEN {x.text} = 0 THEN -{_INFINITY}")
+            x, self.has_poles = self.keep(x), True
+            return self._case([(f"{x.text} > 0", f"LN({x.text})"), (f"{x.text} = 0", f"-{_INFINITY}")])
         if name == "exp":
             x, self.has_poles = self.keep(x), True
             low, high = self._holds(x, "<", self.number(-_LARGEST_LOG)), f"{_LARGEST_LOG} - ({x.text}) < 0"
-            return self._case(f"WHEN {low} THEN 0e0 WHEN {high} THEN {_INFINITY} ELSE EXP({x.text})")
+            return self._case([(low, "0e0"), (high, _INFINITY)], f"EXP({x.text})")
         return self.apply(name.upper(), self._within(_DOMAINS[name], x) if name in _DOMAINS else x)
 
     def choose(self, left: Text, test: str, right: Text, then: Text, otherwise: Text) -> Text:
         holds, fails = self._holds(left, test, right), self._holds(left, OPPOSITES[test], right)
-        passes_null = otherwise == left and right.value is not None
-        rest = "ELSE" if passes_null else f"WHEN {fails} THEN"
-        return self._case(f"WHEN {holds} THEN {then.text} {rest} {otherwise.text}")
+        if otherwise == left and right.value is not None:  # a NULL comes through by itself
+            return self._case([(holds, then.text)], otherwise.text)
+        return self._case([(holds, then.text), (fails, otherwise.text)])
 
     def largest(self, values: Sequence[Text]) -> Text:
         return self._at_largest(values, [value.text for value in values])
@@ -197,11 +187,10 @@ class _Sql(Inline):
     def _at_largest(self, values: Sequence[Text], results: Sequence[str]) -> Text:
         """A value wins if no later one beats it, since each earlier one has been beaten."""
         values = list(map(self.keep, values))
-        cases = f"WHEN NOT COALESCE({_FINITE.format(self.sum(values).text)}, 1 = 0) THEN NULL"
+        cases = [(f"NOT COALESCE({_FINITE.format(self.sum(values).text)}, 1 = 0)", "NULL")]
         for k, value in enumerate(values[:-1]):
-            wins = " AND ".join(f"{value.text} >= {rival.text}" for rival in values[k + 1 :])
-            cases += f" WHEN {wins} THEN {results[k]}"
-        return self._case(f"{cases} ELSE {results[-1]}")
+            cases.append((" AND ".join(f"{value.text} >= {it.text}" for it in values[k + 1 :]), results[k]))
+        return self._case(cases, results[-1])
 
     def _holds(self, left: Text, test: str, right: Text) -> str:
         """DuckDB ranks NaN above all numbers, so only "less than a number" is false for it."""
@@ -214,10 +203,13 @@ class _Sql(Inline):
 
     def _within(self, domain: str, x: Text) -> Text:
         x = self.keep(x)
-        return self._case(f"WHEN {domain.format(x.text)} THEN {x.text}")
+        return self._case([(domain.format(x.text), x.text)])
 
-    def _case(self, cases: str) -> Text:
-        return self.keep(Text(f"CASE {cases} END"))
+    def _case(self, cases: Sequence[tuple[str, str]], otherwise: str = "") -> Text:
+        """The value beside the first test that holds."""
+        whens = "".join(f"WHEN {test} THEN {value} " for test, value in cases)
+        last = f"ELSE {otherwise} " if otherwise else ""
+        return self.keep(Text(f"CASE {whens}{last}END")) if cases else Text(otherwise)
 
 
 class _Stepwise(InSteps, _Sql):
@@ -241,9 +233,6 @@ class _Stepwise(InSteps, _Sql):
 
     def is_extreme(self, x: Text) -> bool:
         return super().is_extreme(x) or not self.extremes.isdisjoint(words_in(x.text))
-
-    def input(self, index: int) -> Text:
-        return self.keep(super().input(index))
 
     def whole(self, result: Text) -> Text:
         depths, columns, tables = dict[str, int](), defaultdict(list), list[str]()
@@ -302,14 +291,12 @@ class _Cell:
             if DOTTED_I.lower() in "".join(self.rule.spellings):
                 text = f"REPLACE({text}, {_list([DOTTED_I, DOTTED_I.lower()])})"
             text = f"LOWER({text})"
-        return f"{text} IN ({_list([*_spellings(self.rule), *self._as_typed()])})"
-
-    def _as_typed(self) -> list[str]:
-        """The level's text once an engine has loaded its column as BOOLEAN or as TIME."""
+        # An engine may have loaded the column as BOOLEAN or as TIME.
         level = (self.rule.level or "").lower()
-        typed = [flag for flag, words in _FLAG_WORDS.items() if level in words]
-        typed += [f"{level:0>5}:00"] if re.fullmatch(r"\d\d?:\d\d", level) else []
-        return [text for text in typed if text not in map(str.lower, self.levels)]
+        loaded = [flag for flag, words in _FLAG_WORDS.items() if level in words]
+        loaded += [f"{level:0>5}:00"] if re.fullmatch(r"\d\d?:\d\d", level) else []
+        loaded = [spelling for spelling in loaded if spelling not in map(str.lower, self.levels)]
+        return f"{text} IN ({_list([*_spellings(self.rule), *loaded])})"
 
 
 def _spellings(rule: InputRule) -> Iterable[str]:

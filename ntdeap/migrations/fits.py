@@ -58,7 +58,7 @@ def as_begun(
     if not (args.checkpoint and Path(args.checkpoint).exists()) or training.weights is not None:
         return None
     stored = stored_fingerprint(args.checkpoint)
-    if stored == _fingerprint(problem):
+    if stored == Dataset(problem, "none").fingerprint:
         return None
     share = _SHARE if args.holdout is None else args.holdout
     table = copy(training.table)
@@ -70,14 +70,10 @@ def as_begun(
             read = with_target(whole, args.target)
             strata = class_codes(read.y) if read.classes else np.zeros(len(read.y))
             begun = Begun(read, _held_out(strata, share, args.seed))
-            if stored == _fingerprint(begun.training.prepare().problem):
+            if stored == Dataset(begun.training.prepare().problem, "none").fingerprint:
                 notes.append(f"0.1.0 began {args.checkpoint}, so the run keeps its inputs and held-out rows")
                 return begun
     return None
-
-
-def _fingerprint(problem: Problem) -> str:
-    return Dataset(problem, "none").fingerprint
 
 
 def _with_numbers(training: Training, targets: list[str]) -> Training:
