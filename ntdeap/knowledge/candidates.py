@@ -7,23 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ntdeap.algebra.expression import (
-    Expression,
-    compacted,
-    evaluate,
-    joined,
-    number,
-    parts_of,
-    rewritten,
-    walk,
-)
+from ntdeap.algebra.expression import Expression, compacted, joined, number, parts_of, rewritten, walk
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.fitting import costs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.groups import spelt_out
 from ntdeap.templates.fit import fit_constants
-from ntdeap.templates.functions import expanded
 from ntdeap.templates.links import restored
 from ntdeap.templates.losses import Losses, rows_of
 from ntdeap.templates.template import Template
@@ -56,16 +46,21 @@ class Candidate(NamedTuple):
 
     def length(self, problem: Problem, codes: Any = None) -> float:
         """The nats for the rows given the formula, for its constants (Schwarz) and for its operations."""
-        n_rows, size = problem.n_rows, len(self.template.constants)
+        loss, n_rows, error = problem.loss, problem.n_rows, self.error(problem, codes)
+        size = len(self.template.constants)
         price = size * costs.constant(n_rows)
+        price += costs.OPERATION * sum(1 for side in self.template.sides for _ in walk(side))
         if codes is not None:
             n_levels, n_own = codes.max() + 1, len(self.template.own)
             size += n_own * (n_levels - 1)
             price += n_own * n_levels * costs.constant(n_rows // n_levels)
             price += size * (size + 1) / max(n_rows - size - 1, 1e-9)  # Hurvich and Tsai's, for few rows
-        if problem.loss.name == "relative":  # so that it can be set against a length under squared loss
+        if loss.noise_power is not None:
+            exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
+            error = max(error, exact, 1e-300) * n_rows / max(n_rows - size, 1e-9)
+        if loss.name == "relative":  # so that it can be set against a length under squared loss
             price += np.log(np.abs(problem.targets)).mean(axis=1).sum() + RELATIVE_COST
-        return length_of(self.template, self.error(problem, codes), size, problem) + price
+        return costs.misfit(error, n_rows, loss.noise_power) + price
 
     def member(self, problem: Problem, levels: Sequence[str] = (), codes: Any = None) -> FrontMember:
         """Its model is used as it stands, with no guard but for the sign that its loss needs.
@@ -123,16 +118,6 @@ class Filling(NamedTuple):
         return self.of(summands, values)
 
 
-def length_of(template: Template, error: float, count: int, problem: Problem) -> float:
-    """The nats for the operations, and for the rows, given their mean loss after `count` constants."""
-    loss, n_rows = problem.loss, problem.n_rows
-    if loss.noise_power is not None:
-        exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
-        error = max(error, exact, 1e-300) * n_rows / max(n_rows - count, 1e-9)
-    size = sum(1 for side in template.sides for _ in walk(side))
-    return costs.misfit(error, n_rows, loss.noise_power) + costs.OPERATION * size
-
-
 def _by_level(term: Expression, own: Sequence[int], table: Floats, first: int) -> tuple[Any, Floats]:
     """An own constant is its typical value, plus a weight on each level's input."""
     middle, places = np.median(table, axis=0), itertools.count(table.shape[1])
@@ -145,11 +130,6 @@ def _by_level(term: Expression, own: Sequence[int], table: Floats, first: int) -
 
 def without(outliers: Sequence[int], problem: Problem) -> Problem:
     return rows_of(problem, np.delete(np.arange(problem.n_rows), list(outliers))) if outliers else problem
-
-
-def values_of(terms: Sequence[Expression], X: Floats, constants: Any = ()) -> Floats:
-    """With shape (rows, terms)."""
-    return evaluate(list(map(expanded, terms)), X, np.array([constants]))[0].reshape(len(terms), -1).T
 
 
 def ranges_of(columns: Floats) -> Floats:

@@ -18,7 +18,7 @@ from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import Candidate, Filling, losses_for, ranges_of, values_of
+from ntdeap.knowledge.candidates import Candidate, Filling, losses_for, ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
 from ntdeap.knowledge.steering import Search, search_within
 from ntdeap.search.answer import Result
@@ -154,8 +154,13 @@ def _filling_of(part: Expression, formula: Candidate) -> Filling:
     return Filling.of(marked.parts, formula.values)
 
 
+def _values_of(terms: Sequence[Expression], X: Floats, constants: Floats) -> Floats:
+    """With shape (rows, terms)."""
+    return evaluate(list(map(expanded, terms)), X, constants[None])[0].reshape(len(terms), -1).T
+
+
 def _arguments(part: Expression, problem: Problem) -> Floats:
-    values = values_of(part.parts, problem.X)
+    values = _values_of(part.parts, problem.X, np.empty(0))
     for row, place in np.argwhere(~(np.abs(values) <= LARGEST_VALUE))[:1]:
         inputs = labels([part.parts[place]], "input")
         cells = ", ".join(f"{problem.input_names[k]} = {problem.X[row, k]:g}" for k in inputs)
@@ -190,7 +195,7 @@ def _polynomial(features: Sequence[Expression], logarithms: bool, values: Any = 
 def _around(part: Expression, formula: Candidate, X: Floats) -> tuple[Floats, Floats, Floats]:
     """A part's values as a column; and the outputs and their slopes by it, of shape (rows, outputs)."""
     term, values = _filling_of(part, formula)
-    own, last = values_of([term], X, values), X.shape[1]
+    own, last = _values_of([term], X, values), X.shape[1]
     terms = list(map(expanded, _replaced(part, Expression("input", (), last), formula)))
     found = evaluate(terms, np.hstack([X, own]), formula.values[None], [last], "input")
     return own, found[0].reshape(len(terms), -1).T, found[1].reshape(len(terms), -1).T
