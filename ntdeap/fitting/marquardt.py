@@ -106,6 +106,5 @@ def solve(curvature: Floats, gradient: Floats, damping: Floats | float, floor: F
     matrix, scaled = curvature * scales[:, None] * scales[..., None], gradient * scales
     broken = ~np.isfinite(matrix.sum(axis=(1, 2)) + scaled.sum(axis=1))
     matrix[broken], scaled[broken] = 0, 0
-    places = np.arange(matrix.shape[1])
-    matrix[:, places, places] += damping
+    np.einsum("sii->si", matrix)[...] += damping
     return np.linalg.solve(matrix, scaled[..., None])[..., 0] * scales

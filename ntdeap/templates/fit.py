@@ -8,7 +8,7 @@ from ntdeap.algebra.expression import evaluate
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.fitting.marquardt import descend
+from ntdeap.fitting.marquardt import Damping, descend
 from ntdeap.fitting.squares import Squares
 from ntdeap.templates.losses import Losses, rows_of, some_rows, working_response
 from ntdeap.templates.starts import Starts
@@ -23,6 +23,7 @@ FINALISTS = 6
 MAX_ROUNDS = 8
 GLANCE, AGREEING = 100, 4  # the draws of a first look, which is enough if so many others reach its best
 SMOOTH = 0.1  # and if the residuals of neighbouring rows correlate less than this
+BOLD = Damping(first=1e-3, relief=0.02)  # for starts that are screened densely, and so lie near a minimum
 BREAKS = 32  # places at which a threshold is tried at a time
 TIE = 1e-7  # costs within this share of each other are one minimum, or its mirror images
 OWN_ROWS = 48  # of one experiment, on which its starts are tried; or 8 for each constant, if that is more
@@ -44,7 +45,7 @@ def fit_constants(
     squares, y = glanced.squares(), working_response(problem.loss, None, ranked.targets)[0]
     starts = Starts(template.terms, count, ranked.X, y, template.bounds)
     sets = _promising(squares, starts.draw(GLANCE, steady), 2 * AGREEING, steady)
-    sets, costs = descend(squares, sets, 8, 1e-4)
+    sets, costs = descend(squares, sets, 8, 1e-3, BOLD)
     is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
     sets = _distinct(sets, costs)[0]
     if not (is_agreed and _leaves_only_noise(everything, best := everything.settled(sets[0]))):
@@ -206,7 +207,7 @@ class _Apart:
 
     def descended(self, tables: Floats, steps: int) -> tuple[Floats, Floats]:
         sets = tables.reshape(-1, tables.shape[2])
-        sets, costs = descend(self, np.column_stack([sets, np.arange(len(sets))]), steps, 1e-4)
+        sets, costs = descend(self, np.column_stack([sets, np.arange(len(sets))]), steps, 1e-4, BOLD)
         order = np.argsort(sets[:, -1]).reshape(tables.shape[:2])
         return sets[order, :-1], costs[order]
 

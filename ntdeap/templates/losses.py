@@ -99,12 +99,13 @@ class Losses:
             systems = self.systems(table)
             lengths = np.fmax(0.7 * lengths, lengths_of(systems))  # or a faded constant would run off
             ridges = np.sqrt(np.where(self.is_own, damping[:, None], damping.min())) * lengths[:, :-1]
-            trials = [self._stepped(table, systems, ridges)]
-            found, known = [self.costs(trials[0])], costs < np.inf
-            if self.linear and not (found[0] <= costs * (1 + tolerance)).all():
+            trials, known = [self._stepped(table, systems, ridges)], costs < np.inf
+            found, before = [self.costs(trials[0])], costs[known].sum()
+            is_sound = found[0][known].sum() <= before * (1 + tolerance) and (found[0] <= 2 * costs).all()
+            if self.linear and not is_sound:
                 trials.append(self._projected(trials[0], table))
                 found.append(self.costs(trials[1]))
-            before, reached = costs[known].sum(), np.min(found, axis=0)
+            reached = np.min(found, axis=0)
             trials.append(np.where(self.is_own, table, trials[0]))  # a row may refuse its own part of a step
             found.append(costs if self.is_own.all() else self.costs(trials[-1]))
             choice = np.argmin(found, axis=0), np.arange(len(table))

@@ -102,6 +102,8 @@ def assessed(
         scales = np.minimum(scales, np.sqrt(np.mean((fit.outputs - losses.targets) ** 2, axis=0)))
     some = slice(None, None, -(-len(rows) // MAX_ROWS))
     digits = deserved_digits(losses.terms, losses.X[some], values, errors[-1], scales[some]) if count else []
+    for k in template.own:  # these are printed by name, so their rounding moves nothing
+        digits[k] = Constant.of("", values[k], errors[-1, k]).digits
     typical = np.quantile(losses.X[:, inputs][complete], INPUT_SHARES, axis=0, method="nearest")
     quantiles = {model.input_names[k]: column for k, column in zip(inputs, typical.T, strict=True) if noise}
     left = Template((template.left,), constant_names(1, model.input_names)) if template.left else None

@@ -65,7 +65,9 @@ def profiles_of(fit: Linearisation, root: Floats, freedom: float) -> dict[str, F
     """The constants whose profile interval is not the symmetric one, with that interval's ends."""
     losses, (best,), (errors,) = fit.losses, fit.table, fit.std_errors(root)
     is_likelihood = losses.loss.curvature or (losses.loss.classifies and not np.ptp(losses.weights))
-    if not (is_likelihood and np.isfinite(errors).all() and np.ptp(fit.dispersion) == 0 and errors.all()):
+    is_parabola = losses.loss.name == "squared" and len(losses.linear) == len(best) and losses.bounds is None
+    is_known = np.isfinite(errors).all() and errors.all() and np.ptp(fit.dispersion) == 0
+    if is_parabola or not (is_likelihood and is_known):
         return {}
     reach, least = special.stdtrit(freedom, (1 + LEVEL) / 2), losses.costs(best[None])[0]
     rise, found = reach**2 * fit.dispersion[0] / 2, {}
