@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, lsq_linear
 from scipy.special import gamma
 
 from ntdeap import NeuralTreeClassifier, NeuralTreeRegressor, NtdeapError, load_model, to_sympy
@@ -281,3 +281,67 @@ def test_the_commands_take_a_start_and_new_error_bars_and_show_the_statistics(tm
 def test_gamma_reaches_sympy():
     regressor = fit("a*gamma(t)", y=3 * gamma(TIMES))
     assert float(to_sympy(regressor.model_).subs("t", 5)) == pytest.approx(72)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_several_bounds_on_a_linear_template_give_bounded_least_squares(seed, recwarn):
+    random, t = np.random.default_rng(seed), np.linspace(0.1, 10, 80)
+    design, y = t[:, None] ** [1, 2, 3, 0.5, 0], 3 * np.sin(t / 3) + t**3 / 100 + random.normal(0, 0.3, 80)
+    ends = np.array([random.choice([0, -0.1, -np.inf], 5), random.choice([0.2, 1, np.inf], 5)])
+    expected = lsq_linear(design, y, ends, "bvls", 1e-14)
+    bounds = dict(zip("abcde", ends.T, strict=True))
+    found = fit("a*t + b*t**2 + c*t**3 + d*sqrt(t) + e", {"t": t}, y, bounds=bounds).constants_["value"]
+    assert any("On a bound" in str(w.message) for w in recwarn) == expected.active_mask.any()
+    assert_allclose(found, expected.x, 1e-7)
+    assert np.isin(found, ends).sum() == np.count_nonzero(expected.active_mask)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rise_on_unix_times_is_the_rise_on_seconds_since_the_first(seed):
+    t = np.linspace(0, 9000, 120)
+    y = 3 / (1 + np.exp((4000 - t) / 700)) + np.random.default_rng(seed).normal(0, 0.05, 120)
+    near, far = (fit("A/(1 + exp((m - t)/s))", {"t": t + t0}, y, random_state=seed) for t0 in (0, 1.7e9))
+    assert_allclose(far.constants_.to_numpy() - [[0, 0], [1.7e9, 0], [0, 0]], near.constants_, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_experiment_finds_its_own_frequency(seed):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"run": np.arange(12).repeat(60), "t": np.tile(np.linspace(0, 10, 60), 12)})
+    rates = random.uniform(1, 4, 12)
+    y = 2 * np.sin(rates[table.run] * table.t) + random.normal(0, 0.1, 720)
+    found = fit("A*sin(w[run]*t)", table, y, random_state=seed).constants_["value"]
+    assert_allclose(abs(found), [2, *rates], atol=0.03)
+
+
+def test_growth_by_experiment_in_calendar_years_has_the_rate_since_the_first():
+    table, y = plants(4)
+    near, far = (fit("A[plant]*exp(b*t)", table.assign(t=table.t + start), y) for start in (0, 2000))
+    assert_allclose(far.constants_.loc["b"], near.constants_.loc["b"], 1e-4)
+
+
+def test_three_classes_have_the_logits_of_statsmodels():
+    t = np.linspace(0, 10, 200)
+    labels = np.digitize(t + np.random.default_rng(0).normal(0, 1.5, 200), [3, 7])
+    found = NeuralTreeClassifier(template="0\na + b*t\nc + d*t").fit({"t": t}, labels).constants_
+    reference = sm.MNLogit(labels, sm.add_constant(t)).fit(disp=0)
+    assert_allclose(found.T, [reference.params.T.ravel(), reference.bse.T.ravel()], 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:A straight line")
+def test_a_template_takes_a_plain_function_as_its_loss():
+    regressor = fit("a + 0*t", loss=lambda predictions, y: np.abs(predictions - y).max())
+    assert regressor.constants_["value"]["a"] == pytest.approx((RISE.min() + RISE.max()) / 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_broad_hump_that_most_starts_find_does_not_hide_the_better_peak(seed):
+    random = np.random.default_rng(seed)
+    t = random.uniform(0, 10, 1000)
+    y = (
+        2 * np.exp(-(((t - 7) / 0.2) ** 2))
+        + 0.3 * np.exp(-(((t - 3) / 2) ** 2))
+        + random.normal(0, 0.05, 1000)
+    )
+    found = fit("A*exp(-((t - m)/w)**2) + c + d*t", {"t": t}, y, random_state=seed).constants_["value"]
+    assert found["m"] == pytest.approx(7, abs=0.02)

@@ -24,7 +24,7 @@ from ntdeap.knowledge.steering import Search, search_within
 from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.losses import rows_of, some_rows, working_response
+from ntdeap.templates.losses import rows_of, some_rows, telling, working_response
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
@@ -207,6 +207,7 @@ def _problem_of(part: Expression, formula: Candidate, problem: Problem) -> tuple
     if [side.label for side in formula.template.sides] == [part.label]:
         return Problem(arguments, problem.y, row_weights=problem.row_weights, loss=problem.loss), 0.0
     own, outputs, gains = _around(part, formula, problem.X)
+    gains = telling(problem.loss, gains[..., None], outputs)[..., 0]
     targets, weights = working_response(problem.loss, outputs, problem.targets)
     if problem.loss.curvature is None and not problem.loss.classifies:
         weights = np.minimum(weights, np.median(weights))  # a kink gives the nearest rows all the weight

@@ -47,15 +47,15 @@ def fit_constants(
     sets = _promising(squares, starts.draw(GLANCE, steady), 2 * AGREEING, steady)
     sets, costs = descend(squares, sets, 8, 1e-3, BOLD)
     is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
-    sets = _distinct(sets, costs)[0]
-    if not (is_agreed and _leaves_only_noise(everything, best := everything.settled(sets[0]))):
+    sets = np.vstack([ranked.settled(sets[:1], 20 * is_agreed, 1e-3), _distinct(sets, costs)[0][1:]])
+    if not (is_agreed and _leaves_only_noise(ranked, sets[0]) and everything.costs(sets[:1])[0] < np.inf):
         explored = _sample(template, problem, size, random)
         sets = _defined(_explored(explored.squares(), starts, random), everything, problem)
         sets = _ranked(ranked, sets, starts)
         if problem.loss.name != "squared":  # outliers and skew mislead least squares: look again without them
             sets = np.vstack([sets, _explored(explored.squares(sets[0]), starts, random)])
             sets = _ranked(ranked, _defined(sets, everything, problem), starts)
-        best = everything.settled(sets[0])
+    best = everything.settled(sets[0])
     for _ in range(2 * bool(starts.breaks)):
         best = _scanned(everything, best, starts)
     first, *twins = FittedCurve(squares, best, starts.periodic).with_twins(best)
@@ -171,7 +171,8 @@ def fit_experiments(losses: Losses, pooled: Floats, random: np.random.Generator)
     for _ in range(RESTARTS * (len(losses.linear) < len(template.own))):
         table = losses.settled(table, 12, 1e-4)
         fellows = table[random.integers(len(table), size=(FELLOWS, len(table)))]
-        drawn = np.broadcast_to(starts.draw(STRANGERS, random)[:, None], (STRANGERS, *table.shape))
+        drawn = starts.draw(DRAWS if starts.periodic else STRANGERS, random)
+        drawn = np.broadcast_to(drawn[:, None], (len(drawn), *table.shape))
         apart = _Apart(losses, table, random)
         # Its fellows' values come first, so that of two equal fits it takes the one like theirs.
         tried, _ = apart.descended(np.vstack([apart.best(fellows, 1), apart.best(drawn, 2)]), 12)

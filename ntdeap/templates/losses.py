@@ -77,7 +77,7 @@ class Losses:
         outputs, slopes = self.linearised(table, range(table.shape[1]))
         touched = outputs if near is None else self.linearised(near)[0]
         y, weights = working_response(self.loss, touched, self.targets)
-        columns = np.concatenate([slopes, (y - outputs)[..., None]], axis=3)
+        columns = telling(self.loss, np.concatenate([slopes, (y - outputs)[..., None]], axis=3), touched)
         return self.triangles(columns * np.sqrt(weights * self.weights[:, None])[..., None])
 
     def triangles(self, columns: Floats) -> Floats:
@@ -105,6 +105,9 @@ class Losses:
             if self.linear and not is_sound:
                 trials.append(self._projected(trials[0], table))
                 found.append(self.costs(trials[1]))
+            if not (self.loss.curvature or self.loss.classifies):  # towards a kink, the steps only creep
+                trials.append(self.bounded(trials[0] + 3 * self.is_own * (trials[0] - table)))
+                found.append(self.costs(trials[-1]))
             reached = np.min(found, axis=0)
             trials.append(np.where(self.is_own, table, trials[0]))  # a row may refuse its own part of a step
             found.append(costs if self.is_own.all() else self.costs(trials[-1]))
@@ -122,12 +125,20 @@ class Losses:
         return table if self.bounds is None else table.clip(*self.bounds)
 
     def _stepped(self, table: Floats, systems: Floats, ridges: Floats) -> Floats:
-        if self.bounds is not None:
-            pulls = np.einsum("lrc,lr->lc", systems[..., :-1], systems[..., -1])
-            pulls = np.where(self.is_own, pulls, pulls.sum(axis=0))
-            systems[..., :-1] *= ~pressed(table, pulls, self.bounds)[:, None]
+        """One constant after another that would cross a bound rests on it, and the others make up for it."""
         damped = np.hstack([systems, ridges[..., None] * np.eye(table.shape[1], table.shape[1] + 1)])
-        return self.bounded(table + solution(damped, self.is_own).steps)
+        if self.bounds is None:
+            return table + solution(damped, self.is_own).steps
+        pulls = np.einsum("lrc,lr->lc", systems[..., :-1], systems[..., -1])
+        held, trial = pressed(table, np.where(self.is_own, pulls, pulls.sum(axis=0)), self.bounds), table
+        while True:
+            misses = damped[..., -1:] - damped[..., :-1] @ (held * (trial - table))[..., None]
+            steps = solution(np.dstack([damped[..., :-1] * ~held[:, None], misses]), self.is_own).steps
+            trial = self.bounded(aims := np.where(held, trial, table + steps))
+            shares = np.where(np.abs(trial - aims) > 0, (trial - table) / steps, np.inf)  # of the way there
+            if not (first := (shares == shares.min(axis=1, keepdims=True)) & (shares < np.inf)).any():
+                return trial
+            held = held | np.where(self.is_own, first, first.any(axis=0))
 
     def _projected(self, trial: Floats, table: Floats) -> Floats:
         """With its linear constants solved afresh, under the parabolas of `table` (variable projection)."""
@@ -153,7 +164,7 @@ def working_response(loss: Loss, outputs: Floats | None, targets: Floats) -> tup
     if loss.classifies:
         logits = np.zeros_like(targets) if outputs is None else outputs
         shares = probabilities(logits)
-        variances = np.maximum(shares * (1 - shares), 1e-10)
+        variances = np.maximum(shares * (1 - shares) if shares.shape[-1] == 1 else shares, 1e-10)
         return logits + (targets - shares) / variances, variances / 2
     if outputs is None and loss.curvature and not loss.centred:
         sizes = np.abs(targets)
@@ -174,6 +185,13 @@ def probabilities(logits: Floats) -> Floats:
     """The probability of each logit's class. A lone logit stands against a fixed 0."""
     fixed = 0 if logits.shape[-1] == 1 else -np.inf
     return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, initial=fixed, keepdims=True))
+
+
+def telling(loss: Loss, slopes: Floats, outputs: Floats) -> Floats:
+    """The outputs' slopes, along a last axis, as the loss sees them: only differences of logits count."""
+    if loss.classifies and outputs.shape[-1] > 1:
+        return slopes - probabilities(outputs)[..., None, :] @ slopes
+    return slopes
 
 
 def rows_of(problem: Problem, rows: np.ndarray) -> Problem:

@@ -100,6 +100,7 @@ class Starts:
         with np.errstate(invalid="ignore"):
             return np.nan_to_num(np.ptp(angles, axis=2)).max(axis=1, initial=0)
 
+    @np.errstate(invalid="ignore")
     def scattered(self, n_sets: int, random: np.random.Generator) -> Floats:
         shape = n_sets, self.count
         widths = random.choice([0.7, 1.5, 3.0], (n_sets, 1))
@@ -109,17 +110,17 @@ class Starts:
         negative = random.random(shape) < random.choice([0, 0.3, 0.5], (n_sets, 1))
         sets = self.sizes[random.integers(2, size=n_sets)] * np.where(negative, -factors, factors)
         for position, sign, rest in self.offsets:
-            rows = self.X[random.integers(len(self.X), size=(n_sets, 1))]
             # As large as the rest of its sum is on some row; but beside a pole, not on it.
-            offsets = -sign * evaluate([rest], rows, sets)[0][:, 0] * np.exp(random.normal(0, 0.01, n_sets))
+            here, there = evaluate([rest], self.X[random.integers(len(self.X), size=(n_sets, 2))], sets)[0].T
+            offsets = np.fmin(abs(here), abs(there - here)) * random.normal(0, 0.01, n_sets) - sign * here
             offsets *= np.where(random.random(n_sets) < 0.2, -1, 1)
             np.copyto(sets[:, position], offsets, where=(random.random(n_sets) < 0.6) & np.isfinite(offsets))
         if self.bounds is None:
             return sets
         low, high = self.bounds
-        with np.errstate(invalid="ignore"):  # a stray is put anywhere between two bounds, or inside of one
-            inside = np.where(np.isfinite(low), low + np.abs(sets), high - np.abs(sets))
-            inside = np.where(np.isfinite(high - low), low + random.random(shape) * (high - low), inside)
+        # A stray is put anywhere between two bounds, or inside of one.
+        inside = np.where(np.isfinite(low), low + np.abs(sets), high - np.abs(sets))
+        inside = np.where(np.isfinite(high - low), low + random.random(shape) * (high - low), inside)
         return np.where((low < sets) & (sets < high), sets, inside)
 
 

@@ -9,7 +9,8 @@ from ntdeap.fitting.marquardt import RIDGE, solve
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.statement import blocks
 from ntdeap.model.weights import WeightVector, jacobian
-from ntdeap.uncertainty.covariance import slopes_and_curvatures, telling
+from ntdeap.templates.losses import telling
+from ntdeap.uncertainty.covariance import slopes_and_curvatures
 
 STEPS = 3
 SETTLED = 1.0  # nats; after a step that gains less, the next would gain next to nothing

@@ -6,7 +6,7 @@ from scipy import special
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.fitting.levels import lengths_of, solution
-from ntdeap.templates.losses import Losses, probabilities
+from ntdeap.templates.losses import Losses, probabilities, telling
 
 
 class Linearisation:
@@ -73,13 +73,6 @@ class Linearisation:
         root[-len(own) :, own] = np.linalg.qr(np.vstack([apart, np.zeros((len(own),) * 2)]), mode="r")
         error[own] = np.where(known.any(), lengths_of(root)[own], np.inf)
         return np.vstack([self.table, middle]), np.vstack([errors, error]), np.vstack([roots, [root]])
-
-
-def telling(loss: Loss, slopes: Floats, outputs: Floats) -> Floats:
-    """Slopes of shape (rows, outputs, constants) as the loss sees them: only differences of logits count."""
-    if loss.classifies and outputs.shape[1] > 1:
-        return slopes - np.einsum("rk,rkc->rc", probabilities(outputs), slopes)[:, None]
-    return slopes
 
 
 def slopes_and_curvatures(loss: Loss, outputs: Floats, targets: Floats, count: int) -> tuple[Floats, Floats]:

@@ -26,8 +26,8 @@ def statistics_of(
     """Of a fit with `count` constants. `sigma` is the error bar of a row of weight 1, if that is known."""
     loss, y = problem.loss, problem.targets
     weights = np.ones(len(y)) if problem.row_weights is None else problem.row_weights
-    total = float(weights @ loss.by_row(outputs, y)) * (2 if loss.classifies else y.shape[1])
-    size = len(y) if loss.classifies else y.size
+    size, factor = (len(y), 2) if loss.classifies else (y.size, y.shape[1])
+    total = factor * weights.sum() * loss.mean(outputs, y, problem.row_weights)
     found = {"chi2": float(total / (sigma or 1) ** 2), "dof": size - count}
     if sigma and size > count:
         found["p_value"] = float(special.chdtrc(size - count, found["chi2"]))
@@ -79,6 +79,8 @@ def profiles_of(fit: Linearisation, root: Floats, freedom: float) -> dict[str, F
         roots = np.sqrt((losses.costs(np.vstack(ends)) - least) / rise).reshape(2, -1)
         is_even = (np.abs(roots - 1) < LOPSIDED / 2) & (ends == losses.bounded(ends)).all(axis=2)
         places = places[~is_even.all(axis=0)]
+        if not len(places) or losses.costs(losses.settled(best[None], 2))[0] < least - rise / 100:
+            continue  # all are even, or a constraint holds the fit away from its minimum
         for k, pair in zip(places, _profile_ends(losses, best, places, arms[places], rise), strict=True):
             if np.abs(np.abs(pair - best[k]) / arms[k, k] - 1).max() > LOPSIDED:
                 found[losses.template.constants[k]] = pair
@@ -96,7 +98,7 @@ def _profile_ends(losses: Losses, best: Floats, places: np.ndarray, arms: Floats
     furthest, least = np.minimum((ends - starts) / arms[held], LONGEST), losses.costs(best[None])[0]
     fixed, inside, high = copy.copy(losses), np.tile(best, (len(arms), 1)), np.full(len(arms), np.inf)
     shares, (low, last, last_roots) = np.minimum(0.5, furthest), np.zeros((3, len(arms)))
-    for _ in range(TRIALS * bool(len(places))):
+    for _ in range(TRIALS):
         along, across = inside + np.array([arms, arms * held]) * (shares - low)[:, None]
         fixed.bounds = np.where(held, along, limits[:, None])
         table = np.where((losses.costs(along) < losses.costs(across))[:, None], along, across)
