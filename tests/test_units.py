@@ -174,3 +174,8 @@ def test_the_command_reads_headers_and_the_model_file_keeps_the_units(tmp_path, 
     assert json.loads(capsys.readouterr().out)["units"] == units
     main(["show", saved])
     assert any("±" in line and line.endswith("m/s**2") for line in capsys.readouterr().out.splitlines())
+
+
+def test_many_rows_keep_a_number_from_being_rounded():
+    X, y = rows("1.004*F", 0.3, n_rows=40_000, F=(1, 9))
+    assert fitted(X, y, {"F": "N", "y": "N"}).constants_.value.tolist() == pytest.approx([1.004], abs=0.002)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +15,7 @@ from ntdeap.errors import NtdeapError
 
 LONGEST_UNIT = 100
 _DEGREES = {"sqrt": 1 / 2, "cbrt": 1 / 3, "abs": 1, "relu": 1, "identity": 1}  # f(c·u) = c**degree · f(u)
+_SIGNS = {"sum": " + ", "product": "*", "power": "**", "negate": "-", "invert": "/"}
 _ONES = number(1), Expression("negate", (number(1),))
 
 
@@ -28,9 +30,8 @@ class Unit:
     zero: float = 0.0
 
     def __mul__(self, other: "Unit") -> "Unit":
-        sums = {
-            key: self.powers.get(key, 0) + other.powers.get(key, 0) for key in (*self.powers, *other.powers)
-        }
+        sums = Counter(self.powers)
+        sums.update(other.powers)
         return Unit({key: power for key, power in sums.items() if abs(power) > 1e-9})
 
     def __pow__(self, exponent: float) -> "Unit":
@@ -46,9 +47,8 @@ class Unit:
     @property
     def dimension(self) -> Mapping[str, float]:
         """The powers of length, time and so on. An unknown unit is a dimension of its own."""
-        return math.prod(
-            (_meaning(key)[0] ** power for key, power in self.powers.items()), start=Unit()
-        ).powers
+        factors = (_meaning(key)[0] ** power for key, power in self.powers.items())
+        return math.prod(factors, start=Unit()).powers
 
     @property
     def size(self) -> float:
@@ -105,9 +105,7 @@ def _parsed(column: str, text: str) -> Unit:
             "number; a column may also be left without"
         ) from None
     if origin and list(unit.dimension) != ["[temperature]"]:
-        raise NtdeapError(
-            f"the unit of {column!r}, {text!r}, is logarithmic; give '1', or convert the column"
-        )
+        raise NtdeapError(f"the unit of {column!r}, {text!r}, is logarithmic; give '1', or convert it")
     return Unit(unit.powers, -round(origin / unit.size, 9))
 
 
@@ -184,25 +182,21 @@ class Inference:
             self._require(parts[1], found[1], Unit(), "an exponent is a pure number")
             self._rather_pure += units[:1] * bool(found[1])
             return units[0] ** value_of(parts[1], self._values)
+        name = "a varying power" if is_power else label
         for part, unit in zip(parts, found, strict=True):
-            self._require(
-                part, unit, Unit(), f"{'a varying power' if is_power else label} takes pure numbers"
-            )
+            self._require(part, unit, Unit(), f"{name} takes pure numbers")
         return Unit()
 
     def _common(self, parts: Sequence[Expression], found: Sequence[Unit | None]) -> Unit:
-        alike = [
-            (part, unit or Unit()) for part, unit in zip(parts, found, strict=True) if unit or part in _ONES
-        ]
+        pairs = zip(parts, found, strict=True)
+        alike = [(part, unit or Unit()) for part, unit in pairs if unit or part in _ONES]
         (first, common), *others = sorted(alike, key=lambda pair: _has_typed_factor(pair[0]))
         for part, unit in others:
             self._require(part, unit, common, "it stands beside {1}, in {0}", first)
         self._rather_pure += [common] * (len(alike) < len(parts))
         return common
 
-    def _require(
-        self, part: Expression, unit: Unit | None, wanted: Unit, why: str, *beside: Expression
-    ) -> None:
+    def _require(self, part: Expression, unit: Unit | None, wanted: Unit, why: str, *beside: Any) -> None:
         ratio = self._reduced((unit or wanted) / wanted)
         if ratio.unknowns:
             self._solve(ratio)
@@ -224,27 +218,19 @@ class Inference:
 
     def _spelt(self, term: Expression) -> str:
         def visit(part: Expression, texts: list[str]) -> str:
-            if not texts:
-                return (
-                    f"{part.label:g}"
-                    if part.operation == "number"
-                    else self._names[part.operation][part.label]
-                )
-            if part.operation in ("call", "activate"):
-                return f"{part.label}({', '.join(texts)})"
-            sign = {"sum": " + ", "product": "*", "power": "**", "negate": "-", "invert": "/"}[part.operation]
-            bracketed = ("sum",) if sign in "*-" else ("sum", "product")
-            texts = [
-                f"({t})" if p.operation in bracketed else t for p, t in zip(part.parts, texts, strict=True)
-            ]
-            return sign.join(texts) if texts[1:] else sign + texts[0]
+            operation, parts, label = part
+            if not parts:
+                return f"{label:g}" if operation == "number" else self._names[operation][label]
+            if operation not in _SIGNS:
+                return f"{label}({', '.join(texts)})"
+            loose = ("sum", "product") if operation in ("power", "invert") else ("sum",)
+            texts = [f"({t})" if p.operation in loose else t for p, t in zip(parts, texts, strict=True)]
+            return _SIGNS[operation].join(texts if texts[1:] else ["", *texts])
 
         return fold(term, visit).replace("*/", "/").replace("+ -", "- ")[:200]
 
 
 def _has_typed_factor(term: Expression) -> bool:
     """Whether it holds a number that may convert between two units of one dimension."""
-    factors = (
-        part for whole in walk(term) if whole.operation in ("product", "invert") for part in whole.parts
-    )
-    return any(factor.operation == "number" and factor.label != 1 for factor in factors)
+    products = (part for part in walk(term) if part.operation in ("product", "invert"))
+    return any(f.operation == "number" and f.label != 1 for product in products for f in product.parts)

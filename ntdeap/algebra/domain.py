@@ -2,13 +2,9 @@
 
 from typing import Protocol
 
-import numpy as np
-
-from ntdeap.algebra.expression import Evaluation
+from ntdeap.algebra.expression import values_of
 from ntdeap.algebra.forms import Sum, base_expression
 from ntdeap.core.loss import Floats
-
-_NO_CONSTANTS = np.empty((1, 0))
 
 
 class Domain(Protocol):
@@ -22,5 +18,4 @@ class Domain(Protocol):
 
 def base_of(total: Sum, inputs: Domain) -> Floats:
     """What a sum's exponent applies to, on the domain's rows."""
-    rows = inputs.scaled.T
-    return Evaluation(rows, _NO_CONSTANTS)(base_expression(total, inputs.scales))[0] + np.zeros(len(rows))
+    return values_of([base_expression(total, inputs.scales)], inputs.scaled.T)[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeGuard
 
-from ntdeap.algebra.expression import Expression, joined, number
+from ntdeap.algebra.expression import Expression, joined, number, raised_to
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, PI, PLAIN, SIGMA, struct_of
 from ntdeap.trees.nodes import activation_name
@@ -173,9 +173,7 @@ def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expressi
         else:
             gain = (scales[factor.column] if scales else 1) / factor.scale
             base = times(gain, [Expression("input", (), factor.column)])
-        if factor.exponent == 1 and factor.sign == PLAIN:
-            return base
-        return Expression("power", (base, number(factor.exponent)), _SIGN_NAMES[factor.sign])
+        return raised_to(base, factor.exponent, _SIGN_NAMES[factor.sign])
 
     for total in reversed(sums_in([top])):
         net = joined("sum", [times(term.weight, list(map(raised, term.factors))) for term in total.summands])
@@ -191,15 +189,12 @@ def copied(term: Term) -> Term:
 
 def read(flat: bytes) -> Form:
     stack: list[Sum] = []
-    for record in reversed(list(_RECORD.iter_unpack(flat))):
-        kind, free_weight, free_bias, free_exponent, sign, label, arity, weight, bias, scale, exponent = (
-            record
-        )
+    for kind, free_weight, free_bias, free_exponent, sign, *rest in list(_RECORD.iter_unpack(flat))[::-1]:
+        label, arity, weight, bias, scale, exponent = rest
         raised = exponent != 1 or free_exponent or sign != PLAIN
         if kind == INPUT and bias == 0:
-            stack.append(
-                Sum([Term([Power(label, scale, exponent, free_exponent, sign)], weight, free_weight)])
-            )
+            power = Power(label, scale, exponent, free_exponent, sign)
+            stack.append(Sum([Term([power], weight, free_weight)]))
             continue
         if kind == INPUT:
             value, label = Sum([Term([Power(label, scale)], 1.0, False)], -bias / scale, free_bias), IDENTITY

@@ -52,20 +52,13 @@ def _cost_with(factor: Monomial, term: Term, total: Sum, inputs: Domain) -> floa
         if any(e < 0 and not inputs.divisors[c] for c, e in product.items()):
             return math.inf
         cost += sum(2 + evidence.exponent_cost.py_func(e if position else abs(e)) for e in product.values())
-        if (
-            position
-            and total.exponent < 0
-            and product
-            and (max(product.values()) < 0 or -1 in product.values())
-        ):
-            cost += NESTED_FRACTION_COST
+        is_divided = product and (max(product.values()) < 0 or -1 in product.values())
+        cost += NESTED_FRACTION_COST * bool(position and total.exponent < 0 and is_divided)
     return cost
 
 
 def _powers(monomial: Monomial, inputs: Domain) -> list[Power]:
-    return [
-        Power(column, inputs.scales[column], exponent) for column, exponent in monomial.items() if exponent
-    ]
+    return [Power(c, inputs.scales[c], e) for c, e in monomial.items() if e]
 
 
 def _multiply(total: Sum, factor: Monomial, inputs: Domain) -> None:

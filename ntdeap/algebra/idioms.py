@@ -1,5 +1,6 @@
 """Equal forms that a reader knows better than those which a search arrives at."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import astuple, replace
@@ -9,6 +10,7 @@ import numpy as np
 from ntdeap.algebra.activations import COS, EXP, GAUSS, LOG, RELU, SIN, TANH, THRESHOLD
 from ntdeap.algebra.domain import Domain, base_of
 from ntdeap.algebra.forms import (
+    Factor,
     Form,
     Power,
     Sum,
@@ -30,11 +32,8 @@ def settle_signs(form: Form, inputs: Domain) -> None:
     """A bracket that keeps one sign is made positive, and then needs no rule for negative bases."""
     for term, total in brackets_in(form):
         if total.sign != PLAIN:
-            with np.errstate(all="ignore"):
-                base = base_of(total, inputs)
-            if (base >= 0).all() or (
-                (base < 0).all() and total.activation == IDENTITY and negate(term, total)
-            ):
+            base, is_bracket = base_of(total, inputs), total.activation == IDENTITY
+            if (base >= 0).all() or ((base < 0).all() and is_bracket and negate(term, total)):
                 total.sign = PLAIN
 
 
@@ -115,12 +114,7 @@ def complete_squares(form: Form, inputs: Domain) -> None:
 def spell_bells(form: Form) -> None:
     """The activation of k·x + b becomes exp(−k²·(x + b/k)²), which shows its centre."""
     for total in sums_in(form):
-        if (
-            total.activation == GAUSS
-            and len(total.terms) == 1
-            and total.free_bias
-            and total.terms[0].free_weight
-        ):
+        if total.activation == GAUSS and total.free_bias and [t.free_weight for t in total.terms] == [True]:
             (inner,) = total.terms
             shifted = Sum([Term(inner.factors, 1.0, False)], total.bias / inner.weight, True, exponent=2.0)
             total.terms = [Term([shifted], -inner.weight * inner.weight)]
@@ -138,21 +132,15 @@ def harden_steps(form: Form, inputs: Domain) -> Form:
 def spell_switches(form: Form, inputs: Domain) -> None:
     """A bracket's sign, which a fit can work round, becomes a threshold, which prints as two cases."""
     for _, total in brackets_in(form):
-        is_sign = (total.activation, total.exponent, total.free_exponent, total.sign) == (
-            IDENTITY,
-            0,
-            False,
-            KEEP,
-        )
-        if is_sign and base_of(total, inputs).all():
+        if _is_bracket_to(total, 0, KEEP) and base_of(total, inputs).all():
             total.activation, total.exponent, total.sign = THRESHOLD, 1.0, PLAIN
 
 
 def with_hinges(form: Form) -> Iterator[Form]:
     """Copies in which an output's term |u| is 2·max(±u, 0) ∓ u. Its other terms may then cancel that line."""
     for output, top in enumerate(form):
-        for place in (place for place, term in enumerate(top.terms) if _is_absolute(term)):
-            for sign in 1, -1:
+        for (place, term), sign in itertools.product(enumerate(top.terms), (1, -1)):
+            if len(term.factors) == 1 and _is_bracket_to(term.factors[0], 1, DROP):
                 twin = read(write(form))
                 if len(twin[output].terms) != len(top.terms):
                     return
@@ -167,8 +155,6 @@ def with_hinges(form: Form) -> Iterator[Form]:
                 yield twin
 
 
-def _is_absolute(term: Term) -> bool:
-    return len(term.factors) == 1 and any(
-        (total.activation, total.exponent, total.free_exponent, total.sign) == (IDENTITY, 1, False, DROP)
-        for total in term.sums
-    )
+def _is_bracket_to(factor: Factor, exponent: int, sign: int) -> bool:
+    is_bracket = isinstance(factor, Sum) and factor.activation == IDENTITY
+    return is_bracket and (factor.exponent, factor.free_exponent, factor.sign) == (exponent, False, sign)

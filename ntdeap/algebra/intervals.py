@@ -117,9 +117,8 @@ def _cosine(a: Interval) -> Interval:
         return np.floor((a.high - angle) / math.tau) >= np.ceil((a.low - angle) / math.tau)
 
     ends = np.cos(a.low), np.cos(a.high)
-    return _bounds(
-        np.where(passes(math.pi), -1, np.minimum(*ends)), np.where(passes(0), 1, np.maximum(*ends))
-    )
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    return _bounds(np.where(passes(math.pi), -1, low), np.where(passes(0), 1, high))
 
 
 def _comparison(test: np.ufunc, a: Interval, b: Interval) -> Interval:

@@ -13,6 +13,7 @@ from ntdeap.algebra.activations import ASIN, ASINH, ATAN, COS, LOG, RELU, SIN, T
 from ntdeap.algebra.forms import (
     Factor,
     Form,
+    Power,
     Sum,
     Term,
     are_same,
@@ -68,10 +69,8 @@ def _settle_numbers(term: Term) -> None:
     if is_close(abs(term.weight), 1):
         term.weight, term.free_weight = math.copysign(1, term.weight), False
     for factor in term.factors:
-        if is_simple(factor.exponent) and is_close(
-            factor.exponent, simple := round(12 * factor.exponent) / 12
-        ):
-            factor.exponent = simple
+        if is_simple(exponent := factor.exponent) and is_close(exponent, round(12 * exponent) / 12):
+            factor.exponent = round(12 * exponent) / 12
         factor.free_exponent &= factor.exponent not in (0, 1)
     for total in term.sums:
         if total.activation == IDENTITY and len(total.summands) == len(total.terms) == 1:
@@ -120,9 +119,7 @@ def rescale_bracket(term: Term, total: Sum, shifts: bool = False) -> None:
     if total.bias:
         parts.insert(len(parts) * (shifted or shifts), (total, "bias"))
     sizes = [abs(getattr(*part)) for part in parts]
-    fixed = [
-        size for size, (owner, name) in zip(sizes, parts, strict=True) if not getattr(owner, f"free_{name}")
-    ]
+    fixed = [abs(getattr(owner, name)) for owner, name in parts if not getattr(owner, f"free_{name}")]
     if not parts or 0 in sizes or not (term.free_weight or fixed):
         return
     alike = Counter(f"{size:.2g}" for size in sizes)
@@ -130,9 +127,8 @@ def rescale_bracket(term: Term, total: Sum, shifts: bool = False) -> None:
     place = max(range(len(sizes)), key=lambda place: (counts[place], -sizes[place] * (counts[place] > 1)))
     may_choose = term.free_weight and total.count_fixed() < 2
     pivot = sizes[place] if may_choose else fixed[0] if fixed else 1.0
-    if shifts and not all(
-        map(is_moderate, [term.weight * raised(pivot, total), *(s / pivot for s in sizes)])
-    ):
+    numbers = [term.weight * raised(pivot, total), *(size / pivot for size in sizes)]
+    if shifts and not all(map(is_moderate, numbers)):
         return
     if may_choose:
         total.multiply(1.0, free=True)
@@ -154,9 +150,7 @@ def absorb_into_logarithms(total: Sum) -> None:
     """
     for term, log in [(t, factor) for t in total.terms for factor in t.sums if is_call(factor, LOG)]:
         others = [factor for factor in term.factors if factor is not log]
-        twins = (
-            t for t in total.summands if are_same(t.factors, others) and (t.factors or not t.free_weight)
-        )
+        twins = (t for t in total.summands if are_same(t.factors, others) and (others or not t.free_weight))
         if (twin := next(twins, None)) and term.weight and term in total.terms:
             shift = twin.weight / term.weight
             if log.count_fixed() <= twin.free_weight and abs(shift) < MOST_SHIFT:
@@ -190,9 +184,7 @@ def _multiply_out(total: Sum, widths: Sequence[float]) -> None:
         one_input = len(columns) == 1 and chosen[0] in polynomials
         is_finite = math.isfinite(sum(term.weight for term in trial.summands))
         if size < old_size + one_input and fitted <= old_fitted and is_finite:
-            total.terms = trial.terms + [
-                term for term in total.terms if term in opened and term not in chosen
-            ]
+            total.terms = trial.terms + [t for t in total.terms if t in opened and t not in chosen]
             total.bias, total.free_bias = trial.bias, trial.free_bias
 
 
@@ -229,11 +221,9 @@ def _product(*monomials: Term) -> Term:
 
 
 def _copy(factor: Factor) -> Factor:
-    return (
-        replace(factor, terms=list(map(_product, factor.terms)))
-        if isinstance(factor, Sum)
-        else replace(factor)
-    )
+    if isinstance(factor, Power):
+        return replace(factor)
+    return replace(factor, terms=list(map(_product, factor.terms)))
 
 
 def _length(total: Sum) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ntdeap.algebra.expression import Expression, call, joined, number
+from ntdeap.algebra.expression import Expression, call, joined, number, raised_to
 from ntdeap.errors import NtdeapError
 
 MAX_CHARACTERS = 50_000
@@ -113,7 +113,7 @@ class _Descent:
             return part if sign == "+" else Expression("negate", (part,))
         base = self.atom(depth)
         if self.next.kind == "raised":
-            return Expression("power", (base, number(2 if self.tokens.pop().text == "²" else 3)), "plain")
+            return raised_to(base, 2 if self.tokens.pop().text == "²" else 3)
         return Expression("power", (base, self.signed(depth + 1)), "plain") if self.take("**") else base
 
     def atom(self, depth: int) -> Expression:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.expression import Evaluation, Expression, evaluate, labels, walk
+from ntdeap.algebra.expression import Evaluation, Expression, labels, values_of, walk
 from ntdeap.algebra.forms import base_expression, read
 from ntdeap.algebra.intervals import as_interval, everywhere
 from ntdeap.core.problem import Floats
@@ -13,8 +13,7 @@ from ntdeap.core.registry import load_activation
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
 
-FOLLOWED_BOXES, ROUNDS, PROBES = 256, 60, 4096
-_NO_CONSTANTS = np.empty((1, 0))
+FOLLOWED, ROUNDS, PROBES = 256, 60, 4096  # doubtful boxes, their halvings, and points between rows
 
 
 def is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
@@ -23,7 +22,7 @@ def is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
     A divisor that keeps a doubt open counts as a pole, but a root whose argument only touches 0 is given the
     benefit of it.
     """
-    waiting = list(map(base_expression, read(flatten(list(tree)[1:]))))
+    waiting = _terms(tree)
     for term in waiting:  # only the outermost parts that may fail need bounds
         if not _may_fail(term):
             waiting += term.parts
@@ -34,25 +33,24 @@ def is_defined(tree: Sequence[Node], bounds: Floats) -> bool:
 
 def is_defined_between(tree: Sequence[Node], X: Floats) -> bool:
     """Whether a tree is finite, and each divisor keeps its sign, at the rows and on lines that join them."""
-    terms, chance = list(map(base_expression, read(flatten(list(tree)[1:])))), np.random.default_rng(0)
+    terms, chance = _terms(tree), np.random.default_rng(0)
     ones, others = X[chance.integers(len(X), size=(2, PROBES))]
     points = np.vstack([X, ones + chance.random((PROBES, 1)) * (others - ones)])
-    parts = [*terms, *(divisor for term in terms for divisor in _divisors(term))]
-    with np.errstate(all="ignore"):
-        values = evaluate(parts, points, _NO_CONSTANTS)[0].reshape(-1, len(points))
+    values = values_of([*terms, *(divisor for term in terms for divisor in _divisors(term))], points)
     signs = np.sign(values[len(terms) :])
     return bool(np.isfinite(values).all() and (signs == signs[:, :1]).all())
 
 
 def has_cusp(tree: Sequence[Node], X: Floats) -> bool:
     """Whether it takes a root of a sum that changes sign among the rows, where its slope is infinite."""
-    terms = map(base_expression, read(flatten(list(tree)[1:])))
-    powers = (part.parts for term in terms for part in walk(term) if part.operation == "power")
+    powers = (part.parts for term in _terms(tree) for part in walk(term) if part.operation == "power")
     bases = [base for base, exponent in powers if 0 < exponent.label < 1]
     bases = [base for base in bases if any(part.operation == "sum" for part in walk(base))]
-    with np.errstate(all="ignore"):
-        values: Floats = evaluate(bases, X, _NO_CONSTANTS)[0].reshape(-1, len(X)) if bases else X[:0]
-    return any(row.min() < 0 < row.max() for row in values)
+    return any(row.min() < 0 < row.max() for row in values_of(bases, X))
+
+
+def _terms(tree: Sequence[Node]) -> list[Expression]:
+    return list(map(base_expression, read(flatten(list(tree)[1:]))))
 
 
 def _divisors(term: Expression) -> list[Expression]:
@@ -71,7 +69,7 @@ def _is_finite(term: Expression, box: Floats) -> bool:
 
     def holds(boxes: Any) -> Any:
         nonlocal near_pole
-        evaluation = Evaluation(boxes, _NO_CONSTANTS)
+        evaluation = Evaluation(boxes, np.empty((1, 0)))
         value, *others = (as_interval(evaluation(part)[0]) for part in (term, *divisors))
         crossings = sum((other.low <= 0) & (other.high >= 0) for other in others)
         near_pole = bool(np.any(crossings))
@@ -79,12 +77,9 @@ def _is_finite(term: Expression, box: Floats) -> bool:
 
     def fails(points: Floats) -> Any:
         """Where it is not finite, or a divisor has another sign than at the box's centre."""
-        points = np.vstack([box.mean(axis=0), points])
-        values = evaluate([term, *divisors], points, _NO_CONSTANTS)[0].reshape(-1, len(points))
+        values = values_of([term, *divisors], np.vstack([box.mean(axis=0), points]))
         signs = np.sign(values[1:])
         return ~np.isfinite(values[0, 1:]) | (signs[:, 1:] * signs[:, :1] <= 0).any(axis=0)
 
-    budget = 2 * FOLLOWED_BOXES * ROUNDS
-    return not (
-        everywhere(holds, fails, box, budget, labels([term], "input"), FOLLOWED_BOXES).refuted or near_pole
-    )
+    verdict = everywhere(holds, fails, box, 2 * FOLLOWED * ROUNDS, labels([term], "input"), FOLLOWED)
+    return not (verdict.refuted or near_pole)

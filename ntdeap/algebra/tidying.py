@@ -18,6 +18,7 @@ from ntdeap.algebra.forms import (
     lone_call,
     slots,
     sums_in,
+    terms_in,
 )
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, NODE, PLAIN
@@ -39,9 +40,7 @@ def is_whole(factor: Factor) -> bool:
 
 def is_simple(exponent: float) -> bool:
     """Whether a reader takes it for part of the form. Any other exponent counts as a fitted constant."""
-    return any(
-        abs(exponent * n) <= most and abs(exponent * n - round(exponent * n)) < 1e-9 for n, most in SIMPLE
-    )
+    return any(abs(top := exponent * n) <= most and abs(top - round(top)) < 1e-9 for n, most in SIMPLE)
 
 
 def is_moderate(weight: float) -> bool:
@@ -214,11 +213,10 @@ def _absorb(term: Term, kept: Factor, factor: Factor, positive: Positive, final:
 
 def rescale(form: Form, scales: Sequence[float]) -> Form:
     """Give each input's leaves one scale, in place. The weights make up for it."""
-    for total in sums_in(form):
-        for term in total.terms:
-            for power in term.powers:
-                term.weight *= raised(scales[power.column] / power.scale, power)
-                power.scale = scales[power.column]
+    for term in terms_in(form):
+        for power in term.powers:
+            term.weight *= raised(scales[power.column] / power.scale, power)
+            power.scale = scales[power.column]
     return form
 
 

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +19,8 @@ if TYPE_CHECKING:
     from ntdeap.core.problem import Problem
     from ntdeap.estimators.fitting import Prepared, Training
     from ntdeap.estimators.informed import Informed
-    from ntdeap.estimators.splits import Held
     from ntdeap.knowledge.solve import Search
     from ntdeap.search.answer import Result
-    from ntdeap.tables.columns import InputRule
 
 MOST_FOLDS = 100
 COLLECTED_CELLS = 50_000  # a smaller table's memory is not worth a collection's tenth of a second
@@ -73,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
     from ntdeap.estimators.splits import Split
     from ntdeap.estimators.validation import score
     from ntdeap.migrations.fits import as_begun
+    from ntdeap.model.document import check_size
     from ntdeap.model.metrics import serial_correlation
     from ntdeap.search.presets import load_preset
     from ntdeap.tables.sentinels import blank_sentinels
@@ -94,10 +92,9 @@ def run(args: argparse.Namespace) -> int:
         split, split_by = Split("held out", []), None
     else:
         split, split_by = choose_split(training, prepared, roles, args, notes)
-    informed.templates(prepared)  # checks them
-    if args.out:
-        _check_size(prepared.rules)
     remarks = informed.remarks(prepared)
+    if args.out:
+        check_size(prepared.rules)
     if prepared.left_out:
         remarks[0] += "; --number or --text brings a column in"
     for text in notes + remarks:
@@ -111,9 +108,7 @@ def run(args: argparse.Namespace) -> int:
     record: dict[str, Any] = {"targets": roles["target"], "columns": table.names, "left_out": left_out}
     record |= {"train_rows": problem.n_rows, "test_rows": 0, "test": None, "baseline": None}
     loss, started = problem.loss, running_seconds()
-    result = informed.solve(
-        prepared, _search(_within(args, deadline, SAVED_SHARE if split.folds else 1)), args.seed
-    )
+    result = informed.solve(prepared, _search(args, deadline, SAVED_SHARE if split.folds else 1), args.seed)
     model, interrupted = training.finish(result, rules, fit=record), result.interrupted
     outputs = model.outputs(table)[training.rows] if training.experiments else result.model.outputs(problem.X)
     record["train"] = score(outputs, problem.targets, loss)
@@ -130,7 +125,7 @@ def run(args: argparse.Namespace) -> int:
             model.save(args.out)  # whatever becomes of the searches that score it
         try:
             seconds = max(running_seconds() - started, SCORING_SECONDS) / len(split.folds)
-            record |= _validate(informed, split.folds, loss, _for_scoring(args, seconds), deadline)
+            record |= _validate(informed, split.folds, loss, args, deadline, seconds)
             record["split"] = {"method": split.method, "folds": len(split.folds), "by": split_by}
         except KeyboardInterrupt:
             interrupted = True
@@ -163,7 +158,7 @@ def _check_options(args: argparse.Namespace) -> None:
 
 
 def _with_sigma(training: "Training", column: str) -> "Training":
-    from ntdeap.estimators.error_bars import with_error_bars
+    from ntdeap.estimators.informed import with_error_bars
 
     table = training.table
     if (name := table.names[table.position(column)]) in (training.output_names or ()):
@@ -174,59 +169,41 @@ def _with_sigma(training: "Training", column: str) -> "Training":
     return with_error_bars(replace(training, columns=[c for c in training.columns if c != name]), bars)
 
 
-def _check_size(rules: Sequence["InputRule"]) -> None:
-    """The columns' names and levels are the only part of a model that a table can make too large to save."""
-    from ntdeap.model.document import MAX_BYTES
-    from ntdeap.tables.columns import rule_to_json
-
-    size = sum(len(json.dumps([rule.name, rule.column, rule_to_json(rule)])) for rule in rules)
-    if size > MAX_BYTES / 2:
-        raise NtdeapError(f"the columns' names and levels take {size:,} bytes, too many for a model file")
-
-
-def _within(args: argparse.Namespace, deadline: float | None, share: float) -> argparse.Namespace:
-    """The options of a search that may take that share of the time that is left."""
+def _search(args: argparse.Namespace, deadline: float | None, part: float, seconds: float = 0) -> "Search":
+    """Searches that together take that `part` of the time left, or `seconds` in place of the preset's."""
     from ntdeap.kernels.jit import running_seconds
 
-    max_time = None if deadline is None else max(share * (deadline - running_seconds()), 1e-3)
-    return argparse.Namespace(**vars(args) | {"max_time": max_time})
+    budget = None if deadline is None else max(part * (deadline - running_seconds()), 1e-3)
 
-
-def _search(args: argparse.Namespace) -> "Search":
     def run_search(problem: "Problem", share: float, steer: Any, start: Any = ()) -> "Result":
         if share < 1 and args.checkpoint:
             raise NtdeapError("this fit needs several searches, and --checkpoint can hold only one")
-        max_time = None if args.max_time is None else share * args.max_time
-        return search(problem, argparse.Namespace(**vars(args) | {"max_time": max_time}), steer, start)
+        settings = args.set + [("max_time", str(share * seconds))] * bool(seconds)
+        own = vars(args) | {"max_time": budget and share * budget, "set": settings}
+        return search(problem, argparse.Namespace(**own), steer, start)
 
     return run_search
 
 
-def _for_scoring(args: argparse.Namespace, seconds: float) -> argparse.Namespace:
-    """The options of a fold's search. Where the preset sets the budget, `seconds` is its time."""
-    return argparse.Namespace(
-        **vars(args) | {"checkpoint": None, "set": [*args.set, ("max_time", str(seconds))]}
-    )
-
-
 def _validate(
-    informed: "Informed", folds: list["Held"], loss: "Loss", args: argparse.Namespace, deadline: float | None
+    informed: "Informed", folds: list[Any], loss: "Loss", args: Any, deadline: float | None, seconds: float
 ) -> dict[str, Any]:
     import numpy as np
     from tqdm import tqdm
 
     from ntdeap.estimators.validation import validate
 
-    silent = argparse.Namespace(**vars(args) | {"quiet": True})
+    silent = argparse.Namespace(**vars(args) | {"quiet": True, "checkpoint": None})
     training, turns = informed.training, iter(enumerate(folds))
 
     def search_fold(prepared: "Prepared") -> "Result":
         done, held = next(turns)
-        options, part = _within(silent, deadline, 1 / (len(folds) - done)), ~np.asarray(held)
-        prepared = training.prepare(part) if training.experiments else prepared
-        return informed.solve(prepared, _search(options), args.seed, False, part)
+        own, part = _search(silent, deadline, 1 / (len(folds) - done), seconds), ~np.asarray(held)
+        return informed.solve(
+            training.prepare(part) if training.experiments else prepared, own, args.seed, part
+        )
 
-    if len(folds[0]) * len(informed.training.columns) > COLLECTED_CELLS:
+    if len(folds[0]) * len(training.columns) > COLLECTED_CELLS:
         gc.collect()  # a finished run holds its rows in cycles
     bar = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  scoring on unseen rows"
     with tqdm(folds, bar_format=bar, disable=args.quiet) as shown:

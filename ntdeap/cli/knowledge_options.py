@@ -13,41 +13,21 @@ if TYPE_CHECKING:
 
 def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what you know").add_argument
-    add(
-        "--template",
-        action="append",
-        metavar="FORMULA",
-        help='fit this, as in "Vmax*S/(Km + S)"; f(a, b) is left to the search; repeat to compare several',
-    )
-    add(
-        "--bound",
-        action="append",
-        default=[],
-        type=_bound,
-        metavar="NAME=LOW:HIGH",
-        help="keep a constant within these, as in k=0:; repeat for more",
-    )
-    add(
-        "--derived",
-        action="append",
-        default=[],
-        metavar="FORMULA",
-        help='report this function of the constants, as in "log(2)/k"; repeat for more',
-    )
-    add(
-        "--start",
-        action="append",
-        default=[],
-        metavar="FORMULA",
-        help="fit this, and let the search begin from it; repeat for more",
-    )
-    units = 'a column\'s unit, as in "g=m/s**2"; repeat for more. "headers" reads them from "length [m]"'
-    add("--units", action="append", default=[], metavar="COLUMN=UNIT", help=units)
+
+    def add_many(option: str, metavar: str, text: str, **more: Any) -> None:
+        more.setdefault("default", [])
+        add(option, action="append", metavar=metavar, help=f"{text}; repeat for more", **more)
+
+    template = 'fit this, as in "Vmax*S/(Km + S)", or the best of several; f(a, b) is left to the search'
+    add_many("--template", "FORMULA", template, default=None)
+    add_many("--bound", "NAME=LOW:HIGH", "keep a constant within these, as in k=0:", type=_bound)
+    add_many("--derived", "FORMULA", 'report this function of the constants, as in "log(2)/k"')
+    add_many("--start", "FORMULA", "fit this, and let the search begin from it")
+    add_many("--units", "COLUMN=UNIT", 'as in "g=m/s**2"; the word headers reads names such as "length [m]"')
     add("--sigma", metavar="COLUMN", help="the target's error bars, as standard deviations")
     add("--experiments", metavar="COLUMN", help="find which constants differ between this column's levels")
-    columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
-    add("--rising", help="the target never falls as this column rises; repeat for more", **columns)
-    add("--falling", help="the target never rises as this column rises; repeat for more", **columns)
+    add_many("--rising", "COLUMN", "the target never falls as this column rises")
+    add_many("--falling", "COLUMN", "the target never rises as this column rises")
     add("--positive", action="store_true", help="the target is never negative")
 
 

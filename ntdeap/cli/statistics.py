@@ -25,12 +25,7 @@ def statistics_sections(model: Model, quantities: Sequence[str] = ()) -> list[Se
         return []
     found = [_units(model), _rivals(model), _experiments(statement), _derived(statement, quantities)]
     if "error" in stored_keys(model) or "p_value" in statement.statistics:
-        found += [
-            _goodness(model, statement),
-            _profiles(statement),
-            _correlations(statement),
-            _compared(model),
-        ]
+        found += _goodness(model, statement), _profiles(statement), _correlations(statement), _compared(model)
     return [section for section in found if section.rows or section.lines]
 
 
@@ -66,13 +61,11 @@ def _units(model: Model) -> Section:
     if not (units := model.units):
         return Section("")
     rows = [(c.name, _cell(c), printable(units.get(c.name.partition("[")[0], ""))) for c in model.constants]
-    rows += [
-        (printable(n), "", printable(units.get(n, "?"))) for n in (*model.output_names, *model.used_columns)
-    ]
+    columns = *model.output_names, *model.used_columns
+    rows += [(printable(name), "", printable(units.get(name, "?"))) for name in columns]
     faults = checked(model.sections["units"].get("faults", []), LIST, "the units' faults")
-    lines = [
-        f"The formula holds only in these units: {printable(str(f).partition(';')[0])}." for f in faults[:3]
-    ]
+    causes = (printable(str(fault).partition(";")[0]) for fault in faults[:3])
+    lines = [f"The formula holds only in these units: {cause}." for cause in causes]
     return Section("Units", rows, "<><", lines)
 
 
@@ -84,9 +77,8 @@ def _experiments(statement: Statement) -> Section:
     rows += [(printable(level), *map(_cell, row)) for level, row in list(levels.items())[:MOST_LEVELS]]
     lines = [f"and {len(levels) - MOST_LEVELS:,} more, which --json lists"] * (len(levels) > MOST_LEVELS)
     lines.append("A new level gets the median, and the scatter between the levels as its error.")
-    return Section(
-        "Constants by experiment", [*rows, ("(new)", *map(_cell, own))], "<" + ">" * len(own), lines
-    )
+    rows.append(("(new)", *map(_cell, own)))
+    return Section("Constants by experiment", rows, "<" + ">" * len(own), lines)
 
 
 def _derived(statement: Statement, quantities: Sequence[str]) -> Section:
@@ -95,19 +87,15 @@ def _derived(statement: Statement, quantities: Sequence[str]) -> Section:
 
 
 def _goodness(model: Model, statement: Statement) -> Section:
-    found, total = (
-        statement.statistics,
-        "residual sum of squares" if model.loss.name == "squared" else "deviance",
-    )
+    found = statement.statistics
+    total = "residual sum of squares" if model.loss.name == "squared" else "deviance"
     names = _NAMES if "p_value" in found else _NAMES | {"chi2": total if "aic" in found else "summed loss"}
     rows = [(name, f"{found[key]:.7g}") for key, name in names.items() if key in found]
     return Section("Goodness of fit", rows, "<>", describe_error_bars(model))
 
 
 def _profiles(statement: Statement) -> Section:
-    rows = [
-        (printable(name), f"{low:.4g}", f"{high:.4g}") for name, (low, high) in statement.profiles.items()
-    ]
+    rows = [(printable(name), *(f"{end:.4g}" for end in ends)) for name, ends in statement.profiles.items()]
     return Section("Lopsided errors (95% profile intervals)", rows and [("", "from", "to"), *rows], "<>>")
 
 
@@ -115,39 +103,29 @@ def _correlations(statement: Statement) -> Section:
     matrix, names = statement.correlations, [constant.name for constant in statement.constants]
     pairs = [pair for pair in itertools.combinations(range(len(names)), 2) if abs(matrix[pair]) >= CORRELATED]
     pairs = sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:MOST_PAIRS]
-    return Section(
-        "Strongest correlations", [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in pairs], "<<>"
-    )
+    rows = [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in pairs]
+    return Section("Strongest correlations", rows, "<<>")
 
 
 def _compared(model: Model) -> Section:
-    rows = [
-        (
-            *(f"{row[key]:.{2 if key == 'weight' else 6}g}" if key in row else None for key in COMPARED),
-            printable(row["template"]),
-        )
-        for row in comparison_of(model)
-    ]
+    rows = []
+    for row in comparison_of(model):
+        cells = (f"{row[key]:.{2 if key == 'weight' else 6}g}" if key in row else None for key in COMPARED)
+        rows.append((*cells, printable(row["template"])))
     heading = "χ²", "freedom", "AIC", "BIC", "weight", "template"
     lines = ["The first is the model. A weight is that template's share of the evidence, by AIC."]
     return Section("Templates compared", [heading, *rows], ">>>>><", lines) if rows else Section("")
 
 
 def _rivals(model: Model) -> Section:
-    forms, partings = stored_rivals(model.sections)
-    rows = [
-        (
-            f"{form['probability']:.1%}",
-            str(form["n_weights"]),
-            printable(form["formula"]) + "  (chosen)" * form["chosen"],
-        )
-        for form in forms[:MOST_RIVALS]
-    ]
+    (forms, partings), rows = stored_rivals(model.sections), []
+    for form in forms[:MOST_RIVALS]:
+        text = printable(form["formula"]) + "  (chosen)" * form["chosen"]
+        rows.append((f"{form['probability']:.1%}", str(form["n_weights"]), text))
     lines = [f"{len(forms) - len(rows)} less likely ones are not listed."] * (len(forms) > len(rows))
     for parting in partings:
         place, low, high = (f"{parting[key]:.3g}" for key in ("at", "low", "high"))
-        lines.append(
-            f"They part at {printable(parting['input'])} = {place}, from {low} to {high}: measure there."
-        )
+        name = printable(parting["input"])
+        lines.append(f"They part at {name} = {place}, from {low} to {high}: measure there.")
     table = [("probability", "weights", "formula"), *rows]
     return Section("Forms that the rows allow", table, ">><", lines) if rows else Section("")

@@ -81,18 +81,14 @@ class Problem:
         return twin
 
     def _set_loss(self, loss: str | Loss) -> None:
-        self.loss = self._suited("squared" if loss == "auto" else loss)
+        given = as_loss("squared" if loss == "auto" else loss)
+        given.check_targets(self.y, "y")
+        if self.y_test is not None:
+            given.check_targets(self.y_test, "y_test")
+        seen = slice(None) if self.row_weights is None else self.row_weights > 0
+        self.loss = given.for_targets(self.targets[seen])
         one_signed = ((self.targets > 0).all(axis=0) | (self.targets < 0).all(axis=0)).all()
         self.may_be_relative = loss == "auto" and bool(one_signed)
-
-    def _suited(self, given: str | Loss) -> Loss:
-        loss = as_loss(given)
-        loss.check_targets(self.y, "y")
-        if self.y_test is not None:
-            loss.check_targets(self.y_test, "y_test")
-        return loss.for_targets(
-            self.targets if self.row_weights is None else self.targets[self.row_weights > 0]
-        )
 
     @property
     def n_rows(self) -> int:
@@ -122,9 +118,7 @@ def load_problem(name: str, /, **options: Any) -> Problem:
         >>> ntdeap.load_problem("laser", lags=2).input_names
         ('x[t-1]', 'x[t-2]')
     """
-    problem = build_plugin("problem", name, options)
-    if not isinstance(problem, Problem):
-        raise NtdeapError(f"problem plugin {name!r} returned a {type(problem).__name__}, not a Problem")
+    problem = build_plugin("problem", name, options, Problem)
     problem.name = name
     return problem
 

@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from pandas import DataFrame
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -18,6 +19,7 @@ from ntdeap.core.score import FitnessVariant
 from ntdeap.errors import NtdeapError, require_number
 from ntdeap.estimators.fitting import Rows, Training
 from ntdeap.estimators.informed import Informed
+from ntdeap.export import formula, to_latex
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.report import COMPARED, cautions, comparison_of
@@ -34,21 +36,15 @@ from ntdeap.tables.inputs import has_names, unmasked
 from ntdeap.tables.remarks import listed
 from ntdeap.uncertainty.derived import derived
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 
 class Estimate(NamedTuple):
     value: float
     std_error: float
 
 
-def _frame(constants: dict[str, Constant]) -> "DataFrame":
-    from pandas import DataFrame
-
-    return DataFrame(
-        [(c.value, c.std_error) for c in constants.values()], list(constants), Estimate._fields, float
-    )
+def _frame(constants: dict[str, Constant]) -> DataFrame:
+    rows = [(constant.value, constant.std_error) for constant in constants.values()]
+    return DataFrame(rows, list(constants), Estimate._fields, float)
 
 
 @dataclass(eq=False, repr=False)
@@ -75,13 +71,11 @@ class NeuralTreeEstimator(BaseEstimator):
 
     def formula(self, n_weights: int | None = None) -> str:
         """One line an output, in the columns' names and units."""
-        from ntdeap.export import formula
-
         check_is_fitted(self)
         return formula(self.model_.member(n_weights))
 
     @property
-    def constants_(self) -> "DataFrame":
+    def constants_(self) -> DataFrame:
         """The `value` and `std_error` of each constant, by its name in `model_.statement.formulas`.
 
         One that differs by experiment has a row for each, as in `V[3]`. Given `units`, each has a `unit` too.
@@ -95,10 +89,10 @@ class NeuralTreeEstimator(BaseEstimator):
             for k, shared in enumerate(statement.constants)
             for constant in ([level[own.index(k)] for level in levels] if k in own else [shared])
         )
-        frame, units = _frame({constant.name: constant for constant in rows}), self.model_.units
-        return (
-            frame.assign(unit=[units.get(name.partition("[")[0]) for name in frame.index]) if units else frame
-        )
+        frame = _frame({constant.name: constant for constant in rows})
+        if units := self.model_.units:
+            frame["unit"] = [units.get(name.partition("[")[0]) for name in frame.index]
+        return frame
 
     @property
     def statistics_(self) -> dict[str, float]:
@@ -106,22 +100,18 @@ class NeuralTreeEstimator(BaseEstimator):
         return dict(self._statement().statistics)
 
     @property
-    def correlations_(self) -> "DataFrame":
+    def correlations_(self) -> DataFrame:
         """The correlations between the constants."""
-        from pandas import DataFrame
-
         names = [constant.name for constant in self._statement().constants]
         return DataFrame(self._statement().correlations, names, names)
 
     @property
-    def comparison_(self) -> "DataFrame":
+    def comparison_(self) -> DataFrame:
         """Where `template` is a list: each one's `chi2`, `dof`, `aic`, `bic` and `weight`, the best first."""
-        from pandas import DataFrame
-
         check_is_fitted(self)
         return DataFrame(comparison_of(self.model_), columns=["template", *COMPARED]).set_index("template")
 
-    def derived(self, quantity: str) -> "tuple[float, float] | DataFrame":
+    def derived(self, quantity: str) -> tuple[float, float] | DataFrame:
         """The value and the standard error of a `quantity` made of constants, such as "log(2)/k".
 
         If it differs by experiment, they are the columns of a frame with a row for each.
@@ -143,8 +133,6 @@ class NeuralTreeEstimator(BaseEstimator):
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
-        from ntdeap.export import to_latex
-
         text = f"{self!r}\n{self.formula()}"
         wrapped = f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
         return {"text/plain": text, "text/html": wrapped, "text/latex": f"$${to_latex(self.model_)}$$"}
@@ -156,10 +144,7 @@ class NeuralTreeEstimator(BaseEstimator):
             raise NtdeapError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if has_names(X):
             table, array = as_table(X), None
-            self.n_features_in_, self.feature_names_in_ = (
-                len(table.names),
-                np.array(table.names, dtype=object),
-            )
+            self.n_features_in_, self.feature_names_in_ = len(table.names), np.array(table.names, object)
         else:
             array = validate_data(self, unmasked(X), dtype=np.float64, ensure_all_finite="allow-nan")
             table = Table([f"x{k}" for k in range(array.shape[1])], list(np.asfortranarray(array).T))
@@ -173,31 +158,26 @@ class NeuralTreeEstimator(BaseEstimator):
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
         informed = Informed.of(training, self._knowledge(), units)
-        training = informed.training
-        prepared = training.prepare()
-        _, rules, self.left_out_ = prepared
-        for remark in informed.remarks(prepared):
-            warnings.warn(remark, stacklevel=3)
-        seed = None if seed is None else int(seed)
+        training, seed = informed.training, None if seed is None else int(seed)
+        _, rules, self.left_out_ = prepared = training.prepare()
+        _warn(informed.remarks(prepared))
         fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
         if self.outliers not in ("keep", "drop"):
             raise NtdeapError(f"outliers must be 'keep' or 'drop', not {self.outliers!r}")
         if load_preset(self.preset).screen_outliers != (self.outliers == "drop"):
             fields["screen_outliers"] = self.outliers == "drop"
+        fields |= {
+            "seed": seed,
+            "activations": self.activations,
+            "n_jobs": 1 if self.n_jobs is None else self.n_jobs,
+        }
         if self.max_time is not None:
             require_number("max_time", self.max_time, 1e-6)
 
         def search(problem: Problem, share: float, steer: Steer | None, **options: Any) -> Result:
             nonlocal started
-            toolbox = make_toolbox(
-                problem,
-                preset=self.preset,
-                fitness=copy.deepcopy(self.fitness),  # it may keep state, and parameters must not change
-                seed=seed,
-                activations=self.activations,
-                n_jobs=1 if self.n_jobs is None else self.n_jobs,
-                **fields,
-            )
+            fitness = copy.deepcopy(self.fitness)  # it may keep state, and parameters must not change
+            toolbox = make_toolbox(problem, preset=self.preset, fitness=fitness, **fields)
             if steer:
                 steer(toolbox)
             if (max_time := self.max_time) is not None:  # preparing a large table is part of the budget
@@ -208,43 +188,38 @@ class NeuralTreeEstimator(BaseEstimator):
 
         result = informed.solve(prepared, search, seed)
         self.model_ = training.finish(result, rules)
-        for caution in cautions(self.model_):
-            warnings.warn(caution, stacklevel=3)
         self.outliers_ = np.sort(training.rows[list(result.outliers)])
-        if len(self.outliers_):
-            warnings.warn(
-                f"left out of the fit as gross errors: rows {listed(self.outliers_.tolist())}", stacklevel=3
-            )
         self.suspects_ = np.sort(training.rows[list(result.suspects)])
-        if len(self.suspects_):
-            rows = listed(self.suspects_.tolist())
-            warnings.warn(f"far from the formula, but kept: rows {rows} (see outliers='drop')", stacklevel=3)
         self.columns_ = describe_inputs(self.model_)
         self.front_, self.n_weights_ = list(self.model_.front), self.model_.n_weights
         self.rivals_ = [r._replace(model=training.for_table(r.model, rules)) for r in result.rivals]
         self.interrupted_ = result.interrupted
-        if result.interrupted:
-            warnings.warn("the search was interrupted; the model is the best so far", stacklevel=3)
+        remarks = cautions(self.model_)
+        if rows := self.outliers_.tolist():
+            remarks.append(f"left out of the fit as gross errors: rows {listed(rows)}")
+        if rows := self.suspects_.tolist():
+            remarks.append(f"far from the formula, but kept: rows {listed(rows)} (see outliers='drop')")
+        _warn(remarks + ["the search was interrupted; the model is the best so far"] * result.interrupted)
         return self
 
     def _outputs(self, X: Any, n_weights: int | None) -> tuple[Model, Floats, Table]:
         """The model of that size, its outputs and the rows, with the command's notes as warnings."""
         check_is_fitted(self)
         model, names = self.model_.member(n_weights), getattr(self, "feature_names_in_", None)
-        if names is None:
-            array = validate_data(
-                self, unmasked(X), reset=False, dtype=np.float64, ensure_all_finite="allow-nan"
-            )
-            table, outputs = Table(model.columns, list(array.T)), model.outputs(array)
+        if names is None or not has_names(X):
+            kind, allowed = (np.float64, "allow-nan") if names is None else (None, False)
+            X = validate_data(self, unmasked(X), reset=False, dtype=kind, ensure_all_finite=allowed)
+            table = Table(model.columns if names is None else names, list(X.T))
         else:
-            if not has_names(X):
-                cells = validate_data(self, unmasked(X), reset=False, dtype=None, ensure_all_finite=False)
-                X = Table(names, list(cells.T))
             table = as_table(X)
-            outputs = model.outputs(table)
-        for remark in prediction_remarks(table, model, outputs):
-            warnings.warn(remark, stacklevel=3)
+        outputs = model.outputs(X if names is None else table)
+        _warn(prediction_remarks(table, model, outputs))
         return model, outputs, table
+
+
+def _warn(remarks: list[str]) -> None:
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=4)  # at the user's call
 
 
 def checked_weights(n_rows: int, sample_weight: Any) -> Floats:

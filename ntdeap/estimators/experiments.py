@@ -16,12 +16,9 @@ def experiments_in(table: Table, column: str, rows: Codes) -> tuple[tuple[InputR
     levels = [level for level in table.found_levels(column) if level.name]
     present, codes = np.unique(table.levels(column)[0][rows], return_inverse=True)
     if not 1 < len(present) <= MAX_EXPERIMENTS:
-        raise NtdeapError(
-            f"column {column!r} must mark from 2 to {MAX_EXPERIMENTS:,} experiments, not {len(present):,}"
-        )
+        wanted = f"from 2 to {MAX_EXPERIMENTS:,} experiments"
+        raise NtdeapError(f"column {column!r} must mark {wanted}, not {len(present):,}")
     levels = [levels[code - 1] for code in present]
-    order = np.argsort(
-        [getattr(parse_quantity(level.name), "value", np.inf) for level in levels], kind="stable"
-    )
+    order = np.argsort([getattr(parse_quantity(k.name), "value", np.inf) for k in levels], kind="stable")
     rules = [InputRule(column, k.name, spellings=k.spellings, match_case=k.stands_apart) for k in levels]
     return tuple(rules[k] for k in order), np.argsort(order)[codes]

@@ -1,20 +1,20 @@
 """A table to learn from, together with what the user knows of its formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ntdeap.algebra.dimensions import Unit
-from ntdeap.algebra.expression import Expression, number, rewritten
-from ntdeap.core.problem import Problem
+from ntdeap.algebra.expression import Expression, joined, number, rewritten
+from ntdeap.core.problem import Floats, Problem
+from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError, count_of, unknown_name
 from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.estimators.rivals import with_rivals
-from ntdeap.estimators.units import check_template, describe_missing, read_units, with_units
+from ntdeap.estimators.units import read_units, remarks_on_units, with_units
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.comparison import best_compared
@@ -48,70 +48,54 @@ class Informed:
 
     training: Training
     knowledge: Knowledge
-    columns: Sequence[str] = ()
-    units: Mapping[str, Unit] = field(default_factory=dict)
-    dropped: int = 0
-    gappy: tuple[str, ...] = ()
+    columns: Sequence[str]
+    units: Mapping[str, Unit]
+    dropped: int
+    gappy: tuple[str, ...]
 
     @classmethod
     def of(cls, training: Training, knowledge: Knowledge, units: Any = None) -> "Informed":
         """A column that the user names is an input, whatever the column rule would make of it."""
-        ways = {_column(training, key): int(way) for key, way in knowledge.monotonic.items() if way}
-        knowledge = replace(knowledge, monotonic=ways)
         table, columns = training.table, training.columns
+        ways = {_monotonic_column(training, key): int(way) for key, way in knowledge.monotonic.items() if way}
         units = {} if units is None else read_units(units, list(table.names), _output_names(training))
-        measured = {name for name in columns if units.get(name, Unit()).powers} - set(training.as_text)
-        training = replace(training, as_number={*training.as_number, *ways, *measured})
         sides = [side for text in knowledge.templates for side in _sides(text, training)]
         sides += filter(None, (_left(text, training) for text in knowledge.templates))
-        blanks = {}
-        if (group := _experiments(training, knowledge, sides)) is not None:
-            others = [name for name in columns if name != group]
-            training = replace(training, experiments=group, columns=others)
-            blanks[group] = table.levels(group)[0][training.rows] == 0
+        group = _experiments(training, knowledge, sides)
+        training = replace(training, experiments=group, columns=[name for name in columns if name != group])
         started = _named_columns(training, [s for text in knowledge.starts for s in _sides(text, training)])
         named = _named_columns(training, sides)
-        training = replace(training, unpooled={*named, *started})
-        if knowledge.template is None:
-            return cls(training, knowledge, columns, units)._without(blanks)
-        for name in ways.keys() - set(named):
-            raise NtdeapError(f"column {name!r} is to rise or fall, but the template does not use it")
-        numbers = {name for name in named if name not in training.as_text and kind_of(table, name) != TEXT}
-        numbers |= ways.keys()
-        used = [name for name in training.columns if name in named or training.array is not None]
-        narrowed = replace(
-            training, columns=used or training.columns, as_number={*training.as_number, *numbers}
-        )
+        numbers = {*ways, *(name for name in named if kind_of(table, name) != TEXT)}
+        numbers |= {name for name in training.columns if units.get(name, Unit()).powers}
+        numbers -= set(training.as_text)
+        training = replace(training, as_number={*training.as_number, *numbers}, unpooled={*named, *started})
+        if knowledge.template is not None:
+            for name in ways.keys() - set(named):
+                raise NtdeapError(f"column {name!r} is to rise or fall, but the template does not use it")
+            if named and training.array is None:
+                training = replace(training, columns=[name for name in training.columns if name in named])
         # A stand-in for a blank would bias the constants. A free part can learn to live with one.
         typed = names_in(rewritten(side, lambda term: number(0) if is_free(term) else term) for side in sides)
+        blanks = {} if group is None else {group: table.levels(group)[0][training.rows] == 0}
         blanks |= {name: np.isnan(table.numbers(name)[training.rows]) for name in typed if name in numbers}
-        return cls(narrowed, knowledge, columns, units)._without(blanks)
-
-    def _without(self, blanks: dict[str, Any]) -> "Informed":
-        """Less the rows that are flagged as blank in some column."""
-        training, blanks = self.training, {name: blank for name, blank in blanks.items() if blank.any()}
-        if not blanks:
-            return self
-        kept, where = ~np.any(list(blanks.values()), axis=0), " or ".join(map(repr, blanks))
+        gappy = tuple(name for name, blank in blanks.items() if blank.any())
+        kept = ~np.any([np.zeros(len(training.rows), bool), *blanks.values()], axis=0)
         if not kept.any():
-            raise NtdeapError(
-                f"{training.table.source}: every row is blank in {where}, which the template needs"
-            )
-        weights = None if training.weights is None else training.weights[kept]
-        narrowed = replace(training, rows=training.rows[kept], y=training.y[kept], weights=weights)
-        return replace(self, training=narrowed, dropped=int((~kept).sum()), gappy=tuple(blanks))
+            where = " or ".join(map(repr, gappy))
+            raise NtdeapError(f"{table.source}: every row is blank in {where}, which the template needs")
+        if gappy:
+            weights = None if training.weights is None else training.weights[kept]
+            training = replace(training, rows=training.rows[kept], y=training.y[kept], weights=weights)
+        return cls(training, replace(knowledge, monotonic=ways), columns, units, int((~kept).sum()), gappy)
 
     def remarks(self, prepared: Prepared) -> list[str]:
-        """Where a column, a cell or a row was not taken as it stands."""
+        """Where a column, a cell or a row was not taken as it stands. It also checks the templates."""
         rules = tuple(rule for rule in prepared.rules if rule.column not in self.gappy)
         found, gappy = prepared._replace(rules=rules).remarks(self.training.table), map(repr, self.gappy)
         if self.dropped:
             found.append(f"left out {count_of(self.dropped, 'row')} with a blank in {' or '.join(gappy)}")
-        if units := self._units(prepared):
-            found += describe_missing(prepared.problem, units)
-            for template in self.templates(prepared):
-                found += check_template(template, prepared.problem, units)
-        return found
+        templates, units = self._templates(prepared), self._units(prepared)
+        return found + (remarks_on_units(templates, prepared.problem, units) if units else [])
 
     def _units(self, prepared: Prepared) -> Mapping[str, Unit]:
         """Those that were given, if any. A level and a logit are pure numbers."""
@@ -119,7 +103,7 @@ class Informed:
         pure += prepared.problem.output_names * bool(self.training.classes)
         return self.units and {**self.units, **dict.fromkeys(pure, Unit())}
 
-    def templates(self, prepared: Prepared) -> list[Template]:
+    def _templates(self, prepared: Prepared) -> list[Template]:
         """The templates over that problem's inputs, with their bounds."""
         limits = self.knowledge.limits
         found = [self._resolved(text, prepared).within(limits) for text in self.knowledge.templates]
@@ -135,9 +119,7 @@ class Informed:
             rules = [rule for rule in prepared.rules if rule.column == column]
             inputs = {rule.name: known[rule.name] for rule in rules}
             known[column] = text_column(column, inputs)
-            others = Expression(
-                "sum", (number(1), *(Expression("negate", (term,)) for term in inputs.values()))
-            )
+            others = joined("sum", [number(1), *(Expression("negate", (term,)) for term in inputs.values())])
             for level in table.found_levels(column, slice(None)):
                 if level.name not in rules[0].reference:  # unless it is an input, these rows lack it
                     known.setdefault(InputRule(column, level.name).name, number(0))
@@ -150,36 +132,26 @@ class Informed:
                 raise NtdeapError("the left side of a template can hold only the target, columns and numbers")
             template = replace(template, left=side.sides[0])
         if len(template.constants) > 1 and not (template.own or set(names_in(sides)) & known.keys()):
-            raise NtdeapError(
-                f"the template names no column; the columns are {', '.join(map(repr, self.columns[:20]))}"
-            )
+            columns = ", ".join(map(repr, self.columns[:20]))
+            raise NtdeapError(f"the template names no column; the columns are {columns}")
         return template
 
-    def solve(
-        self,
-        prepared: Prepared,
-        search: Search,
-        seed: int | None,
-        assess: bool = True,
-        part: Any = slice(None),
-    ) -> Result:
-        """The result for the `part` of the rows that `training` has prepared. To `assess` adds errors."""
-        training, templates = self.training, self.templates(prepared)
+    def solve(self, prepared: Prepared, search: Search, seed: int | None, fold: Any = None) -> Result:
+        """The result for the prepared rows, with its standard errors unless they are only a `fold`."""
+        assess, part = fold is None, slice(None) if fold is None else fold
+        training, templates = self.training, self._templates(prepared)
         levels, codes = training.levels(part)
-        names = tuple(rule.name for rule in levels)
         data = Measurements(prepared.problem, sigma=training.sigma, column=training.experiments or "")
-        data, searches = data._replace(levels=names, codes=codes), sum(bool(t.free_parts) for t in templates)
+        data = data._replace(levels=tuple(rule.name for rule in levels), codes=codes)
+        units, searches = self._units(prepared), sum(bool(template.free_parts) for template in templates)
         starts = [self._resolved(text, prepared) for text in self.knowledge.starts]
 
         def shared(problem: Problem, share: float, steer: Any, **options: Any) -> Result:
             return search(problem, share / max(searches, 1), steer, **options)
 
-        units = self._units(prepared)
-        is_free_form = units and self.knowledge.template is None and not training.experiments
-
         def result_for(text: str | None, template: Template | None) -> Result:
             rows = _on_scale(template.left, data) if template and template.left else data
-            own = UnitSearch(shared, units) if is_free_form else shared
+            own = UnitSearch(shared, units) if units and not (template or levels) else shared
             result, fitted = solve(rows, replace(self.knowledge, template=text), template, own, seed, starts)
             if assess and not self.knowledge:
                 result = with_rivals(result, prepared.problem, prepared.rules)
@@ -197,13 +169,24 @@ class Informed:
         results = list(map(result_for, self.knowledge.templates, templates)) or [result_for(None, None)]
         return best_compared(results) if len(results) > 1 else results[0]
 
-    def _filled_rows(self, prepared: Prepared, model: Model) -> NDArray[np.bool_]:
+    def _filled_rows(self, prepared: Prepared, model: Model) -> np.ndarray:
         """The training rows in which the model reads a stand-in for a blank."""
         used, training = {model.input_names[k] for k in model.used_inputs}, self.training
         filled = np.zeros(len(training.rows), bool)
         for rule in (rule for rule in prepared.rules if rule.level is None and rule.name in used):
             filled |= np.isnan(training.table.numbers(rule.column, rule.spellings)[training.rows])
         return filled
+
+
+def with_error_bars(training: Training, sigma: Floats) -> Training:
+    """`sigma` has a standard deviation for each of the training rows."""
+    if training.loss != "auto" and as_loss(training.loss).name != "squared":
+        raise NtdeapError(f"error bars need squared loss, not {as_loss(training.loss)}")
+    if training.weights is not None:
+        raise NtdeapError("give error bars or weights for the rows, not both")
+    weights = (sigma.min() / sigma) ** 2  # below 1, as whole weights would count as repeated rows
+    training = replace(training, loss="squared", sigma=float(sigma.min()))
+    return replace(training, weights=weights) if np.ptp(sigma) else training
 
 
 def _sides(text: str, training: Training) -> list[Expression]:
@@ -219,43 +202,39 @@ def _left(text: str, training: Training) -> Expression | None:
 
 def _experiments(training: Training, knowledge: Knowledge, sides: list[Expression]) -> str | None:
     """The column that marks the experiments, as the user or an index in a template names it."""
-    table, given = training.table, knowledge.experiments
-    if isinstance(given, Integral) and 0 <= int(given) < len(table.names):
-        given = table.names[int(given)]
-    typed = indices_in(sides) + [str(given)] * (given is not None)
-    names = list(dict.fromkeys(table.names[table.position(name)] for name in typed))
-    if len(names) > 1:
+    given = [] if knowledge.experiments is None else [knowledge.experiments]
+    names = list(dict.fromkeys(_column(training, key) for key in [*indices_in(sides), *given]))
+    for other in names[1:]:
         raise NtdeapError(
-            f"only one column can mark the experiments; join {names[0]!r} and {names[1]!r} into one"
+            f"only one column can mark the experiments; join {names[0]!r} and {other!r} into one"
         )
-    for name in names:
-        if name in (training.output_names or ()) or any(
-            name in (n, n.partition("=")[0]) for n in names_in(sides)
-        ):
-            raise NtdeapError(
-                f"column {name!r} marks the experiments, so it can be neither the target nor an input"
-            )
+    taken = {
+        *(training.output_names or ()),
+        *names_in(sides),
+        *(n.partition("=")[0] for n in names_in(sides)),
+    }
+    for name in taken.intersection(names):
+        raise NtdeapError(
+            f"column {name!r} marks the experiments, so it can be neither the target nor an input"
+        )
     return names[0] if names else None
 
 
+@np.errstate(all="ignore")
 def _on_scale(left: Expression, data: Measurements) -> Measurements:
     """The rows with the left side as their target. Error bars are carried over by its slope."""
-    problem, y = data.problem, data.problem.targets[:, 0]
+    problem, y, weights = data.problem, data.problem.targets[:, 0], data.problem.row_weights
     values, slopes = transformed(left, problem.X, y)
-    with np.errstate(all="ignore"):
-        kept = np.isfinite(values) & np.isclose(
-            restored(left, problem.X, values[None])[0], y, 1e-6, 1e-9 * np.ptp(y)
-        )
-        weights = problem.row_weights
-        if data.sigma:
-            weights = (1 if weights is None else weights) / slopes**2
-            kept &= np.isfinite(weights)
-    if not kept.all():
-        raise NtdeapError(
-            f"the template's left side is undefined, or cannot be undone, at a target of {y[kept.argmin()]:g}"
-        )
-    if data.sigma and weights is not None:
+    undone = restored(left, problem.X, values[None])[0]
+    kept = np.isfinite(values) & np.isclose(undone, y, 1e-6, 1e-9 * np.ptp(y))
+    if data.sigma:
+        weights = (1 if weights is None else weights) / slopes**2
+        kept &= np.isfinite(weights)
         data, weights = data._replace(sigma=data.sigma / np.sqrt(weights.max())), weights / weights.max()
+    for bad in y[~kept]:
+        raise NtdeapError(
+            f"the template's left side is undefined, or cannot be undone, at a target of {bad:g}"
+        )
     names: Any = {"input_names": problem.input_names, "output_names": problem.output_names}
     return data._replace(problem=Problem(problem.X, values, row_weights=weights, loss=problem.loss, **names))
 
@@ -266,14 +245,17 @@ def _output_names(training: Training) -> list[str]:
 
 
 def _column(training: Training, key: Any) -> str:
+    """The name that a table has for a user's name or position."""
     names = training.table.names
     if isinstance(key, Integral) and str(key) not in names:
         if not 0 <= int(key) < len(names):
-            raise NtdeapError(
-                f"monotonic names column {key}, but there are only {count_of(len(names), 'column')}"
-            )
-        key = names[int(key)]
-    name = names[training.table.position(str(key))]
+            raise NtdeapError(f"column {key} is named, but there are only {count_of(len(names), 'column')}")
+        return names[int(key)]
+    return names[training.table.position(str(key))]
+
+
+def _monotonic_column(training: Training, key: Any) -> str:
+    name = _column(training, key)
     if name not in training.columns or name in training.as_text:
         raise NtdeapError(f"column {name!r} is to rise or fall, but it is not a numeric input")
     return name

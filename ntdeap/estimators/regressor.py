@@ -10,11 +10,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
 from ntdeap.core.loss import Loss
-from ntdeap.core.problem import Floats
+from ntdeap.core.problem import Floats, checked_numbers
 from ntdeap.errors import NtdeapError
 from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
-from ntdeap.estimators.error_bars import checked_bars, with_error_bars
 from ntdeap.estimators.fitting import Training, classifies
+from ntdeap.estimators.informed import with_error_bars
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.tables.inputs import column_names, unmasked
@@ -94,20 +94,14 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
             raise NtdeapError(f"{self.loss} loss is for classes; use NeuralTreeClassifier")
         self._flat_target = targets.ndim == 1
         columns = targets[rows].reshape(len(rows), -1).T
-        blank = np.any(
-            [np.isin(column, list(map(float, overloads_in(column)))) for column in columns], axis=0
-        )
-        if blank.any():
-            warnings.warn(
-                f"left out rows whose target is an overload code: {listed(rows[blank].tolist())}",
-                stacklevel=2,
-            )
+        blank = np.any([np.isin(own, list(map(float, overloads_in(own)))) for own in columns], axis=0)
+        if coded := rows[blank].tolist():
+            warnings.warn(f"left out rows whose target is an overload code: {listed(coded)}", stacklevel=2)
             rows, weights = rows[~blank], None if weights is None else weights[~blank]
-        training = Training(
-            table, table.names, rows, targets[rows], names, (), self.loss, weights, array=array
-        )
+        targets = targets[rows]
+        training = Training(table, table.names, rows, targets, names, (), self.loss, weights, array=array)
         if sigma is not None:
-            training = with_error_bars(training, checked_bars(sigma, table.n_rows)[rows])
+            training = with_error_bars(training, _checked_bars(sigma, table.n_rows)[rows])
         return self._search(training, started, self.units)
 
     def predict(self, X: Any, n_weights: int | None = None) -> Floats:
@@ -121,7 +115,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         `sigma` has the new rows' error bars. Without it they scatter as the training rows did.
         """
         model, outputs, rows = self._outputs(X, None)
-        bars = None if sigma is None else checked_bars(sigma, len(outputs))
+        bars = None if sigma is None else _checked_bars(sigma, len(outputs))
         return self._shaped(model.predict_interval(rows, level, bars), outputs)
 
     def predict_band(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
@@ -135,3 +129,13 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         if (bounds := self.model_.output_bounds) is not None:
             both = both.clip(np.where(bounds[0] >= 0, 0, -np.inf), np.where(bounds[1] < 0, 0, np.inf))
         return (both[0, :, 0], both[1, :, 0]) if self._flat_target else (both[0], both[1])
+
+
+def _checked_bars(sigma: Any, n_rows: int) -> Floats:
+    """One number stands for all the rows."""
+    bars = checked_numbers(sigma, "sigma")
+    if np.ndim(sigma) and bars.shape != (n_rows,):
+        raise NtdeapError(f"sigma must be a number or have shape ({n_rows},), not {bars.shape}")
+    if bars.min() <= 0:
+        raise NtdeapError(f"error bars must be above 0, but sigma is {bars.min():g} at row {bars.argmin()}")
+    return np.broadcast_to(bars, n_rows)

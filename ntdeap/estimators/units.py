@@ -46,44 +46,48 @@ def read_units(given: Any, columns: list[str], targets: list[str]) -> dict[str, 
     return parse_units(texts)
 
 
-def check_template(template: Template, problem: Problem, units: Mapping[str, Unit]) -> list[str]:
-    """Refuse an inconsistent one, and remark on a temperature that it should perhaps count from 0 K.
+def remarks_on_units(templates: list[Template], problem: Problem, units: Mapping[str, Unit]) -> list[str]:
+    """Of columns without one, and of a temperature that a template should perhaps count from absolute zero.
 
-    A free part may have any unit, and so may a left side that is a logarithm or the like.
+    An inconsistent template is refused. A free part may have any unit, and so may a transformed target.
     """
-    inputs, results = units_of(problem.input_names, units), units_of(problem.output_names, units)
-    if template.left and labels([template.left], "call"):
-        results = units_of(problem.output_names, {})
-    parts = {
-        part: Expression("constant", (), k)
-        for k, part in enumerate(template.free_parts, len(template.constants))
-    }
+    missing = [repr(name) for name in (*problem.output_names, *problem.input_names) if name not in units]
+    found = [f"no unit is known for {listed(missing)}, so any is allowed; a pure number has '1'"] * bool(
+        missing
+    )
+    inputs = units_of(problem.input_names, units)
+    for template in templates:
+        sides, names = _without_free_parts(template)
+        Inference(sides, _results(template, problem.output_names, units), inputs, names).checked(
+            "the template"
+        )
+        terms = (term for side in sides for term in walk(side) if term.operation != "sum")
+        curved = [term for term in terms if term.operation != "product" or labels([term], "input")[1:]]
+        for k, (name, unit) in enumerate(inputs.items()):
+            if unit.zero and any(Expression("input", (), k) in term.parts for term in curved):
+                found.append(f"the template takes {name!r} in {unit}; add {-unit.zero:g} to count from 0 K")
+    return found
+
+
+def _without_free_parts(template: Template) -> tuple[list[Expression], list[str]]:
+    """Its sides with a further constant for each part, and the names of all the constants."""
+    places = enumerate(template.free_parts, len(template.constants))
+    parts = {part: Expression("constant", (), k) for k, part in places}
     sides = [rewritten(side, lambda term: parts.get(term, term)) for side in template.explicit.sides]
-    names = [*template.constants, *(f"{part.label}(...)" for part in parts)]
-    Inference(sides, list(results.values()), inputs, names).checked("the template")
-    terms = (term for side in sides for term in walk(side) if term.operation != "sum")
-    curved = [term for term in terms if term.operation != "product" or labels([term], "input")[1:]]
-    return [
-        f"the template takes {name!r} in {unit} as it stands; add {-unit.zero:g} to count from absolute zero"
-        for k, (name, unit) in enumerate(inputs.items())
-        if unit.zero and any(Expression("input", (), k) in term.parts for term in curved)
-    ]
+    return sides, [*template.constants, *(f"{part.label}(...)" for part in parts)]
 
 
-def describe_missing(problem: Problem, units: Mapping[str, Unit]) -> list[str]:
-    names = [repr(name) for name in (*problem.output_names, *problem.input_names) if name not in units]
-    return [f"no unit is known for {listed(names)}, so any is allowed; a pure number has '1'"] * bool(names)
+def _results(template: Template, names: Iterable[str], units: Mapping[str, Unit]) -> list[Unit]:
+    return list(units_of(names, {} if template.left and labels([template.left], "call") else units).values())
 
 
 def with_units(model: Model, units: Mapping[str, Unit], columns: Iterable[str]) -> Model:
     """The model with a record of the unit of each column and constant, and of any part that lacks one."""
     record: dict[str, Any] = {"columns": {name: str(units[name]) for name in columns}}
     if (statement := model.statement) and statement.formulas:
-        results = units_of(model.output_names, {} if statement.left and "(" in statement.left else units)
-        constants, values = statement.form.constants, [constant.value for constant in statement.constants]
-        found = Inference(
-            statement.form.sides, [*results.values()], units_of(model.input_names, units), constants, values
-        )
+        form, values = statement.form, [constant.value for constant in statement.constants]
+        results, inputs = _results(form, model.output_names, units), units_of(model.input_names, units)
+        found = Inference(form.sides, results, inputs, form.constants, values)
         record["constants"] = {name.partition("[")[0]: str(unit) for name, unit in found.units.items()}
         record["faults"] = found.faults * statement.searched
     return replace(model, sections={**model.sections, "units": record}).with_run(model.front, model.logbook)

@@ -32,9 +32,7 @@ class Buckingham:
         units = [Unit() if unit.unknowns else unit for unit in (*inputs, target)]
         lows, highs = ranges_of(problem.X) - [unit.zero for unit in inputs]
         rows: list[Floats] = []
-        for row in sorted(
-            _pure_products(units), key=lambda row: (-row[-1], np.abs(row).sum(), (row < 0).sum())
-        ):
+        for row in _pure_products(units):  # the scale comes first
             is_undefined = ((row[:-1] < 0) & (lows * highs <= 0)) | ((row[:-1] % 1 > 0) & (lows < 0))
             is_new = np.linalg.matrix_rank([*rows, row]) > len(rows)
             rows += [row] * bool(is_new and row[-1] == (not rows) and not is_undefined.any())
@@ -46,8 +44,9 @@ class Buckingham:
                 factors.append(raised_to(_plus(Expression("input", (), k), -units[k].zero), row[k]))
             products.append(joined("product", factors))
         self.scales = products[:1]  # none, if no product has the target's dimension
+        values = values_of(products, problem.X)
         self.groups = [
-            p for p in products[1:] if (x := values_of([p], problem.X)).std() > 1e-12 * abs(x[0, 0])
+            p for p, x in zip(products[1:], values[1:], strict=True) if x.std() > 1e-12 * abs(x[0])
         ]
 
     def rows(self) -> tuple[Floats, Floats, Floats]:
@@ -72,22 +71,20 @@ class Buckingham:
 
 
 def _pure_products(units: Sequence[Unit]) -> list[Floats]:
-    """Rows of exponents. The last is 1 for a product in the last unit's dimension, and 0 for a pure one."""
+    """Rows of exponents, the smallest first. The last is 1 in a scale for the last unit, and 0 in a group."""
     dimensions = [unit.dimension for unit in units]
-    matrix = np.array(
-        [[own.get(key, 0) for own in dimensions] for key in ["", *sorted(set().union(*dimensions))]]
-    )
-    rank, found = np.linalg.matrix_rank(matrix), set[tuple[float, ...]]()
-    for base in itertools.islice(
-        itertools.combinations(np.flatnonzero(matrix[:, :-1].any(axis=0)), rank), MOST_BASES
-    ):
+    keys = "", *sorted(set().union(*dimensions))  # a matrix needs a row, even if all are pure
+    matrix = np.array([[own.get(key, 0) for own in dimensions] for key in keys])
+    bases = itertools.combinations(np.flatnonzero(matrix[:, :-1].any(axis=0)), np.linalg.matrix_rank(matrix))
+    found = set[tuple[float, ...]]()
+    for base in itertools.islice(bases, MOST_BASES):
         rows = np.eye(len(units))
         rows[:, base] -= np.linalg.lstsq(matrix[:, base], matrix)[0].T
         rows = (12 * rows).round().astype(int)
         if not np.abs(matrix @ rows.T).max() > 1e-6:
             whole = rows[:-1] // np.gcd.reduce(rows[:-1], axis=1, keepdims=True).clip(1)
             found |= {(*-rows[-1, :-1] / 12, 1), *map(tuple, whole), *map(tuple, -whole)}
-    return [np.array(row, float) for row in sorted(found)]
+    return sorted(np.array(sorted(found), float), key=lambda row: (-row[-1], abs(row).sum(), (row < 0).sum()))
 
 
 def _plus(term: Expression, offset: float) -> Expression:

@@ -1,5 +1,6 @@
 """The search given units: one in dimensionless groups and one in the columns, of which the shorter wins."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ from ntdeap.uncertainty.formulas import template_of
 IN_GROUPS, IN_COLUMNS, AGAIN = 0.5, 0.35, 0.15  # shares of the budget; the last is for another loss
 PATIENCE = 6  # for each group
 BRIEF = 3  # generations in which the columns must beat an answer that leaves only noise
-ROWS = 1024  # that formulas are compared on
+ROWS, FINAL_ROWS, FINALISTS = 1024, 65_536, 3  # all formulas are compared on few rows, and the best on more
 
 
 @dataclass
@@ -45,20 +46,18 @@ class UnitSearch:
         has_scale = loss.slope and loss.noise_power and loss.unit_power is not None
         if steer or not has_scale or problem.n_outputs > 1 or problem.output_names[0] not in self.units:
             return self.search(problem, share, steer, start=trees)
-        models = self._in_groups(problem, share * IN_GROUPS)
-        ranked = self._ranked(models, problem)
+        ranked = self._ranked(self._in_groups(problem, share * IN_GROUPS), problem)
 
         def from_their_best(toolbox: Any) -> None:
             """Unless it leaves only noise, it would lead the search astray."""
-            best, dataset = (
-                [model_of(e.candidate, problem).tree for e in ranked[:1]],
-                toolbox.evaluator.dataset,
-            )
-            if best and toolbox.limits.allow(best[0]) and (self.interrupted or is_noise(best[0], dataset)):
-                trees.extend(best)
+            tree, dataset = model_of(ranked[0].candidate, problem).tree, toolbox.evaluator.dataset
+            is_exact = ranked[0].candidate.error(problem) <= loss.mean(problem.y * (1 + 1e-9), problem.y)
+            if toolbox.limits.allow(tree) and (self.interrupted or is_exact or is_noise(tree, dataset)):
+                trees.append(tree)
                 _stop_when(toolbox, lambda log, _: self.interrupted or _is_idle(log))
 
-        result = self.search(problem, share * (IN_COLUMNS if models else 1), from_their_best, start=trees)
+        left, steer = (share * IN_COLUMNS, from_their_best) if ranked else (share, None)
+        result = self.search(problem, left, steer, start=trees)
         self.interrupted |= result.interrupted
         problem = problem.with_loss(result.model.loss)
         usual = without(result.outliers + result.suspects, problem)
@@ -66,6 +65,9 @@ class UnitSearch:
             more = [] if self.interrupted else self._in_groups(usual, share * AGAIN)
             ranked = self._ranked([each.model for each in ranked[:MOST_ROUNDED]] + more, usual)
         ranked = sorted(self._ranked(_short_ones(result), usual) + ranked, key=lambda each: each.nats)
+        if usual.n_rows > ROWS:
+            finalists = dict.fromkeys([result.model, *(each.model for each in ranked[:FINALISTS])])
+            ranked = self._ranked(finalists, usual, FINAL_ROWS)
         if ranked and (ranked[0].model is not result.model or ranked[0].candidate.template.limits):
             result = _won_by(ranked, result, without(result.outliers, problem))
         return replace(result, stop_reason="interrupted") if self.interrupted else result
@@ -77,14 +79,13 @@ class UnitSearch:
         if not basis.scales:
             return []
         (X, y, weights), found, shapes = basis.rows(), [], [number(1)]
+        most_idle = PATIENCE * len(basis.groups)
 
         def laws_alone(toolbox: Any) -> None:
             activations.extend(toolbox.preset.activations)
             if "laws" in toolbox.breeders:
                 toolbox.breeders.pop("networks", None)
-                _stop_when(
-                    toolbox, lambda log, patience: patience and log[-1]["idle"] >= PATIENCE * X.shape[1]
-                )
+                _stop_when(toolbox, lambda log, patience: patience and log[-1]["idle"] >= most_idle)
 
         if basis.groups and np.abs([*X.T, y]).max() < 1e40:
             inner = Problem(X, y, row_weights=weights if np.ptp(weights) else None, loss=problem.loss)
@@ -97,27 +98,30 @@ class UnitSearch:
                 with suppress(NtdeapError):  # it is too long
                     found.append(Candidate(*template_of(model)))
             self.interrupted |= reason == "interrupted"
-            if len(basis.groups) <= MOST_GROUPS and reason not in ("exact", "interrupted"):
-                some = slice(None, None, -(-len(y) // ROWS))
+            if len(basis.groups) <= MOST_GROUPS and not self.interrupted:
+                # An exact law may still be simpler than it was found, as `sqrt((1 - u)**2)` is.
+                some, curves = slice(None, None, -(-len(y) // ROWS)), activations * (reason != "exact")
                 curvatures = working_response(problem.loss, None, y[some])[1]
-                shapes += pure_products(X[some], y[some], weights[some] * curvatures, activations)
+                shapes += pure_products(X[some], y[some], weights[some] * curvatures, curves)
         for shape, values in zip(shapes, values_of(shapes, X), strict=True):
             template = Template((joined("product", [Expression("constant", (), 0), shape]),), ("c",))
             found.append(Candidate(template, np.array([weights * values @ y / (weights @ values**2)])))
         return [basis.composed(each) for each in found if np.isfinite(each.values).all()]
 
-    def _ranked(self, models: Iterable[Model], problem: Problem) -> list[Entrant]:
+    def _ranked(self, models: Iterable[Model], problem: Problem, n_rows: int = ROWS) -> list[Entrant]:
         inputs, target = units_of(problem.input_names, self.units), self.units[problem.output_names[0]]
-        sample, found = rows_of(problem, some_rows(problem, ROWS)), []
+        sample, found = rows_of(problem, some_rows(problem, n_rows)), []
         for model in models:
             with suppress(NtdeapError), np.errstate(all="ignore"):  # it is too long, or undefined
                 found.append(entrant(model, sample, inputs, target))
-        found.sort(key=lambda each: each.nats)
-        while found and not (
-            found[0].model.front or is_defined_between(model_of(found[0].candidate, sample).tree, sample.X)
-        ):
-            del found[0]
-        return found
+
+        def has_pole(each: Entrant) -> bool:
+            """The search has already vouched for its own answer, which alone has a front."""
+            return not (
+                each.model.front or is_defined_between(model_of(each.candidate, sample).tree, sample.X)
+            )
+
+        return list(itertools.dropwhile(has_pole, sorted(found, key=lambda each: each.nats)))
 
 
 def _stop_when(toolbox: Any, test: Any) -> None:
@@ -144,16 +148,16 @@ def _won_by(ranked: list[Entrant], result: Result, problem: Problem) -> Result:
     members: dict[str, tuple[FrontMember, float]] = {}
     for nats, candidate, _ in likely:
         candidate = candidate.settled(problem) if len(candidate.values) <= MOST_ROUNDED else candidate
-        model = replace(model_of(candidate, problem), output_bounds=result.model.output_bounds)
+        model = model_of(candidate, problem)
+        if candidate.error(problem) > result.train_error / 2:  # it is as empirical, and needs the same guard
+            model = replace(model, output_bounds=result.model.output_bounds)
         error = problem.loss.mean(model.outputs(problem.X), problem.targets, problem.row_weights)
         if np.isfinite(error):
             members.setdefault(f"{error:.6g}", (FrontMember(model, error, not members), -nats))
     if not members:
         return result
-    (chosen, *_), odds = kept, _ = tuple(zip(*members.values(), strict=True))
+    kept, odds = zip(*members.values(), strict=True)
     rivals = [Rival(m.model, p, m.chosen) for m, p in zip(kept, softmax(odds).tolist(), strict=True)]
-    model = chosen.model.with_run(front_of(chosen, result.front), result.model.logbook)
-    is_exact = result.stop_reason == "exact"
-    return replace(
-        result, model=model, train_error=chosen.error, find_rivals=list if is_exact else rivals.copy
-    )
+    model = kept[0].model.with_run(front_of(kept[0], result.front), result.model.logbook)
+    find_rivals = list if result.stop_reason == "exact" else rivals.copy
+    return replace(result, model=model, train_error=kept[0].error, find_rivals=find_rivals)

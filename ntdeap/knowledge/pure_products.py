@@ -24,7 +24,8 @@ MOST_GROUPS, MOST_FACTORS, BEAM, PROPOSED = 3, 3, 100, 3
 def pure_products(X: Floats, y: Floats, weights: Floats, activations: Collection[str]) -> list[Expression]:
     """The likeliest under least squares. The plainest factors are also tried alone, or else the many curves
     that fit better than one of them would crowd it out."""
-    choices = _bases(X.shape[1], (), MULTIPLES[:1]), _bases(X.shape[1], activations, MULTIPLES)
+    choices = [_bases(X.shape[1], (), MULTIPLES[:1])]
+    choices += [_bases(X.shape[1], activations, MULTIPLES)] * bool(activations)
     with np.errstate(all="ignore"):
         return [found for own in choices for found in _beam_search(X, y, weights, *zip(*own, strict=True))]
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from ntdeap.files.atomic import write_atomically
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
 from ntdeap.migrations.models import upgraded_model
 from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
-from ntdeap.tables.columns import naming_only, rule_from_json, rule_to_json
+from ntdeap.tables.columns import InputRule, naming_only, rule_from_json, rule_to_json
 from ntdeap.trees import Input, NeuralTree, Node, Output, fold
 
 FORMAT, VERSION = "ntdeap-model", 3
@@ -39,6 +39,13 @@ class StoredModel(NamedTuple):
     model: dict[str, Any]  # the arguments of `Model`, but for its run
     front: list[tuple[dict[str, Any], dict[str, Any]]]  # each member's own arguments, and its scores
     logbook: tuple[dict[str, Any], ...]
+
+
+def check_size(rules: Sequence[InputRule]) -> None:
+    """The columns' names and levels are the only part of a model that a table can make too large to save."""
+    size = sum(len(json.dumps([rule.name, rule.column, rule_to_json(rule)])) for rule in rules)
+    if size > MAX_BYTES / 2:
+        raise NtdeapError(f"the columns' names and levels take {size:,} bytes, too many for a model file")
 
 
 def save_document(stored: StoredModel, path: str | PathLike[str]) -> None:
@@ -119,10 +126,8 @@ def _write_tree(tree: Any) -> dict[str, Any]:
     if not isinstance(root, Output):
         raise NtdeapError("its tree does not start with an Output node")
     outputs = zip(root.names, root.centres, root.scales, strict=True)
-    return {
-        "outputs": [dict(zip(_OUTPUT, output, strict=True)) for output in outputs],
-        "nodes": list(map(node_to_json, nodes)),
-    }
+    entries = [dict(zip(_OUTPUT, output, strict=True)) for output in outputs]
+    return {"outputs": entries, "nodes": list(map(node_to_json, nodes))}
 
 
 def _inputs_of(tree: NeuralTree) -> list[int]:
@@ -183,10 +188,8 @@ def _read_member(entry: Any, model: Mapping[str, Any]) -> tuple[dict[str, Any], 
     n_inputs, tree = len(model["input_names"]), _read_tree(entry, model["input_names"])
     if tree[0].names != model["tree"][0].names:
         raise NtdeapError("its outputs are not the model's")
-    used = _inputs_of(tree)
-    own = _bounds_in(
-        entry, input_bounds=n_inputs, used_input_bounds=len(used), output_bounds=len(tree[0].names)
-    )
+    used, n_outputs = _inputs_of(tree), len(tree[0].names)
+    own = _bounds_in(entry, input_bounds=n_inputs, used_input_bounds=len(used), output_bounds=n_outputs)
     if (used_bounds := own.pop("used_input_bounds", None)) is not None:
         shared = model["input_bounds"]
         own["input_bounds"] = np.tile(_UNBOUNDED, n_inputs) if shared is None else shared.copy()
