@@ -141,6 +141,14 @@ def test_the_peak_of_a_smooth_misfit_is_no_gross_error():
         assert evolve(make_toolbox(problem, seed=seed), generations=60).suspects == ()
 
 
+@pytest.mark.parametrize("generations", [4, 9, 17])
+def test_nor_is_a_peak_that_a_short_run_has_yet_to_explain(generations):
+    X = np.random.default_rng(0).uniform(0.2, 3, (200, 3))
+    a, b, c = X.T
+    for y in a / (b**2 + c**2) + np.sin(a), c + 1 / np.sqrt((a - 1.5) ** 2 + (b - 1) ** 2 + 0.05):
+        assert fitted(X, y, generations).suspects == ()
+
+
 def test_the_hall_refuses_a_tree_that_overflows_in_the_datas_own_units():
     X = np.random.default_rng(0).uniform(50, 60, (30, 1))
     toolbox = make_toolbox(Problem(X, 2 * X[:, 0]))
@@ -173,6 +181,19 @@ def test_no_term_catches_the_tail_of_skewed_noise(seed):
     model = fitted(X[:800], y[:800], 24, seed=seed).model
     assert model.n_weights <= 4
     assert np.abs(model.predict(X) - mean).max() < np.ptp(mean)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_term_rests_on_three_targets_at_a_ceiling_that_share_a_cell(seed):
+    generator = np.random.default_rng(seed)
+    hours, flags = generator.uniform(10, 60, 900), generator.random((900, 20)) < 0.15
+    flags[flags[:, :3].all(axis=1), 0] = False
+    flags[:3, :3] = True
+    y = np.minimum(hours * (1 + flags[:, 0]) * generator.lognormal(-0.3, 0.8, 900), 500)
+    y[:3] = 500
+    X = np.column_stack([hours, flags])
+    model = evolve(make_toolbox(Problem(X, y), seed=seed), 48, 16).model
+    assert model.predict(X[:3]).max() < 200 and {0, 1} <= set(model.used_inputs)
 
 
 @pytest.mark.parametrize("seed", range(3))

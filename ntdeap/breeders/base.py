@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ntdeap.core.simulation import Simulation
 from ntdeap.engine.archive import Entry
@@ -13,7 +13,7 @@ from ntdeap.engine.lineage import Lineage, Standing
 from ntdeap.engine.sample import Sample
 from ntdeap.errors import NtdeapError, require_number
 from ntdeap.operators import basics, local_search, mutation, selection, structure
-from ntdeap.operators.control import SMALL_GAIN, Logbook
+from ntdeap.operators.control import SMALL_GAIN, Logbook, Phase
 from ntdeap.trees import NeuralTree
 
 Trees = Sequence[NeuralTree]
@@ -111,8 +111,11 @@ class Breeder:
             self.evaluator.lineage.work += edit.work
             if batch_form(edit.function):  # its seed is drawn now, as it would be were it called alone
                 batches.setdefault(edit, {})[place] = self.rng.getrandbits(64)
-            else:
-                results[place] = _checked_result(edit, edit.function(individual, **changes))
+                continue
+            results[place] = result = edit.function(individual, **changes)
+            if not (isinstance(result, tuple) and len(result) == 1):
+                kind = type(result).__name__
+                raise NtdeapError(f"the edit {edit.name!r} must return (tree,), not a {kind}")
         for edit, seeds in batches.items():
             on_all: Any = batch_form(edit.function)
             on_all([individuals[place] for place in seeds], rng=_Drawn(iter(seeds.values())), **changes)
@@ -180,6 +183,18 @@ class Breeder:
             lineage.population = trees if lineage.population else []
         self.evaluator.offer(lineage.archive, trees)
 
+    def rationed(self, size: int, phase: Phase) -> tuple[int, Phase]:
+        """The number of children and the steps of their search, should it have to spend less on them."""
+        return size, phase
+
+    def unfinished(self) -> list[NeuralTree]:
+        """Members of the population whose copies join the children, for more local search."""
+        return []
+
+    def champion(self) -> NeuralTree | None:
+        """The answer so far, if it knows better than the last values do."""
+        return None
+
     def worth_evaluating(self, children: Trees) -> list[NeuralTree]:
         """Those whose training error leaves them a chance under this breeder's `survive`."""
         archive, scores = self.evaluator.lineage.archive, self.evaluator.measure_all(children)
@@ -238,17 +253,10 @@ class Breeder:
         return list(map(self.odds, self.edits))
 
 
-class _Drawn:
+class _Drawn(NamedTuple):
     """Stands for a generator, and gives out seeds that were drawn before."""
 
-    def __init__(self, seeds: Iterator[int]) -> None:
-        self.seeds = seeds
+    seeds: Iterator[int]
 
     def getrandbits(self, n_bits: int) -> int:
         return next(self.seeds)
-
-
-def _checked_result(edit: Edit, result: Any) -> tuple[NeuralTree]:
-    if not (isinstance(result, tuple) and len(result) == 1):
-        raise NtdeapError(f"the edit {edit.name!r} must return (tree,), not a {type(result).__name__}")
-    return result

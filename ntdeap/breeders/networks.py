@@ -43,7 +43,7 @@ class Networks(Breeder):
     def odds(self, edit: Edit) -> float:
         """A rough fit has little bloat to undo."""
         is_rough = self.evaluator.lineage.standing.unexplained > math.sqrt(CLOSE)
-        return edit.odds / 5 if edit.name == "collapse" and is_rough else edit.odds
+        return edit.odds / 5 if edit.function == self._collapse and is_rough else edit.odds
 
     def _collapse(self, individual: NeuralTree, **changes: Any) -> tuple[NeuralTree]:
         (child,) = collapse(self.toolbox.clone(individual), self.evaluator, self.preset.activations, self.rng)

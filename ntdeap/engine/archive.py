@@ -1,8 +1,8 @@
 """The best trees seen at each size."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,10 +19,7 @@ class Entry(NamedTuple):
     tree: Any
 
 
-Risks = Callable[[Sequence[Any], Sequence[Score]], list[float]]
-
-
-def training_errors(trees: Sequence[Any], scores: Sequence[Score]) -> list[float]:
+def _training_errors(trees: Sequence[Any], scores: Sequence[Score]) -> list[float]:
     return [score.error for score in scores]
 
 
@@ -30,32 +27,23 @@ def _fits_better(score: Score, rival: Score) -> bool:
     return score.error < rival.error
 
 
+@dataclass(eq=False)
 class Archive:
     """Keeps the `depth` least risky trees of each size. It holds them without copying."""
 
-    def __init__(
-        self,
-        depth: int,
-        limits: Limits | None = None,
-        risks: Risks = training_errors,
-        could_beat: Callable[[Score, Score], bool] = _fits_better,
-        size_of: Callable[[Score], int] = attrgetter("n_weights"),
-    ) -> None:
-        """`could_beat` is a quick test of whether a tree is worth working out its risk for."""
-        self.depth, self.limits, self.risks = depth, limits or Limits(), risks
-        self.could_beat, self.size_of = could_beat, size_of
-        self.niches: dict[int, list[Entry]] = {}
+    depth: int
+    limits: Limits = field(default_factory=Limits)
+    risks: Callable[[Sequence[Any], Sequence[Score]], list[float]] = _training_errors
+    could_beat: Callable[[Score, Score], bool] = _fits_better  # a quick test, which spares most trees `risks`
+    size_of: Callable[[Score], int] = attrgetter("n_weights")
+    niches: dict[int, list[Entry]] = field(default_factory=dict)
 
     def emptied(self) -> "Archive":
         """A new archive that keeps and ranks trees as this one does."""
-        twin = copy.copy(self)
-        twin.niches = {}
-        return twin
+        return replace(self, niches={})
 
     def copy(self) -> "Archive":
-        twin = self.emptied()
-        twin.niches.update(self.niches)
-        return twin
+        return replace(self, niches=dict(self.niches))
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for size in sorted(self.niches) for entry in self.niches[size])
@@ -72,13 +60,11 @@ class Archive:
     def add(self, entry: Entry) -> None:
         if not self.limits.allow_score(entry.score) or entry.risk >= WORST:
             return
-        niche = self.niches.get(self.size_of(entry.score), [])
+        niche = self.niches.get(size := self.size_of(entry.score), [])
         twins = [old for old in niche if math.isclose(old.score.error, entry.score.error, rel_tol=SAME_TREE)]
         if all(entry.risk < twin.risk for twin in twins):
             kept = [old for old in niche if not any(old is twin for twin in twins)]
-            self.niches[self.size_of(entry.score)] = sorted([*kept, entry], key=attrgetter("risk"))[
-                : self.depth
-            ]
+            self.niches[size] = sorted([*kept, entry], key=attrgetter("risk"))[: self.depth]
 
     def leaders(self) -> list[Entry]:
         """The best of each size, smallest first."""
@@ -89,6 +75,10 @@ class Archive:
         leaders = self.leaders()
         scores = [entry.score._replace(risk=entry.risk) for entry in leaders]
         return leaders[choose(fitness, scores)] if leaders else None
+
+    def ranked(self) -> list[Entry]:
+        """All its entries, from the least risky on."""
+        return sorted(self, key=attrgetter("risk"))
 
     def least_risky(self) -> Entry | None:
         return min(self.leaders(), key=attrgetter("risk"), default=None)

@@ -10,17 +10,16 @@ from ntdeap.core.functions import compiled_loss, function_table
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.scaling import scale_inputs, scale_targets
-from ntdeap.engine.repeats import copies as repeated_rows
+from ntdeap.engine.repeats import hashes_of, n_alike, n_observations
 from ntdeap.kernels.arrays import aligned_zeros, read_only
 from ntdeap.kernels.lanes import BLOCK
-from ntdeap.kernels.rows import EXTRA_COLUMNS, Rows, fill_columns, hash_rows
+from ntdeap.kernels.rows import EXTRA_COLUMNS, Rows, fill_columns
 from ntdeap.laws.inputs import Inputs
 from ntdeap.trees import Input, Output
 
 SCALING_CELLS = 1_000_000  # the sample that means and deviations come from
 SEARCH_ROWS, SEARCH_CELLS = 65_536, 8_000_000  # more would slow a search and hardly move a small model
 MOST_REPEATS = 10  # whole-number row weights up to this count as repeats; any others are relative
-CHANCE_COPIES = 4  # times as many copies as independent columns would give by chance still count as evidence
 VIEWS_KEPT = 12
 EXACT_ROWS = 1024  # that workers also get in float64
 FAR_ORIGIN = 300  # a target this many deviations from 0 leaves float32 too few digits
@@ -45,7 +44,7 @@ class Dataset:
     """
 
     def __init__(self, problem: Problem, scaling: str, smoothing: float = 0.0) -> None:
-        self._problem = problem
+        self._problem, X, y = problem, problem.X, problem.targets
         self._order, self._weights, self._repeats, copies, hashes = _distinct_rows(problem)
         summary = hashes.sum(), np.sum(hashes * self._weights.view(np.uint64)), self._repeats.sum()
         labels = str(problem.loss), problem.input_names, problem.output_names
@@ -53,30 +52,28 @@ class Dataset:
         self.digest = f"{self.fingerprint} {scaling} {smoothing}"  # equal for equal blocks
         uncentred = scaling == "uncentred"
         if uncentred:
-            self._repeats = _evidence(problem, self._order, copies) / _n_alike(problem, self._order)
+            self._repeats = n_observations([*y.T, *X.T], self._order, copies)
+            if len(self._order) <= SEARCH_ROWS and not problem.loss.classifies:
+                self._repeats /= n_alike(X[self._order], y[self._order])
             relative = self._weights / max(self._weights.min(), 1e-6 * self._weights.max())
             self._weights = relative.astype(np.float32).astype(np.float64)  # the same bits at any scale
         self.loss, self.n_rows = problem.loss, round(self._repeats.sum())
         self.may_be_relative = uncentred and problem.may_be_relative
         self.values_a_row = 1 if self.loss.classifies else problem.n_outputs
-        X, y = problem.X, problem.targets
         used = slice(None) if problem.row_weights is None else problem.row_weights > 0
-        self.input_bounds, self.target_bounds = _bounds(X[used]), _bounds(y[used])
+        self.input_bounds, self.target_bounds = bounds_of(X[used]), bounds_of(y[used])
         sample = self._order[: max(SCALING_CELLS // problem.n_inputs, 1000)]
         weights = self._weights[: len(sample)]
         self.input_scaling = scale_inputs(scaling, X[sample], weights, self.input_bounds)
         scaling = "none" if self.loss.unit_power is None else scaling
-        self.target_scaling = scale_targets(
-            scaling, y[sample], weights, self.target_bounds, self.loss.centred
-        )
+        centred = self.loss.centred
+        self.target_scaling = scale_targets(scaling, y[sample], weights, self.target_bounds, centred)
         self.root = Output(problem.output_names, *self.target_scaling)  # type: ignore[arg-type]
         # Under log loss, as if `smoothing` of the labels were drawn at random.
         self._blur = smoothing / (self.n_rows + smoothing) / max(problem.n_outputs, 2) * self.loss.classifies
+        leaves = enumerate(zip(problem.input_names, *self.input_scaling, strict=True))
         self.inputs = [
-            Input(index, 1.0, name, 0.0 if uncentred else centre, scale)
-            for index, (name, centre, scale) in enumerate(
-                zip(problem.input_names, *self.input_scaling, strict=True)
-            )
+            Input(k, 1.0, name, 0.0 if uncentred else at, scale) for k, (name, at, scale) in leaves
         ]
         sizes = np.abs(y[sample])
         self.zero_share = float(np.mean(sizes == 0)) * (not self.loss.classifies)
@@ -84,6 +81,7 @@ class Dataset:
         self.error_unit = self.unit_of(self.loss)
         scaled = (y[sample] - self.target_scaling[0]) / self.target_scaling[1]
         self.target_variance = float(scaled.var(axis=0).mean())
+        self.variance = self.target_variance * self.error_unit  # in the units of an error
         self.scaled_means: list[float] = (scaled.mean(axis=0) * (not self.loss.classifies)).tolist()
         self._scaled_size = math.sqrt(np.mean(scaled**2)) or 1.0
         self.median_size = float(np.median(np.abs(scaled))) or self._scaled_size
@@ -93,9 +91,8 @@ class Dataset:
         self.law_inputs = Inputs(X[self._order[:BLOCK]], self.input_bounds)
         self.input_reach = _reach(X[self._order[:EXACT_ROWS]], self.input_bounds)
         self.n_blocks = -(-len(self._order) // BLOCK)
-        self.most_search_rows = min(
-            len(self._order), SEARCH_ROWS, max(SEARCH_CELLS // problem.n_inputs, 2048)
-        )
+        affordable = min(SEARCH_ROWS, max(SEARCH_CELLS // problem.n_inputs, 2048))
+        self.most_search_rows = min(len(self._order), affordable)
         self._blocks = self._lay_out(self.n_blocks, np.float32)
         self._exact_blocks = self._lay_out(min(self.n_blocks, EXACT_ROWS // BLOCK), np.float64)
         self._views: dict[tuple[View, tuple[str, ...]], Rows] = {}
@@ -152,7 +149,7 @@ class Dataset:
         """Where these distinct rows, and their copies, stand among the problem's."""
         if not rows:
             return ()
-        hashes = _hashes(self._problem)
+        hashes = hashes_of(self._problem.X, self._problem.targets)
         return tuple(np.flatnonzero(np.isin(hashes, hashes[self._order[list(rows)]])).tolist())
 
     def sample(self, n_rows: int) -> tuple[Floats, Floats]:
@@ -177,10 +174,8 @@ class Dataset:
         return blocks
 
     def _as_rows(self, view: View, activations: tuple[str, ...]) -> Rows:
-        loss, blocks = (
-            view.loss or self.loss,
-            (self._exact_blocks if view.exact else self._blocks)[: view.n_blocks],
-        )
+        loss = view.loss or self.loss
+        blocks = (self._exact_blocks if view.exact else self._blocks)[: view.n_blocks]
         if view.outliers or view.power is not None:
             blocks = _aligned_copy(blocks)
             block, lane = np.divmod(np.array(view.outliers, np.intp), BLOCK)
@@ -217,35 +212,9 @@ def _aligned_copy(blocks: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _evidence(problem: Problem, rows: np.ndarray, copies: np.ndarray) -> Floats:
-    """How many observations each distinct row counts as: one, unless chance explains its copies.
-
-    It does where the columns have so few values that rows must often coincide.
-    """
-    copies = copies // np.gcd.reduce(copies)
-    chance = np.full(len(rows), float(CHANCE_COPIES * copies.sum()))
-    for column in (*problem.targets.T, *problem.X.T):
-        if (np.minimum(chance, copies) < 2).all():
-            break
-        values = np.unique(column[rows], return_inverse=True)[1]
-        chance *= np.bincount(values, copies)[values] / copies.sum()
-    return np.clip(np.floor(chance), 1, copies)
-
-
-def _n_alike(problem: Problem, rows: np.ndarray) -> np.ndarray | int:
-    """For each distinct row, how many have its very targets and all its inputs but a counter of repeats."""
-    is_open = len(rows) <= SEARCH_ROWS and not problem.loss.classifies
-    cells = repeated_rows(problem.X[rows] + 0.0, problem.targets[rows] + 0.0, 1e-20) if is_open else None
-    return 1 if cells is None else np.bincount(cells)[cells]
-
-
-def _hashes(problem: Problem) -> np.ndarray:
-    return hash_rows(read_only(problem.X).view(np.uint64), read_only(problem.targets).view(np.uint64))
-
-
 def _distinct_rows(problem: Problem) -> tuple[np.ndarray, Floats, Floats, np.ndarray, np.ndarray]:
     """The distinct rows, their weights, repeats, copies, and the hashes that order them."""
-    hashes = _hashes(problem)
+    hashes = hashes_of(problem.X, problem.targets)
     order = np.argsort(hashes)
     weights = repeats = np.ones(len(order))
     if problem.row_weights is not None:
@@ -268,5 +237,5 @@ def _reach(sample: Floats, bounds: Floats) -> Floats:
     return reach
 
 
-def _bounds(table: Floats) -> Floats:
+def bounds_of(table: Floats) -> Floats:
     return np.stack([table.min(axis=0), table.max(axis=0)])

@@ -1,5 +1,6 @@
-"""Rows that repeat one measurement, though a column such as a counter tells them apart."""
+"""Rows that repeat one measurement: copies, and those that only a column such as a counter tells apart."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,27 @@ Codes = NDArray[np.intp]
 Held = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 CHANCE = 0.1  # equal rows are no copies if independent columns would give this share of them
+CHANCE_COPIES = 4  # times as many copies as independent columns would give by chance still count as evidence
+
+
+def n_observations(columns: list[Floats], rows: Codes, n_copies: Codes) -> Floats:
+    """What each of these distinct rows counts as: one, unless chance explains its copies.
+
+    It does where the columns have so few values that rows must often coincide.
+    """
+    n_copies = n_copies // np.gcd.reduce(n_copies)
+    chance = np.full(len(rows), float(CHANCE_COPIES * n_copies.sum()))
+    for column in columns:
+        if (np.minimum(chance, n_copies) < 2).all():
+            break
+        chance *= _shares(column[rows], n_copies)
+    return np.clip(np.floor(chance), 1, n_copies)
+
+
+def n_alike(X: Floats, y: Floats) -> Codes | int:
+    """For each row, how many have its very targets and all its inputs but a counter of repeats."""
+    cells = copies(X + 0.0, y + 0.0, 1e-20)
+    return 1 if cells is None else np.bincount(cells)[cells]
 
 
 def equal_inputs(X: Floats) -> Codes | None:
@@ -46,10 +68,7 @@ def copies(X: Floats, y: Floats, scatter_share: float = CHANCE) -> Codes | None:
 
 
 def _beyond_chance(hashes: Hashes, columns: Floats) -> Held:
-    expected = np.ones(len(hashes))
-    for column in columns.T:
-        expected *= _shares(column)
-    return expected < CHANCE * _shares(hashes)
+    return math.prod(map(_shares, columns.T)) < CHANCE * _shares(hashes)
 
 
 def _cells(hashes: Hashes, joined: Held) -> Codes:
@@ -67,7 +86,8 @@ def _count_repeats(values: NDArray[Any]) -> int:
     return int(np.count_nonzero(np.diff(np.sort(values)) == 0))
 
 
-def _shares(values: NDArray[np.generic]) -> Floats:
+def _shares(values: NDArray[np.generic], weights: Codes | None = None) -> Floats:
     """How common each row's value is."""
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return counts[codes] / len(values)
+    codes = np.unique(values, return_inverse=True)[1]
+    totals = np.bincount(codes, weights)
+    return totals[codes] / totals.sum()

@@ -23,12 +23,12 @@ def _ranks(X: Floats) -> Floats:
     return np.column_stack([np.searchsorted(np.sort(column), column) for column in X.T]).astype(np.float64)
 
 
-def _distances(ranks: Floats, rows: np.ndarray) -> Floats:
-    """From some rows to each of the first ones, but for a constant. Whole numbers keep the sums exact."""
+def _neighbours(ranks: Floats, rows: np.ndarray, count: int = N_NEIGHBOURS) -> np.ndarray:
+    """Of some rows, among the first ones. Ranks are whole numbers, which keeps the sums exact."""
     pool = ranks[: 2 * EXACT_ROWS]
     distances = np.square(pool).sum(axis=1) - 2 * ranks[rows] @ pool.T
     distances[np.flatnonzero(rows < len(pool)), rows[rows < len(pool)]] = np.inf
-    return distances
+    return distances.argmin(axis=1) if count == 1 else np.argpartition(distances, count)[:, :count]
 
 
 def is_noise(tree: NeuralTree, dataset: Dataset) -> bool:
@@ -36,7 +36,7 @@ def is_noise(tree: NeuralTree, dataset: Dataset) -> bool:
     X, y, _ = dataset.raw_rows(EXACT_ROWS)
     signs, rows = np.sign(np.nan_to_num(y - predict(tree, X))), np.arange(min(len(X), EXACT_ROWS // 2))
     used = sorted({node.index for node in tree if isinstance(node, Input)})
-    nearest = _distances(_ranks(X[:, used] if used else X), rows).argmin(axis=1)
+    nearest = _neighbours(_ranks(X[:, used] if used else X), rows, 1)
     return bool(np.mean(signs[rows] * signs[nearest]) < max(LIKENESS, CHANCE / math.sqrt(len(rows))))
 
 
@@ -51,8 +51,7 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
     with np.errstate(all="ignore"):
         predicted = predict(tree, X)
         residuals = np.nan_to_num(np.log(np.abs(y / predicted)) if relative else y - predicted)
-        signs = np.sign(residuals := residuals - np.median(residuals, axis=0))
-        residuals = np.abs(residuals)
+        residuals = np.abs(residuals - np.median(residuals, axis=0))
         rounding = 1e-9 * (1 if relative else np.abs(y).mean(axis=0))
         deviations = 1.4826 * np.median(residuals, axis=0) * (1 + (8 + tree.n_weights) / len(X)) + rounding
         misses = np.nan_to_num(residuals / deviations).max(axis=1)
@@ -61,15 +60,18 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
     if not len(rows) or not np.ptp(np.delete(y, rows, axis=0), axis=0).all():  # or else they are the signal
         return ()
     ranks = _ranks(X)
-    neighbours = np.argpartition(_distances(ranks, rows), N_NEIGHBOURS)[:, :N_NEIGHBOURS]
-    usual = np.quantile(misses[neighbours], 0.2 if robust else 0.5, axis=1)  # many may be outliers too
-    is_isolated = misses[rows] > ISOLATION * usual
-    if not is_noise(tree, dataset):  # a smooth misfit has peaks too, on whose slopes the neighbours lie
-        alike = (signs[neighbours] == signs[rows, None]).all(axis=2)
-        slope = np.minimum(usual, np.mean(misses[neighbours] * alike, axis=1))
-        is_isolated &= misses[rows] > SMOOTH_ISOLATION * slope
-    rows = rows[is_isolated]
+    usual = np.quantile(misses[_neighbours(ranks, rows)], 0.2 if robust else 0.5, axis=1)  # many may miss too
+    rows = rows[misses[rows] > usual * (ISOLATION if is_noise(tree, dataset) else SMOOTH_ISOLATION)]
     return () if not len(rows) or _are_clustered(ranks, rows) else tuple(rows.tolist())
+
+
+def without_peaks(rows: tuple[int, ...], tree: NeuralTree, dataset: Dataset) -> tuple[int, ...]:
+    """Where the misfit is smooth, a row that misses by less than its neighbours differ may top a peak."""
+    if is_noise(tree, dataset):
+        return rows
+    (X, y, _), places = dataset.raw_rows(dataset.most_search_rows), np.array(rows)
+    spreads = np.ptp(y[_neighbours(_ranks(X), places)], axis=1)
+    return tuple(places[(np.abs(y[places] - predict(tree, X[places])) > spreads).any(axis=1)].tolist())
 
 
 def _beyond_a_gap(misses: Floats, most: float) -> np.ndarray:

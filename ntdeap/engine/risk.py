@@ -22,11 +22,14 @@ USUAL_COST, LUCK = 2.5, 5.0  # nats for a node or a weight, and what a tree may 
 class Criterion(NamedTuple):
     decay: float = 0.0
     choice_cost: float = 1.0  # multiplies the nats of the structure
+    wariness: float = 0.5  # the highest power of the dispersion that multiplies an empirical formula's nats
 
     def risk(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
-        nats = self._nats(found, score, sample, dataset)
-        if is_empirical(score, dataset):  # by half, in the logarithm, since few rows decide the estimate
-            nats *= math.sqrt(_dispersion(found, score, sample))
+        plain = score.n_weights - n_nonlinear(score, dataset)
+        linear = _naming(score, dataset) + plain * _magnitude(found)
+        nats = found.precision + linear + self.choices(found, score, sample, dataset)
+        if is_empirical(score, dataset):  # a close fit's uneven errors are misfit more than noise
+            nats *= _dispersion(found, score, sample) ** min(unexplained(score, dataset), self.wariness)
         risk = charged(found.left_out_error * sample.error_unit, nats, sample)
         if found.cycles < WHOLE_CYCLE:  # only a short law that fits closely can vouch for the wave's rest
             risk *= math.exp(min(score.n_weights * unexplained(score, dataset) ** 2, 200))
@@ -34,11 +37,6 @@ class Criterion(NamedTuple):
         n_zeros = round(sample.count * dataset.zero_share)
         most = max(sample.count - n_zeros - 1, 2) if n_zeros > 1 else math.inf
         return risk if risk < WORST and score.n_weights <= most else WORST
-
-    def _nats(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
-        plain = score.n_weights - n_nonlinear(score, dataset)
-        linear = _naming(score, dataset) + plain * _magnitude(found)
-        return found.precision + linear + self.choices(found, score, sample, dataset)
 
     def choices(self, found: Evidence, score: Score, sample: Sample, dataset: Dataset) -> float:
         """The nats of all but the linear terms, which only have to name their inputs."""
@@ -75,7 +73,7 @@ def n_nonlinear(score: Score, dataset: Dataset) -> int:
 
 def unexplained(score: Score, dataset: Dataset) -> float:
     """The share of the target's variance that a tree leaves."""
-    return min(score.error / (dataset.target_variance * dataset.error_unit or 1), 1)
+    return min(score.error / (dataset.variance or 1), 1)
 
 
 def is_empirical(score: Score, dataset: Dataset) -> bool:

@@ -30,9 +30,8 @@ class Sample:
         power: float | None = None,
     ) -> None:
         """The arguments after `size`, the number of distinct rows, are the fields of `View`."""
-        self.view = View(
-            math.ceil(min(size / BLOCK, dataset.n_blocks)), exact or dataset.is_exact, loss, outliers, power
-        )
+        n_blocks = math.ceil(min(size / BLOCK, dataset.n_blocks))
+        self.view = View(n_blocks, exact or dataset.is_exact, loss, outliers, power)
         self.size = self.view.n_blocks * BLOCK  # with the last block's padding
         self.loss, self.n_rows = loss or dataset.loss, dataset.count_rows(self.view)
         self.count = self.n_rows * dataset.values_a_row  # of observations

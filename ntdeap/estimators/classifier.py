@@ -56,18 +56,8 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         experiments: str | int | None = None,
     ) -> None:
-        super().__init__(
-            max_time,
-            max_weights,
-            generations,
-            n_jobs,
-            random_state,
-            preset,
-            fitness,
-            activations,
-            outliers,
-            start,
-        )
+        search = max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
+        super().__init__(*search, outliers, start)
         self.class_weight = class_weight
         self.template = template
         self.monotonic = monotonic
@@ -86,17 +76,15 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         """
         started = running_seconds()
         table, array = self._read_table(X, y)
-        labels = check_array(
-            column_or_1d(unmasked(y), warn=True), ensure_2d=False, dtype=None, input_name="y"
-        )
+        column = column_or_1d(unmasked(y), warn=True)
+        labels = check_array(column, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         classes, given = self.classes_.tolist(), checked_weights(table.n_rows, sample_weight)
         rows, weights = weighted_rows(given * self._class_weights(classes, np.bincount(codes, given))[codes])
         targets, names = class_targets(codes[rows], classes, "y")
-        return self._search(
-            Training(table, table.names, rows, targets, names, classes, "log", weights, array=array), started
-        )
+        training = Training(table, table.names, rows, targets, names, classes, "log", weights, array=array)
+        return self._search(training, started)
 
     def _class_weights(self, classes: list[Label], totals: NDArray[Any]) -> NDArray[Any]:
         if self.class_weight == "balanced":

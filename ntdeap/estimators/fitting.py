@@ -77,12 +77,8 @@ class Training:
             self.table, self.columns, rows, self.as_text, as_number, y, self.unpooled
         )
         searched = rules
-        if (
-            self.array is not None
-            and not any(rule.spellings for rule in rules)
-            and self.array.shape == (len(rows), len(self.columns))
-            and not np.isnan(self.array).any()
-        ):
+        is_whole = self.array is not None and self.array.shape == (len(rows), len(self.columns))
+        if is_whole and not (any(rule.spellings for rule in rules) or np.isnan(self.array).any()):
             X = self.array
         else:
             if self.array is None:  # the search sees the columns by name, so that their order cannot matter

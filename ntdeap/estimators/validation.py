@@ -1,20 +1,18 @@
 """How the whole search, and a linear baseline, score on rows that they never saw."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
-from ntdeap.estimators.fitting import Prepared, Rows, Training
+from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.estimators.splits import Codes, Held
 from ntdeap.model import metrics
 from ntdeap.model.baseline import linear_baseline
+from ntdeap.search.answer import Result
 from ntdeap.tables import encode
-
-if TYPE_CHECKING:
-    from ntdeap.search.answer import Result
 
 FLIPS, MOST_FLIPPED = 2000, 1000  # the sign-flip test's draws, and the sums that each one flips
 SIGNIFICANCE = 0.05
@@ -22,7 +20,7 @@ ROUNDING = 1e-12  # of a constant's loss; two exact fits differ by less
 
 
 def validate(
-    training: Training, folds: Iterable[Held], search: Callable[[Prepared], "Result"], loss: Loss
+    training: Training, folds: Iterable[Held], search: Callable[[Prepared], Result], loss: Loss
 ) -> dict[str, Any]:
     """The scores of all the folds' held-out rows together. Each fold learns its own column rule and model.
 
@@ -86,9 +84,7 @@ def score(outputs: Floats, y: Floats, loss: Loss) -> dict[str, Any]:
         found["loss"] = loss.mean(outputs, y)
     found = {key: value if value is not None and np.isfinite(value) else None for key, value in found.items()}
     if loss.classifies and len(y):
-        found["recall"] = _recall(metrics.winners(outputs), metrics.class_codes(y), range(max(y.shape[1], 2)))
+        predicted, actual = metrics.winners(outputs), metrics.class_codes(y)
+        hits = (predicted[actual == k] == k for k in range(max(y.shape[1], 2)))
+        found["recall"] = [float(each.mean()) if len(each) else None for each in hits]
     return found | {"undefined": int((~defined).sum())}
-
-
-def _recall(predicted: Rows, actual: Rows, classes: Sequence[int]) -> list[float | None]:
-    return [float((predicted[actual == k] == k).mean()) if (actual == k).any() else None for k in classes]

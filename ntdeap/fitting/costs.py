@@ -14,9 +14,8 @@ NODE = evidence.NODE_COST
 FREE_EXPONENT = evidence.FREE_EXPONENT_COST  # besides its precision
 NO_INTERCEPT = evidence.NO_INTERCEPT_COST
 CHOICE = 0.8  # is paid of a nat of structure: the code has room for every tree, and a search tries few
-# The most that a gain earns for each unit of its t². Under normal noise of one size it earns half of this.
-SQUARED_T = 4.0
-READING = 0.003  # of the error: what a weight outside the linear terms must save to be worth reading
+SQUARED_T = 3.0  # the most that a gain earns for each unit of its t²; under normal noise it earns 2
+READING = 0.003  # of the error: what a weight of an empirical formula must save to be worth reading
 RIVAL = 3.0  # what a penalised linear model must win by
 OPERATION = 0.5  # of a typed formula
 UNIT_WEIGHT, ROUND_NUMBER = 3.0, 6.0  # most coefficients depend on the units, and are not round

@@ -12,7 +12,6 @@ from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Problem
 from ntdeap.core.score import WORST, safe_fitness
 from ntdeap.engine.archive import Entry
-from ntdeap.engine.sample import Sample
 from ntdeap.errors import NtdeapError
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.prediction import predict
@@ -58,10 +57,10 @@ class Result:
     train_error: float
     test_error: float | None
     _: KW_ONLY
-    n_evaluations: int = 0  # those of the logbook, and any that checked the last refit
-    pareto: tuple[NeuralTree, ...] = ()  # under several objectives, the trees that no other beats in all
-    outliers: tuple[int, ...] = ()  # positions of the training rows that the fit left out as gross errors
-    suspects: tuple[int, ...] = ()  # and of those that look like them, but were kept
+    n_evaluations: int = 0
+    pareto: tuple[NeuralTree, ...] = ()
+    outliers: tuple[int, ...] = ()
+    suspects: tuple[int, ...] = ()
     find_rivals: Callable[[], list[Rival]] = field(default=list, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,7 +102,7 @@ def final_ranking(run: Run, hurried: bool) -> Ranking:
             if not (is_settled or breeder.finds_laws or breeder.by_values):
                 extra += toolbox.founders()  # float32 may have dropped a line that it could not resolve
     if not is_settled or (run.hall.outliers and not hurried):  # an exact law may have explained them since
-        screen(run)
+        screen(run, is_last=True)
     return run.hall.final(extra, hurried)
 
 
@@ -116,14 +115,12 @@ def conclude(run: Run, reason: str) -> Result:
         raise NtdeapError("the fitness variant gave no finite value for any tree")
     loss, flagged = sample.loss, toolbox.evaluator.dataset.positions(run.hall.outliers)
     outliers, suspects = (flagged, ()) if sample.view.outliers else ((), flagged)
-    members = [
-        _member(run, entry._replace(tree=tree), loss)._replace(
-            chosen=entry is chosen, expected_error=expected
+    members = []
+    for entry, tree, optimism in run.hall.presented(ranking, chosen, hurried):
+        model, error = _model_and_error(run, entry._replace(tree=tree), loss)
+        members.append(
+            FrontMember(model, error, entry is chosen, None if optimism is None else error + optimism)
         )
-        for entry, tree, expected in run.hall.presented(ranking, chosen, hurried)
-    ]
-    if outliers:
-        members = [_expecting_outliers(member, problem, sample, outliers) for member in members]
     answer = next(member for member in members if member.chosen)
     front: list[FrontMember] = []
     for member in sorted(members, key=lambda member: member.n_weights):  # tidying may have saved a weight
@@ -143,20 +140,10 @@ def conclude(run: Run, reason: str) -> Result:
         *(model, run.logbook, population, reason, answer.error, test_error),
         outliers=outliers,
         suspects=suspects,
-        find_rivals=lambda: find_rivals(run, ranking, chosen, lambda entry: _member(run, entry, loss).model),
+        find_rivals=lambda: find_rivals(
+            run, ranking, chosen, lambda entry: _model_and_error(run, entry, loss)[0]
+        ),
     )
-
-
-def _expecting_outliers(
-    member: FrontMember, problem: Problem, sample: Sample, outliers: tuple[int, ...]
-) -> FrontMember:
-    """New rows will hold gross errors as often as these did, and the fit has seen none of them."""
-    if member.expected_error is None:
-        return member
-    rows, model, n_aside = list(outliers), member.model, len(sample.view.outliers)
-    error = model.loss.mean(model.outputs(problem.X[rows]), problem.y[rows])
-    share = n_aside / (sample.n_rows + n_aside)
-    return member._replace(expected_error=(1 - share) * member.expected_error + share * error)
 
 
 def _last_population(run: Run, answer: NeuralTree) -> list[NeuralTree]:
@@ -171,15 +158,10 @@ def _last_population(run: Run, answer: NeuralTree) -> list[NeuralTree]:
 
 def seconds_to_conclude(run: Run) -> float:
     """A rough forecast of what `conclude` will take, for a time budget to set aside."""
-    toolbox = run.toolbox
-    sizes = [entry.score.n_weights for entry in run.hall.leading.archive.front()]
-    errors = toolbox.problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + toolbox.problem.n_inputs / 2))
-    front = run.lineages[0].archive.thinned_front()
-    return (
-        run.hall.seconds_to_finish([entry.score.n_weights for entry in front])
-        + errors * 1e-9
-        + len(sizes) * 3e-4
-    )
+    problem, sizes = run.toolbox.problem, [e.score.n_weights for e in run.hall.leading.archive.front()]
+    errors = problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + problem.n_inputs / 2))
+    finalists = [entry.score.n_weights for entry in run.lineages[0].archive.thinned_front()]
+    return run.hall.seconds_to_finish(finalists) + errors * 1e-9 + len(sizes) * 3e-4
 
 
 def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
@@ -206,8 +188,8 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
         return polished([twin], evaluator, 200, toolbox.preset.weight_decay)[0]
 
 
-def _member(run: Run, entry: Entry, loss: Loss) -> FrontMember:
-    """A tree with its error, and with a bound if it is to have one."""
+def _model_and_error(run: Run, entry: Entry, loss: Loss) -> tuple[Model, float]:
+    """The model has a bound if it is to have one."""
     problem, dataset = run.toolbox.problem, run.toolbox.evaluator.dataset
     bounds: dict[str, Any] = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
     bounds["output_bounds"] = problem.loss.sign_bounds(problem.y)  # the user asked for a loss of one sign
@@ -216,7 +198,7 @@ def _member(run: Run, entry: Entry, loss: Loss) -> FrontMember:
     seen = outputs if weights is None else outputs[weights > 0]
     if isinstance(run.hall, FormulaHall) and not loss.classifies:
         model = with_bound(model, entry.score, dataset, seen)
-    return FrontMember(model, loss.mean(model.guarded(outputs), problem.y, weights), False)
+    return model, loss.mean(model.guarded(outputs), problem.y, weights)
 
 
 def thinned(logbook: tools.Logbook) -> list[dict[str, Any]]:

@@ -8,8 +8,8 @@ import numpy as np
 from ntdeap.core.loss import LEAST_SHARE
 from ntdeap.core.problem import Floats
 from ntdeap.core.score import Score
-from ntdeap.engine.dataset import Dataset
-from ntdeap.engine.risk import is_empirical, n_nonlinear
+from ntdeap.engine.dataset import Dataset, bounds_of
+from ntdeap.engine.risk import is_empirical, n_nonlinear, unexplained
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
 from ntdeap.trees import Input
@@ -27,23 +27,26 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
 
     `seen` are its outputs on the training rows, where only the sign may bind.
     """
-    margin, n_outputs = MARGIN / _doubt(score, dataset), dataset.root.arity
+    n_inner, n_outputs = n_nonlinear(score, dataset), dataset.root.arity
+    # An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot.
+    doubt = math.sqrt(max(unexplained(score, dataset), 1e-12)) * (1 + n_inner / DOUBTFUL_WEIGHTS)
+    margin = MARGIN / min(doubt, 1)
     mentions = sum(isinstance(node, Input) for node in model.tree) - score.n_linear
-    is_elaborate = margin <= WIDEST_MARGIN and (
-        n_nonlinear(score, dataset) > LAW_CONSTANTS * n_outputs or mentions > LAW_MENTIONS * n_outputs
-    )
+    is_long = n_inner > LAW_CONSTANTS * n_outputs or mentions > LAW_MENTIONS * n_outputs
+    is_elaborate = is_long and margin <= WIDEST_MARGIN
     if not (model.used_inputs and (is_elaborate or is_empirical(score, dataset))):
         return model
     near, far = (predict(model.tree, rows) for rows in _probes(model, dataset))
     near, signs = np.vstack([near, seen]), _of_one_sign(dataset.target_bounds)
     if not _holds(_widened(dataset.target_bounds, WILD), np.vstack([near, far]) if is_elaborate else near):
-        bounds = _around(dataset.target_bounds, margin, seen)
+        bounds = bounds_of(np.vstack([_widened(dataset.target_bounds, margin), seen]))
     elif not _holds(signs * LEAST_SHARE, near):
         bounds = _widened(dataset.target_bounds, FAR_MARGIN)
     else:
         return model
     bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
-    return replace(model, output_bounds=_within(bounds, model.output_bounds))
+    outer = model.output_bounds
+    return replace(model, output_bounds=bounds if outer is None else bounds.clip(*outer))
 
 
 def _holds(bounds: Floats, outputs: Floats) -> bool:
@@ -54,12 +57,6 @@ def _of_one_sign(bounds: Floats) -> Floats:
     """A target that never reaches 0 is not predicted to: it stops about half way there."""
     low, high = (np.array([float(f"{end / 2:.0e}") for end in ends]) for ends in bounds)
     return np.stack([np.where(low >= 0, low, -np.inf), np.where(high <= 0, high, np.inf)])
-
-
-def _doubt(score: Score, dataset: Dataset) -> float:
-    """Up to 1. An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot."""
-    unexplained = score.error / score.error_unit
-    return min(math.sqrt(max(unexplained, 1e-12)) * (1 + n_nonlinear(score, dataset) / DOUBTFUL_WEIGHTS), 1)
 
 
 def _probes(model: Model, dataset: Dataset) -> tuple[Floats, Floats]:
@@ -84,15 +81,6 @@ def _probes(model: Model, dataset: Dataset) -> tuple[Floats, Floats]:
 
 def _widened(bounds: Floats, margin: float) -> Floats:
     return bounds + np.array([[-margin], [margin]]) * (bounds[1] - bounds[0])
-
-
-def _around(bounds: Floats, margin: float, seen: Floats) -> Floats:
-    low, high = _widened(bounds, margin)
-    return np.stack([np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))])
-
-
-def _within(bounds: Floats, outer: Floats | None) -> Floats:
-    return bounds if outer is None else bounds.clip(*outer)
 
 
 def _rounded_outwards(bounds: Floats) -> Floats:

@@ -11,102 +11,129 @@ from ntdeap.engine import tasks
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.evaluation import Evaluator
-from ntdeap.engine.risk import charged, is_empirical, n_nonlinear
+from ntdeap.engine.risk import charged, is_empirical
 from ntdeap.engine.sample import Sample
 from ntdeap.fitting import costs
 from ntdeap.model.prediction import predict
+from ntdeap.operators.finishing import as_shown
 from ntdeap.operators.local_search import polished
 from ntdeap.search.hall import Ranking
 from ntdeap.trees import NeuralTree, Unit
 
-DECAYS = 4.0, 16.0, 64.0, 256.0  # that a linear rival is fitted under
-BULK = 0.99  # of the rows. The others' gains are cut to theirs, or one huge gain would hide a broad one
-N_LINES = 5  # sizes of it
+DECAYS, N_LINES = (4.0, 16.0, 64.0, 256.0), 5  # that a linear rival is fitted under, and its sizes
+BULK = 0.99  # of the rows. One huge gain among the others could hide a broad one among these
+NEGLIGIBLE = 0.05  # the share of a narrow term's squared effects that may fall on the bulk
 
 
 def charge_narrow_gains(ranking: Ranking, evaluator: Evaluator) -> None:
-    """From small to large, raise each empirical formula's risk by the part of its gain that few rows give.
-
-    The gain is over the best smaller formula, and counts as far as its t-statistic bears it out. Many
-    rows bear out gains too small to matter, so each nonlinear weight also costs a share of the error.
-    """
-    (sample, archive), dataset = ranking, evaluator.dataset
-    X, y, weights = dataset.raw_rows(sample.size)
-    weights = np.where(np.isin(np.arange(len(X)), sample.view.outliers), 0, weights)
-    best: Entry | None = None
-    best_losses, carried = np.empty(0), 0.0
+    """From small to large, raise each empirical formula's risk by its doubted gain over the best so far."""
+    (sample, archive), best, carried = ranking, None, 0.0
     for entry in archive.leaders():
-        doubted, is_judged = carried, is_empirical(entry.score, dataset)
-        if is_judged:
-            entry = entry._replace(risk=entry.risk * (1 + costs.READING * n_nonlinear(entry.score, dataset)))
-        if not best or charged(entry.risk, doubted, sample) < best.risk:
-            losses = sample.loss.by_row(predict(entry.tree, X), y)
-            if best and is_judged:
-                most = np.quantile(np.abs(gains := best_losses - losses), BULK)
-                gains = gains.clip(-most, most)
-                mean = np.average(gains, weights=weights)
-                variance = np.average((gains - mean) ** 2, weights=weights) + 1e-300
-                borne_out = costs.SQUARED_T * sample.count * max(mean, 0) ** 2 / variance
-                gain = _misfit(best.score.error, sample) - _misfit(entry.score.error, sample)
-                doubted += max(0.0, float(gain - borne_out))
+        doubted = carried
+        if is_empirical(entry.score, evaluator.dataset):
+            entry = _as_judged(entry.tree, evaluator)
+            if best and charged(entry.risk, doubted, sample) < best.risk:
+                doubted += _doubted(entry, best, evaluator, (1, BULK))
         entry = entry._replace(risk=charged(entry.risk, doubted, sample))
         archive.niches[entry.score.n_weights] = [entry]
         if not best or entry.risk < best.risk:
-            best, best_losses, carried = entry, losses, doubted
+            best, carried = entry, doubted
 
 
-def linear_rival(ranking: Ranking, evaluator: Evaluator, trees: Sequence[NeuralTree]) -> Entry | None:
-    """A ridge fit of one of the linear `trees`, if it should do better on new rows than the best formula.
+def without_narrow_terms(best: Entry, evaluator: Evaluator) -> Entry:
+    """A term that moves few rows may have come in with a broad one, so it must also pay by itself."""
+    sample, decay, whole = evaluator.sample, evaluator.criterion.decay, _as_judged(best.tree, evaluator)
+    X = evaluator.dataset.raw_rows(sample.size)[0]
+    outputs = predict(best.tree, X)
+    for place in (k for k, node in enumerate(best.tree) if k and node.free_weight):
+        cut = NeuralTree(best.tree)
+        cut[place] = cut[place].replace(weight=0.0, free_weight=False)
+        shifts = np.nan_to_num(predict(cut, X) - outputs).clip(-1e100, 1e100)
+        moves = np.square(shifts - np.median(shifts, axis=0)).sum(axis=1)
+        is_narrow = moves[moves <= np.quantile(moves, BULK)].sum() < NEGLIGIBLE * moves.sum()
+        for tree in polished(as_shown([cut], evaluator), evaluator, 10, decay) if is_narrow else ():
+            rest = _as_judged(tree, evaluator)
+            share = rest.risk / charged(whole.risk, _doubted(whole, rest, evaluator, (1,)), sample)
+            if share < 1 and rest.score.n_weights < best.score.n_weights:
+                return without_narrow_terms(rest._replace(risk=best.risk * share), evaluator)
+    return best
+
+
+def _as_judged(tree: NeuralTree, evaluator: Evaluator) -> Entry:
+    """Without the dispersion, which would reward a term for fitting the few rows that cause it."""
+    (score,), (found,), dataset = evaluator.measure_all([tree]), evaluator.evidence([tree]), evaluator.dataset
+    risk = evaluator.criterion._replace(wariness=0).risk(found, score, evaluator.sample, dataset)
+    return Entry(risk * _reading(score, dataset), score, tree)
+
+
+def _doubted(entry: Entry, smaller: Entry, evaluator: Evaluator, shares: Sequence[float]) -> float:
+    """The nats of a gain that its t-statistic does not bear out. k rows give a t² of about k at most.
+
+    It is the best of those that result once the rows' gains are cut to each of the quantiles `shares`.
+    """
+    sample, t_squared = evaluator.sample, 0.0
+    X, y, weights = evaluator.dataset.raw_rows(sample.size)
+    weights = np.where(np.isin(np.arange(len(X)), sample.view.outliers), 0, weights)
+    gains = sample.loss.by_row(predict(smaller.tree, X), y) - sample.loss.by_row(predict(entry.tree, X), y)
+    for values in (gains.clip(-most, most) for most in np.quantile(np.abs(gains), shares)):
+        mean = np.average(values, weights=weights)
+        variance = np.average((values - mean) ** 2, weights=weights) + 1e-300
+        t_squared = max(t_squared, float(sample.count * max(mean, 0) ** 2 / variance))
+    gain = _misfit(smaller.score.error, sample) - _misfit(entry.score.error, sample)
+    return max(gain - costs.SQUARED_T * t_squared, 0)
+
+
+def _reading(score: Score, dataset: Dataset) -> float:
+    """Many rows bear out gains too small to matter, so each weight also costs a share of the error."""
+    return 1 + costs.READING * score.n_weights / dataset.values_a_row
+
+
+def linear_rival(best: Entry, evaluator: Evaluator, trees: Sequence[NeuralTree]) -> Entry:
+    """A ridge fit of one of the linear `trees` if it should do better on new rows, or else the `best`.
 
     It was not picked from very many, so its leave-one-out error needs little added to it.
     """
-    (sample, archive), dataset, best = ranking, evaluator.dataset, ranking.archive.least_risky()
-    if not best or not is_empirical(best.score, dataset):
-        return None
-    with evaluator.serving(sample):
-        (found,) = evaluator.evidence([best.tree])
+    sample, dataset = evaluator.sample, evaluator.dataset
 
-        def length(found: tasks.Evidence, entry: Entry) -> float:
-            choices = evaluator.criterion.choices(found, entry.score, sample, dataset)
-            error = found.left_out_error * sample.error_unit
-            return _misfit(error, sample) + choices + _selection(entry.score, best.score, dataset)
+    def length(found: tasks.Evidence, score: Score) -> float:
+        misfit = _misfit(found.left_out_error * sample.error_unit, sample)
+        choices = evaluator.criterion.choices(found, score, sample, dataset)
+        return misfit + choices + _selection(score, best.score, dataset)
 
-        rival, shortest = None, length(found, best) - costs.RIVAL
-        lines = [
-            tree
-            for tree, score in zip(trees, evaluator.measure_all(trees), strict=True)
-            if 0 < score.n_linear >= score.n_weights - dataset.root.arity
-            and archive.limits.allow_score(score)
-            and _misfit(score.error, sample) + _selection(score, best.score, dataset) < shortest
-        ]
-        lines, to_beat = lines[:: -math.ceil(len(lines) / N_LINES) or 1], shortest
-        for decay in DECAYS if lines else ():
-            lines = polished(lines, evaluator, 6, decay)
-            evidence = evaluator.run(tasks.weigh, list(map(evaluator.codec.encode, lines)), decay)
-            for tree, score, found in zip(lines, evaluator.measure_all(lines), evidence, strict=True):
-                if (nats := length(found, Entry(0.0, score, tree))) < shortest:
-                    rival, shortest = Entry(charged(best.risk, nats - to_beat, sample), score, tree), nats
-    return rival
+    to_beat, rivals = length(evaluator.evidence([best.tree])[0], best.score) - costs.RIVAL, []
+    lines = [
+        tree
+        for tree, score in zip(trees, evaluator.measure_all(trees), strict=True)
+        if 0 < score.n_linear >= score.n_weights - dataset.root.arity
+        and _misfit(score.error, sample) + _selection(score, best.score, dataset) < to_beat
+    ]
+    lines = lines[:: -math.ceil(len(lines) / N_LINES) or 1]
+    for decay in DECAYS if lines else ():
+        lines = polished(lines, evaluator, 6, decay)
+        evidence = evaluator.run(tasks.weigh, list(map(evaluator.codec.encode, lines)), decay)
+        for tree, score, found in zip(lines, evaluator.measure_all(lines), evidence, strict=True):
+            if (excess := length(found, score) - to_beat) < 0:
+                rivals.append(Entry(charged(best.risk, excess, sample), score, tree))
+    return min(rivals, key=lambda rival: rival.risk * _reading(rival.score, dataset), default=best)
 
 
 def rescaled(tree: NeuralTree, evaluator: Evaluator) -> NeuralTree:
     """Refitted in its intercepts and its terms' sizes only, so that no term can bend towards a row."""
-    nodes, waiting = list(tree), [True] * tree[0].arity  # whether a node's weight is a term's size
-    for place, node in enumerate(tree[1:], 1):
+    held, waiting = [], [True] * tree[0].arity  # whether a node's weight is a term's size
+    for node in tree[1:]:
         is_outer = waiting.pop()
         is_sum = is_outer and isinstance(node, Unit) and node.activation == "identity" and node.exponent == 1
         waiting += [is_sum and node.kind == "sigma"] * node.arity
-        held = {"free_weight": node.free_weight and is_outer, "free_exponent": False}
-        held |= {"free_bias": node.free_bias and is_sum} if isinstance(node, Unit) else {}
-        nodes[place] = node if node.tie else node.replace(**held)
-    (fitted,) = polished([nodes], evaluator, 20, 0.0)
-    flags = "free_weight", "free_bias", "free_exponent"
-    return NeuralTree(
-        new.replace(**{flag: True for flag in flags if getattr(old, flag, False)})
-        if old is not tree[0]
-        else old
-        for old, new in zip(tree, fitted, strict=True)
-    )
+        moves = {"free_weight": is_outer, "free_bias": is_sum, "free_exponent": False}
+        held.append([flag for flag in moves if getattr(node, flag, False) and not (moves[flag] or node.tie)])
+
+    def freed(nodes: NeuralTree, is_free: bool) -> NeuralTree:
+        pairs = zip(nodes[1:], held, strict=True)
+        return NeuralTree(
+            [nodes[0], *(node.replace(**dict.fromkeys(flags, is_free)) for node, flags in pairs)]
+        )
+
+    return freed(polished([freed(tree, False)], evaluator, 20, 0.0)[0], True)
 
 
 def _misfit(error: float, sample: Sample) -> float:

@@ -1,14 +1,15 @@
 """The default search's hall of fame: the least risky formula of each size, for each model of the noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Entry
+from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.lineage import Standing
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import is_empirical
@@ -25,8 +26,8 @@ from ntdeap.operators.finishing import (
 )
 from ntdeap.operators.local_search import polished
 from ntdeap.search import exactness
-from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled
-from ntdeap.search.hall import Hall, Ranking
+from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled, without_narrow_terms
+from ntdeap.search.hall import Hall, Presented, Ranking
 from ntdeap.trees import Input, NeuralTree, Unit
 
 WAVES, WAVE_VALUES, WAVE_ROWS = ("sine", "cosine"), 7, 256  # twice a wave's three constants, and one more
@@ -56,9 +57,7 @@ class FormulaHall(Hall):
             scores = self.evaluator.measure_all(trees)
             for found in map(Entry, self.evaluator.risks(trees, scores), scores, trees):
                 entry = exactness.by_every_row(found, self.evaluator)
-                is_better = all(
-                    entry.risk < old.risk for old in archive.niches.get(entry.score.n_weights, ())
-                )
+                is_better = all(entry.risk < e.risk for e in archive.niches.get(entry.score.n_weights, ()))
                 if is_better and archive.limits.allow_score(entry.score) and self._is_fit_to_show(entry):
                     archive.add(entry)
 
@@ -136,9 +135,9 @@ class FormulaHall(Hall):
             return first
         if additive.risk <= relative.risk * math.exp(2 * RELATIVE_COST / sample.count):
             return first
-        is_longer = relative.score.n_weights > additive.score.n_weights
-        if is_longer and is_empirical(relative.score, self.evaluator.dataset):
-            return first  # its further terms have earned no place under the problem's own loss
+        is_other_size = relative.score.n_weights != additive.score.n_weights
+        if is_other_size and is_empirical(relative.score, self.evaluator.dataset):
+            return first  # which terms have earned a place is for the problem's own loss to say
         if exactness.spans_decades(self.evaluator.dataset):
             return last  # squared errors would see only the largest rows
         pair = [b"".join(self.evaluator.codec.encode(entry.tree) for entry in (additive, relative))]
@@ -165,30 +164,40 @@ class FormulaHall(Hall):
             flats = [self.evaluator.codec.encode(best.tree)]
             (white,) = sample.recall(is_noise, flats, lambda _: [is_noise(best.tree, dataset)])
             noise = white * score.error / score.error_unit
-        unexplained = score.error / (dataset.target_variance * dataset.error_unit or 1)
+        unexplained = score.error / (dataset.variance or 1)
         with self.evaluator.serving(sample):
             is_exact = exactness.is_exact(best, self.evaluator)
         return Standing(best, sample.n_rows, unexplained, is_exact, noise, sample.view.loss)
 
     def final(self, extra: Sequence[NeuralTree], hurried: bool) -> Ranking:
         """The leading ranking, after a last fit of its trees."""
-        finals = self.new_rankings(self.evaluator.dataset.most_search_rows, self.outliers)
+        evaluator, lines = self.evaluator, list(filter(self.toolbox.answer_limits.allow, extra))
+        finals = self.new_rankings(evaluator.dataset.most_search_rows, self.outliers)
+        has_slopes = self.preset.local_search == "levenberg-marquardt"
         for ranking, old in zip(finals, self.rankings, strict=True):
-            trees = [entry.tree for entry in old.archive.thinned_front()]
-            if ranking is not finals[0] and (best := finals[0].archive.least_risky()):
-                trees.append(best.tree)
-            self.offer(ranking, trees if hurried else self._polished(ranking.sample, trees, extra))
-            if not hurried:
-                ranked = sorted(ranking.archive, key=attrgetter("risk"))[:SHORTENED]
-                self._offer_finished(ranking, [e.tree for e in ranked if self._needs_no_prior(e)], True)
-            exactness.without_corrections(ranking, self.evaluator)
-            charge_narrow_gains(ranking, self.evaluator)
-            if ranking is finals[0] and self.preset.local_search == "levenberg-marquardt":
-                rival = linear_rival(ranking, self.evaluator, extra)
-                if rival and self._is_fit_to_show(rival):
-                    ranking.archive.niches[rival.score.n_weights] = [rival]
+            trees, is_first = [entry.tree for entry in old.archive.thinned_front()], ranking is finals[0]
+            trees += [] if is_first else [entry.tree for entry in finals[0].archive.ranked()[:1]]
+            with evaluator.serving(ranking.sample):
+                self.offer(ranking, self._polished(trees, extra) if has_slopes and not hurried else trees)
+                if not hurried:
+                    best = filter(self._needs_no_prior, ranking.archive.ranked()[:SHORTENED])
+                    self._offer_finished(ranking, [entry.tree for entry in best], True)
+                exactness.without_corrections(ranking, evaluator)
+                charge_narrow_gains(ranking, evaluator)
+                if has_slopes:
+                    self._challenge(ranking, without_narrow_terms)
+                if has_slopes and is_first:
+                    self._challenge(ranking, partial(linear_rival, trees=lines))
         leading = self._likelier(finals)
         return self._with_all_rows(leading) if self.outliers and not self.preset.screen_outliers else leading
+
+    def _challenge(self, ranking: Ranking, find_rival: Callable[[Entry, Evaluator], Entry]) -> None:
+        """Put an empirical answer's rival in its place."""
+        best = ranking.archive.least_risky()
+        if best and is_empirical(best.score, self.evaluator.dataset):
+            rival = find_rival(best, self.evaluator)
+            if rival is not best and self._is_fit_to_show(rival):
+                ranking.archive.niches[rival.score.n_weights] = [rival]
 
     def _with_all_rows(self, ranking: Ranking) -> Ranking:
         """The formulas keep the order that the other rows gave them, and grow to cover the suspect ones."""
@@ -196,7 +205,7 @@ class FormulaHall(Hall):
         sample = Sample(evaluator.dataset, ranking.sample.size, True, ranking.sample.view.loss)
         with evaluator.serving(sample):
             for risk, _, tree in ranking.archive:
-                (tree,) = self.toolbox.allowed([rescaled(tree, evaluator)], thorough=True) or [tree]
+                tree = self._allowed(rescaled(tree, evaluator), tree)
                 archive.add(Entry(risk, evaluator.measure_all([tree])[0], tree))
         return Ranking(sample, archive)
 
@@ -208,56 +217,45 @@ class FormulaHall(Hall):
         loss = self.evaluator.dataset.loss
         return self.preset.exponents and not loss.classifies and loss.slope is not None
 
-    def _polished(
-        self, sample: Sample, trees: list[NeuralTree], extra: Sequence[NeuralTree]
-    ) -> list[NeuralTree]:
-        """A tree whose refit is not allowed stays as it was."""
-        if self.preset.local_search != "levenberg-marquardt":
-            return trees
-        evaluator, decay = self.evaluator, self.preset.weight_decay
-        work = (
-            _polish_work([tree.n_weights for tree in trees], sample.size, evaluator.dataset.values_a_row) + 1
-        )
-        steps, refits = int(min(max(POLISH_WORK / work, 2), 30)), list[NeuralTree]()
-        with evaluator.serving(sample):
-            for tree in [*trees, *as_shown(extra if work < POLISH_WORK / 10 else [], evaluator)]:
-                refit = polished(
-                    [tree], evaluator, steps, decay * (sample.loss.classifies or not is_law(tree))
-                )
-                refits += self.toolbox.allowed(refit, thorough=True) or [tree]
+    def _polished(self, trees: list[NeuralTree], extra: Sequence[NeuralTree]) -> list[NeuralTree]:
+        evaluator, sample, refits = self.evaluator, self.evaluator.sample, []
+        sizes = [tree.n_weights for tree in trees]
+        share = (_polish_work(sizes, sample.size, evaluator.dataset.values_a_row) + 1) / POLISH_WORK
+        for tree in [*trees, *as_shown(extra if share < 0.1 else [], evaluator)]:
+            decay = self.preset.weight_decay * (sample.loss.classifies or not is_law(tree))
+            (refit,) = polished([tree], evaluator, int(min(max(1 / share, 2), 30)), decay)
+            refits.append(self._allowed(refit, tree))
         return refits
 
-    def presented(
-        self, ranking: Ranking, chosen: Entry, hurried: bool
-    ) -> list[tuple[Entry, NeuralTree, Any]]:
+    def presented(self, ranking: Ranking, chosen: Entry, hurried: bool) -> list[Presented]:
         """In the data's own scale. A formula with nothing fitted is left out if it is worse than the mean."""
-        evaluator, (sample, archive) = self.evaluator, ranking
-        variance = evaluator.dataset.target_variance * evaluator.dataset.error_unit
-        entries = [
-            e for e in archive.leaders() if e is chosen or e.score.n_weights or e.score.error < variance
-        ]
+        evaluator, (sample, archive), members = self.evaluator, ranking, []
         unit = 1.0 if sample.view.loss else sample.error_unit
         with evaluator.serving(sample):
-            evidence = evaluator.evidence([entry.tree for entry in entries])
-            return [
-                (entry, self._published(entry, entry is chosen and not hurried), found.left_out_error * unit)
-                for entry, found in zip(entries, evidence, strict=True)
-            ]
+            for entry in archive.leaders():
+                if entry is chosen or entry.score.n_weights or entry.score.error < evaluator.dataset.variance:
+                    (found,) = evaluator.evidence([entry.tree])
+                    optimism = max(found.left_out_error - entry.score.error / sample.error_unit, 0) * unit
+                    tree = self._published(entry, entry is chosen and not hurried)
+                    members.append(Presented(entry, tree, optimism))
+        return members
 
     def _published(self, entry: Entry, rounds: bool) -> NeuralTree:
-        rounds = rounds and self._needs_no_prior(entry) and entry.score.n_weights <= MOST_SHORTENED
-        if rounds:
+        if rounds and self._needs_no_prior(entry) and entry.score.n_weights <= MOST_SHORTENED:
             rounded = entry._replace(tree=published(entry.tree, self.evaluator, True))
             if self._is_fit_to_show(rounded):
                 return rounded.tree
-        return (self.toolbox.allowed([published(entry.tree, self.evaluator, False)], True) or [entry.tree])[0]
+        return self._allowed(published(entry.tree, self.evaluator, False), entry.tree)
+
+    def _allowed(self, changed: NeuralTree, tree: NeuralTree) -> NeuralTree:
+        """A tree stays as it was if its change is not allowed."""
+        return (self.toolbox.allowed([changed], thorough=True) or [tree])[0]
 
     def seconds_to_finish(self, sizes: Sequence[int]) -> float:
         dataset = self.evaluator.dataset
         fitting = 4 * _polish_work(sizes, dataset.most_search_rows, dataset.values_a_row) / 2e10
-        return (fitting + 6e-5 * sum(sizes) + 0.02 * self.preset.exponents) * (
-            1 + dataset.may_be_relative / 2
-        )
+        snapping = 6e-5 * sum(sizes) + 0.02 * self.preset.exponents
+        return (fitting + snapping) * (1 + dataset.may_be_relative / 2)
 
 
 def _least_risk(ranking: Ranking) -> float:

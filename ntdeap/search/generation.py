@@ -2,7 +2,6 @@
 
 import math
 
-from ntdeap.breeders.by_value import ByValue
 from ntdeap.core.score import WORST
 from ntdeap.engine.batching import batch_form
 from ntdeap.engine.lineage import Lineage
@@ -57,16 +56,13 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
         _renew(run, lineage, renewal)
     lineage.population = list(map(run.objective.as_individual, lineage.population))
     run.rescore()  # the fitness may have moved since this lineage bred, or a callback have added trees
-    before, phase = lineage.archive.least_risky(), toolbox.schedule(run.logbook)
-    if isinstance(breeder, ByValue):
-        size, phase = breeder.rationed(size, phase)
+    before = lineage.archive.least_risky()
+    size, phase = breeder.rationed(size, toolbox.schedule(run.logbook))
 
     for _ in range(FOUNDINGS):
         offspring = _searched(run, _offspring(run, size, start, phase.breeds), phase.share, phase.steps)
-        work = (
-            len(offspring) * breeder.overhead
-            + sum(map(len, offspring)) * lineage.sample.size * breeder.row_cost
-        )
+        cells = sum(map(len, offspring)) * lineage.sample.size
+        work = len(offspring) * breeder.overhead + cells * breeder.row_cost
         offspring = toolbox.allowed(_hopeful(run, offspring))
         if offspring or run.best or lineage.population:
             break
@@ -79,7 +75,10 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
     run.rescore()
 
     after, standing = lineage.archive.least_risky(), run.hall.standing(breeder.finds_laws)
-    lineage.note(run.cost(lineage.population) if breeder.by_values else _own_risk(run, lineage))
+    preferred = lineage.archive.preferred(toolbox.evaluator.fitness)
+    lineage.note(
+        run.cost(lineage.population) if breeder.by_values else preferred.risk if preferred else WORST
+    )
     # Until its first restart, a lineage's own progress shows that it may yet take the lead.
     is_young = not lineage.n_restarts
     own_gain = as_nats(relative_fall(before.risk, after.risk)) if before and after and is_young else 0.0
@@ -113,9 +112,7 @@ def _offspring(run: Run, size: int, start: list[NeuralTree], breeds: bool) -> li
         offspring = [*map(toolbox.clone, start), *toolbox.founders()]
         offspring += toolbox.population(n=max(size - len(offspring), 0))
     else:
-        breeder = run.breeder_of(run.lineage)
-        kept = parents if not breeds else breeder.unfinished() if isinstance(breeder, ByValue) else []
-        offspring = list(map(toolbox.clone, kept))
+        offspring = list(map(toolbox.clone, run.breeder_of(run.lineage).unfinished() if breeds else parents))
         offspring += toolbox.vary(toolbox.select(parents, size)) if breeds and size else []
     return list(map(run.objective.as_individual, toolbox.within_static_limits(offspring)))
 
@@ -141,9 +138,8 @@ def _hopeful(run: Run, offspring: list[NeuralTree]) -> list[NeuralTree]:
     """Children that cannot survive are spared their risk, unless code of the user's would miss them."""
     toolbox, objective = run.toolbox, run.objective
     if not objective.is_own:
-        if any(
-            alias not in toolbox.made for alias in (toolbox.evaluate, toolbox.evaluate_all, toolbox.survive)
-        ):
+        judges = toolbox.evaluate, toolbox.evaluate_all, toolbox.survive
+        if any(alias not in toolbox.made for alias in judges):
             return offspring
         objective.count(offspring)
     return run.breeder_of(run.lineage).worth_evaluating(offspring)
@@ -160,22 +156,16 @@ def _constant(run: Run) -> list[NeuralTree]:
     )
 
 
-def _own_risk(run: Run, lineage: Lineage) -> float:
-    entry = lineage.archive.preferred(run.toolbox.evaluator.fitness)
-    return entry.risk if entry else WORST
-
-
 def _record(run: Run, breeds: bool) -> None:
     """Log the generation, and let the fitness variant adapt to its best tree."""
     evaluator, objective, hall, lineage = run.toolbox.evaluator, run.objective, run.hall, run.lineage
     is_formula = isinstance(hall, FormulaHall) and not objective.is_own
     top = max(run.with_best(), key=fitness_of)
-    fittest, kind = top.fitness.values[0], None
+    fittest, kind, breeder = top.fitness.values[0], None, run.breeder_of(lineage)
     while kind != objective.kind:  # the answer may be the first tree whose value is not the built-in one
         kind, chosen = objective.kind, run.preferred(hall.leading)
         run.best = chosen.tree if chosen and is_formula else max(run.fittest or [top], key=fitness_of)
-        if isinstance(breeder := run.breeder_of(lineage), ByValue):
-            run.best = breeder.champion() or run.best
+        run.best = breeder.champion() or run.best
         run.assign_fitness([run.best])
     sizes = evaluator.measure_all(run.population or [top])
     with evaluator.serving(hall.rankings[0].sample if is_formula else lineage):
@@ -200,10 +190,8 @@ def _record(run: Run, breeds: bool) -> None:
         epoch=lineage.epoch,
         breeds=breeds,
         breeder=list(run.toolbox.breeders).index(lineage.breeder),
-        laws=run.breeder_of(lineage).finds_laws,
-        idle=run.scheduler.idle(
-            [each.breeder for each in run.lineages if not run.n_exact or each is lineage]
-        ),
+        laws=breeder.finds_laws,
+        idle=run.scheduler.idle([each.breeder for each in ([lineage] if run.n_exact else run.lineages)]),
         exact=0 if objective.is_own else run.n_exact,
     )
     if objective.is_own:

@@ -18,6 +18,12 @@ class Ranking(NamedTuple):
     archive: Archive
 
 
+class Presented(NamedTuple):
+    entry: Entry
+    tree: NeuralTree  # to show for it
+    optimism: float | None = None  # what rows that are left out add to its error
+
+
 class Hall:
     """It outlives restarts. It has a ranking for each model of the noise, the problem's own first."""
 
@@ -71,11 +77,9 @@ class Hall:
         self.offer(ranking, [*(entry.tree for entry in self.leading.archive.front()), *extra])
         return ranking
 
-    def presented(
-        self, ranking: Ranking, chosen: Entry, hurried: bool
-    ) -> list[tuple[Entry, NeuralTree, Any]]:
-        """Each of the final ranking's entries, the tree to show for it, and its expected error if known."""
-        return [(entry, entry.tree, None) for entry in ranking.archive.leaders()]
+    def presented(self, ranking: Ranking, chosen: Entry, hurried: bool) -> list[Presented]:
+        """The final ranking's entries that make the front."""
+        return [Presented(entry, entry.tree) for entry in ranking.archive.leaders()]
 
     def seconds_to_finish(self, sizes: Sequence[int]) -> float:
         """A rough forecast of what `final` will take with trees of these sizes."""

@@ -5,12 +5,13 @@ No form is bred to suit them. Unless `screen_outliers` is set, they count in the
 
 import math
 from collections.abc import Sequence
-from operator import attrgetter
 
 import numpy as np
 
 from ntdeap.core.loss import Loss
-from ntdeap.engine.residuals import gross_errors
+from ntdeap.engine.archive import Entry
+from ntdeap.engine.evaluation import Evaluator
+from ntdeap.engine.residuals import gross_errors, without_peaks
 from ntdeap.engine.sample import Sample
 from ntdeap.operators.local_search import polished
 from ntdeap.search.hall import Hall, Ranking
@@ -22,12 +23,15 @@ WITNESSES = 4  # trees of each ranking that are asked for their outliers
 ROW_NATS = math.log(2 * math.pi * math.e) / 2  # what a row of normal noise costs at an error of 1
 
 
-def screen(run: Run) -> None:
+def screen(run: Run, is_last: bool = False) -> None:
     """Set aside the rows that the best trees show to be gross errors, and take back those they explain."""
-    preset, before = run.toolbox.preset, run.hall.outliers
-    if preset.strategy != "archive" or (rows := _outliers(run.hall)) == before:
+    hall, evaluator, before = run.hall, run.toolbox.evaluator, run.hall.outliers
+    rows = _outliers(hall) if run.toolbox.preset.strategy == "archive" else ()
+    if is_last and rows and (standing := hall.standing()).leader and not standing.is_exact:
+        rows = without_peaks(rows, standing.leader.tree, evaluator.dataset)
+    if rows == before:
         return
-    run.hall.move(run.hall.rankings[0].sample.size, rows)
+    hall.move(hall.rankings[0].sample.size, rows)
     for lineage in run.lineages:
         breeder, (_, exact, loss, _, power) = run.breeder_of(lineage), lineage.sample.view
         if breeder.by_values:
@@ -35,46 +39,43 @@ def screen(run: Run) -> None:
         if breeder.finds_laws and not set(before) & set(rows):  # its forms were bred to suit other rows
             lineage.archive, lineage.population = lineage.archive.emptied(), []
         lineage.risks = ()
-        with run.toolbox.evaluator.serving(lineage):
-            breeder.move(
-                Sample(run.toolbox.evaluator.dataset, lineage.sample.size, exact, loss, rows, power), True
-            )
+        with evaluator.serving(lineage):
+            breeder.move(Sample(evaluator.dataset, lineage.sample.size, exact, loss, rows, power), True)
 
 
 def _outliers(hall: Hall) -> Rows:
     """Smaller trees are asked besides the best, since a term of that one may have chased them."""
-    rankings = hall.rankings
-    loss, present = rankings[0].sample.loss, rankings[0].sample.view.outliers
-    if not (rankings[0].archive.niches and (loss.unit_power == 0 or _is_symmetric(loss))):
+    first, evaluator = hall.rankings[0], hall.evaluator
+    if not (first.archive.niches and _can_screen(first.sample.loss)):
         return ()
-    proposals: dict[Rows, list[NeuralTree]] = {}
-    for ranking in rankings:
-        ranked = sorted(ranking.archive, key=attrgetter("risk"))
-        smaller = [entry for entry in ranked if entry.score.n_weights < ranked[0].score.n_weights]
-        for entry in [*ranked[:1], *smaller][:WITNESSES]:
-            rows = _gross_errors(hall, ranking, entry.tree)
-            if rows != present and (rows or entry is ranked[0]):
+    bests, proposals = list[Entry](), dict[Rows, list[NeuralTree]]()
+    for sample, archive in (ranking for ranking in hall.rankings if ranking.archive.niches):
+        best, *others = archive.ranked()
+        bests.append(best)
+        for entry in [best, *(e for e in others if e.score.n_weights < best.score.n_weights)][:WITNESSES]:
+            rows = _gross_errors(evaluator, sample, entry.tree)
+            if rows != hall.outliers and (rows or entry is best):
                 proposals.setdefault(rows, []).append(entry.tree)
     if not proposals:
-        return present
-    bests = [min(ranking.archive, key=attrgetter("risk")) for ranking in rankings if ranking.archive.niches]
-    lengths = {present: _length(hall, rankings[0].sample, min(best.risk for best in bests))}
+        return hall.outliers
+    lengths = {hall.outliers: _length(hall, first.sample, min(best.risk for best in bests))}
     for rows, witnesses in proposals.items():
         trees = [*witnesses[:2], *(best.tree for best in bests)]
-        lengths[rows] = min(_length_without(hall, ranking, rows, trees) for ranking in rankings)
+        lengths[rows] = min(_length_without(hall, ranking, rows, trees) for ranking in hall.rankings)
     return min(lengths, key=lengths.__getitem__)
 
 
-def _is_symmetric(loss: Loss) -> bool:
+def _can_screen(loss: Loss) -> bool:
     """A lopsided loss, such as a quantile's, is about the tail, and keeps it."""
+    if loss.unit_power == 0:
+        return True
     above, below = loss.by_row(np.array([1.0, -1.0]), np.zeros(2))
     return loss.centred and above == below
 
 
-def _gross_errors(hall: Hall, ranking: Ranking, tree: NeuralTree) -> Rows:
-    dataset, relative = hall.evaluator.dataset, ranking.sample.loss.unit_power == 0
-    flats = [hall.evaluator.codec.encode(tree)]
-    return ranking.sample.recall(gross_errors, flats, lambda _: [gross_errors(tree, dataset, relative)])[0]
+def _gross_errors(evaluator: Evaluator, sample: Sample, tree: NeuralTree) -> Rows:
+    flats, relative = [evaluator.codec.encode(tree)], sample.loss.unit_power == 0
+    return sample.recall(gross_errors, flats, lambda _: [gross_errors(tree, evaluator.dataset, relative)])[0]
 
 
 def _length_without(hall: Hall, ranking: Ranking, rows: Rows, trees: Sequence[NeuralTree]) -> float:
@@ -84,9 +85,7 @@ def _length_without(hall: Hall, ranking: Ranking, rows: Rows, trees: Sequence[Ne
     def work_out(flats: list[bytes]) -> list[float]:
         sample = Sample(evaluator.dataset, ranking.sample.size, True, ranking.sample.view.loss, rows)
         with evaluator.serving(sample):
-            refitted = polished(
-                [NeuralTree(evaluator.codec.decode(flat)) for flat in flats], evaluator, 10, 0.0
-            )
+            refitted = polished([evaluator.codec.decode(flat) for flat in flats], evaluator, 10, 0.0)
             risks = evaluator.risks(refitted, evaluator.measure_all(refitted))
         return [_length(hall, sample, risk) for risk in risks]
 
