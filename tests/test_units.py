@@ -95,7 +95,8 @@ def test_a_pure_number_that_is_not_simple_stays_as_fitted():
 def test_an_interrupt_in_the_groups_still_gives_a_model():
     def search(problem, share, steer, **options):
         def interrupt(progress):
-            raise KeyboardInterrupt
+            if progress.generation == 8:
+                raise KeyboardInterrupt
 
         steer(toolbox := ntdeap.make_toolbox(problem, seed=0))
         return ntdeap.evolve(toolbox, callback=interrupt if problem.n_inputs == 1 else None, **options)
@@ -103,6 +104,12 @@ def test_an_interrupt_in_the_groups_still_gives_a_model():
     X, y = rows("a + b", 0.1, a=(1, 2), b=(1, 2))
     result = UnitSearch(search, parse_units(dict.fromkeys("aby", "m")))(ntdeap.Problem(X, y), 1.0, None)
     assert result.interrupted and len(result.logbook) == 1 and result.train_error < y.var() / 10
+
+
+def test_a_limit_that_no_law_meets_is_no_interrupt():
+    X, y = rows("0.37*a + 0.81*b", 0.01, a=(1, 2), b=(1, 5))
+    regressor = fitted(X, y, dict.fromkeys("aby", "m"), max_weights=1, generations=2)
+    assert regressor.n_weights_ <= 1 and not regressor.interrupted_
 
 
 def test_a_column_without_a_unit_is_named_and_may_have_any():

@@ -34,6 +34,7 @@ class Buckingham:
         rows: list[Floats] = []
         for row in _pure_products(units):  # the scale comes first
             is_undefined = ((row[:-1] < 0) & (lows * highs <= 0)) | ((row[:-1] % 1 > 0) & (lows < 0))
+            is_undefined |= (row[:-1] != 0) & (lows == 0) & (highs == 0)
             is_new = np.linalg.matrix_rank([*rows, row]) > len(rows)
             rows += [row] * bool(is_new and row[-1] == (not rows) and not is_undefined.any())
         products = []

@@ -89,11 +89,10 @@ class UnitSearch:
 
         if basis.groups and np.abs([*X.T, y]).max() < 1e40:
             inner = Problem(X, y, row_weights=weights if np.ptp(weights) else None, loss=problem.loss)
-            try:
+            models, reason = [], ""
+            with suppress(NtdeapError):  # no law is within the limits; any other fault recurs in the columns
                 result = self.search(inner, share, laws_alone)
                 models, reason = _short_ones(result), result.stop_reason
-            except NtdeapError:  # Ctrl-C before any law was finished; any other fault recurs in the columns
-                models, reason = [], "interrupted"
             for model in models:
                 with suppress(NtdeapError):  # it is too long
                     found.append(Candidate(*template_of(model)))
