@@ -88,9 +88,8 @@ def measure(folder, table, seconds=None):
     }
 
 
-def rivals(X, y, form):
+def rivals(X, y, form, regressor):
     """`misfit` is the form's residual variance ÷ the answer's, with errors relative if the answer's are."""
-    regressor = fit_ntdeap(X, y, seconds=SECONDS)
     answer = regressor.predict(X)
     scale = np.abs(answer) ** (regressor.model_.loss.unit_power == 0)
     accepted, start = form.fit(X, y, scale)(X), form.fitted
@@ -108,17 +107,17 @@ def rivals(X, y, form):
     }
 
 
-def beyond(X, y, form):
+def beyond(X, y, *_):
     x = X.iloc[:, 0].to_numpy()
     seen = x <= np.quantile(x, 0.7)
     lower, upper = fit_ntdeap(X[seen], y[seen], seconds=SECONDS).predict_interval(X[~seen], 0.95)
     return {"covered": np.mean((lower <= y[~seen]) & (y[~seen] <= upper))}
 
 
-def units(X, y, form):
+def units(X, y, form, first):
     *scales, unit = 10 ** np.random.default_rng(len(y)).uniform(-4, 4, X.shape[1] + 1)
     other = X.assign(**{name: X[name] * k for name, k in zip(X, scales, strict=True) if name in form.inputs})
-    first, second = fit_ntdeap(X, y, seconds=SECONDS), fit_ntdeap(other, y * unit, seconds=SECONDS)
+    second = fit_ntdeap(other, y * unit, seconds=SECONDS)
     return {"same curve": np.abs(second.predict(other) / unit - first.predict(X)).max() < 1e-3 * y.std()}
 
 
@@ -135,7 +134,8 @@ def main():
             X, y = frame[table["inputs"]], frame[table["target"]].to_numpy(float)
             form = Form(table["accepted"], table["inputs"])
             with warnings.catch_warnings(action="ignore"):
-                records[name] = {key: value for check in checks for key, value in check(X, y, form).items()}
+                given = X, y, form, fit_ntdeap(X, y, seconds=SECONDS)
+                records[name] = {key: value for check in checks for key, value in check(*given).items()}
     found = pd.DataFrame.from_dict(records, orient="index")
     print(found.round(2).to_string(), found.mean(numeric_only=True).round(3).to_string(), sep="\n\n")
 

@@ -100,6 +100,12 @@ def passes_srbench(found, law):
         numbers = expression.atoms(sympy.Float)
         return expression.xreplace({x: sympy.nsimplify(round(float(x), 3), rational=True) for x in numbers})
 
+    def is_level(expression):
+        """What plainly varies is spared the simplification."""
+        X, y = draw(law, 20, np.random.default_rng(0))
+        values = values_of(expression.xreplace({new: old for old, new in positive.items()}), law, X)
+        return not np.ptp(values) > 1e-4 * (np.abs(values).max() + np.abs(y).max())
+
     def too_slow(*_):
         raise TimeoutError
 
@@ -110,14 +116,16 @@ def passes_srbench(found, law):
     powers = [power.exp for power in found.atoms(sympy.Pow) if power.exp.is_number]
     if sympy.count_ops(found) > MOST_OPERATIONS or any(abs(power) > LARGEST_POWER for power in powers):
         return False
-    signal.signal(signal.SIGALRM, too_slow)
-    signal.alarm(SYMPY_SECONDS)
+    signal.signal(signal.SIGVTALRM, too_slow)
+    signal.setitimer(signal.ITIMER_VIRTUAL, SYMPY_SECONDS)
     try:
         found, truth = (rounded(side.xreplace(positive)) for side in (found, expression_of(law)))
         if found.is_number or found.free_symbols != truth.free_symbols:
             return False
-        return any(sympy.simplify(test).is_number for test in (found / truth, found - truth))
-    except (TimeoutError, TypeError, ValueError, RecursionError):
+        return any(
+            is_level(test) and sympy.simplify(test).is_number for test in (found / truth, found - truth)
+        )
+    except (TimeoutError, TypeError, ValueError, NameError, KeyError, RecursionError):
         return False
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)

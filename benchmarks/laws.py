@@ -12,18 +12,20 @@ import argparse
 import json
 import subprocess
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import peers
 import sympy
+import workloads
 from law_checks import draw, expression_of, is_the_law, passes_srbench, read_laws, values_of
-from workloads import load_kernels
 
 import ntdeap
 
 N_ROWS, SECONDS = 1000, 10
+load_kernels = cache(workloads.load_kernels)
 
 
 def search(law, noise=0.0, seconds=SECONDS, seed=0, n_useless=0, by_sympy=False):
@@ -49,13 +51,15 @@ def search(law, noise=0.0, seconds=SECONDS, seed=0, n_useless=0, by_sympy=False)
 
 
 def search_solved(law, seconds=SECONDS, seed=0):
-    """The target changes places with the last input in which the law is monotonic. The answer is found if
-    it is exact on other rows, and has at most two constants more than the law has numbers."""
+    """The target changes places with the last input in which the law is monotonic, and if there is one, that
+    stands in it only once. The answer is found if it is exact on other rows, and has at most two constants
+    more than the law has numbers."""
     X, y = draw(law, 2 * N_ROWS, np.random.default_rng(seed))
     names, expression = list(law["ranges"]), expression_of(law)
     steps = (values_of(expression, law, X * (1 + 1e-6 * unit)) - y for unit in np.eye(len(names)))
     slopes = [step * column for step, column in zip(steps, X.T, strict=True)]
     columns = [k for k, slope in enumerate(slopes) if (slope > 0).all() or (slope < 0).all()]
+    columns.sort(key=lambda k: expression.count(sympy.Symbol(names[k])) == 1)
     if not columns:
         return None
     target, X[:, columns[-1]], names[columns[-1]] = X[:, columns[-1]].copy(), y, "Y"

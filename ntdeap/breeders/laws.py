@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from ntdeap.breeders.base import LEAP, SPAN, Breeder, Edit, Edited, Trees
-from ntdeap.breeders.survey import Survey
+from ntdeap.breeders.survey import Survey, rework
 from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.batching import Batched
@@ -99,13 +99,8 @@ class Laws(Breeder):
 
     def _changed(self, individuals: Trees, task: Task, rng: Any, *settings: Any) -> Edited:
         """Each becomes the task's result for it, and the work that this took is booked."""
-        evaluator, lineage = self.evaluator, self.lineage
-        flats, inputs = list(map(evaluator.codec.encode, individuals)), evaluator.dataset.law_inputs
-        with evaluator.serving(lineage):
-            results = evaluator.run(task, flats, inputs, *settings, rng=rng or self.rng)
-        for individual, (flat, work) in zip(individuals, results, strict=True):
-            evaluator.codec.overwrite(individual, flat)
-            lineage.work += work
+        with self.evaluator.serving(lineage := self.lineage):
+            lineage.work += rework(individuals, self.evaluator, task, *settings, rng=rng or self.rng)
         return [(individual,) for individual in individuals]
 
     @Batched
@@ -181,23 +176,20 @@ class Laws(Breeder):
 
     def _surveyed(self) -> list[Entry]:
         """What the turn's survey finds, if it has one. That also joins the lineage."""
-        lineage, survey, inputs = self.lineage, Survey(self.toolbox), self.evaluator.dataset.law_inputs
-        standing, turn = lineage.standing, len(lineage.risks)
-        if (
-            standing.is_exact
-            or self.evaluator.dataset.root.arity > 1
-            or lineage.sample.view.power is not None
-        ):
+        lineage, dataset, survey = self.lineage, self.evaluator.dataset, Survey(self.toolbox)
+        standing, turn, sides = lineage.standing, len(lineage.risks), dataset.law_inputs.quantities
+        if standing.is_exact or dataset.root.arity > 1 or lineage.sample.view.power is not None:
             return []
-        sides = [column for column in inputs.usable if not inputs.flags[column]]
-        if SURVEYS.get(turn) is Survey.grouped and self.prospect(standing) <= PROSPECTS[0]:  # it is dear
-            return []
+        is_hopeful, found = self.prospect(standing) > PROSPECTS[0], []
         if not lineage.epoch:
-            found = SURVEYS[turn](survey) if turn in SURVEYS else []
-        elif not turn and sides and not standing.noise:
-            found = survey.from_side(sides[-lineage.epoch % len(sides)], self.rng)
-        else:
-            return []
+            if turn in SURVEYS and (is_hopeful or SURVEYS[turn] is not Survey.grouped):  # that one is dear
+                found = SURVEYS[turn](survey)
+        elif is_hopeful and sides and not standing.noise:
+            # The second start tries every side, on alternate turns, and each later start one.
+            place = turn / 2 if lineage.epoch == 1 else math.inf if turn else lineage.epoch % len(sides)
+            if place in range(len(sides)):
+                found = survey.from_side(sides[int(place)], self.rng)
+        lineage.work += survey.work
         self.evaluator.offer(lineage.archive, [entry.tree for entry in found])
         return found
 

@@ -1,6 +1,5 @@
 """Laws that are reached without the lineage's edits: by a grammar, linear algebra or another side."""
 
-import math
 import random
 from collections.abc import Sequence
 from operator import attrgetter
@@ -9,96 +8,125 @@ from typing import Any
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, RELU, SIN, THRESHOLD
-from ntdeap.algebra.forms import Sum, read, sums_in, write
+from ntdeap.algebra.forms import Power, Sum, read, sums_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
-from ntdeap.breeders.base import Breeder
+from ntdeap.breeders.base import Breeder, Trees
+from ntdeap.core.limits import Limits
 from ntdeap.core.loss import Loss
+from ntdeap.core.problem import Problem
 from ntdeap.core.registry import load_loss
 from ntdeap.engine.archive import Entry
-from ntdeap.engine.dataset import EXACT_ROWS
+from ntdeap.engine.dataset import EXACT_ROWS, Dataset
+from ntdeap.engine.dispatch import Task
+from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
-from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_reciprocals, work_of
+from ntdeap.laws.edits import edit_laws, quick_edit
+from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, fit_reciprocals, work_of
 from ntdeap.laws.founders import founding_laws
 from ntdeap.laws.groups import grouped_forms
-from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.jumps import fast_waves, switches
 from ntdeap.laws.rational import rational_forms
 from ntdeap.laws.small_forms import small_forms
-from ntdeap.laws.solving import Swap, breed_swapped, solved
-from ntdeap.laws.styles import compressed
+from ntdeap.laws.solving import solved
+from ntdeap.laws.styles import STYLES, compressed
 from ntdeap.laws.table import SurveyRows
 from ntdeap.operators.finishing import has_sound_domain
+from ntdeap.operators.selection import select_by_parts
 from ntdeap.trees import NeuralTree
 
 FEW_ROWS = 128  # on which the many small forms are screened and fitted
-BATCH = 32  # forms that are fitted between two looks at the deadline
 PROPOSED = 4
-BROOD, GENERATIONS, DEPTH = 40, 6, 3  # of a search from another side
+BROOD, GENERATIONS, DEPTH = 40, 5, 3  # of a search from another side
+
+
+def rework(laws: Trees, evaluator: Evaluator, task: Task, *settings: Any, rng: Any) -> int:
+    """Each law becomes the task's result for it. Return the work that this took."""
+    flats = list(map(evaluator.codec.encode, laws))
+    results = evaluator.run(task, flats, evaluator.dataset.law_inputs, *settings, rng=rng)
+    for law, (flat, _) in zip(laws, results, strict=True):
+        evaluator.codec.overwrite(law, flat)
+    return sum(work for _, work in results)
 
 
 class Survey:
-    """Each method gives fitted trees for a single target, as entries with the least risky first."""
+    """Each method gives fitted trees for a single target, as entries with the least risky first.
 
-    def __init__(self, toolbox: Any) -> None:
-        self.toolbox, self.evaluator, self.dataset = toolbox, toolbox.evaluator, toolbox.evaluator.dataset
+    With a `side`, which evaluates the table with another column as its target, they are for that one.
+    """
+
+    def __init__(self, toolbox: Any, side: Evaluator | None = None) -> None:
+        self.toolbox, self.evaluator, self.work = toolbox, side or toolbox.evaluator, 0.0
+        self.dataset, self.allowed = self.evaluator.dataset, list if side else toolbox.allowed
         self.activations = frozenset(map(activation_key, ("identity", *toolbox.preset.activations)))
 
     def small_forms(self, loss: Loss | None) -> list[Entry]:
-        return self._best(small_forms(self._table(FEW_ROWS, loss), self.activations), FEW_ROWS, loss)
+        return self._best(self._small_forms(loss), FEW_ROWS, loss)
 
-    def all_small_forms(self, loss: Loss | None) -> list[Entry]:
-        forms = small_forms(self._table(FEW_ROWS, loss), self.activations)
-        return self._ranked(forms, FEW_ROWS, loss, len(forms))
+    def all_small_forms(self, loss: Loss | None) -> list[NeuralTree]:
+        with self.evaluator.serving(self._sample(FEW_ROWS, loss)):
+            return self._decoded(self._fitted(self._small_forms(loss)))
 
+    @np.errstate(all="ignore")
+    def _small_forms(self, loss: Loss | None) -> list[Sum]:
+        table = self._table(FEW_ROWS, loss)
+        return small_forms(table, [[table.power(c)] for c in table.inputs.quantities], self.activations)
+
+    @np.errstate(all="ignore")
     def first(self) -> list[Entry]:
         """The small forms under each model of the noise, a switch, and fast waves."""
         table = self._table(self.dataset.most_search_rows)
-        with np.errstate(all="ignore"):
-            jumps = switches(table) if self.activations & {RELU, THRESHOLD} else []
-            jumps += fast_waves(table) if SIN in self.activations else []
+        jumps = switches(table) if self.activations & {RELU, THRESHOLD} else []
+        jumps += fast_waves(table) if SIN in self.activations else []
         losses = [None, *[load_loss("relative")] * self.dataset.may_be_relative]
         return [*self._best(jumps, EXACT_ROWS), *(e for loss in losses for e in self.small_forms(loss))]
 
+    @np.errstate(all="ignore")
     def grouped(self) -> list[Entry]:
         """A power law times a small form in one product of inputs."""
-        with np.errstate(all="ignore"):
-            forms, reciprocals = grouped_forms(self._table(EXACT_ROWS), self.activations)
+        forms, reciprocals = grouped_forms(self._table(EXACT_ROWS), self.activations)
         with self.evaluator.serving(self._sample(FEW_ROWS)):
-            flats = self.evaluator.run(fit_reciprocals, self._flats(reciprocals)) if reciprocals else []
-        return self._best([*forms, *(read(flat)[0] for flat in flats)], 2 * FEW_ROWS)
+            forms += [read(flat)[0] for flat in self._fitted(reciprocals, fit_reciprocals)]
+        return self._best(forms, 2 * FEW_ROWS)
 
+    @np.errstate(all="ignore")
     def ratios(self) -> list[Entry]:
         return self._best(rational_forms(self._table(EXACT_ROWS), self.activations), FEW_ROWS, count=1)
 
+    @np.errstate(all="ignore")
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:
         """An exact law, if a short search finds one for that input which can be solved for the target."""
-        dataset, root, n_rows = self.dataset, self.dataset.root, len(self.dataset.law_inputs.ones)
-        (X, y, _), bounds = dataset.raw_rows(n_rows), dataset.input_bounds.copy()
-        scale = dataset.law_inputs.scales[column] / dataset.median_size
-        X[:, column] = (y[:, 0] - root.centres[0]) / root.scales[0]
-        bounds[:, column] = (dataset.target_bounds[:, 0] - root.centres[0]) / root.scales[0]
-        swap = Swap(column, scale, Inputs(X, bounds))
-        sample = self._sample(FEW_ROWS, compressed(dataset.median_size))
-        flats, cutoffs = founding_laws(swap.inputs, 1, EXP in self.activations, rng), list[float]()
-        niches: dict[int, list[tuple[float, bytes]]] = {}
-        for _ in range(GENERATIONS):
-            with self.evaluator.serving(sample):
-                brood = self.evaluator.run(breed_swapped, flats, swap, self.activations, cutoffs, rng=rng)
-            self.evaluator.lineage.work += sum(Breeder.overhead + work for *_, work in brood)
-            if exact := [flat for error, _, flat, _ in brood if error < dataset.rounding(sample.view)]:
-                with np.errstate(all="ignore"):
-                    return self._best(
-                        [law for flat in exact if (law := solved(flat, swap))], FEW_ROWS, count=1
-                    )
-            for error, parts, flat, _ in brood:
-                if all(not math.isclose(error, old, rel_tol=1e-3) for old, _ in niches.setdefault(parts, [])):
-                    niches[parts] = sorted([*niches[parts], (error if error >= 0 else math.inf, flat)])[
-                        :DEPTH
-                    ]
-            cutoffs = [niches[n][-1][0] if n in niches else math.inf for n in range(max(niches) + 1)]
-            chosen = rng.choices(list(niches.values()), [1 / (1 + parts) for parts in niches], k=BROOD)
-            flats = [niche[int(len(niche) * rng.random() ** 2)][1] for niche in chosen]
+        own, table = self.evaluator, self._table(EXACT_ROWS)
+        X = table.columns.T * table.inputs.scales
+        X[:, column] = table.target
+        dataset = Dataset(Problem(X, table.columns[column]), "uncentred")
+        workers = own.workers.sibling(dataset)
+        workers.alone, workers.deadline = True, own.workers.deadline
+        evaluator = Evaluator(dataset, own.dispatcher.activations, own.fitness, workers, own.criterion, False)
+        side, given = Survey(self.toolbox, evaluator), Power(column, table.inputs.scales[column])
+        given.scale *= dataset.root.scales[0]
+        laws = [solved(evaluator.codec.encode(law), dataset.law_inputs, given) for law in side._bred(rng)]
+        self.work += side.work
+        return self._best(list(filter(None, laws)), FEW_ROWS, count=1)
+
+    def _bred(self, rng: random.Random) -> list[NeuralTree]:
+        """The exact laws of a few generations, the last of which is that of the surveys."""
+        evaluator, sample = self.evaluator, self._sample(FEW_ROWS, compressed(self.dataset.median_size))
+        archive = evaluator.new_archive(DEPTH, Limits(), "n_parts")
+        laws = self._decoded(founding_laws(self.dataset.law_inputs, 1, EXP in self.activations, rng))
+        with evaluator.serving(sample):
+            for turn in range(GENERATIONS + 1):
+                if turn == GENERATIONS:
+                    laws = [entry.tree for entry in (*self.small_forms(None), *self.grouped())]
+                elif archive.niches:
+                    laws = list(map(NeuralTree, select_by_parts(archive.trees(), BROOD, evaluator, rng)))
+                    rework(laws, evaluator, edit_laws, quick_edit, self.activations, STYLES[0], rng=rng)
+                self.work += rework(laws, evaluator, fit_laws, archive.cutoffs(), 0.0, True, rng=rng)
+                self.work += len(laws) * Breeder.overhead
+                if exact := [
+                    e.tree for e in evaluator.offer(archive, laws) if e.score.error < sample.exact_error
+                ]:
+                    return exact
         return []
 
     def _sample(self, n_rows: int, loss: Loss | None = None) -> Sample:
@@ -110,43 +138,30 @@ class Survey:
         X, y, weights = (part[kept] for part in rows)
         target = (y[:, 0] - root.centres[0]) / root.scales[0]
         is_relative = (loss or self.dataset.loss).unit_power == 0 and target.all()
-        return SurveyRows(
-            inputs, (X / inputs.scales).T, target, np.sqrt(weights) / np.abs(target) ** is_relative
-        )
+        weights = np.sqrt(weights) / np.abs(target) ** is_relative
+        return SurveyRows(inputs, (X / inputs.scales).T, target, weights)
 
-    def _flats(self, forms: Sequence[Sum]) -> list[bytes]:
-        allowed = (
-            form for form in forms if {total.activation for total in sums_in([form])} <= self.activations
-        )
+    def _decoded(self, flats: Sequence[bytes]) -> list[NeuralTree]:
+        return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]
+
+    def _fitted(self, forms: Sequence[Sum], task: Task = fit_forms) -> list[bytes]:
+        """Those that the activations allow, on the present sample."""
+        allowed = (form for form in forms if all(s.activation in self.activations for s in sums_in([form])))
         tidied = (finite_or(write(tidy([form], self.dataset.law_inputs.positive)), b"") for form in allowed)
-        return list(filter(None, dict.fromkeys(tidied)))
-
-    def _ranked(self, forms: Sequence[Sum], n_rows: int, loss: Loss | None, depth: int) -> list[Entry]:
-        """Fitted, and so many of each size."""
-        evaluator, toolbox = self.evaluator, self.toolbox
-        if not (flats := self._flats(forms)):
-            return []
-        archive = evaluator.new_archive(depth, toolbox.answer_limits)
-        sample = self._sample(n_rows, loss)
-        evaluator.lineage.work += sum(Breeder.overhead + work_of(f, sample.size, FORM_FIT) for f in flats)
-        with evaluator.serving(sample):
-            batches = (flats[k : k + BATCH] for k in range(0, len(flats), BATCH))
-            fitted = (flat for batch in batches for flat in evaluator.run(fit_forms, batch))
-            trees = [NeuralTree(evaluator.codec.decode(flat)) for flat in fitted]
-            evaluator.offer(archive, toolbox.allowed(toolbox.within_static_limits(trees)))
-        return sorted(archive, key=attrgetter("risk"))
+        flats, n_blocks = list(filter(None, dict.fromkeys(tidied))), self.evaluator.sample.view.n_blocks
+        self.work += sum(Breeder.overhead + work_of(flat, n_blocks, FORM_FIT) for flat in flats)
+        return self.evaluator.run(task, flats) if flats else []
 
     def _best(
         self, forms: Sequence[Sum], n_rows: int, loss: Loss | None = None, count: int = PROPOSED
     ) -> list[Entry]:
         """The `count` least risky that could be shown, and for the front the best of each other size."""
-        found: list[Entry] = []
-        ranked = self._ranked(forms, n_rows, loss, PROPOSED)
-        with self.evaluator.serving(self._sample(n_rows, loss)):
-            for entry in ranked:
-                is_wanted = len(found) < count or all(
-                    entry.score.n_weights != e.score.n_weights for e in found
-                )
-                if is_wanted and has_sound_domain(entry, self.evaluator):
+        evaluator, found = self.evaluator, list[Entry]()
+        archive = evaluator.new_archive(PROPOSED, self.toolbox.answer_limits)
+        with evaluator.serving(self._sample(n_rows, loss)):
+            evaluator.offer(archive, self.allowed(self._decoded(self._fitted(forms))))
+            for entry in sorted(archive, key=attrgetter("risk")):
+                is_new_size = all(entry.score.n_weights != each.score.n_weights for each in found)
+                if (len(found) < count or is_new_size) and has_sound_domain(entry, evaluator):
                     found.append(entry)
         return found

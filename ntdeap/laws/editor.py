@@ -13,8 +13,8 @@ from ntdeap.algebra.tidying import rescale
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
 from ntdeap.kernels.rows import Rows
-from ntdeap.laws.curves import SPECIAL
 from ntdeap.laws.inputs import Inputs, notable_inputs
+from ntdeap.laws.shapes import SPECIAL
 
 T = TypeVar("T")
 EXPONENTS = (1, 1, 1, -1, -1, 2, -2)  # that an input starts from

@@ -12,8 +12,9 @@ from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.kernels.layout import DROP, KEEP
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.editor import DOUBT, Editor
-from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor, strongest_wave
+from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor
 from ntdeap.laws.inputs import NOTABLE_EXPONENT, WIDEST_PRODUCT, Inputs
+from ntdeap.laws.jumps import strongest_wave
 from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import Style
 
@@ -102,7 +103,7 @@ def add_wave(editor: Editor) -> None:
     """The residuals' strongest cycle along one input. No derivative leads to a frequency from afar."""
     column = editor.random.choice(editor.inputs.usable)  # a fast wave raises no suspicion
     argument, total = Term([editor.inputs.power(column, 1)]), editor.random.choice(editor.form)
-    argument.weight, phase = strongest_wave(editor, editor.values(argument))
+    _, argument.weight, phase = strongest_wave(editor.values(argument), editor.residuals)
     total.add(Sum([Term([Sum([argument], phase, True, SIN)], 1e-3)], 0.0, True))
 
 
@@ -119,7 +120,7 @@ def add_curve(editor: Editor) -> None:
     curve = Sum(terms, activation=activation)
     if activation == SIN:
         argument = Term([power for term in terms for power in term.powers])
-        argument.weight, curve.bias = strongest_wave(editor, editor.values(argument))
+        _, argument.weight, curve.bias = strongest_wave(editor.values(argument), editor.residuals)
         curve.terms, curve.free_bias = [argument], True
     editor.random.choice(editor.form).add(Sum([Term([curve], 1e-2)], 0.0, True))
 
@@ -212,6 +213,11 @@ EDIT_ODDS: dict[Change, float] = {
     round_exponents: 0.02,
     pursue: 1.5,
 }
+
+
+def quick_edit(editor: Editor) -> None:
+    """Any of the edits but pursuit, or a drop."""
+    editor.draw({**EDIT_ODDS, pursue: 0.0, drop_part: 0.15})(editor)
 
 
 def edit_laws(

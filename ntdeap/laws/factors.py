@@ -9,9 +9,9 @@ from ntdeap.algebra.activations import ASIN, EXP, LOG, RELU, SIN
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 from ntdeap.laws.editor import Editor
+from ntdeap.laws.jumps import strongest_wave
 
 BRACKET_EXPONENTS = (1, 1, 1, -1, -1, -1, 0.5, -0.5, 2, -2)
-MOST_CYCLES, GRID = 100, 1024  # of a sine over the range of its argument, and the bins that search for it
 
 
 def _bracket(terms: list[Term], exponent: float, free: bool, bias: float = 1.0) -> Sum:
@@ -72,7 +72,7 @@ def wave(editor: Editor) -> Sum:
     """A sine whose argument is in radians, or that has the frequency which the residuals hold most of."""
     term, phase = editor.product(plain=0.65), editor.pick(0, math.pi / 2)
     if editor.chance(0.3):
-        term.weight, phase = strongest_wave(editor, editor.values(term))
+        _, term.weight, phase = strongest_wave(editor.values(term), editor.residuals)
     elif editor.chance(0.7):
         natural = math.prod(power.scale**power.exponent for power in term.powers)
         term.weight = min(natural, 20) * editor.pick(1, 1, 1, 0.5, 2)
@@ -83,21 +83,6 @@ def wave(editor: Editor) -> Sum:
         other = editor.inputs.power(editor.column(), 1)
         terms.append(Term([other], -min(other.scale, 20)))
     return Sum(terms, phase, True, SIN, editor.pick(1, 1, 1, 1, 2, 2, -1))
-
-
-def strongest_wave(editor: Editor, argument: np.ndarray) -> tuple[float, float]:
-    """The frequency and phase of the periodogram's peak."""
-    residuals = editor.residuals
-    low, span = argument.min(), np.ptp(argument) or 1
-    places = (argument - low) * (GRID / span)
-    if not (np.isfinite(residuals).all() and np.isfinite(places).all()):
-        return 1.0, 0.0
-    spectrum = np.fft.rfft(np.bincount(np.rint(places).astype(int), residuals), 4 * GRID)
-    step = np.diff(np.unique(argument)).min(initial=span)  # rows on a grid cannot tell faster waves apart
-    most = int(min(MOST_CYCLES, span / step / 2 + 1))
-    peak = 2 + int(np.abs(spectrum[2 : 4 * most + 1]).argmax())
-    frequency = 2 * math.pi * peak / 4 / span
-    return frequency, (float(np.angle(spectrum[peak])) + math.pi / 2 - frequency * low) % (2 * math.pi)
 
 
 def any_curve(editor: Editor) -> Sum:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, RELU
-from ntdeap.algebra.forms import Form, Slot, Sum, read, slots, sums_in, terms_in, write
+from ntdeap.algebra.domain import base_of
+from ntdeap.algebra.forms import Form, Slot, Sum, Term, read, slots, sums_in, terms_in, write
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.idioms import (
     complete_squares,
@@ -83,7 +84,7 @@ def shorten(
 
     results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
-        form = snapped(harden_steps(read(flat), inputs))
+        form = _without_paired_signs(snapped(harden_steps(read(flat), inputs)), inputs)
         form = min(
             [form, *map(snapped, with_hinges(form) if RELU in keys else ())],
             key=lambda each: len(slots(each)),
@@ -112,6 +113,16 @@ def shorten(
             settle_logarithms(tidy(form, inputs.positive), inputs)
         results.append(finite_or(write(form), flat))
     return results
+
+
+def _without_paired_signs(form: Form, inputs: Inputs) -> Form:
+    """Exponents that went to 0 may leave signs whose product is the same on every row."""
+    for term in terms_in(form):
+        signs = [factor for factor in term.factors if not (factor.exponent or factor.free_exponent)]
+        if len(signs) > 1 and not np.ptp(product := base_of(Sum([Term(signs)]), inputs)):
+            term.factors = [factor for factor in term.factors if factor not in signs]
+            term.weight *= product[0]
+    return tidy(form, inputs.positive)
 
 
 def _fix_spare_constant(snapper: Snapper, root: Output) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ntdeap.algebra.activations import COS, SIN
 from ntdeap.algebra.forms import Form, Power, Sum, Term, read, sums_in, terms_in, write
@@ -28,7 +29,7 @@ TRIAL_FIT = FitRule(20, 0.0, 1e-2, 1e-5)
 NEAR_HALF = 0.12
 HOPEFUL = 30  # how many times the error to beat a first fit may leave
 NEAR_NOISE = 2  # within this factor of the noise, simple numbers decide between laws
-NO_CUTOFFS = np.empty(0)
+Fit = tuple[float, bytes]  # a law's error, and the law
 
 
 def loosen(form: Form, inputs: Inputs, chance: random.Random) -> Form:
@@ -66,24 +67,22 @@ def stiffen(form: Form, inputs: Inputs, reach: float) -> Form:
     return tidy(form, inputs.positive)
 
 
-def fitted(
-    rows: Rows, flats: Sequence[bytes], rule: FitRule, cutoffs: np.ndarray
-) -> list[tuple[float, bytes]]:
+def fitted(rows: Rows, flats: Sequence[bytes], rule: FitRule, cutoffs: ArrayLike = ()) -> list[Fit]:
     nodes, starts = pack(flats)
-    errors = fit_weights(rows, nodes, starts, rule, cutoffs)
+    errors = fit_weights(rows, nodes, starts, rule, np.array(cutoffs, np.float64))
     return list(zip(errors.tolist(), unpack(nodes, starts), strict=True))
 
 
-def work_of(flat: bytes, n_rows: int, rule: FitRule) -> int:
+def work_of(flat: bytes, n_blocks: int, rule: FitRule) -> int:
     """About the microseconds of a fit: each step follows every node and pair of constants on every row."""
     nodes = np.frombuffer(flat, NODE)
     n_free = sum(np.count_nonzero(nodes[f"free_{name}"]) for name in ("weight", "bias", "exponent"))
-    return int(20 * len(nodes) + rule.n_steps * n_rows * (len(nodes) + n_free**2 / 16) / 400)
+    return int(20 * len(nodes) + rule.n_steps * n_blocks * BLOCK * (len(nodes) + n_free**2 / 16) / 400)
 
 
 def fit_forms(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
     """A task: each tree fitted as it stands."""
-    return [flat for _, flat in fitted(rows, flats, FORM_FIT, NO_CUTOFFS)]
+    return [flat for _, flat in fitted(rows, flats, FORM_FIT)]
 
 
 def fit_reciprocals(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
@@ -111,12 +110,12 @@ def fit_laws(
     limits = np.array(cutoffs, np.float64) * (1 + 20 / rows.n_values)
     work = [0] * len(flats)
 
-    def fit(laws: dict[int, bytes], rule: FitRule, cutoffs: np.ndarray) -> dict[int, tuple[float, bytes]]:
+    def fit(laws: dict[int, bytes], rule: FitRule, cutoffs: ArrayLike = ()) -> dict[int, Fit]:
         for k, flat in laws.items():
-            work[k] += work_of(flat, len(rows.blocks) * BLOCK, rule)
+            work[k] += work_of(flat, len(rows.blocks), rule)
         return dict(zip(laws, fitted(rows, list(laws.values()), rule, cutoffs), strict=True))
 
-    best = fit(dict(enumerate(flats)), FIRST_FIT, NO_CUTOFFS)
+    best = fit(dict(enumerate(flats)), FIRST_FIT)
     parts = measure_trees(rows._replace(blocks=rows.blocks[:1]), *pack(flats))[1][:, -1].tolist()
     to_beat = [limits[count] if count < len(limits) else math.inf for count in parts]
     hopeful = [
@@ -140,12 +139,12 @@ def fit_laws(
     stiff = {
         k: finite_or(write(stiffen(read(options[k][-1][1]), inputs, reach)), flats[k]) for k in simplified
     }
-    for k, found in fit(stiff, STIFF_FIT, NO_CUTOFFS).items():
+    for k, found in fit(stiff, STIFF_FIT).items():
         options[k][1 : None if rigid and not noise else 1] = [found]
     return [(_shortest(rows, found, inputs), spent) for found, spent in zip(options, work, strict=True)]
 
 
-def _shortest(rows: Rows, fits: list[tuple[float, bytes]], inputs: Inputs) -> bytes:
+def _shortest(rows: Rows, fits: list[Fit], inputs: Inputs) -> bytes:
     error, flat = min(fits)
     if error < rows.rounding:
         return finite_or(write(Snapper(rows, inputs, tidy(read(flat), inputs.positive)).snap()), flat)

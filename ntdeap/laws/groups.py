@@ -5,10 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from ntdeap.algebra.forms import Factor, Power, Sum, Term, terms_in
+from ntdeap.algebra.forms import Power, Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.laws.fitting import NEAR_HALF
-from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.table import SurveyRows
 
@@ -21,28 +20,20 @@ GAINS = {2: 0.4, 16: 0.95}
 
 def grouped_forms(table: SurveyRows, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
     """Small forms in the product along which the rest is smooth: for the target, and for its reciprocal."""
-    columns, few = table.quantities, table.head(FORM_ROWS)
+    columns, few = table.inputs.quantities, table.head(FORM_ROWS)
     if not 1 < len(columns) <= MOST_INPUTS or not (found := _best_group(table.head(ROWS), columns)):
         return [], []
     group, outside = ([_power(table, c, e) for c, e in zip(columns, row, strict=True) if e] for row in found)
-    u, factor = (
-        np.prod([few.weights**0, *(few.columns[p.column] ** p.exponent for p in powers)], axis=0)
-        for powers in (group, outside)
-    )
-    if not np.isfinite(u + factor + 1 / factor).all():
+    if not np.isfinite(rest := few.target / few.values(outside)).all():
         return [], []
-    inputs = Inputs(u[:, None], np.array([[u.min()], [u.max()]]))
 
     def forms(sign: int, weights: Floats, share: float) -> list[Sum]:
-        curve = SurveyRows(inputs, u[None] / inputs.scales[0], (few.target / factor) ** sign, weights)
-        curves = small_forms(curve, activations, share)
-        for term in terms_in(curves):
-            term.factors = [_substituted(each, group) for each in term.factors]
+        curves = small_forms(few._replace(target=rest**sign, weights=weights), [group], activations, share)
         scaled = ([replace(power, exponent=sign * power.exponent) for power in outside] for _ in curves)
         return [Sum([Term([*powers, form], 1.0, False)]) for powers, form in zip(scaled, curves, strict=True)]
 
-    direct = forms(1, few.weights * np.abs(factor), 0.5)
-    return direct, forms(-1, np.abs(few.target / factor) ** 0.5, 0.1) if few.target.all() else []
+    direct = forms(1, few.weights * np.abs(few.values(outside)), 0.5)
+    return direct, forms(-1, np.abs(rest) ** 0.5, 0.1) if rest.all() else []
 
 
 def _power(table: SurveyRows, column: int, exponent: float) -> Power:
@@ -50,13 +41,6 @@ def _power(table: SurveyRows, column: int, exponent: float) -> Power:
     if abs(exponent - half) < NEAR_HALF or not table.inputs.positive[column]:
         return table.power(column, half if table.inputs.positive[column] else round(exponent))
     return table.power(column, exponent, free=True)
-
-
-def _substituted(factor: Factor, group: list[Power]) -> Factor:
-    if isinstance(factor, Sum):
-        return factor
-    inner = Term(list(map(replace, group)), 1 / factor.scale, False)
-    return Sum([inner], exponent=factor.exponent, free_exponent=factor.free_exponent)
 
 
 def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], list[float]] | None:

@@ -37,6 +37,7 @@ class Inputs:
         self.divisors: list[bool] = ((low > 0) | (high < 0)).tolist()
         self._never_zero = np.all(np.vstack([X, bounds]), axis=0)  # a pole may lie between the rows
         self.usable: list[int] = np.flatnonzero(low < high).tolist()
+        self.quantities = [column for column in self.usable if not flags[column]]  # of more than two values
         self.power_scales = np.where((high > 2 * low) & _stays_positive(X, low), scales, 0.0)
         ranks = np.array([np.searchsorted(np.sort(column), column) for column in X.T[self.usable]], np.intp)
         self._bins = ranks.reshape(-1, len(X)) * BINS // len(X) + BINS * np.arange(len(ranks))[:, None]

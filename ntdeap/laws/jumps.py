@@ -12,13 +12,13 @@ from ntdeap.algebra.activations import SIN
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import KEEP
-from ntdeap.laws.factors import MOST_CYCLES
 from ntdeap.laws.table import SurveyRows, weighted_sum
 
 MOST_INPUTS, MOST_COMPARED = 8, 4  # that the lines have; and of which any two may be compared
 SWITCH_ROWS, WAVE_ROWS = 400, 20_000
 FEWEST_ROWS = 12  # on each side; with fewer, a steep curve may hide between two of them
 PLAIN_JUMP = 6.0  # times the residuals' deviation; a smaller step may be a steep curve, or chance
+MOST_CYCLES = 100  # of a wave that the edits can find, over the range of its argument
 MOST_WAVES, PLAIN_PEAK = 3, 8.0  # a peak stands so many nats above the highest that chance would give
 
 
@@ -26,7 +26,7 @@ def switches(table: SurveyRows) -> list[Sum]:
     """One line below a threshold, and another above: their mean, plus a line times sign(u)."""
     columns = table.inputs.usable
     if (
-        not table.quantities
+        not table.inputs.quantities
         or len(columns) > MOST_INPUTS
         or len(table.target) <= 2 * max(FEWEST_ROWS, 2 * len(columns) + 2)
     ):
@@ -58,7 +58,7 @@ def switches(table: SurveyRows) -> list[Sum]:
 
 def _boundaries(table: SurveyRows) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
     """Each raw input, and the differences and ratios of two; each with a sum that is 0 at a value of it."""
-    columns, scales = table.quantities, table.inputs.scales
+    columns, scales = table.inputs.quantities, table.inputs.scales
     raw = {column: table.columns[column] * scales[column] for column in columns}
 
     def difference(pair: tuple[int, ...], at: float) -> Sum:
@@ -119,20 +119,26 @@ def fast_waves(table: SurveyRows) -> list[Sum]:
                 total.terms.append(Term([wave], math.hypot(a, b)))
             found.append(total)
         residuals = (table.target - numbers @ values) * table.weights
-        peaks = [(*_peak(table.columns[column], residuals), column) for column in table.quantities]
-        height, frequency, column = max(peaks, default=(0, 0, 0))
+        peaks = [
+            (*strongest_wave(table.columns[c], residuals, WAVE_ROWS), c) for c in table.inputs.quantities
+        ]
+        height, frequency, _, column = max(peaks, default=(0, 0, 0, 0))
         if len(waves) == MOST_WAVES or not height > PLAIN_PEAK:
             return found
         waves.append((column, frequency))
         is_fast |= frequency * np.ptp(table.columns[column]) > math.tau * MOST_CYCLES
 
 
-def _peak(x: Floats, residuals: Floats) -> tuple[float, float]:
-    """The nats by which the highest peak stands out, and its frequency."""
-    span, places = np.ptp(x) or 1.0, np.unique(x)
-    steps = span / np.median(np.diff(places)) if len(places) > 1 else 1
-    most = int(min(steps, 2 * WAVE_ROWS) / 2) + 1  # cycles
+def strongest_wave(x: Floats, residuals: Floats, most: int = MOST_CYCLES) -> tuple[float, float, float]:
+    """The nats by which the periodogram's peak stands out, its frequency, and its phase as a sine."""
+    places, span = np.unique(x), np.ptp(x)
+    if not (0 < span < math.inf and np.isfinite(residuals).all()):
+        return 0.0, 1.0, 0.0
+    most = int(min(span / np.median(np.diff(places)) / 2, most)) + 1  # the rows cannot tell faster ones apart
     n_bins = 1 << (4 * most).bit_length()
-    binned = np.bincount(np.rint((x - places[0]) * (n_bins / span)).astype(int), residuals)
-    powers = np.abs(np.fft.rfft(binned, 4 * n_bins)[2 : 4 * most]) ** 2 / (residuals @ residuals or 1)
-    return float(powers.max()) - math.log(most), math.tau * (2 + int(powers.argmax())) / 4 / span
+    binned = np.bincount(np.rint((x - places[0]) / span * n_bins).astype(int), residuals)
+    spectrum = np.fft.rfft(binned, 4 * n_bins)[: 4 * most]
+    peak = 2 + int(np.abs(spectrum[2:]).argmax())
+    height, frequency = abs(spectrum[peak]) ** 2 / (residuals @ residuals or 1), math.tau * peak / 4 / span
+    phase = (np.angle(spectrum[peak]) + math.pi / 2 - frequency * places[0]) % math.tau
+    return height - math.log(most), frequency, phase

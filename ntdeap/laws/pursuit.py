@@ -6,7 +6,8 @@ Smooth curves are too alike for a grid to tell apart, so the best of several fam
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import astuple
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,42 +16,25 @@ from ntdeap.algebra.forms import Factor, Power, Sum, Term, copied, read, slots, 
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised
-from ntdeap.kernels.lanes import BLOCK
-from ntdeap.laws.curves import Curve, dictionary
+from ntdeap.laws import shapes
 from ntdeap.laws.editor import Editor
-from ntdeap.laws.fitting import NO_CUTOFFS, TRIAL_FIT, fitted, work_of
+from ntdeap.laws.fitting import TRIAL_FIT, fitted, work_of
 from ntdeap.laws.inputs import notable_inputs
-from ntdeap.laws.table import least_squares, weighted_sum
+from ntdeap.laws.shapes import Shapes
+from ntdeap.laws.table import Pairs, least_squares, weighted_sum
 
 DRAWS = 4  # of a multiplier and an argument, for one new term; half as many for each of two
 FAMILY_SHARE = 0.6  # of the families that take part in a draw
 FINALISTS = 8  # that are fitted
 BLUR = 1.0  # in the logarithm of a family's misfit, so that the most flexible ones do not always win
 PRICE = 1.5  # each constant must shrink the misfit by this factor
-NOVELTY = 1e-12  # the least share of a candidate that the other terms must leave unexplained
 SCREENED = 30  # values, or pairs of candidates, in a microsecond
 FOCUS = 0.6  # that the edit works on one input
 
 
-class Family(NamedTuple):
-    """The terms multiplier * curve(argument), for the curves of one family."""
-
-    multiplier: list[Factor]
-    argument: Term
-    curves: list[Curve]
-    price: float
-
-
-class Offer(NamedTuple):
-    families: list[Family]
-    starts: np.ndarray  # the first row of each family
-    columns: Floats  # the candidates' weighted values
-    directions: Floats  # the same, at right angles to the tangents and of unit length
-
-
 def pursue(editor: Editor) -> None:
     """Put the best one or two new terms in place of none, some or all of the law's."""
-    (top,) = editor.form
+    (top,), rows = editor.form, editor.rows
     values = {term: _values(editor, term) for term in top.terms}
     focus = editor.column() if editor.chance(FOCUS) else None
     dropped = _to_drop(editor, values, focus)
@@ -58,33 +42,30 @@ def pursue(editor: Editor) -> None:
     frozen = list(map(copied, dropped))
     for owner, name in slots([Sum(frozen)]):
         setattr(owner, f"free_{name}", False)
-    found = linearised(editor.rows, pack([write([Sum([*kept, *frozen], top.bias, True)])])[0])
+    found = linearised(rows, pack([write([Sum([*kept, *frozen], top.bias, True)])])[0])
     slopes = found.slopes[:, : len(editor.inputs.ones)]
     weights = slopes[0]  # the bias's slope is each row's weight under the loss
     target = found.residuals[: len(weights)] + weights * sum(values.values(), top.bias)
     lines = [weights * values[term] for term in kept] + [weights] * has_bias
-    tangents = _orthonormal(np.vstack([slopes[1:], *lines]))
     count = 1 + editor.chance(0.25 + 0.25 * min(len(dropped), 2))
-    offers = [_offer(editor, tangents, weights, dropped or kept, focus, DRAWS // count) for _ in range(count)]
-    sizes = [len(offer.columns) for offer in offers]
-    editor.work += (sum(sizes) * len(weights) + math.prod(sizes)) // SCREENED
-    flats: list[bytes] = []
-    prices = []
-    for picks in _finalists(editor, offers, target - target @ tangents.T @ tangents):
-        terms, columns, price = [], [], 1.0
-        for offer, (family, row) in zip(offers, picks, strict=True):
-            multiplier, argument, curves, own_price = offer.families[family]
-            terms.append(Term([*multiplier, curves[row - offer.starts[family]].of(argument)]))
-            columns.append(offer.columns[row])
-            price *= own_price
-        if np.isfinite(numbers := least_squares(np.array([*columns, *lines]), target)).all():
-            flats.append(write([weighted_sum([*terms, *kept], numbers)]))
-            prices.append(price)
-    if flats:
-        editor.work += sum(work_of(flat, len(editor.rows.blocks) * BLOCK, TRIAL_FIT) for flat in flats)
-        fits = zip(fitted(editor.rows, flats, TRIAL_FIT, NO_CUTOFFS), prices, strict=True)
-        _, best = min((max(error, editor.rows.rounding) * price, flat) for (error, flat), price in fits)
-        editor.form[:] = read(best)
+    offers = [_offer(editor, dropped or kept, focus, DRAWS // count) for _ in range(count)]
+    if not all(offers):
+        return
+    nothing = [Shapes(np.zeros((1, len(weights))), lambda _: [])]
+    pairs = Pairs([*offers, nothing][:2], True, weights, _orthonormal([*slopes[1:], *lines], weights), target)
+    editor.work += (sum(pairs.gains.shape) * len(weights) + pairs.gains.size) // SCREENED
+    prices = {}
+    for new in (pairs.terms(i, j)[:count] for i, j in _finalists(editor, pairs)):
+        numbers = least_squares(np.vstack([*(weights * each.values for each in new), *lines]), target)
+        if np.isfinite(numbers).all():
+            flat = write([weighted_sum([*(Term(each.factors(0)) for each in new), *kept], numbers)])
+            prices[flat] = PRICE ** sum(each.n_constants for each in new)
+    if prices:
+        editor.work += sum(work_of(flat, len(rows.blocks), TRIAL_FIT) for flat in prices)
+        fits = zip(fitted(rows, list(prices), TRIAL_FIT), prices.values(), strict=True)
+        editor.form[:] = read(
+            min((max(error, rows.rounding) * price, flat) for (error, flat), price in fits)[1]
+        )
 
 
 def _values(editor: Editor, term: Term) -> Floats:
@@ -105,89 +86,56 @@ def _to_drop(editor: Editor, values: dict[Term, Floats], focus: int | None) -> l
     return terms[: editor.pick(0, 1, 1, 2, len(terms) - 1, len(terms))]
 
 
-def _orthonormal(rows: Floats) -> Floats:
-    rows = np.nan_to_num(rows / np.linalg.norm(rows, axis=1, keepdims=True), posinf=0, neginf=0)
-    _, sizes, basis = np.linalg.svd(rows, full_matrices=False)
+def _orthonormal(rows: list[Floats], like: Floats) -> Floats:
+    matrix = np.reshape(rows, (-1, len(like)))
+    matrix = np.nan_to_num(matrix / np.linalg.norm(matrix, axis=1, keepdims=True), posinf=0, neginf=0)
+    _, sizes, basis = np.linalg.svd(matrix, full_matrices=False)
     return basis[sizes > 1e-9]
 
 
-def _offer(
-    editor: Editor, tangents: Floats, weights: Floats, models: list[Term], focus: int | None, n_draws: int
-) -> Offer:
-    families, blocks = [], [np.empty((0, len(weights)))]
+def _offer(editor: Editor, models: list[Term], focus: int | None, n_draws: int) -> list[Shapes]:
+    """Families of terms multiplier * curve(argument), whose members differ only in their constants."""
+    families = []
     for _ in range(n_draws):
         model = editor.random.choice(models) if models else Term([])
         multiplier, argument = _multiplier(editor, model, focus), _argument(editor, model, focus)
-        u = editor.values(argument)
-        peak = float(np.abs(u).max())
-        if not (peak < math.inf and np.ptp(u) > 1e-9 * peak):
-            continue
-        argument.weight = 1 / peak
-        unit = peak * math.prod(power.scale**power.exponent for power in argument.powers)
-        entries = dictionary((u / peak).tobytes(), unit, editor.activations)
-        n_free = len(slots([Sum([Term(multiplier, 1.0, False)])]))
-        chosen = [entry for entry in entries if editor.chance(FAMILY_SHARE)]
-        families += [
-            Family(multiplier, argument, curves, PRICE ** (n_free + len(curves[0].free)))
-            for curves, _ in chosen
-        ]
-        values = np.vstack([blocks[0], *(values for _, values in chosen)])
-        blocks.append(values * (weights * _values(editor, Term(multiplier))))
-    columns = np.vstack(blocks)
-    directions = columns - columns @ tangents.T @ tangents
-    before, after = (np.einsum("ij,ij->i", each, each) for each in (columns, directions))
-    directions = np.where((after > NOVELTY * before)[:, None], directions / np.sqrt(after)[:, None], 0.0)
-    starts = np.cumsum([0, *(len(family.curves) for family in families)])
-    return Offer(families, starts, columns, directions)
+        key = editor.values(argument).tobytes(), tuple(map(astuple, argument.powers)), editor.activations
+        families += [each.times(multiplier) for each in _dictionary(*key) if editor.chance(FAMILY_SHARE)]
+    return families
 
 
-def _finalists(editor: Editor, offers: list[Offer], target: Floats) -> list[list[tuple[int, int]]]:
-    """For each finalist, its family and its row in each offer."""
-    size = target @ target
-    if not (0 < size < math.inf and all(offer.families for offer in offers)):
+@lru_cache(maxsize=96)
+def _dictionary(values: bytes, powers: tuple[tuple, ...], activations: frozenset[int]) -> list[Shapes]:
+    found = []
+    for u in shapes.monomial(np.frombuffer(values), [Power(*power) for power in powers]):
+        found += shapes.joined(shapes.powers_of(u, 0, 1, 2, 3, 0.5, -0.5, -1, -2)) + shapes.free_power(u)
+        found += shapes.logarithm(u, activations) + shapes.brackets(u, 1) + shapes.curves(u, activations)
+        found += shapes.placed_curves(u, activations, [1])
+    return found
+
+
+def _finalists(editor: Editor, pairs: Pairs) -> list[tuple[int, int]]:
+    if not 0 < pairs.total < math.inf:
         return []
-    pulls = [offer.directions @ target / math.sqrt(size) for offer in offers]
-    gains = pulls[0] ** 2
-    if len(offers) == 2:
-        overlaps = offers[0].directions @ offers[1].directions.T
-        added = np.square(pulls[1] - overlaps * pulls[0][:, None])
-        added /= np.subtract(1 + 1e-6, np.square(overlaps, out=overlaps), out=overlaps)
-        gains = np.add(added, gains[:, None], out=added)
-    best = gains
-    for axis, offer in reversed(list(enumerate(offers))):
-        best = np.maximum.reduceat(best, offer.starts[:-1], axis)
+    shares, chance = pairs.misfits / pairs.total, np.random.default_rng(editor.random.getrandbits(32))
     # Far from the target, gains are small and the blur must be too.
-    blur = np.random.default_rng(editor.random.getrandbits(32)).normal(0, BLUR * best.max(), best.shape)
-    finalists = []
-    for place in (np.log(np.maximum(1 - best, 1e-12)) + blur).argsort(axis=None)[:FINALISTS]:
-        families = np.unravel_index(place, best.shape)
-        spans = [slice(*offer.starts[k : k + 2]) for offer, k in zip(offers, families, strict=True)]
-        within = gains[tuple(spans)]
-        rows = np.unravel_index(within.argmax(), within.shape)
-        finalists.append(
-            [(int(k), span.start + row) for k, span, row in zip(families, spans, rows, strict=True)]
-        )
-    return finalists
+    blur = BLUR * (1 - shares.min()) * chance.normal(size=shares.shape)
+    ranked = (np.log(np.maximum(shares, 1e-12)) + blur).argsort(axis=None)
+    return [divmod(place, shares.shape[1]) for place in ranked[:FINALISTS].tolist()]
 
 
-def _simple(editor: Editor, power: Power) -> list[Factor]:
-    half = round(2 * power.exponent) / 2
-    return [editor.inputs.power(power.column, half)] if half else []
-
-
-def _multiplier(editor: Editor, model: Term, focus: int | None) -> list[Factor]:
+def _multiplier(editor: Editor, model: Term, focus: int | None) -> Shapes:
     """Nothing, a plain product of inputs, or factors of a term: above all, those that are out of focus."""
-    if editor.chance(0.3):
-        return []
-    if editor.chance(0.25):
-        return editor.product(plain=0.5).factors
     factors: list[Factor] = []
-    for factor in model.factors:
+    kind = editor.draw({"nothing": 0.3, "product": 0.175, "factors": 0.525})
+    for factor in model.factors if kind == "factors" else ():
         if editor.chance(0.7 if focus is None else 0.35 if _reads(factor, focus) else 0.95):
-            factors += (
-                _simple(editor, factor) if isinstance(factor, Power) and editor.chance(0.7) else [factor]
-            )
-    return factors
+            if not (isinstance(factor, Power) and editor.chance(0.7)):
+                factors.append(factor)
+            elif half := round(2 * factor.exponent) / 2:
+                factors.append(editor.inputs.power(factor.column, half))
+    term = Term(editor.product(plain=0.5).factors if kind == "product" else factors, 1.0, False)
+    return Shapes(_values(editor, term)[None], lambda _: term.factors, len(slots([Sum([term])])))
 
 
 def _argument(editor: Editor, model: Term, focus: int | None) -> Term:

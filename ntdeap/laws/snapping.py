@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, terms_in, write
+from ntdeap.algebra.activations import ASIN, COS, LOG, RELU, SIN
+from ntdeap.algebra.forms import Form, Power, Slot, Sum, Term, slots, sums_in, terms_in, write
 from ntdeap.algebra.idioms import settle_signs
 from ntdeap.algebra.purity import unit_bearing
 from ntdeap.algebra.tidying import is_simple, tidy
@@ -27,6 +28,7 @@ MOST_COINCIDENCE = 4.5  # nats, or three standard errors
 READINGS = 1e6  # times the rounding of an exact fit is that of readings with five digits, and not yet noise
 LONG_MOVE = 0.2  # of a number's size; the linear model says nothing of the others after a longer one
 IRRATIONALS = (1.0, math.pi, 1 / math.pi, math.pi**2, math.pi**-2, math.sqrt(2), 1 / math.sqrt(2 * math.pi))
+_TAKE_A_ONE = IDENTITY, LOG, ASIN, RELU, SIN, COS  # in these a bias may be a pure number, as in log(1 + u)
 
 Targets = Callable[[Slot, float], Iterator[tuple[float, float]]]  # values, each with the nats it saves
 
@@ -37,9 +39,11 @@ def nats_of(error: float, rows: Rows) -> float:
 
 
 def barred_numbers(form: Form, error: float, rows: Rows, inputs: Inputs) -> set[Slot]:
-    """Under noise, the numbers that could be simple only by a coincidence of the units."""
-    is_noisy = error > rows.rounding * READINGS ** (rows.noise_power or 2)
-    return unit_bearing(form, inputs.flags) if is_noisy else set()
+    """Under noise, the numbers that could be simple only by a coincidence: of the units, or of the origin."""
+    if not error > rows.rounding * READINGS ** (rows.noise_power or 2):
+        return set()
+    shifted = (total for total in sums_in(form) if total.bias and total.activation not in _TAKE_A_ONE)
+    return unit_bearing(form, inputs.flags) | {Slot(total, "bias") for total in shifted}
 
 
 class Move(NamedTuple):

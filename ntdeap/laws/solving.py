@@ -1,8 +1,4 @@
-"""Laws that are simple from another side: an input changes places with the target, and the law is solved."""
-
-import random
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Solving a law that was found for an input, with the target in that input's place, for the target."""
 
 import numpy as np
 
@@ -11,62 +7,23 @@ from ntdeap.algebra.domain import base_of
 from ntdeap.algebra.forms import Factor, Power, Sum, Term, are_same, copied, read, terms_in
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.tidying import is_odd, rescale
-from ntdeap.kernels.arrays import aligned_zeros, pack
-from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP
-from ntdeap.kernels.rows import Rows
-from ntdeap.laws.edits import EDIT_ODDS, drop_part, edit_laws
-from ntdeap.laws.fitting import fit_laws
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.pursuit import pursue
-from ntdeap.laws.styles import STYLES
 
-_ODDS = {**EDIT_ODDS, pursue: 0.0, drop_part: 0.15}
 _INVERSES = {IDENTITY: IDENTITY, EXP: LOG, LOG: EXP, ASIN: SIN, SIN: ASIN, COS: ASIN, TANH: LOG}
 
 
-class Swap(NamedTuple):
-    """The scaled target stands in an input's column, and that input, divided by `scale`, is the target."""
+def solved(flat: bytes, inputs: Inputs, given: Power) -> Sum | None:
+    """The target's own formula, if the law has the target in one place and its functions can be undone.
 
-    column: int
-    scale: float
-    inputs: Inputs  # with the target among them
-
-    def applied(self, rows: Rows) -> Rows:
-        blocks, column, last = aligned_zeros(rows.blocks.shape, np.float64), self.column, len(rows.scales)
-        centres, scales = rows.centres.copy(), rows.scales.copy()
-        blocks[...] = rows.blocks
-        blocks[:, last] = (rows.blocks[:, column] * scales[column] + centres[column]) / self.scale
-        blocks[:, column], centres[column], scales[column] = rows.blocks[:, last], 0.0, 1.0
-        return rows._replace(blocks=blocks, centres=centres, scales=scales)
-
-
-def breed_swapped(
-    rows: Rows,
-    flats: Sequence[bytes],
-    seeds: Sequence[int],
-    swap: Swap,
-    activations: frozenset[int],
-    cutoffs: list[float],
-) -> list[tuple[float, int, bytes, int]]:
-    """A task: a fitted child of each law, with its error, parts and work. With no `cutoffs`, the law."""
-    rows, children = swap.applied(rows), list(flats)
-    for k, seed in enumerate(seeds if cutoffs else ()):
-        (change,) = random.Random(~seed).choices(list(_ODDS), list(_ODDS.values()))
-        ((children[k], _),) = edit_laws(rows, [flats[k]], [seed], swap.inputs, change, activations, STYLES[0])
-    laws, work = zip(*fit_laws(rows, children, seeds, swap.inputs, cutoffs, 0.0, True), strict=True)
-    errors, counts = measure_trees(rows, *pack(laws))
-    return list(zip(errors[:, 0].tolist(), counts[:, -1].tolist(), laws, work, strict=True))
-
-
-def solved(flat: bytes, swap: Swap) -> Sum | None:
-    """The target's own formula, if the law has the target in one place and its functions can be undone."""
-    form, inputs = rescale(read(flat), swap.inputs.scales), swap.inputs
+    The law's value is `given`, and `inputs` has the target in that column.
+    """
+    form = rescale(read(flat), inputs.scales)
     cancel_fractions(form, inputs)
-    (total,), value = form, Sum([Term([Power(swap.column, swap.scale)], 1.0, False)])
+    (total,), value, column = form, Sum([Term([given], 1.0, False)]), given.column
 
     def holds(factor: Factor) -> bool:
-        return any(p.column == swap.column for term in terms_in([Sum([Term([factor])])]) for p in term.powers)
+        return any(p.column == column for term in terms_in([Sum([Term([factor])])]) for p in term.powers)
 
     while total.activation in _INVERSES:
         holders = {term: held for term in total.terms if (held := list(filter(holds, term.factors)))}
@@ -78,7 +35,7 @@ def solved(flat: bytes, swap: Swap) -> Sum | None:
         rest.add(_undone(total, value, inputs))
         beside = [Term([f for f in t.factors if not holds(f)], t.weight, t.free_weight) for t in holders]
         (factor,) = inner
-        base = inputs.scaled[swap.column] if isinstance(factor, Power) else base_of(factor, inputs)
+        base = inputs.scaled[column] if isinstance(factor, Power) else base_of(factor, inputs)
         root = Sum([Term([rest, Sum(beside, exponent=-1.0)], 1.0, False)], exponent=1 / factor.exponent)
         has_both_signs = base.min() < 0 < base.max()
         if has_both_signs and not is_odd(factor):

@@ -6,11 +6,13 @@ from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import EXACT_ROWS, Dataset
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.residuals import is_noise
+from ntdeap.engine.risk import charged, is_empirical
 from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row, hides_small_rows
 from ntdeap.search.hall import Ranking
 
 NEARLY = 4  # times the error of an exact fit
 METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver's steps, may leave
+MISFIT = 3.0  # nats; noise fails the test of its signs about one time in twenty
 
 
 def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
@@ -37,22 +39,22 @@ def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
 
 
 def without_corrections(ranking: Ranking, evaluator: Evaluator) -> None:
-    """Once a short law leaves only the error of a method, a formula of twice its length ranks behind it.
-
-    That error is smooth, so more terms always shrink it. They count only if they leave nothing, or noise.
-    """
+    """A short law goes ahead of the best formula, if the residuals show that to correct or approximate it."""
     (sample, archive), dataset = ranking, evaluator.dataset
-    if (
-        not (best := archive.least_risky())
-        or dataset.loss.classifies
-        or best.score.error < sample.exact_error
-    ):
+    best = archive.least_risky()
+    if not best or dataset.loss.classifies or best.score.error < sample.exact_error:
         return
-    most = min(best.score.n_weights / 2, SHAPED_LAW_WEIGHTS)
+    short = [entry for entry in archive.leaders() if entry.score.n_weights <= SHAPED_LAW_WEIGHTS]
+    # The error of a method is smooth, so more terms always shrink it. They must leave nothing, or noise.
     fine = METHOD_ERROR * dataset.target_variance * dataset.error_unit
-    law = next((e for e in archive.leaders() if e.score.n_weights <= most and e.score.error < fine), None)
-    if law is None or is_noise(best.tree, dataset):
-        return
-    for size, niche in archive.niches.items():
-        least = law.risk * (1 + max(size - law.score.n_weights, 0) / sample.count)
-        archive.niches[size] = [entry._replace(risk=max(entry.risk, least)) for entry in niche]
+    corrected = [e for e in short if e.score.error < fine and 2 * e.score.n_weights <= best.score.n_weights]
+    # The criterion takes any residuals for noise, so on few rows it may prefer a curve that visibly misses.
+    bar = charged(best.risk, MISFIT, sample)
+    closer = [e for e in short if e.risk < bar and 2 * e.score.error < best.score.error]
+    laws = corrected or [
+        e for e in closer if not is_empirical(e.score, dataset) and is_noise(e.tree, dataset)
+    ]
+    if laws and not is_noise(best.tree, dataset):
+        for size, niche in archive.niches.items():
+            least = laws[0].risk * (1 + abs(size - laws[0].score.n_weights) / sample.count)
+            archive.niches[size] = [entry._replace(risk=max(entry.risk, least)) for entry in niche]

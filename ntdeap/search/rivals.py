@@ -18,7 +18,7 @@ from ntdeap.operators.local_search import polished
 from ntdeap.search.exactness import is_exact
 from ntdeap.search.hall import Ranking
 from ntdeap.search.run import Run
-from ntdeap.trees import Input, Unit
+from ntdeap.trees import Input, NeuralTree, Unit
 
 LISTED, BRED = 30, 6  # candidates from the small forms, besides the best of each kind, and from a lineage
 LIKELY = 0.01  # the odds against the answer that make any form a rival
@@ -26,6 +26,7 @@ LIKELY = 0.01  # the odds against the answer that make any form a rival
 MOST_WEIGHTS, MORE_MISFIT = 4, 2.0
 SAME_CURVE, SAME_PARTS = 0.01, 0.1  # of the answer's residuals: for any two forms, and if their parts agree
 REACH, N_PLACES = 1.0, 100  # how many times its range an input is followed beyond each end, and in what steps
+_NO_KIND: tuple[object, ...] = ()
 
 
 class Rival(NamedTuple):
@@ -67,7 +68,7 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
 
         X, y, _ = evaluator.dataset.raw_rows(min(sample.size, 256))
         probes, noise = np.vstack([X, 2 * X, X / 2]), np.abs(predict(chosen.tree, X) - y).mean()
-        kept, curves, kinds = [chosen], [predict(chosen.tree, probes)], {(), _kind(chosen)}
+        kept, curves, kinds = [chosen], [predict(chosen.tree, probes)], {_NO_KIND, _kind(chosen)}
 
         def differ(entry: Entry, curve: Floats, place: int) -> bool:
             """On the rows or beyond them. Two fits of one form differ a little, as neither is perfect."""
@@ -112,7 +113,7 @@ def _kind(entry: Entry) -> tuple[object, ...]:
     n_repeats = len(leaves) - len({leaf.index for leaf in leaves})
     is_plain = all(node.free_exponent or abs(node.exponent) == 1 for node in entry.tree[1:])
     if not is_plain or n_repeats > 1 or (n_repeats and len(set(curves)) > 1):
-        return ()
+        return _NO_KIND
     powers = sorted(0 if leaf.free_exponent else leaf.exponent for leaf in leaves)
     return entry.score.n_weights, entry.score.n_units, entry.score.n_layers, *powers, *curves
 
@@ -127,17 +128,20 @@ def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
             bred += run.breeder_of(lineage).as_answers(
                 [e.tree for e in best if e.score.n_weights <= LAW_WEIGHTS]
             )
-    listed, kinds = [], set[tuple[object, ...]]([()])
-    for rank, entry in enumerate(Survey(toolbox).all_small_forms(ranking.sample.view.loss)):
-        if rank < LISTED or (_kind(entry) not in kinds and entry.score.n_weights <= MOST_WEIGHTS):
+
+    def weighed(trees: list[NeuralTree]) -> list[Entry]:
+        scores = evaluator.measure_all(trees)
+        return list(map(Entry, evaluator.risks(trees, scores), scores, trees))
+
+    small, listed, kinds = weighed(Survey(toolbox).all_small_forms(ranking.sample.view.loss)), [], {_NO_KIND}
+    for rank, entry in enumerate(sorted(small, key=attrgetter("risk"))):
+        if rank < LISTED or (entry.score.n_weights <= MOST_WEIGHTS and _kind(entry) not in kinds):
             listed.append(entry.tree)
             kinds.add(_kind(entry))
     trees = shortened(bred, evaluator, toolbox.preset.activations)
     trees += polished(as_shown(listed, evaluator), evaluator, 10, 0.0)
     leaders = ranking.archive.leaders()
-    trees = [*(entry.tree for entry in leaders), *toolbox.allowed(trees, thorough=True)]
-    scores = evaluator.measure_all(trees)
-    entries = list(map(Entry, evaluator.risks(trees, scores), scores, trees))
+    entries = weighed([*(entry.tree for entry in leaders), *toolbox.allowed(trees, thorough=True)])
     # What the hall has added to the risk of a size goes for the other forms of that size too.
     sizes = [entry.score.n_weights for entry in leaders]
     surcharges = [leader.risk / plain.risk for leader, plain in zip(leaders, entries, strict=False)]
