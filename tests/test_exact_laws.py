@@ -53,3 +53,10 @@ def test_the_error_of_differencing_adds_no_terms(seed):
     states = odeint(lambda u, _: [u[1], -0.3 * u[1] - 0.7 * u[0] ** 3], [1.5, 0], t, rtol=1e-12, atol=1e-12)
     result = answer(states[1:-1], np.gradient(states[:, 1], t)[1:-1], seed, 30)
     assert result.best.n_weights == 2, formula(result.model)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_that_the_largest_rows_hide_has_no_idle_factors(seed):
+    table = drawn(seed, a=(-50, 50))
+    result = answer(table, table.eval("1.63*(1 - exp(-0.55*a))"), seed)
+    assert ntdeap.formula(result.model, 3) in ("y = 1.63 - 1.63*exp(-0.55*a)", "y = 1.63*(1 - exp(-0.55*a))")

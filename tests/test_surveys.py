@@ -37,6 +37,7 @@ def exact_sizes(entries, table, y):
         ("3.3*exp(-4.4*exp(-0.71*x))", 3),
         ("1.4 + 6.1/(1 + (x/3.7)**4.6)", 4),
         ("5.2*exp(-1.9*x) + 1.3*exp(-0.21*x)", 4),
+        ("3.6*(exp(-0.2*x) - exp(-1.3*x))", 3),
         ("2.9*z*x/(0.8 + x)", 2),
         ("1.7*z*exp(-0.9*x) - 1.2*z*exp(-0.15*x)", 4),
     ],
@@ -74,7 +75,9 @@ def test_a_power_law_times_a_curve_of_one_product_is_found(law, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("law", "column"), [("log(a/b)/0.4", 0), ("a/3 - 0.7*b + 0.5*c", 1)])
+@pytest.mark.parametrize(
+    ("law", "column"), [("log(a/b)/0.4", 0), ("a/3 - 0.7*b + 0.5*c", 1), ("-b*log(1 - a/(9.5*c))", 0)]
+)
 def test_a_law_for_another_column_is_solved_for_the_target(law, column, seed):
     table = drawn(seed, a=(2, 9), b=(1, 3), c=(1, 3))
     found = survey_of(table, y := table.eval(law)).from_side(column, random.Random(seed))
@@ -132,6 +135,47 @@ def test_the_units_of_measurement_do_not_change_the_curve(seed):
     # Rounding in units that the columns share may move a constant by its standard error.
     tolerance = 0.03 * clean.std() if "z" in law else 1e-4
     np.testing.assert_allclose(second.predict(table * scales) / unit, first.predict(table), atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("column", range(3))
+def test_rescaling_any_one_column_keeps_the_curve(column, seed):
+    """Few rows from 0 on, where many forms are close."""
+    generator, steps = np.random.default_rng(seed), np.arange(12.0)
+    table = np.column_stack([steps, generator.uniform(1, 3, 12), 0.5 + 0.4 * np.exp(0.35 * steps)])
+    table[:, 2] *= table[:, 1] ** (seed % 2) * generator.normal(1, 0.01, 12)
+    units = np.where(np.arange(3) == column, 10 ** generator.uniform(-5, 5), 1)
+    first, second = (
+        ntdeap.evolve(ntdeap.make_toolbox(Problem(t[:, :2], t[:, 2]), seed=seed), 12).model.predict(t[:, :2])
+        for t in (table, table * units)
+    )
+    np.testing.assert_allclose(second / units[2], first, rtol=1e-3)
+
+
+def test_under_noise_a_sigmoids_shift_is_fitted_even_if_it_is_1():
+    table = drawn(n_rows=30, x=(0, 3))
+    y = table.eval("5*tanh(1 - 0.9*x)") + np.random.default_rng(0).normal(0, 0.02, 30)
+    result = ntdeap.evolve(ntdeap.make_toolbox(Problem(table, y), seed=0), generations=12)
+    assert result.best.n_weights == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_curve_that_visibly_misses_gives_way_to_a_sigmoid(seed):
+    x = np.linspace(2, 4, 18)
+    mean = 3 + 2 * np.tanh(3.2 * (3.25 - x))
+    y = mean + np.random.default_rng(seed).normal(0, 0.17, 18)
+    model = ntdeap.evolve(ntdeap.make_toolbox(Problem(x[:, None], y), seed=seed), generations=12).model
+    assert np.std(model.predict(x[:, None]) - mean) < 0.17
+
+
+def test_a_turn_books_its_fits_by_their_size():
+    def work(n_inputs):
+        X = np.random.default_rng(0).uniform(1, 2, (100, n_inputs))
+        laws = ntdeap.make_toolbox(Problem(X, np.sin(3 * X).sum(axis=1)), seed=0).breeders["laws"]
+        laws.local_search(laws.founders()[0])
+        return laws.lineage.work
+
+    assert work(10) > 4 * work(1) > 0
 
 
 @pytest.mark.parametrize("seed", range(4))

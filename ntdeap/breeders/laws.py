@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from ntdeap.breeders.base import LEAP, SPAN, Breeder, Edit, Edited, Trees
-from ntdeap.breeders.survey import Survey, rework
+from ntdeap.breeders.survey import Survey
 from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.batching import Batched
@@ -15,10 +15,8 @@ from ntdeap.engine.dataset import EXACT_ROWS
 from ntdeap.engine.dispatch import Task
 from ntdeap.engine.lineage import Lineage, Standing
 from ntdeap.engine.sample import Sample
-from ntdeap.kernels.layout import activation_key
 from ntdeap.laws.edits import EDIT_ODDS, Change, drop_part, edit_laws
 from ntdeap.laws.fitting import fit_laws
-from ntdeap.laws.founders import founding_laws
 from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
@@ -43,11 +41,8 @@ class Laws(Breeder):
 
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
-        self.edits = [
-            Edit(change.__name__, partial(self._edit, change=change), odds)
-            for change, odds in EDIT_ODDS.items()
-        ]
-        self._pursue = self.edits[list(EDIT_ODDS).index(pursue)].function
+        edits = {c: Edit(c.__name__, partial(self._edit, change=c), odds) for c, odds in EDIT_ODDS.items()}
+        self.edits, self._pursuit = list(edits.values()), edits[pursue]
 
     def applies(self) -> bool:
         preset, dataset = self.preset, self.evaluator.dataset
@@ -72,8 +67,7 @@ class Laws(Breeder):
 
     def founders(self) -> list[NeuralTree]:
         """Power laws and linear sums."""
-        dataset, has_exp = self.evaluator.dataset, "exponential" in self.preset.activations
-        return self._decoded(founding_laws(dataset.law_inputs, dataset.root.arity, has_exp, self.rng))
+        return Survey(self.toolbox).founders(self.rng)
 
     def population(self, n: int) -> list[NeuralTree]:
         """None: random trees are no start for a law."""
@@ -85,7 +79,7 @@ class Laws(Breeder):
 
     def odds(self, edit: Edit) -> float:
         """Noise hides what pursuit would tell apart, and a short law that leaves only noise lacks no term."""
-        if edit.function is not self._pursue:
+        if edit is not self._pursuit:
             return edit.odds
         standing, has_one_output = self.lineage.standing, self.evaluator.dataset.root.arity == 1
         is_long = standing.leader is not None and standing.leader.score.n_weights > SHAPED_LAW_WEIGHTS
@@ -94,13 +88,15 @@ class Laws(Breeder):
 
     @Batched
     def _edit(self, individuals: Trees, change: Change, rng: Any = None) -> Edited:
-        keys = frozenset(map(activation_key, ("identity", *self.preset.activations)))
-        return self._changed(individuals, edit_laws, rng, change, keys, style_of(self.lineage.epoch))
+        settings = change, Survey(self.toolbox).activations, style_of(self.lineage.epoch)
+        return self._changed(individuals, edit_laws, rng, *settings)
 
     def _changed(self, individuals: Trees, task: Task, rng: Any, *settings: Any) -> Edited:
         """Each becomes the task's result for it, and the work that this took is booked."""
-        with self.evaluator.serving(lineage := self.lineage):
-            lineage.work += rework(individuals, self.evaluator, task, *settings, rng=rng or self.rng)
+        survey, lineage = Survey(self.toolbox), self.lineage
+        with self.evaluator.serving(lineage):
+            survey.rework(individuals, task, *settings, rng=rng or self.rng)
+        lineage.work += survey.work
         return [(individual,) for individual in individuals]
 
     @Batched
@@ -138,10 +134,8 @@ class Laws(Breeder):
         return "restart" if lineage.gain_over(SPAN // 2 if noisy else SPAN) < gain else None
 
     def new_lineage(self, name: str) -> Lineage:
-        archive = self.evaluator.new_archive(
-            DEPTH, Limits(max_layers=self.toolbox.limits.max_layers), "n_parts"
-        )
-        return Lineage(self._styled_sample(0), archive, name)
+        limits = Limits(max_layers=self.toolbox.limits.max_layers)
+        return Lineage(self._styled_sample(0), self.evaluator.new_archive(DEPTH, limits, "n_parts"), name)
 
     def _styled_sample(self, epoch: int, outliers: tuple[int, ...] = ()) -> Sample:
         """The rows, target and loss of one start, while an exact law may be found."""
@@ -155,15 +149,14 @@ class Laws(Breeder):
     def begin_epoch(self, renewal: str) -> None:
         """Once only noise is left, laws are bred on more rows, and under the loss that suits that noise."""
         lineage, dataset = self.lineage, self.evaluator.dataset
-        standing, outliers = lineage.standing, lineage.sample.view.outliers
+        standing, aside = lineage.standing, lineage.sample.view.outliers
+        noisy = partial(Sample, dataset, exact=True, loss=standing.loss, outliers=aside)
         if renewal == "rows" or (standing.noise and not self._noise()):
-            self.move(
-                Sample(dataset, min(4 * lineage.sample.size, EXACT_ROWS), True, standing.loss, outliers)
-            )
-            return
-        super().begin_epoch(renewal)
-        noisy = Sample(dataset, 2 * LAW_ROWS, True, standing.loss, outliers)
-        lineage.sample = noisy if standing.noise else self._styled_sample(lineage.epoch, outliers)
+            self.move(noisy(min(4 * lineage.sample.size, EXACT_ROWS)))
+        else:
+            super().begin_epoch(renewal)
+            styled = self._styled_sample(lineage.epoch, aside)
+            lineage.sample = noisy(2 * LAW_ROWS) if standing.noise else styled
 
     def nominees(self, entries: Sequence[Entry]) -> list[Entry]:
         """Snapping is dear, so a law waits for the end of its start, unless it is exact."""
@@ -186,9 +179,9 @@ class Laws(Breeder):
                 found = SURVEYS[turn](survey)
         elif is_hopeful and sides and not standing.noise:
             # The second start tries every side, on alternate turns, and each later start one.
-            place = turn / 2 if lineage.epoch == 1 else math.inf if turn else lineage.epoch % len(sides)
-            if place in range(len(sides)):
-                found = survey.from_side(sides[int(place)], self.rng)
+            due = sides if lineage.epoch == 1 else [sides[lineage.epoch % len(sides)]]
+            if turn % 2 == 0 and turn // 2 < len(due):
+                found = survey.from_side(due[turn // 2], self.rng)
         lineage.work += survey.work
         self.evaluator.offer(lineage.archive, [entry.tree for entry in found])
         return found
@@ -210,12 +203,8 @@ class Laws(Breeder):
         power, signs = self.lineage.sample.view.power, self.evaluator.dataset.target_signs
         if power is None or signs is None:
             return list(trees)
-        return self._decoded(
-            [with_outer_function(self.evaluator.codec.encode(t), power, signs) for t in trees]
-        )
-
-    def _decoded(self, flats: Sequence[bytes]) -> list[NeuralTree]:
-        return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]
+        codec = self.evaluator.codec
+        return [NeuralTree(codec.decode(with_outer_function(codec.encode(t), power, signs))) for t in trees]
 
     def prospect(self, standing: Standing) -> float:
         """The more digits a formula explains, the likelier a law, above all if it is one itself."""

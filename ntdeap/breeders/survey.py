@@ -1,7 +1,7 @@
 """Laws that are reached without the lineage's edits: by a grammar, linear algebra or another side."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -23,13 +23,12 @@ from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
 from ntdeap.laws.edits import edit_laws, quick_edit
 from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, fit_reciprocals, work_of
-from ntdeap.laws.founders import founding_laws
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.jumps import fast_waves, switches
 from ntdeap.laws.rational import rational_forms
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import solved
-from ntdeap.laws.styles import STYLES, compressed
+from ntdeap.laws.styles import STYLES, compressed, founding_laws
 from ntdeap.laws.table import SurveyRows
 from ntdeap.operators.finishing import has_sound_domain
 from ntdeap.operators.selection import select_by_parts
@@ -40,19 +39,10 @@ PROPOSED = 4
 BROOD, GENERATIONS, DEPTH = 40, 5, 3  # of a search from another side
 
 
-def rework(laws: Trees, evaluator: Evaluator, task: Task, *settings: Any, rng: Any) -> int:
-    """Each law becomes the task's result for it. Return the work that this took."""
-    flats = list(map(evaluator.codec.encode, laws))
-    results = evaluator.run(task, flats, evaluator.dataset.law_inputs, *settings, rng=rng)
-    for law, (flat, _) in zip(laws, results, strict=True):
-        evaluator.codec.overwrite(law, flat)
-    return sum(work for _, work in results)
-
-
 class Survey:
-    """Each method gives fitted trees for a single target, as entries with the least risky first.
+    """The laws' tasks on one table, and the `work` that they take. A `side` has another column as target.
 
-    With a `side`, which evaluates the table with another column as its target, they are for that one.
+    Each survey gives fitted trees for a single target, as entries with the least risky first.
     """
 
     def __init__(self, toolbox: Any, side: Evaluator | None = None) -> None:
@@ -65,7 +55,7 @@ class Survey:
 
     def all_small_forms(self, loss: Loss | None) -> list[NeuralTree]:
         with self.evaluator.serving(self._sample(FEW_ROWS, loss)):
-            return self._decoded(self._fitted(self._small_forms(loss)))
+            return self.decoded(self._fitted(self._small_forms(loss)))
 
     @np.errstate(all="ignore")
     def _small_forms(self, loss: Loss | None) -> list[Sum]:
@@ -91,7 +81,7 @@ class Survey:
 
     @np.errstate(all="ignore")
     def ratios(self) -> list[Entry]:
-        return self._best(rational_forms(self._table(EXACT_ROWS), self.activations), FEW_ROWS, count=1)
+        return self._best(rational_forms(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
 
     @np.errstate(all="ignore")
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:
@@ -112,22 +102,32 @@ class Survey:
     def _bred(self, rng: random.Random) -> list[NeuralTree]:
         """The exact laws of a few generations, the last of which is that of the surveys."""
         evaluator, sample = self.evaluator, self._sample(FEW_ROWS, compressed(self.dataset.median_size))
-        archive = evaluator.new_archive(DEPTH, Limits(), "n_parts")
-        laws = self._decoded(founding_laws(self.dataset.law_inputs, 1, EXP in self.activations, rng))
+        archive, laws = evaluator.new_archive(DEPTH, Limits(), "n_parts"), self.founders(rng)
         with evaluator.serving(sample):
             for turn in range(GENERATIONS + 1):
                 if turn == GENERATIONS:
                     laws = [entry.tree for entry in (*self.small_forms(None), *self.grouped())]
                 elif archive.niches:
                     laws = list(map(NeuralTree, select_by_parts(archive.trees(), BROOD, evaluator, rng)))
-                    rework(laws, evaluator, edit_laws, quick_edit, self.activations, STYLES[0], rng=rng)
-                self.work += rework(laws, evaluator, fit_laws, archive.cutoffs(), 0.0, True, rng=rng)
+                    self.rework(laws, edit_laws, quick_edit, self.activations, STYLES[0], rng=rng)
+                self.rework(laws, fit_laws, archive.cutoffs(), 0.0, True, rng=rng)
                 self.work += len(laws) * Breeder.overhead
-                if exact := [
-                    e.tree for e in evaluator.offer(archive, laws) if e.score.error < sample.exact_error
-                ]:
+                entries = evaluator.offer(archive, laws)
+                if exact := [entry.tree for entry in entries if entry.score.error < sample.exact_error]:
                     return exact
         return []
+
+    def founders(self, rng: random.Random) -> list[NeuralTree]:
+        inputs, n_outputs = self.dataset.law_inputs, self.dataset.root.arity
+        return self.decoded(founding_laws(inputs, n_outputs, EXP in self.activations, rng))
+
+    def rework(self, laws: Trees, task: Task, *settings: Any, rng: Any) -> None:
+        """Each law becomes the task's result for it."""
+        codec, inputs = self.evaluator.codec, self.dataset.law_inputs
+        results = self.evaluator.run(task, list(map(codec.encode, laws)), inputs, *settings, rng=rng)
+        for law, (flat, work) in zip(laws, results, strict=True):
+            codec.overwrite(law, flat)
+            self.work += work
 
     def _sample(self, n_rows: int, loss: Loss | None = None) -> Sample:
         return Sample(self.dataset, n_rows, True, loss, self.evaluator.sample.view.outliers)
@@ -141,7 +141,7 @@ class Survey:
         weights = np.sqrt(weights) / np.abs(target) ** is_relative
         return SurveyRows(inputs, (X / inputs.scales).T, target, weights)
 
-    def _decoded(self, flats: Sequence[bytes]) -> list[NeuralTree]:
+    def decoded(self, flats: Iterable[bytes]) -> list[NeuralTree]:
         return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]
 
     def _fitted(self, forms: Sequence[Sum], task: Task = fit_forms) -> list[bytes]:
@@ -159,7 +159,7 @@ class Survey:
         evaluator, found = self.evaluator, list[Entry]()
         archive = evaluator.new_archive(PROPOSED, self.toolbox.answer_limits)
         with evaluator.serving(self._sample(n_rows, loss)):
-            evaluator.offer(archive, self.allowed(self._decoded(self._fitted(forms))))
+            evaluator.offer(archive, self.allowed(self.decoded(self._fitted(forms))))
             for entry in sorted(archive, key=attrgetter("risk")):
                 is_new_size = all(entry.score.n_weights != each.score.n_weights for each in found)
                 if (len(found) < count or is_new_size) and has_sound_domain(entry, evaluator):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from random import Random
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from ntdeap.algebra.forms import Power, Sum, Term, copied, sums_in, terms_in, wr
 from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.kernels.layout import DROP, KEEP
 from ntdeap.kernels.rows import Rows
-from ntdeap.laws.editor import DOUBT, Editor
-from ntdeap.laws.factors import CURVE_ODDS, OUTER_ODDS, new_factor
+from ntdeap.laws.editor import CURVE_ODDS, DOUBT, OUTER_ODDS, Editor
 from ntdeap.laws.inputs import NOTABLE_EXPONENT, WIDEST_PRODUCT, Inputs
 from ntdeap.laws.jumps import strongest_wave
 from ntdeap.laws.pursuit import pursue
@@ -25,7 +25,7 @@ def multiply(editor: Editor) -> None:
     """One more factor in a term, perhaps in place of the powers of the inputs that it reads."""
     if not editor.terms:
         return add_term(editor)
-    term, factor = editor.random.choice(editor.terms), new_factor(editor)
+    term, factor = editor.random.choice(editor.terms), editor.factor()
     taken = {p.column for inner in terms_in([factor]) for p in inner.powers if p.exponent}
     if editor.chance(0.3):
         for power in term.powers:
@@ -52,9 +52,8 @@ def reshape(editor: Editor) -> None:
     argument = Term([editor.inputs.power(column, share) for column, share in shares])
     peak = np.abs(editor.values(argument)).max() or 1
     natural = math.prod(power.scale**power.exponent for power in argument.powers) * editor.pick(1, 0.5)
-    argument.weight = (
-        natural if editor.chance(0.4) and 0.05 < natural * peak < 8 else editor.pick(0.3, 0.9, 3) / peak
-    )
+    is_natural = editor.chance(0.4) and 0.05 < natural * peak < 8
+    argument.weight = natural if is_natural else editor.pick(0.3, 0.9, 3) / peak
     curve = editor.draw(CURVE_ODDS)(argument, editor)
     curve.exponent = exponent
     for power, (_, share) in zip(powers, shares, strict=True):
@@ -72,7 +71,7 @@ def multiply_sum(editor: Editor) -> None:
     inner = Sum(total.terms, total.bias, total.free_bias)
     term = Term([inner], 1.0)
     if editor.chance(0.4):
-        term.factors.append(new_factor(editor))
+        term.factors.append(editor.factor())
     elif editor.chance(0.5):
         inner.free_exponent, inner.sign = True, editor.pick(KEEP, DROP)
     else:
@@ -93,7 +92,7 @@ def add_term(editor: Editor) -> None:
         term.factors += copied(like).factors if editor.chance(0.3) else copied(like).powers
         term.weight *= like.weight
     if editor.chance(0.3):
-        term.factors = [*term.factors * editor.chance(0.5), new_factor(editor)]
+        term.factors = [*term.factors * editor.chance(0.5), editor.factor()]
     for sibling in total.terms if editor.chance(0.5) else ():
         editor.free(sibling)
     total.terms.append(term)
@@ -109,14 +108,12 @@ def add_wave(editor: Editor) -> None:
 
 def add_curve(editor: Editor) -> None:
     """A function of a weighted sum of inputs, or a wave of their product, as a term of its own."""
-    terms = [
-        Term([editor.inputs.power(c, 1)]) for c in sorted({editor.column() for _ in range(editor.pick(3, 6))})
-    ]
+    columns = sorted({editor.column() for _ in range(editor.pick(3, 6))})
+    terms = [Term([editor.inputs.power(column, 1)]) for column in columns]
     activation = editor.draw(OUTER_ODDS) or editor.curve()
     for term in terms:
-        term.weight = (
-            (1 if activation == LOG else editor.sign()) / np.abs(editor.values(term)).max() / len(terms)
-        )
+        sign = 1 if activation == LOG else editor.sign()
+        term.weight = sign / np.abs(editor.values(term)).max() / len(terms)
     curve = Sum(terms, activation=activation)
     if activation == SIN:
         argument = Term([power for term in terms for power in term.powers])
@@ -147,8 +144,7 @@ def vary_by_level(editor: Editor) -> None:
 
 def repeat_term(editor: Editor) -> None:
     """A term once more, with other inputs or at another rate."""
-    totals = [total for total in editor.sums if total.terms]
-    if not totals:
+    if not (totals := [total for total in editor.sums if total.terms]):
         return
     total = editor.random.choice(totals)
     term = copied(editor.random.choice(total.terms))
@@ -159,9 +155,8 @@ def repeat_term(editor: Editor) -> None:
         for power in inner.powers:
             if abs(power.exponent) > NOTABLE_EXPONENT and editor.chance(share):
                 column = swaps.setdefault(power.column, editor.random.choice(editor.inputs.usable))
-                inner.factors[inner.factors.index(power)] = editor.inputs.power(
-                    column, round(power.exponent) or 1
-                )
+                other = editor.inputs.power(column, round(power.exponent) or 1)
+                inner.factors[inner.factors.index(power)] = other
     term.weight *= editor.sign() * editor.pick(0.1, 0.5)
     total.terms.append(term)
 
@@ -169,7 +164,7 @@ def repeat_term(editor: Editor) -> None:
 def change_function(editor: Editor) -> None:
     """Another kind of factor round the same terms."""
     if inner := editor.sums[len(editor.form) :]:
-        total, model = editor.random.choice(inner), new_factor(editor)
+        total, model = editor.random.choice(inner), editor.factor()
         total.bias, total.free_bias, total.activation = model.bias, model.free_bias, model.activation
         total.exponent, total.free_exponent, total.sign = model.exponent, model.free_exponent, model.sign
 
@@ -230,22 +225,21 @@ def edit_laws(
     style: Style,
 ) -> list[tuple[bytes, int]]:
     """A task: each tree after one change, which may add the activations of those keys; and its work."""
-    edited, most_parts = [], style.most_parts * rows.n_outputs
-    suspicions: dict[bytes, list[float]] = {}
+    most_parts, suspicions = style.most_parts * rows.n_outputs, dict[bytes, list[float]]()
+
+    def edited(flat: bytes, seed: int) -> tuple[bytes, int]:
+        for attempt in range(ATTEMPTS):
+            editor = Editor(rows, inputs, flat, Random(seed + attempt), style.rigid, activations, suspicions)
+            while change is not drop_part and editor.count_parts() > most_parts - 2 and drop_part(editor):
+                editor.list_parts()
+            allowed = {*activations, *(total.activation for total in editor.sums)}
+            try:
+                change(editor)
+            except OverflowError:  # of a power of a far-fetched exponent
+                continue
+            if all(total.activation in allowed for total in sums_in(editor.form)):
+                return finite_or(write(tidy(editor.form, inputs.positive)), flat), editor.work
+        return flat, 0
+
     with np.errstate(all="ignore"):
-        for flat, seed in zip(flats, seeds, strict=True):
-            for attempt in range(ATTEMPTS):
-                editor = Editor(rows, inputs, flat, seed + attempt, style.rigid, activations, suspicions)
-                while change is not drop_part and editor.count_parts() > most_parts - 2 and drop_part(editor):
-                    editor.survey()
-                allowed = {*activations, *(total.activation for total in editor.sums)}
-                try:
-                    change(editor)
-                except OverflowError:  # of a power of a far-fetched exponent
-                    continue
-                if all(total.activation in allowed for total in sums_in(editor.form)):
-                    edited.append((finite_or(write(tidy(editor.form, inputs.positive)), flat), editor.work))
-                    break
-            else:
-                edited.append((flat, 0))
-    return edited
+        return list(map(edited, flats, seeds))

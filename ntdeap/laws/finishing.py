@@ -25,7 +25,7 @@ from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
-from ntdeap.laws.snapping import Snapper, barred_numbers, set_free
+from ntdeap.laws.snapping import Snapper, assign, barred_numbers, free_numbers, set_free
 from ntdeap.trees import Output
 
 Flats = Sequence[bytes]
@@ -45,25 +45,24 @@ def _shifted(form: Form, root: Output, direction: int) -> Form:
     return form
 
 
-def _scaled(form: Form, rows: Rows, root: Output) -> bytes:
-    """In w·log(x) + b too the input is scaled, or else the price of b would go by the units."""
-    for total in sums_in(rescale(form, rows.scales.tolist())):
-        absorb_into_logarithms(total)
-    return write(_shifted(form, root, -1))
-
-
 def as_shown(rows: Rows, flats: Flats, seeds: Sequence[int], inputs: Inputs, root: Output) -> list[bytes]:
     """Each tree with every constant that its formula would show counted as a free one.
 
     Under noise that includes a 1 that holds only in the data's units. It is empty where the raw scale
     would overflow.
     """
-    forms = [_raw(flat, inputs, root) for flat in flats]
-    for form, (error, _) in zip(forms, measure_trees(rows, *pack(flats))[0].tolist(), strict=True):
+
+    def shown(flat: bytes, error: float) -> bytes:
+        form = _raw(flat, inputs, root)
         set_free(barred_numbers(form, error, rows, inputs))
-    return [
-        finite_or(_scaled(form, rows, root), b"") if _fits_floats(form, inputs) else b"" for form in forms
-    ]
+        if not _fits_floats(form, inputs):
+            return b""
+        # In w·log(x) + b too the input is scaled, or else the price of b would go by the units.
+        for total in sums_in(rescale(form, rows.scales.tolist())):
+            absorb_into_logarithms(total)
+        return finite_or(write(_shifted(form, root, -1)), b"")
+
+    return list(map(shown, flats, measure_trees(rows, *pack(flats))[0][:, 0].tolist()))
 
 
 def _fits_floats(form: Form, inputs: Inputs) -> bool:
@@ -85,10 +84,8 @@ def shorten(
     results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
         form = _without_paired_signs(snapped(harden_steps(read(flat), inputs)), inputs)
-        form = min(
-            [form, *map(snapped, with_hinges(form) if RELU in keys else ())],
-            key=lambda each: len(slots(each)),
-        )
+        hinged = map(snapped, with_hinges(form) if RELU in keys else ())
+        form = min([form, *hinged], key=lambda each: len(slots(each)))
         complete_squares(form, inputs)
         if EXP in keys:
             spell_bells(form)
@@ -131,26 +128,21 @@ def _fix_spare_constant(snapper: Snapper, root: Output) -> bool:
     It goes there in steps, since the others may have to follow a curve that no linear model foresees.
     """
 
-    def is_exact_at(slot: Slot, value: float) -> bool:
-        setattr(*slot, value)
+    def is_exact(*fixed: tuple[Slot, float]) -> bool:
+        assign(fixed, free=False)
         return snapper.refit() <= snapper.rows.rounding
 
-    if not snapper.refit() <= snapper.rows.rounding:
+    if not is_exact():
         return False
-    tops = zip(snapper.form, root.scales, strict=True)
-    ones = {owner: 1 / scale for top, scale in tops for owner in (top, *top.terms)}
-    values = {slot: getattr(*slot) for slot in slots(snapper.form)}
+    ones, values = snapper.raw_ones(root.scales), free_numbers(snapper.form)
     paths = [(slot, np.linspace(value, 0, STEPS)) for slot, value in values.items()]
     for slot, value in values.items():
         one = math.copysign(ones.get(slot.owner, 1), value)
         paths.append((slot, np.geomspace(value or one, one, STEPS)))
     for slot, path in paths:
-        setattr(slot.owner, f"free_{slot.name}", False)
-        if all(is_exact_at(slot, step) for step in path[1:].tolist()):
+        if all(is_exact((slot, step)) for step in path[1:].tolist()):
             return True
-        setattr(slot.owner, f"free_{slot.name}", True)
-        for other, before in values.items():
-            setattr(*other, before)
+        assign(values.items())
     return False
 
 

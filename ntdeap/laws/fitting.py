@@ -53,17 +53,12 @@ def loosen(form: Form, inputs: Inputs, chance: random.Random) -> Form:
 
 def stiffen(form: Form, inputs: Inputs, reach: float) -> Form:
     """Fix each exponent at a half if it is very near one, or else at a whole number within `reach`."""
-    for term in terms_in(form):
-        for factor in term.factors:
-            if factor.free_exponent:
-                whole, half = round(factor.exponent), round(2 * factor.exponent) / 2
-                nearest = half if abs(factor.exponent - half) < NEAR_HALF else whole
-                if (
-                    abs(nearest - factor.exponent) <= reach
-                    and is_simple(nearest)
-                    and (nearest or isinstance(factor, Power))
-                ):
-                    factor.exponent, factor.free_exponent = float(nearest), False
+    for factor in (f for term in terms_in(form) for f in term.factors if f.free_exponent):
+        whole, half = round(factor.exponent), round(2 * factor.exponent) / 2
+        nearest = half if abs(factor.exponent - half) < NEAR_HALF else whole
+        is_allowed = is_simple(nearest) and (nearest or isinstance(factor, Power))
+        if is_allowed and abs(nearest - factor.exponent) <= reach:
+            factor.exponent, factor.free_exponent = float(nearest), False
     return tidy(form, inputs.positive)
 
 
@@ -118,27 +113,16 @@ def fit_laws(
     best = fit(dict(enumerate(flats)), FIRST_FIT)
     parts = measure_trees(rows._replace(blocks=rows.blocks[:1]), *pack(flats))[1][:, -1].tolist()
     to_beat = [limits[count] if count < len(limits) else math.inf for count in parts]
-    hopeful = [
-        k for k, (error, _) in best.items() if rows.rounding < error < noise + HOPEFUL * (to_beat[k] - noise)
-    ]
-    options = [[found] for found in best.values()]
+    hopeful = [k for k in best if rows.rounding < best[k][0] < noise + HOPEFUL * (to_beat[k] - noise)]
+    options, stiff = [[found] for found in best.values()], {}
     loose = {k: write(loosen(read(best[k][1]), inputs, random.Random(seeds[k]))) for k in hopeful}
-    for k, (error, flat) in fit(loose, FULL_FIT, limits).items():
-        # By chance each exponent gains half a nat, and it costs several.
-        chance = 3 + len(flat) / NODE.itemsize / 2
-        if error < min(to_beat[k], best[k][0] * math.exp(-2 * chance / rows.n_values)):
-            options[k].append((error, flat))
-    # Near the noise, simple exponents decide between laws.
-    simplified = [
-        k
-        for k in hopeful
-        if rows.rounding < options[k][-1][0] < to_beat[k]
-        and (options[k][-1][0] < NEAR_NOISE * noise or (rigid and len(options[k]) > 1))
-    ]
-    reach = 0.5 if rigid else NEAR_HALF
-    stiff = {
-        k: finite_or(write(stiffen(read(options[k][-1][1]), inputs, reach)), flats[k]) for k in simplified
-    }
+    for k, freed in fit(loose, FULL_FIT, limits).items():
+        chance = 3 + len(freed[1]) / NODE.itemsize / 2  # each exponent gains half a nat, and costs several
+        if is_better := freed[0] < min(to_beat[k], best[k][0] * math.exp(-2 * chance / rows.n_values)):
+            options[k].append(freed)
+        error, flat = options[k][-1]
+        if rows.rounding < error < to_beat[k] and (error < NEAR_NOISE * noise or (rigid and is_better)):
+            stiff[k] = finite_or(write(stiffen(read(flat), inputs, 0.5 if rigid else NEAR_HALF)), flats[k])
     for k, found in fit(stiff, STIFF_FIT).items():
         options[k][1 : None if rigid and not noise else 1] = [found]
     return [(_shortest(rows, found, inputs), spent) for found, spent in zip(options, work, strict=True)]

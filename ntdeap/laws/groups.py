@@ -57,9 +57,8 @@ def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], lis
     trust = sizes / (sizes + np.median(sizes))  # noise swamps the logarithm of a small value
     choices = (0, 1, -1, 2, -2) if len(columns) <= MOST_WITH_SQUARES else (0, 1, -1)
     groups = np.array(list(product(choices, repeat=len(columns)))[1:])
-    groups = groups[
-        (np.gcd.reduce(groups, axis=1) == 1) & (groups[range(len(groups)), (groups != 0).argmax(1)] > 0)
-    ]
+    leads = groups[range(len(groups)), (groups != 0).argmax(1)]
+    groups = groups[(np.gcd.reduce(groups, axis=1) == 1) & (leads > 0)]
     signs = 1 - 2 * (groups @ (values[:-1] < 0) % 2)
     orders = np.argsort(signs * np.exp(groups @ logs[:, :-1].T), axis=1)
     orders = np.vstack([orders, np.arange(len(logs))])  # the rows' own order is random, which allows no curve

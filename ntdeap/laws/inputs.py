@@ -28,9 +28,7 @@ class Inputs:
         scales = np.where(low > 0, np.exp(np.log(sizes).mean(axis=0)), sizes.mean(axis=0))
         flags = ((low == X) | (high == X)).all(axis=0) & (low * high <= 0)
         self.scales: list[float] = scales.tolist()
-        self.digits: list[float] = (
-            np.abs(np.log10([sizes.min(axis=0), sizes.max(axis=0)])).max(axis=0).tolist()
-        )
+        self.digits: list[float] = np.abs(np.log10(sizes)).max(axis=0).tolist()
         self.scaled, self.ones = np.ascontiguousarray((X / scales).T), np.ones(len(X))
         self.positive: list[bool] = (low >= 0).tolist()
         self.flags: list[bool] = flags.tolist()  # a power of these is no other curve

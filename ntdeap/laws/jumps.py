@@ -24,14 +24,11 @@ MOST_WAVES, PLAIN_PEAK = 3, 8.0  # a peak stands so many nats above the highest 
 
 def switches(table: SurveyRows) -> list[Sum]:
     """One line below a threshold, and another above: their mean, plus a line times sign(u)."""
-    columns = table.inputs.usable
-    if (
-        not table.inputs.quantities
-        or len(columns) > MOST_INPUTS
-        or len(table.target) <= 2 * max(FEWEST_ROWS, 2 * len(columns) + 2)
-    ):
+    n_inputs, few = len(table.inputs.usable), table.head(SWITCH_ROWS)
+    has_rows = len(table.target) > 2 * max(FEWEST_ROWS, 2 * n_inputs + 2)
+    if not (table.inputs.quantities and n_inputs <= MOST_INPUTS and has_rows):
         return []
-    lines, few = np.vstack([table.columns[columns], np.ones(len(table.target))]), table.head(SWITCH_ROWS)
+    lines = _line(table)[1]
     splits = [(*_best_split(few, lines, u), k) for k, (u, _) in enumerate(_boundaries(few))]
     _, is_above, best = min(splits, key=lambda split: split[0])
     u, boundary = list(_boundaries(table))[best]
@@ -48,12 +45,16 @@ def switches(table: SurveyRows) -> list[Sum]:
     if not jumps[near].mean() > max(PLAIN_JUMP * max(deviation, misses[near].mean()), jumps.std() / 3):
         return []
     threshold = _roundest(start, end) if deviation < 1e-9 * np.std(table.target) else (start + end) / 2
-    mean, step = (
-        weighted_sum([Term([table.power(column)]) for column in columns], half)
-        for half in table.solve(np.vstack([lines, lines * np.sign(u - threshold)])).reshape(2, -1)
-    )
+    halves = table.solve(np.vstack([lines, lines * np.sign(u - threshold)])).reshape(2, -1)
+    mean, step = (weighted_sum(_line(table)[0], half) for half in halves)
     mean.terms.append(Term([step, replace(boundary(threshold), exponent=0.0, sign=KEEP)], 1.0, False))
     return [mean]
+
+
+def _line(table: SurveyRows) -> tuple[list[Term], Floats]:
+    """A term for each input; their values, and a row of ones."""
+    columns = table.inputs.usable
+    return [Term([table.power(c)]) for c in columns], np.vstack([table.columns[columns], table.weights**0])
 
 
 def _boundaries(table: SurveyRows) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
@@ -102,18 +103,14 @@ def fast_waves(table: SurveyRows) -> list[Sum]:
     table, found = table.head(WAVE_ROWS), list[Sum]()
     if len(table.target) <= 2 * MOST_CYCLES or len(table.inputs.usable) > MOST_INPUTS:
         return found
-    columns, waves, is_fast = table.inputs.usable, list[tuple[int, float]](), False
+    waves, is_fast = list[tuple[int, float]](), False
     while True:
-        angles = [frequency * table.columns[column] for column, frequency in waves]
-        values = np.array(
-            [*map(np.sin, angles), *map(np.cos, angles), *table.columns[columns], table.weights**0]
-        )
+        (terms, line), angles = _line(table), [rate * table.columns[column] for column, rate in waves]
+        values = np.array([*map(np.sin, angles), *map(np.cos, angles), *line])
         numbers = table.solve(values)
         if is_fast:
             sines, cosines = numbers[: 2 * len(waves)].reshape(2, -1).tolist()
-            total = weighted_sum(
-                [Term([table.power(column)]) for column in columns], numbers[2 * len(waves) :]
-            )
+            total = weighted_sum(terms, numbers[2 * len(waves) :])
             for (column, frequency), a, b in zip(waves, sines, cosines, strict=True):
                 wave = Sum([Term([table.power(column)], frequency)], math.atan2(b, a), True, SIN)
                 total.terms.append(Term([wave], math.hypot(a, b)))

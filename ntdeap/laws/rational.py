@@ -1,6 +1,6 @@
 """Ratios of polynomials by their linear form: y·Q(x) = P(x) is linear in the coefficients of both."""
 
-from itertools import chain, combinations_with_replacement, islice
+from itertools import chain, combinations_with_replacement, compress, islice
 
 import numpy as np
 
@@ -17,26 +17,23 @@ GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on 
 Monomial = tuple[int, ...]  # each input as often as its exponent says
 
 
-def rational_forms(table: SurveyRows, activations: frozenset[int]) -> list[Sum]:
+def rational_forms(table: SurveyRows) -> list[Sum]:
     """The small ratios, and the exact one of least degree for the target, its square or its logarithm."""
-    degrees = (
-        combinations_with_replacement(table.inputs.usable, degree) for degree in range(MOST_DEGREE + 1)
-    )
+    degrees = (combinations_with_replacement(table.inputs.usable, n) for n in range(MOST_DEGREE + 1))
     monomials = list(islice(chain.from_iterable(degrees), min(MOST_MONOMIALS, len(table.target) // 3)))
     table, sign = table.head(3 * len(monomials) + 100), float(np.sign(table.target[0]))
-    with np.errstate(all="ignore"):
-        values = np.array([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
-        if not (monomials and np.isfinite(values).all()):
-            return []
-        is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
-        monomials, values = [m for m, new in zip(monomials, is_new, strict=True) if new], values[is_new]
-        found = _ratios(table, monomials, values, table.target, SMALL_RATIO)
-        if (table.target * sign > 0).all():
-            outers = [(table.target**2, IDENTITY, 0.5), (np.log(table.target * sign), EXP, 1.0)]
-            for target, activation, exponent in outers[: 1 + (EXP in activations)]:
-                for ratio in _ratios(table, monomials, values, target, 0):
-                    ratio.activation, ratio.exponent = activation, exponent
-                    found.append(Sum([Term([ratio], sign, False)]))
+    values = np.array([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
+    if not (monomials and np.isfinite(values).all()):
+        return []
+    is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
+    monomials, values = list(compress(monomials, is_new)), values[is_new]
+    found = _ratios(table, monomials, values, table.target, SMALL_RATIO)
+    if (table.target * sign > 0).all():
+        outers = [(table.target**2, IDENTITY, 0.5), (np.log(table.target * sign), EXP, 1.0)]
+        for target, activation, exponent in outers:
+            for ratio in _ratios(table, monomials, values, target, 0):
+                ratio.activation, ratio.exponent = activation, exponent
+                found.append(Sum([Term([ratio], sign, False)]))
     return found
 
 
@@ -74,6 +71,4 @@ def _ratios(
 
 def _polynomial(table: SurveyRows, monomials: list[Monomial], numbers: Floats) -> Sum:
     pairs = zip(monomials, numbers.tolist(), strict=False)
-    return Sum(
-        [Term([table.power(column) for column in monomial], number) for monomial, number in pairs if number]
-    )
+    return Sum([Term(list(map(table.power, monomial)), number) for monomial, number in pairs if number])

@@ -68,7 +68,7 @@ class Snapper:
 
     def snap_ones(self, root_scales: tuple[float, ...]) -> Form:
         """Weights of ±1, which need not be written. The leaves must be in their raw scale."""
-        scales, barred = self._raw_scales(root_scales), self._barred()
+        scales, barred = self.raw_ones(root_scales), self._barred()
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
             is_intercept = slot.name == "bias" and slot.owner in scales
@@ -84,9 +84,9 @@ class Snapper:
             set_free(fixed)
             self.refit()
 
-    def round_numbers(self, root_scales: tuple[float, ...]) -> Form:
+    def round_numbers(self, root_scales: tuple[float, ...]) -> None:
         """Round constants where the data leave no doubt. They were fitted, and so stay free."""
-        scales, free, barred = self._raw_scales(root_scales), slots(self.form), self._barred()
+        scales, free, barred = self.raw_ones(root_scales), slots(self.form), self._barred()
 
         def targets(slot: Slot, value: float) -> Iterator[tuple[float, float]]:
             unit = scales.get(slot.owner, 1) if slot.name != "exponent" else 1
@@ -99,22 +99,17 @@ class Snapper:
             self._round_together(targets, barred)
         self._pin(lambda slot, value: iter(()) if slot in barred else targets(slot, value), MOST_ROUNDING)
         set_free(free)
-        return self.form
 
     def _round_together(self, targets: Targets, barred: set[Slot]) -> None:
         """If the columns share a system of units, all these numbers are pure. So all are round, or none is.
 
         A factor on the whole may stay as it is, since the target may have a unit of its own.
         """
-        free = slots(self.form)
-        before = np.array([getattr(*slot) for slot in free])
+        before = free_numbers(self.form)
         self._pin(lambda slot, value: targets(slot, value) if slot in barred else iter(()), MOST_COINCIDENCE)
-        wholes = {
-            Slot(top.terms[0], "weight") for top in self.form if len(top.summands) == len(top.terms) == 1
-        }
+        wholes = {Slot(s.terms[0], "weight") for s in self.form if len(s.summands) == len(s.terms) == 1}
         if (barred - wholes) & set(slots(self.form)):
-            _assign(free, before)
-            set_free(free)
+            assign(before.items())
 
     def _barred(self) -> set[Slot]:
         return barred_numbers(self.form, self.refit(), self.rows, self.inputs)
@@ -124,10 +119,10 @@ class Snapper:
         (error,) = fit_weights(self.rows, nodes, starts, REFIT, np.empty(0))
         free = np.column_stack([nodes[f"free_{name}"] for name in ("weight", "bias", "exponent")])
         numbers = np.column_stack([nodes[name] for name in ("weight", "bias", "exponent")])
-        _assign(slots(self.form), numbers[free])
+        assign(zip(slots(self.form), numbers[free].tolist(), strict=True))
         return error
 
-    def _raw_scales(self, root_scales: tuple[float, ...]) -> dict[object, float]:
+    def raw_ones(self, root_scales: tuple[float, ...]) -> dict[object, float]:
         """What 1 on the target's own scale is, for the numbers of the outputs' own sums."""
         tops = zip(self.form, root_scales, strict=True)
         return {owner: 1 / scale for top, scale in tops for owner in (top, *top.terms)}
@@ -153,20 +148,16 @@ class Snapper:
         """With a `most_loss` for a move, it only rounds, and the form keeps its shape."""
         error = self.refit()
         while math.isfinite(error) and (moves := self._propose(targets, most_loss)):
-            free = slots(self.form)
-            before = np.array([getattr(*slot) for slot in free])
+            before = free_numbers(self.form)
             while moves:
-                _assign(free, moves[-1].values)
-                for move in moves:
-                    setattr(move.slot.owner, move.slot.name, move.target)
-                    setattr(move.slot.owner, f"free_{move.slot.name}", False)
+                assign(zip(before, moves[-1].values.tolist(), strict=True))
+                assign(((move.slot, move.target) for move in moves), free=False)
                 new_error = self.refit()
                 loss = nats_of(new_error, self.rows) - nats_of(error, self.rows)
                 if loss < sum(move.saving for move in moves):
                     error = new_error
                     break
-                _assign(free, before)
-                set_free(move.slot for move in moves)
+                assign(before.items())
                 if len(moves) == 1:
                     self._refused.add((moves[0].slot, moves[0].target))
                 del moves[len(moves) // 2 :]
@@ -176,11 +167,11 @@ class Snapper:
 
     def _propose(self, targets: Targets, most_loss: float) -> list[Move]:
         """Moves that each save nats once those before are made, the surest first."""
-        free = slots(self.form)
-        values = np.array([getattr(*slot) for slot in free])
+        numbers = free_numbers(self.form)
+        free, values = list(numbers), np.array(list(numbers.values()))
         options = [
             (place, target, saving)
-            for place, (slot, value) in enumerate(zip(free, values.tolist(), strict=True))
+            for place, (slot, value) in enumerate(numbers.items())
             for target, saving in targets(slot, value)
             if (slot, target) not in self._refused
         ]
@@ -211,7 +202,8 @@ class Snapper:
         loss, hessian, *_, uncentring = linearised(rows, pack([write(self.form)])[0])
         floor = rows.rounding * rows.weight * BLUR
         noise = noise_variance.py_func(max(loss, floor), rows.n_values, rows.weight, rows.noise_power)
-        natural = np.array([self._has_natural_unit(slot) for slot in free])
+        shifted = {s for s in sums_in(self.form) if s.activation != IDENTITY or s in self.form}
+        natural = np.array([name == "exponent" or owner in shifted for owner, name in free])  # a size of 1
         with np.errstate(all="ignore"):
             sizes = np.hypot((2 * np.eye(len(free)) - uncentring) @ values, natural) + 1e-150
             scaled = np.nan_to_num(np.tril(hessian) * np.outer(sizes, sizes) / noise, posinf=0, neginf=0)
@@ -219,20 +211,19 @@ class Snapper:
             spread = uncentring * sizes @ inverse_root(scaled, 1e-13)
             return sizes, spread @ spread.T
 
-    def _has_natural_unit(self, slot: Slot) -> bool:
-        if slot.name == "bias" and isinstance(slot.owner, Sum):
-            return slot.owner.activation != IDENTITY or slot.owner in self.form
-        return slot.name == "exponent"
+
+def free_numbers(form: Form) -> dict[Slot, float]:
+    return {slot: getattr(*slot) for slot in slots(form)}
+
+
+def assign(numbers: Iterable[tuple[Slot, float]], free: bool = True) -> None:
+    for (owner, name), value in numbers:
+        setattr(owner, name, value)
+        setattr(owner, f"free_{name}", free)
 
 
 def set_free(fixed: Iterable[Slot]) -> None:
-    for slot in fixed:
-        setattr(slot.owner, f"free_{slot.name}", True)
-
-
-def _assign(free: list[Slot], values: np.ndarray) -> None:
-    for slot, value in zip(free, values.tolist(), strict=True):
-        setattr(slot.owner, slot.name, value)
+    assign((slot, getattr(*slot)) for slot in fixed)
 
 
 def _round_numbers_near(value: float) -> Iterator[tuple[float, float]]:

@@ -54,13 +54,7 @@ def widened_for_rivals(
     if not sum(odds):
         return ends
     order = np.argsort(moves, axis=0)
-    ranked, shares = (
-        np.take_along_axis(np.array(moves), order, 0),
-        np.cumsum(np.array(odds)[order], 0) / sum(odds),
-    )
-    below, above = (
-        ranked[(shares >= share).argmax(axis=0), np.arange(len(inputs))]
-        for share in ((1 - level) / 2, (1 + level) / 2)
-    )
+    ranked, shares = np.sort(moves, axis=0), np.cumsum(np.array(odds)[order], 0) / sum(odds)
+    below, above = (ranked[(shares >= (1 + s * level) / 2).argmax(0), range(len(inputs))] for s in (-1, 1))
     reach = np.hypot(ends - centres, np.array([np.minimum(below, 0), np.maximum(above, 0)])[..., None])
     return centres + reach * [[[-1]], [[1]]]

@@ -96,9 +96,7 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
 
 def _parts(entry: Entry) -> tuple[object, ...]:
     """What a form is made of, however its constants are arranged."""
-    curves = [
-        node.activation for node in entry.tree if isinstance(node, Unit) and node.activation != "identity"
-    ]
+    curves = [u.activation for u in entry.tree if isinstance(u, Unit) and u.activation != "identity"]
     powers = [node.exponent for node in entry.tree[1:] if node.exponent != 1 and not node.free_exponent]
     return entry.score.n_weights, sorted(curves), sorted(powers)
 
@@ -106,10 +104,8 @@ def _parts(entry: Entry) -> tuple[object, ...]:
 def _kind(entry: Entry) -> tuple[object, ...]:
     """A plain form's size and curves. One with fixed powers, or an input in unlike places, has none."""
     leaves = [node for node in entry.tree if isinstance(node, Input)]
-    units = [node for node in entry.tree if isinstance(node, Unit) and node.kind == "sigma"]
-    curves = sorted(
-        (u.activation, u.exponent) for u in units if (u.activation, u.exponent) != ("identity", 1)
-    )
+    sums = [node for node in entry.tree if isinstance(node, Unit) and node.kind == "sigma"]
+    curves = sorted(curve for u in sums if (curve := (u.activation, u.exponent)) != ("identity", 1))
     n_repeats = len(leaves) - len({leaf.index for leaf in leaves})
     is_plain = all(node.free_exponent or abs(node.exponent) == 1 for node in entry.tree[1:])
     if not is_plain or n_repeats > 1 or (n_repeats and len(set(curves)) > 1):
@@ -125,9 +121,8 @@ def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
     for lineage in (lineage for lineage in run.lineages if run.breeder_of(lineage).finds_laws):
         with evaluator.serving(lineage):
             best = sorted(lineage.archive, key=attrgetter("risk"))[:BRED]
-            bred += run.breeder_of(lineage).as_answers(
-                [e.tree for e in best if e.score.n_weights <= LAW_WEIGHTS]
-            )
+            short = [entry.tree for entry in best if entry.score.n_weights <= LAW_WEIGHTS]
+            bred += run.breeder_of(lineage).as_answers(short)
 
     def weighed(trees: list[NeuralTree]) -> list[Entry]:
         scores = evaluator.measure_all(trees)
