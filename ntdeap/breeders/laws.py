@@ -31,7 +31,7 @@ OPENING = 8  # generations that find the simple laws, after which the best go to
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
-PROSPECTS = 0.15, 20.0  # the least and the most
+PROSPECTS = 0.15, 40.0  # the least and the most
 
 
 class Laws(Breeder):
@@ -217,5 +217,5 @@ class Laws(Breeder):
         if standing.noise:  # only a shorter form can still win
             odds = super().prospect(standing) * 2 * min(digits, 1.5) * leads
         else:
-            odds = digits**2 if leads else digits - 1.5
+            odds = digits**2 * max(digits, 1) if leads else 3 * (digits - 1.5)
         return min(max(odds, PROSPECTS[0]), PROSPECTS[1])

@@ -1,11 +1,14 @@
 """Laws that are reached without the lineage's edits: by a grammar, linear algebra or another side."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ntdeap.algebra.activations import EXP, RELU, SIN, THRESHOLD
 from ntdeap.algebra.forms import Power, Sum, read, sums_in, write
@@ -39,6 +42,16 @@ PROPOSED = 4
 BROOD, GENERATIONS, DEPTH = 40, 5, 3  # of a search from another side
 
 
+_thread_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def _small_algebra() -> Iterator[None]:
+    """Candidates may overflow. Threads would cost more than these matrices, above all on a busy machine."""
+    with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
 class Survey:
     """The laws' tasks on one table, and the `work` that they take. A `side` has another column as target.
 
@@ -57,12 +70,12 @@ class Survey:
         with self.evaluator.serving(self._sample(FEW_ROWS, loss)):
             return self.decoded(self._fitted(self._small_forms(loss)))
 
-    @np.errstate(all="ignore")
+    @_small_algebra()
     def _small_forms(self, loss: Loss | None) -> list[Sum]:
         table = self._table(FEW_ROWS, loss)
         return small_forms(table, [[table.power(c)] for c in table.inputs.quantities], self.activations)
 
-    @np.errstate(all="ignore")
+    @_small_algebra()
     def first(self) -> list[Entry]:
         """The small forms under each model of the noise, a switch, and fast waves."""
         table = self._table(self.dataset.most_search_rows)
@@ -71,7 +84,7 @@ class Survey:
         losses = [None, *[load_loss("relative")] * self.dataset.may_be_relative]
         return [*self._best(jumps, EXACT_ROWS), *(e for loss in losses for e in self.small_forms(loss))]
 
-    @np.errstate(all="ignore")
+    @_small_algebra()
     def grouped(self) -> list[Entry]:
         """A power law times a small form in one product of inputs."""
         forms, reciprocals = grouped_forms(self._table(EXACT_ROWS), self.activations)
@@ -79,11 +92,11 @@ class Survey:
             forms += [read(flat)[0] for flat in self._fitted(reciprocals, fit_reciprocals)]
         return self._best(forms, 2 * FEW_ROWS)
 
-    @np.errstate(all="ignore")
+    @_small_algebra()
     def ratios(self) -> list[Entry]:
         return self._best(rational_forms(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
 
-    @np.errstate(all="ignore")
+    @_small_algebra()
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:
         """An exact law, if a short search finds one for that input which can be solved for the target."""
         own, table = self.evaluator, self._table(EXACT_ROWS)
@@ -121,6 +134,7 @@ class Survey:
         inputs, n_outputs = self.dataset.law_inputs, self.dataset.root.arity
         return self.decoded(founding_laws(inputs, n_outputs, EXP in self.activations, rng))
 
+    @_small_algebra()
     def rework(self, laws: Trees, task: Task, *settings: Any, rng: Any) -> None:
         """Each law becomes the task's result for it."""
         codec, inputs = self.evaluator.codec, self.dataset.law_inputs

@@ -23,6 +23,7 @@ from ntdeap.algebra.normal import absorb_into_logarithms, in_raw_scale, normalis
 from ntdeap.algebra.tidying import finite_or, rescale, tidy
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evaluate import measure_trees
+from ntdeap.kernels.layout import IDENTITY
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.inputs import Inputs
 from ntdeap.laws.snapping import Snapper, assign, barred_numbers, free_numbers, set_free
@@ -84,6 +85,7 @@ def shorten(
     results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
         form = _without_paired_signs(snapped(harden_steps(read(flat), inputs)), inputs)
+        form = _without_idle_hinges(form, rows, inputs)
         hinged = map(snapped, with_hinges(form) if RELU in keys else ())
         form = min([form, *hinged], key=lambda each: len(slots(each)))
         complete_squares(form, inputs)
@@ -119,6 +121,16 @@ def _without_paired_signs(form: Form, inputs: Inputs) -> Form:
         if len(signs) > 1 and not np.ptp(product := base_of(Sum([Term(signs)]), inputs)):
             term.factors = [factor for factor in term.factors if factor not in signs]
             term.weight *= product[0]
+    return tidy(form, inputs.positive)
+
+
+def _without_idle_hinges(form: Form, rows: Rows, inputs: Inputs) -> Form:
+    """max(0, u) is u if no row says otherwise. Its bend would be a guess, and hide what cancels."""
+    for total in sums_in(form):
+        if total.activation == RELU and base_of(total, inputs).all():
+            before, total.activation = write(form), IDENTITY
+            bent, straight = measure_trees(rows, *pack([before, write(form)]))[0][:, 0]
+            total.activation = IDENTITY if straight <= bent else RELU
     return tidy(form, inputs.positive)
 
 

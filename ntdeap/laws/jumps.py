@@ -131,7 +131,8 @@ def strongest_wave(x: Floats, residuals: Floats, most: int = MOST_CYCLES) -> tup
     places, span = np.unique(x), np.ptp(x)
     if not (0 < span < math.inf and np.isfinite(residuals).all()):
         return 0.0, 1.0, 0.0
-    most = int(min(span / np.median(np.diff(places)) / 2, most)) + 1  # the rows cannot tell faster ones apart
+    step = np.quantile(np.diff(places), 0.1)  # rows on a grid cannot tell faster waves apart
+    most = int(min(span / step / 2, most)) + 1
     n_bins = 1 << (4 * most).bit_length()
     binned = np.bincount(np.rint((x - places[0]) / span * n_bins).astype(int), residuals)
     spectrum = np.fft.rfft(binned, 4 * n_bins)[: 4 * most]

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ntdeap.algebra.activations import ASIN
 from ntdeap.algebra.domain import base_of
 from ntdeap.algebra.forms import Factor, Power, Sum, Term, copied, read, slots, terms_in, write
 from ntdeap.core.problem import Floats
@@ -106,11 +107,11 @@ def _offer(editor: Editor, models: list[Term], focus: int | None, n_draws: int) 
 
 @lru_cache(maxsize=96)
 def _dictionary(values: bytes, powers: tuple[tuple, ...], activations: frozenset[int]) -> list[Shapes]:
-    found = []
+    found, unit = [], math.prod(scale**exponent for _, scale, exponent, *_ in powers)
     for u in shapes.monomial(np.frombuffer(values), [Power(*power) for power in powers]):
         found += shapes.joined(shapes.powers_of(u, 0, 1, 2, 3, 0.5, -0.5, -1, -2)) + shapes.free_power(u)
-        found += shapes.logarithm(u, activations) + shapes.brackets(u, 1) + shapes.curves(u, activations)
-        found += shapes.placed_curves(u, activations, [1])
+        found += shapes.logarithm(u, activations, unit) + shapes.brackets(u, 1)
+        found += shapes.curves(u, activations - {ASIN}, (1,)) + shapes.placed_curves(u, activations, [1])
     return found
 
 

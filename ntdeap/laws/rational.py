@@ -1,5 +1,7 @@
 """Ratios of polynomials by their linear form: y·Q(x) = P(x) is linear in the coefficients of both."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import chain, combinations_with_replacement, compress, islice
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from ntdeap.algebra.activations import EXP
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
-from ntdeap.kernels.layout import IDENTITY
+from ntdeap.kernels.layout import DROP
 from ntdeap.laws.table import SurveyRows
 
 MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 220, 12, 16
@@ -27,13 +29,20 @@ def rational_forms(table: SurveyRows) -> list[Sum]:
         return []
     is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
     monomials, values = list(compress(monomials, is_new)), values[is_new]
-    found = _ratios(table, monomials, values, table.target, SMALL_RATIO)
+    exact = partial(_ratios, table, monomials, values)
+    found = exact(table.target, small=SMALL_RATIO)
     if (table.target * sign > 0).all():
-        outers = [(table.target**2, IDENTITY, 0.5), (np.log(table.target * sign), EXP, 1.0)]
-        for target, activation, exponent in outers:
-            for ratio in _ratios(table, monomials, values, target, 0):
-                ratio.activation, ratio.exponent = activation, exponent
-                found.append(Sum([Term([ratio], sign, False)]))
+        for ratio in exact(np.log(table.target * sign)):
+            found.append(Sum([Term([replace(ratio, activation=EXP)], sign, False)]))
+        for ratio in exact(table.target**2):
+            found.append(Sum([Term([replace(ratio, exponent=0.5)], sign, False)]))
+            for part in ratio.terms[0].sums:  # the other part may be a square, which leaves the root
+                root = replace(part, exponent=part.exponent / 2, sign=DROP)
+                sizes = np.abs(sum(term.weight * table.values(term.powers) for term in part.terms))
+                rests = exact(
+                    table.target / sizes**root.exponent, most=1e3 * EXACT
+                )  # the root has its errors
+                found += [Sum([Term([rest, root], 1.0, False)]) for rest in rests]
     return found
 
 
@@ -45,14 +54,19 @@ def _triangle(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _ratios(
-    table: SurveyRows, monomials: list[Monomial], values: Floats, target: Floats, small: int
+    table: SurveyRows,
+    monomials: list[Monomial],
+    values: Floats,
+    target: Floats,
+    small: int = 0,
+    most: float = EXACT,
 ) -> list[Sum]:
     """Columns are m and y·m for each monomial m in turn. The first that depends on the earlier is the law."""
     size = np.median(np.abs(target)) or 1.0
     triangle, sizes = _triangle(np.stack([values, values * target / size], axis=1).reshape(-1, len(target)))
     left = np.abs(triangle.diagonal())
     lasts = list(range(3, min(small, len(left)), 2))
-    if (first := int((left < EXACT).argmax())) and left[first] < GAP * left[:first].min():
+    if (first := int((left < most).argmax())) and left[first] < GAP * left[:first].min():
         lasts = [first]
     ratios = []
     for last in (last for last in lasts if left[:last].all()):

@@ -49,7 +49,8 @@ def powers_of(u: Shapes, *exponents: float) -> list[Shapes]:
 
 
 def free_power(u: Shapes) -> list[Shapes]:
-    return joined([p for e in FREE_EXPONENTS for p in _through(u, IDENTITY, exponent=e, free=["exponent"])])
+    exponents = FREE_EXPONENTS if u.values.min() >= 0 else ()
+    return joined([p for e in exponents for p in _through(u, IDENTITY, exponent=e, free=["exponent"])])
 
 
 def joined(points: list[Shapes]) -> list[Shapes]:
@@ -60,8 +61,8 @@ def joined(points: list[Shapes]) -> list[Shapes]:
     return [Shapes(values, lambda k: points[k].factors(0), points[0].n_constants)]
 
 
-def logarithm(u: Shapes, activations: frozenset[int]) -> list[Shapes]:
-    return _through(u, LOG) if LOG in activations else []
+def logarithm(u: Shapes, activations: frozenset[int], unit: float = 1.0) -> list[Shapes]:
+    return _through(u, LOG, unit) if LOG in activations else []
 
 
 def brackets(u: Shapes, *exponents: float) -> list[Shapes]:
@@ -73,10 +74,10 @@ def exponential(u: Shapes, activations: frozenset[int]) -> list[Shapes]:
     return _through(u, EXP, _per_range(u, RATES), free=["rate"]) if EXP in activations else []
 
 
-def curves(u: Shapes, activations: frozenset[int]) -> list[Shapes]:
-    """Those with one constant, which scales u."""
+def curves(u: Shapes, activations: frozenset[int], raised: tuple[int, ...] = (1, -1, 2)) -> list[Shapes]:
+    """Those with one constant, which scales u. exp(k·u) − 1 is `raised` to those powers."""
     found = exponential(u, activations)
-    found += [each for rise in found for e in (1, -1, 2) for each in _through(rise, IDENTITY, 1, -1, e)]
+    found += [each for rise in found for e in raised for each in _through(rise, IDENTITY, 1, -1, e)]
     found += brackets(u, -1, 2, -2, 0.5, -0.5)
     grids = dict.fromkeys(sorted(activations - SPECIAL), _per_range(u, RATES[:6]))
     grids |= {LOG: _knees(u), ASIN: _per_range(u, (0.1, 0.3, 0.5, 0.7, 0.9))}

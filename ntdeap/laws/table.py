@@ -63,7 +63,7 @@ class Pairs:
             one, other = (_directions(values * weights, tangents) for values in (one, other))
             pulls, overlaps = (one @ target)[:, None], one @ other.T
             gains = np.square(other @ target - overlaps * pulls)
-            gains /= np.subtract(1 + 1e-7, np.square(overlaps, out=overlaps), out=overlaps)
+            gains /= np.subtract(1 + 1e-6, np.square(overlaps, out=overlaps), out=overlaps)
             gains += pulls**2
         else:
             one = one * weights
