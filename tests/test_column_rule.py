@@ -45,6 +45,7 @@ MODEL = Model(TREE, tuple(rule.name for rule in RULES), rules=RULES)
         ("shift", [f"{8 * (k % 3):02}:00" for k in ROWS], "text"),
         ("release", ["1.2.10", "1.3.0", "2.0.1", "1.2.10"] * 10, "text"),
         ("dilution", ["1:10", "1:100", "1:20", "1:10"] * 10, "text"),
+        ("age", ["18-", "25-", "40-", "65+"] * 10, "text"),
         ("wave", ["2024-01-31", "2024-06-30"] * 20, "dates"),
         ("clock", [f"08:{k:02}" for k in ROWS], "dates"),
         ("year", np.arange(1980, 2020), "number"),
@@ -103,6 +104,7 @@ def test_numbers_with_faults_are_refused_and_not_learnt_as_levels(cells):
     [
         (["7%", "12.5 %", "0", ".."], [0.07, 0.125, 0, np.nan]),
         (["$1,250.50", "-$3", "($4.00)", "5"], [1250.5, -3, -4, 5]),
+        (["1,250.50-", "3.25"], [-1250.5, 3.25]),
         (["12 kg", "3.5kg", "–"], [12, 3.5, np.nan]),
         (["₹1,23,456", "１２"], [123456, 12]),
         (["True", "0", "false", 1], [1, 0, 0, 1]),

@@ -37,6 +37,7 @@ _DATE = re.compile(
 )
 _MONTH_AND_YEAR = re.compile(r"(?:0[1-9]|1[0-2])\.(?:19|20)\d\d")
 _PLAIN_NUMBER = re.compile(r"(-?)([0-9]+)(?:\.([0-9]*))?")
+_LEDGER_DEBIT = re.compile(r"\d.*[.,]\d+-")  # without decimals, `18-` may be a band of ages
 _PADDED = re.compile(r"0\d\d+")
 
 
@@ -50,6 +51,8 @@ class Quantity(NamedTuple):
 def parse_quantity(text: str, decimal: str = ".") -> Quantity | None:
     """What `1,234.5`, `15%`, `$2.50`, `12 kg` or an accountant's `(3.50)` spells; None for anything else."""
     text = text.translate(_TO_ASCII).strip()
+    if text.endswith("-") and _LEDGER_DEBIT.fullmatch(text):
+        text = "-" + text[:-1]
     bracketed = text.startswith("(") and text.endswith(")")
     found = _QUANTITIES[decimal].fullmatch(text[1:-1] if bracketed else text)
     if not found:
