@@ -7,6 +7,8 @@ from test_surveys import drawn
 
 import ntdeap
 from ntdeap import Problem, formula
+from ntdeap.engine.sample import Sample
+from ntdeap.operators.finishing import shortened
 
 
 def answer(table, y, seed, generations=80):
@@ -60,3 +62,15 @@ def test_a_constant_that_the_largest_rows_hide_has_no_idle_factors(seed):
     table = drawn(seed, a=(-50, 50))
     result = answer(table, table.eval("1.63*(1 - exp(-0.55*a))"), seed)
     assert ntdeap.formula(result.model, 3) in ("y = 1.63 - 1.63*exp(-0.55*a)", "y = 1.63*(1 - exp(-0.55*a))")
+
+
+def test_a_hinge_that_no_row_bends_is_a_line():
+    table = drawn(a=(1, 3), b=(1, 3))
+    problem = Problem(table, table.eval("a*b + 0.3*a"))
+    hinge = ntdeap.sigma(ntdeap.Input(1), bias=0.3, activation="relu")
+    start = ntdeap.NeuralTree.of(ntdeap.pi(ntdeap.Input(0), hinge))
+    evaluator = ntdeap.make_toolbox(problem, seed=0).evaluator
+    evaluator.codec.adopt(start)
+    with evaluator.serving(Sample(evaluator.dataset, exact=True)):
+        (short,) = shortened([start], evaluator, ["relu"])
+    assert "max" in formula(start) and "max" not in formula(short)

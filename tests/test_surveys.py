@@ -62,6 +62,12 @@ def test_a_ratio_of_polynomials_comes_from_its_linear_form(law, seed):
     assert exact_sizes(survey_of(table, y := table.eval(law)).ratios(), table, y)
 
 
+def test_a_square_leaves_the_root_of_a_ratio():
+    table = drawn(a=(4, 9), b=(0.5, 3))
+    (entry, *_) = survey_of(table, y := table.eval("(a - 0.7*b)/sqrt(2.3 + a*b + b**2)")).ratios()
+    assert exact_sizes([entry], table, y) and "a**2" not in formula(entry.tree)
+
+
 def test_a_ratio_that_only_approximates_is_not_taken_for_exact():
     table = drawn(x=(1, 2))
     assert not exact_sizes(survey_of(table, y := table.eval("tanh(x) + log(x)")).ratios(), table, y)

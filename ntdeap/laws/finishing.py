@@ -84,8 +84,7 @@ def shorten(
 
     results, widths = [], (np.ptp(inputs.scaled, axis=1) * inputs.scales / 2).tolist()
     for flat in flats:
-        form = _without_paired_signs(snapped(harden_steps(read(flat), inputs)), inputs)
-        form = _without_idle_hinges(form, rows, inputs)
+        form = _without_idle_parts(snapped(harden_steps(read(flat), inputs)), rows, inputs)
         hinged = map(snapped, with_hinges(form) if RELU in keys else ())
         form = min([form, *hinged], key=lambda each: len(slots(each)))
         complete_squares(form, inputs)
@@ -114,19 +113,14 @@ def shorten(
     return results
 
 
-def _without_paired_signs(form: Form, inputs: Inputs) -> Form:
-    """Exponents that went to 0 may leave signs whose product is the same on every row."""
+def _without_idle_parts(form: Form, rows: Rows, inputs: Inputs) -> Form:
+    """Signs whose product is the same on all rows are a number, and a hinge that no row bends is a line."""
     for term in terms_in(form):
         signs = [factor for factor in term.factors if not (factor.exponent or factor.free_exponent)]
         if len(signs) > 1 and not np.ptp(product := base_of(Sum([Term(signs)]), inputs)):
             term.factors = [factor for factor in term.factors if factor not in signs]
             term.weight *= product[0]
-    return tidy(form, inputs.positive)
-
-
-def _without_idle_hinges(form: Form, rows: Rows, inputs: Inputs) -> Form:
-    """max(0, u) is u if no row says otherwise. Its bend would be a guess, and hide what cancels."""
-    for total in sums_in(form):
+    for total in sums_in(tidy(form, inputs.positive)):
         if total.activation == RELU and base_of(total, inputs).all():
             before, total.activation = write(form), IDENTITY
             bent, straight = measure_trees(rows, *pack([before, write(form)]))[0][:, 0]

@@ -39,9 +39,7 @@ def rational_forms(table: SurveyRows) -> list[Sum]:
             for part in ratio.terms[0].sums:  # the other part may be a square, which leaves the root
                 root = replace(part, exponent=part.exponent / 2, sign=DROP)
                 sizes = np.abs(sum(term.weight * table.values(term.powers) for term in part.terms))
-                rests = exact(
-                    table.target / sizes**root.exponent, most=1e3 * EXACT
-                )  # the root has its errors
+                rests = exact(table.target / sizes**root.exponent, most=1e3 * EXACT)  # as `sizes` is a fit
                 found += [Sum([Term([rest, root], 1.0, False)]) for rest in rests]
     return found
 
