@@ -6,19 +6,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from deap import tools
+
 from ntdeap.breeders.base import Breeder, Edit, Edited, Trees
 from ntdeap.breeders.networks import Networks
 from ntdeap.breeders.papers import Papers
+from ntdeap.core.limits import Limits
 from ntdeap.engine.archive import Archive
 from ntdeap.engine.batching import Batched
 from ntdeap.engine.lineage import Lineage, Standing
 from ntdeap.engine.objective import OWN, Objective
-from ntdeap.operators import by_value, derivative_free, random_edits, structure
+from ntdeap.operators import derivative_free, random_edits, structure
+from ntdeap.operators.by_value import best_by_size, improving
 from ntdeap.operators.control import SMALL_GAIN, Logbook, Phase, relative_fall
+from ntdeap.operators.local_search import trial_rule
+from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import NeuralTree, sigma
 
 TRIALS_FOR_A_STEP = 2  # that stand in for one step of Levenberg-Marquardt
-N_PROBES = 128
+DEPTH = 3  # trees kept at each size
 LEAST_RATION, RATION_SHARE = 60, 0.2  # a generation's evaluations: at first, and as a share of those so far
 
 
@@ -51,21 +57,30 @@ class ByValue(Breeder):
         return [NeuralTree([root, *body * root.arity]) for body in bodies]
 
     def select(self, individuals: Trees, k: int) -> list[NeuralTree]:
-        """Half of the parents beat all smaller trees. Under several objectives, survival selects."""
+        """Half beat all smaller trees, and half win a duel. Under several objectives, survival selects."""
         if _has_several_values(individuals):
             return self.rng.choices(individuals, k=k)
         if self.is_generational:
             return self.guide.select(individuals, k)
-        return by_value.select_front(individuals, k, self.evaluator, self.rng)
+        rng, niches = self.rng, best_by_size(individuals, self.evaluator, Limits())
+        front = improving([niche[0] for niche in niches.values()])
+        return [
+            rng.choice(front) if rng.random() < 0.5 else max(rng.choices(individuals, k=2), key=fitness_of)
+            for _ in range(k)
+        ]
 
     def survive(self, population: Trees, offspring: Trees) -> list[NeuralTree]:
         """The best three of each size or, under several objectives, NSGA-II's choice."""
         if _has_several_values(offspring):
             allowed = list(filter(self.toolbox.answer_limits.allow, offspring))
-            return by_value.keep_nondominated(population, allowed) or list(offspring)
+            distinct: dict[Any, NeuralTree] = {}
+            for tree in sorted([*population, *allowed], key=len):
+                distinct.setdefault(fitness_of(tree), tree)
+            return tools.selNSGA2([*distinct.values()], max(len(population), len(allowed))) or list(offspring)
         if self.is_generational:
             return self.guide.survive(population, offspring)
-        return by_value.keep_best_by_size(population, offspring, self.evaluator, self.toolbox.limits)
+        niches = best_by_size([*population, *offspring], self.evaluator, self.toolbox.limits, DEPTH)
+        return [tree for niche in niches.values() for tree in niche] or list(offspring)
 
     def mutate(self, individual: NeuralTree) -> tuple[NeuralTree]:
         return self.guide.mutate(individual)
@@ -96,24 +111,19 @@ class ByValue(Breeder):
     @Batched
     def local_search(self, individuals: Trees, steps: int | None = None, rng: Any = None) -> Edited:
         """Trials, judged by the objective. On a table the first is the fit to its loss."""
-        toolbox, method, X, rng = (
-            self.toolbox,
-            self.preset.local_search,
-            self.toolbox.problem.X,
-            rng or self.rng,
-        )
+        toolbox, method, rng = self.toolbox, self.preset.local_search, rng or self.rng
         steps = self.preset.search_steps if steps is None else steps
         for individual in individuals:
             self.evaluator.codec.adopt(individual)
         improve = partial(derivative_free.improve, individuals, toolbox.objective or Objective(toolbox, OWN))
         if method != "levenberg-marquardt":
-            trials = partial(derivative_free.bga_trials, **self.trial_settings())
+            trials = partial(derivative_free.bga_trials, rule=trial_rule(steps, **self.trial_settings()))
             return improve(trials, steps, rng, binary=method == "hill-climb")
 
         def fitted(tree: NeuralTree, rng: random.Random) -> NeuralTree:
             return self._guided(self.guide.local_search, toolbox.clone(tree), steps=steps, rng=rng)[0]
 
-        searches = partial(derivative_free.line_searches, probes=X[:: -(-len(X) // N_PROBES)])
+        searches = partial(derivative_free.line_searches, rows=toolbox.problem.X)
         return improve(searches, TRIALS_FOR_A_STEP * steps, rng, fitted if self.has_table else None)
 
     def renew(self, logbook: Logbook) -> str | None:

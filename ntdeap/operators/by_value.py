@@ -1,17 +1,12 @@
-"""Selection and survival that go by fitness values alone, whichever their sign."""
+"""Ranking trees by their fitness values alone, whichever their sign."""
 
-import random
 from collections.abc import Sequence
 from typing import Any
-
-from deap import tools
 
 from ntdeap.core.limits import Limits
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import NeuralTree
-
-DEPTH = 3  # trees kept at each size
 
 
 def best_by_size(
@@ -35,29 +30,3 @@ def improving(trees: Sequence[NeuralTree]) -> list[NeuralTree]:
         if not front or fitness_of(tree) > fitness_of(front[-1]):
             front.append(tree)
     return front
-
-
-def select_front(
-    individuals: Sequence[NeuralTree], k: int, evaluator: Evaluator, rng: Any = random
-) -> list[NeuralTree]:
-    """Half of the parents beat all smaller trees, and the others win a tournament of two."""
-    front = improving([niche[0] for niche in best_by_size(individuals, evaluator, Limits()).values()])
-    return [
-        rng.choice(front) if rng.random() < 0.5 else max(rng.choices(individuals, k=2), key=fitness_of)
-        for _ in range(k)
-    ]
-
-
-def keep_best_by_size(
-    population: Sequence[NeuralTree], offspring: Sequence[NeuralTree], evaluator: Evaluator, limits: Limits
-) -> list[NeuralTree]:
-    niches = best_by_size([*population, *offspring], evaluator, limits, DEPTH)
-    return [tree for niche in niches.values() for tree in niche] or list(offspring)
-
-
-def keep_nondominated(population: Sequence[NeuralTree], offspring: Sequence[NeuralTree]) -> list[NeuralTree]:
-    """NSGA-II's survival, among trees of distinct values."""
-    distinct: dict[Any, NeuralTree] = {}
-    for tree in sorted([*population, *offspring], key=len):
-        distinct.setdefault(fitness_of(tree), tree)
-    return tools.selNSGA2(list(distinct.values()), max(len(population), len(offspring)))

@@ -9,7 +9,7 @@ import numpy as np
 from ntdeap.core.registry import load_activation
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.model.prediction import predict
-from ntdeap.operators.random_edits import defined_everywhere
+from ntdeap.operators.random_edits import children_of, defined_everywhere
 from ntdeap.trees import Input, NeuralTree, Node, Unit, rewrite, sigma
 
 N_ROWS = 128
@@ -35,7 +35,7 @@ def collapse(
     if top.activation != "identity" and rng.random() < 0.3:
         return _straightened(individual, span, evaluator)
     if top.kind == "sigma" and (top.activation == "identity" or rng.random() < 0.5):
-        terms = _children(individual, span.start)
+        terms = children_of(individual, span.start)
         shared = rng.choice(_columns(old) or [-1])
         kept = [term for term in terms if shared not in _columns(term)]
         old = sigma(*(term for term in terms if shared in _columns(term)), bias=top.bias)
@@ -66,17 +66,9 @@ def _straightened(
     if np.abs([values, nets]).max() < 1e50 and nets.var() > 1e-50:
         slope = float(np.mean((nets - nets.mean()) * values) / nets.var())
         if (left := values - slope * nets).var() <= most_left * values.var():
-            rewrite(
-                tree, sigma([net.replace(weight=slope, free_weight=True), *below], bias=left.mean()), span
-            )
+            line = sigma([net.replace(weight=slope, free_weight=True), *below], bias=left.mean())
+            rewrite(tree, line, span)
     return (tree,)
-
-
-def _children(tree: NeuralTree, place: int) -> list[list[Node]]:
-    children, span = [], slice(place, place + 1)
-    for _ in range(tree[place].arity):
-        children.append(tree[span := tree.searchSubtree(span.stop)])
-    return children
 
 
 def _columns(nodes: Sequence[Node]) -> list[int]:
@@ -87,10 +79,8 @@ def _one_unit(
     nodes: list[Node], evaluator: Evaluator, activations: Sequence[str]
 ) -> tuple[float, list[list[Node]]] | None:
     """A constant and the terms that stand in for a subtree. No BLAS: its threads alter the bits."""
-    X, leaves = (
-        evaluator.dataset.raw_rows(N_ROWS)[0],
-        [evaluator.dataset.inputs[k] for k in sorted({*_columns(nodes)})],
-    )
+    X = evaluator.dataset.raw_rows(N_ROWS)[0]
+    leaves = [evaluator.dataset.inputs[k] for k in sorted({*_columns(nodes)})]
     values = predict(NeuralTree.of(nodes), X)[:, 0]
     if not (leaves and np.abs(values).max() < 1e50 and np.ptp(values) > 0):
         return None

@@ -57,8 +57,6 @@ def relative_fall(before: float, after: float, first: float = math.inf) -> float
 
     An objective's zero may be anywhere.
     """
-    return (
-        min((before - after) / (min(abs(before), first - after) or math.ulp(0)), 1.0)
-        if after < before
-        else 0.0
-    )
+    if not after < before:
+        return 0.0
+    return min((before - after) / (min(abs(before), first - after) or math.ulp(0)), 1.0)

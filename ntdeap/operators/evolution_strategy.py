@@ -2,32 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from deap import cma
 
 from ntdeap.core.problem import Floats
 from ntdeap.engine.objective import Objective
-from ntdeap.model.weights import WeightVector, get_weights, jacobian
-from ntdeap.operators.derivative_free import DAMPING, LARGEST_WEIGHT
-from ntdeap.trees import NeuralTree, count_weights
+from ntdeap.model.weights import WeightVector
+from ntdeap.operators.derivative_free import LARGEST_WEIGHT
+from ntdeap.trees import NeuralTree, rewrite
 
 FLATTEST = 1e-12  # the least variance of the steps, as a share of the greatest
-
-
-def sensitivities(tree: NeuralTree, probes: Floats) -> Floats:
-    """How far the scaled outputs move on the rows `probes`, for a step of 1 in each weight."""
-    slopes = (
-        jacobian(tree, probes).reshape(len(probes), tree[0].arity, -1) / np.array(tree[0].scales)[:, None]
-    )
-    slopes = np.nan_to_num(slopes).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
-    return np.sqrt((slopes**2).sum(axis=1).mean(axis=0) + DAMPING)
-
-
-def effects(tree: NeuralTree, probes: Floats) -> Floats:
-    """About how far the scaled outputs would move without each weight."""
-    return np.abs(get_weights(tree)) * sensitivities(tree, probes) if count_weights(tree) else np.empty(0)
 
 
 def usual_samples(n_weights: int) -> int:
@@ -40,25 +26,23 @@ class _Sample(list[float]):
 
 
 class Tuning(NamedTuple):
-    """Where a tree's search stands. All its numbers are plain, so that a checkpoint can hold them."""
+    """Where a tree's search stands."""
 
-    weights: list[float]
-    covariance: list[list[float]]  # of the next steps
-    origin: list[float]  # the weights before the last generation's rounds
-    idle: int = 0  # generations since those brought a clear gain
+    weights: Floats
+    covariance: Floats  # of the next steps
+    paths: Floats  # two rows: the recent steps, which CMA-ES needs to adapt the next ones' shape and length
 
 
 class Tuner:
     """One tree's search. A step of it takes `n_groups` rounds, which averages over as many episodes."""
 
-    def __init__(self, tree: NeuralTree, covariance: Floats, seed: int, n_groups: int = 1) -> None:
-        self.vector, self.rng = WeightVector(tree), np.random.default_rng(seed)
-        self.n_samples = usual_samples(len(covariance))
-        self.strategy = cma.Strategy(
-            self.vector.values, 1.0, cmatrix=_conditioned(covariance), lambda_=self.n_samples * n_groups
-        )
-        self._samples: list[Any] = []
-        self.best: tuple[float, NeuralTree] = math.inf, tree  # of its samples
+    def __init__(self, tree: NeuralTree, tuning: Tuning, seed: int, n_groups: int) -> None:
+        self.tree, self.vector, self.rng = tree, WeightVector(tree), np.random.default_rng(seed)
+        self.n_samples, cmatrix = usual_samples(len(tuning.weights)), _conditioned(tuning.covariance)
+        self.strategy = cma.Strategy(tuning.weights, 1.0, cmatrix=cmatrix, lambda_=self.n_samples * n_groups)
+        self.strategy.pc, self.strategy.ps = tuning.paths
+        self.weights, self._least = tuning.weights, math.inf  # its best guess, and the least cost so far
+        self._samples: list[_Sample] = []
 
     def ask(self) -> list[NeuralTree]:
         strategy = self.strategy
@@ -66,9 +50,8 @@ class Tuner:
         self._asked = (strategy.centroid + strategy.sigma * steps).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
         return list(map(self.vector.tree, self._asked))
 
-    def tell(self, trees: Sequence[NeuralTree], costs: Floats) -> None:
-        strategy, top = self.strategy, int(np.argmin(costs))
-        self.best = min(self.best, (costs[top], trees[top]), key=lambda pair: pair[0])
+    def tell(self, costs: Floats, is_random: bool) -> None:
+        strategy = self.strategy
         for weights, cost in zip(self._asked, costs - np.median(costs), strict=True):
             self._samples.append(_Sample(weights))
             self._samples[-1].fitness = -cost
@@ -79,29 +62,33 @@ class Tuner:
                 strategy.C = _conditioned(strategy.C)
                 strategy.update(self._samples)
             self._samples = []
+        if is_random:  # the best sample was mostly lucky
+            self.weights = strategy.centroid
+        elif costs.min() < self._least:
+            self.weights, self._least = self._asked[costs.argmin()], costs.min()
 
     @property
-    def centre(self) -> NeuralTree:
-        return self.vector.tree(self.strategy.centroid)
-
-    @property
-    def covariance(self) -> Floats:
-        return self.strategy.sigma**2 * self.strategy.C
+    def tuning(self) -> Tuning:
+        sigma, strategy = self.strategy.sigma, self.strategy
+        return Tuning(self.weights, sigma**2 * strategy.C, np.array([sigma * strategy.pc, strategy.ps]))
 
 
 def tune(tuners: Sequence[Tuner], objective: Objective, allowance: float) -> None:
-    """Rounds for all, until about `allowance` evaluations are spent."""
+    """Rounds for all, until about `allowance` evaluations are spent. Each tree then gets its new weights."""
     n_samples = sum(tuner.n_samples for tuner in tuners)
-    for _ in range(round(allowance / n_samples) if tuners else 0):
+    for _ in range(round(allowance / n_samples)):
         if n_samples > objective.n_left and objective.is_random:  # a part of a round would tell nothing
             objective.cut_short = objective.cut_short or "evaluations"
         if objective.cut_short:
-            return
+            break
         asked = [tuner.ask() for tuner in tuners]
         with objective.new_episode():
             found = iter(objective.trial_values([tree for trees in asked for tree in trees], lasting=False))
         for tuner, trees in zip(tuners, asked, strict=True):
-            tuner.tell(trees, np.array([-tree.fitness.weights[0] * next(found)[0] for tree in trees]))
+            costs = [-tree.fitness.weights[0] * next(found)[0] for tree in trees]
+            tuner.tell(np.array(costs), objective.is_random)
+    for tuner in tuners:
+        rewrite(tuner.tree, tuner.vector.nodes(tuner.weights))
 
 
 def _conditioned(covariance: Floats) -> Floats:

@@ -137,13 +137,7 @@ def _finished(
 ) -> list[NeuralTree]:
     if not trees:
         return []
-    codec, dataset = evaluator.codec, evaluator.dataset
-    flats = evaluator.dispatcher.run_here(
-        task,
-        evaluator.sample.view,
-        list(map(codec.encode, trees)),
-        dataset.law_inputs,
-        dataset.root,
-        *settings,
-    )
+    codec, dataset, view = evaluator.codec, evaluator.dataset, evaluator.sample.view
+    flats = list(map(codec.encode, trees))
+    flats = evaluator.dispatcher.run_here(task, view, flats, dataset.law_inputs, dataset.root, *settings)
     return [NeuralTree(codec.decode(flat)) for flat in flats if flat]

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ntdeap.engine.objective import Objective, Values
+from ntdeap.model.weights import get_weights
 from ntdeap.operators.control import SMALL_GAIN
-from ntdeap.operators.evolution_strategy import effects
+from ntdeap.operators.derivative_free import sensitivities
 from ntdeap.operators.random_edits import without_weights
 from ntdeap.trees import NeuralTree, count_weights, rewrite
 
@@ -49,21 +51,18 @@ def race(
 
     The field also narrows as the evaluations run out, so that the last ones go to the best two.
     """
-    allowance = min(allowance, objective.n_left) if objective.is_concluding else allowance
-    running = [Entrant(tree) for tree in trees[: max(int(allowance), 1) if objective.is_concluding else None]]
-    out, spent, n_first = list[Entrant](), 0, len(running)
-    if objective.is_concluding and not objective.n_left:
-        return []
+    if objective.is_concluding:
+        allowance = min(allowance, objective.n_left)
+        trees = trees[: max(int(allowance), 1)] if objective.n_left else []
+    running, out, spent = list(map(Entrant, trees)), list[Entrant](), 0
     while running:
-        if spent or objective.is_concluding:
-            with objective.new_episode():
-                _run_episode(running, objective)
-        else:  # their values on the generation's own episode are known
+        # In a generation, the values on its own episode are known already.
+        with objective.new_episode() if spent or objective.is_concluding else nullcontext():
             _run_episode(running, objective)
         spent += len(running)
         running.sort(key=lambda each: (each.costs().mean(), len(each.tree)))
         if len(running[0].values) >= FEWEST_EPISODES and len(running[0].values[0]) == 1:
-            room = max(round(n_first ** (1 - spent / max(allowance, 1))) + 1, 2)
+            room = max(round(len(trees) ** (1 - spent / max(allowance, 1))) + 1, 2)
             kept = [each for each in running[:room] if each.lag(running[0]) < CLEARLY]
             running, out = kept, [each for each in running if each not in kept] + out
         is_settled = (settles and len(running) == 1) or not objective.is_random
@@ -93,24 +92,20 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     entrants = race(trees[:n_trees], objective, allowance / 4)
     best, X = entrants[0].tree, objective.toolbox.problem.X
     n_tried = int(objective.n_left / 2 / FEWEST_EPISODES) - 1
-    if n_tried < 1:
+    if n_tried < 1 or not count_weights(best):
         return race([best], objective, objective.n_left, settles=False) or entrants[:1]
-    slight = np.argsort(effects(best, X), kind="stable")[:n_tried].tolist()
+    slight = np.argsort(np.abs(get_weights(best)) * sensitivities(best, X), kind="stable")[:n_tried].tolist()
     singles = {k: tree for k in slight for tree in _pruned(best, [k], objective)}
-    missed = {
-        id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)
-    }
-    whole = missed[id(best)]
-    order = sorted(
-        singles, key=lambda k: -best.fitness.weights[0] * missed[id(singles[k])].expected(whole, "values")[0]
-    )
+    raced = {id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)}
+    sign, whole = -best.fitness.weights[0], raced[id(best)]
+    order = sorted(singles, key=lambda k: sign * raced[id(singles[k])].expected(whole, "values")[0])
     counts = np.unique(np.linspace(1, len(order), min(len(order), max(n_tried // 2, 1))).round())
     path = [tree for count in counts for tree in _pruned(best, order[: int(count)], objective)]
     entrants = race([best, *path], objective, objective.n_left, settles=False)
-    rivals = [each for each in entrants if len(each.values) == len(entrants[0].values)]
+    finalists = [each for each in entrants if len(each.values) == len(entrants[0].values)]
     # Not by standard errors: one disaster in many episodes is never more than one of those.
     least = entrants[0].costs().mean()
-    rivals = [each for each in rivals if each.costs().mean() - least <= SMALL_GAIN * abs(least)]
+    rivals = [each for each in finalists if each.costs().mean() - least <= SMALL_GAIN * abs(least)]
     chosen = min(rivals, key=lambda each: count_weights(each.tree))
     smaller = [each for each in entrants if count_weights(each.tree) < count_weights(chosen.tree)]
     return [chosen, *(each for each in smaller if each.lag(chosen) > 0)]

@@ -88,14 +88,11 @@ def prune_at_random(individual: NeuralTree, rng: Any = random) -> tuple[NeuralTr
     return (individual,)
 
 
-def with_terms(tree: NeuralTree, terms: Sequence[tuple[int, list[Node]]]) -> list[Node]:
-    """The tree's nodes, with each term added to the output of its number."""
-    nodes, place = [tree[0]], 1
-    for output in range(tree[0].arity):
-        span = tree.searchSubtree(place)
-        added, place = [term for k, term in terms if k == output], span.stop
-        nodes += sigma(tree[span], *added) if added else tree[span]
-    return nodes
+def children_of(tree: NeuralTree, place: int) -> list[list[Node]]:
+    children, span = [], slice(place, place + 1)
+    for _ in range(tree[place].arity):
+        children.append(tree[span := tree.searchSubtree(span.stop)])
+    return children
 
 
 def without_weights(tree: NeuralTree, dropped: Collection[int]) -> list[Node]:
