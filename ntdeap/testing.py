@@ -4,21 +4,28 @@ import json
 import math
 import random
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import distribution
 from typing import Any
 
 import numpy as np
 
+from ntdeap.breeders.base import Breeder
 from ntdeap.core.activation import Activation
 from ntdeap.core.loss_checks import check_loss, is_slope
+from ntdeap.core.operator import Operator
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import GROUPS, load_activation, load_plugin
 from ntdeap.core.score import Score, choose
 from ntdeap.core.simulation import Simulation
 from ntdeap.engine.costs import Cost
+from ntdeap.errors import NtdeapError
 from ntdeap.export.conformance import check_export, require
 from ntdeap.export.symbolic import spell
-from ntdeap.search.conformance import check_breeder, check_operator, check_preset
+from ntdeap.parallel.generators import borrowed_generators, seed_generators
+from ntdeap.search.loop import evolve
+from ntdeap.search.presets import Preset
+from ntdeap.search.toolbox import Toolbox, make_toolbox
 from ntdeap.trees import Input, NeuralTree, sigma
 
 _SIZES = np.concatenate([np.geomspace(1e-4, 30, 60), np.arange(1, 65) / 16])
@@ -67,9 +74,8 @@ def check_activation(activation: Activation | str) -> None:
         slopes = None if activation.slope is None else _on_points(activation.slope, POINTS, values)
         if slopes is not None:
             _check_slopes(activation, values, slopes)
-        _require_close(
-            _symbolic_values(activation.symbolic), values, 1e-10, "its symbolic form and its value"
-        )
+        symbolic_values = _symbolic_values(activation.symbolic)
+        _require_close(symbolic_values, values, 1e-10, "its symbolic form and its value")
     for dtype, tolerance in KERNEL_TOLERANCES.items():
         compiled_values, compiled_slopes = _in_kernels(activation, dtype)
         where = f"in the {dtype.__name__} kernels and in Python"
@@ -130,6 +136,77 @@ def check_problem(factory: Callable[..., Any] | str, **options: Any) -> None:
         require(same, f"its {part} differs from one call to the next, so a run could not be resumed")
 
 
+def check_operator(operator: Operator | str) -> None:
+    """Short runs with it, under the default preset and the paper's, end well and repeat for a seed.
+
+    Args:
+        operator: An `Operator`, or a plugin's name.
+
+    Example:
+        >>> ntdeap.testing.check_operator("tournament")
+    """
+
+    def toolbox(preset: str) -> Toolbox:
+        built = make_toolbox(_small_problem(), preset, seed=0, search_steps=2)
+        n_usual = len(built.variation)
+        built.add(operator)
+        # A rate of 1 makes sure that it is called.
+        built.variation[n_usual:] = [variation._replace(rate=1.0) for variation in built.variation[n_usual:]]
+        return built
+
+    _require_repeatable(toolbox, "default", "paper")
+
+
+def check_breeder(breeder: Callable[[Toolbox], Breeder] | str) -> None:
+    """Short runs with it, alone and beside the default's breeders, end well and repeat for a seed.
+
+    Args:
+        breeder: A subclass of `Breeder`, or a plugin's name.
+
+    Example:
+        >>> ntdeap.testing.check_breeder("laws")
+    """
+
+    def toolbox(alone: bool) -> Toolbox:
+        built = make_toolbox(_small_problem(), seed=0, search_steps=2)
+        own = (load_plugin("breeder", breeder) if isinstance(breeder, str) else breeder)(built)
+        if own.applies():
+            built.breeders = {"checked": own} if alone else built.breeders | {"checked": own}
+        return built
+
+    _require_repeatable(toolbox, True, False)
+
+
+def check_preset(preset: Preset | str) -> None:
+    """A short run with it ends well and repeats for a seed, so all the plugins that it names exist.
+
+    Args:
+        preset: A `Preset`, or a plugin's name.
+
+    Example:
+        >>> ntdeap.testing.check_preset("paper-1994")
+    """
+    _require_repeatable(partial(make_toolbox, _small_problem(), seed=0), preset)
+
+
+def _small_problem() -> Problem:
+    X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
+    return Problem(X, X[:, 0] * X[:, 1] + np.sin(9 * X[:, 2]))
+
+
+def _require_repeatable(build: Callable[[Any], Toolbox], *cases: Any) -> None:
+    def population(case: Any) -> list[NeuralTree]:
+        try:
+            with borrowed_generators():
+                seed_generators(0)
+                return evolve(build(case), 8, 3).population
+        except (NtdeapError, TypeError, LookupError, AttributeError) as error:
+            raise AssertionError(f"a run with it fails: {type(error).__name__}: {error}") from error
+
+    repeats = all(population(case) == population(case) for case in cases)
+    require(repeats, "two runs with one seed differ; draw from `toolbox.rng` or from `random`")
+
+
 def _check_slopes(activation: Activation, values: Floats, slopes: Floats) -> None:
     step = 1e-6 * np.maximum(np.abs(POINTS), 0.01)
     left = (values - _on_points(activation.value, POINTS - step)) / step
@@ -169,9 +246,7 @@ def _on_points(function: Callable[..., Any], *columns: Floats) -> Floats:
     try:
         return np.broadcast_to(np.asarray(function(*columns), dtype=np.float64), POINTS.shape)
     except (TypeError, ValueError) as error:
-        raise AssertionError(
-            f"it must take an array; use numpy calls, and np.where for cases: {error}"
-        ) from error
+        raise AssertionError(f"it must take an array, as numpy's calls and np.where do: {error}") from error
 
 
 def _survives_json(state: object) -> bool:
@@ -186,9 +261,8 @@ def _random_states() -> tuple[Any, str]:
 
 
 def _require_close(found: Floats, expected: Floats, tolerance: float, what: str) -> None:
-    _require_everywhere(
-        np.isclose(found, expected, rtol=tolerance, atol=tolerance, equal_nan=True), f"{what} differ"
-    )
+    is_close = np.isclose(found, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    _require_everywhere(is_close, f"{what} differ")
 
 
 def _require_everywhere(holds: Any, fault: str) -> None:

@@ -8,10 +8,9 @@ import ntdeap
 from ntdeap.model.prediction import predict
 from ntdeap.studies import Backpropagation, Evolution, Stroganoff, figures, run_study
 from ntdeap.studies.identity import key_of
-from ntdeap.studies.landscape import Landscape
 from ntdeap.studies.methods import sizes_of
-from ntdeap.studies.published import STUDIES
-from ntdeap.studies.stroganoff import Polynomials
+from ntdeap.studies.published import STUDIES, Landscape
+from ntdeap.studies.rivals import Polynomials
 
 NOISY = {"noise": 0.05, "share": 0.5}
 PAPER = {"preset": "paper", "intense_generation": 1}

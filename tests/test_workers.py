@@ -22,7 +22,7 @@ from runs import outcome, run, table
 import ntdeap
 from ntdeap import NtdeapError
 from ntdeap.engine import dispatch, objective
-from ntdeap.parallel import chunks, workers
+from ntdeap.parallel import workers
 from ntdeap.search import island, islands, loop, single
 
 PRESETS = list(ntdeap.PRESETS)
@@ -51,7 +51,7 @@ def clock(monkeypatch):
         return call(job, dataset, flats, seeds)
 
     monkeypatch.setattr(dispatch.Job, "__call__", timed)
-    for module in chunks, workers, loop, single, objective, island, islands:
+    for module in workers, loop, single, objective, island, islands:
         monkeypatch.setattr(module, "running_seconds", lambda: now[0])
     return now
 
@@ -98,7 +98,7 @@ def test_a_pool_is_sent_the_data_about_once_a_worker(eager, spawned):
 
 
 def test_work_too_small_to_gain_is_not_sent_away(monkeypatch):
-    monkeypatch.setattr(chunks, "running_seconds", itertools.count(0, 1e-6).__next__)
+    monkeypatch.setattr(workers, "running_seconds", itertools.count(0, 1e-6).__next__)
     result = run(problem=table(200), size=100, n_jobs=2, map=lambda *_: pytest.fail("it was sent"))
     assert outcome(result) == outcome(run(problem=table(200), size=100))
 
@@ -165,7 +165,7 @@ def test_a_dead_pool_worker_is_an_error_and_the_checkpoint_is_whole(eager, tmp_p
 
 def test_a_host_of_another_vector_width_is_refused(monkeypatch):
     copy = pickle.dumps(ntdeap.make_toolbox(table()).evaluator.workers)
-    monkeypatch.setattr(chunks, "BLOCK", 2 * chunks.BLOCK)
+    monkeypatch.setattr(workers, "BLOCK", 2 * workers.BLOCK)
     with pytest.raises(NtdeapError, match="vector width"):
         pickle.loads(copy)
 

@@ -122,18 +122,13 @@ def _print_report(problem: "Problem", result: "Result", summary: dict[str, Any])
     else:
         test_rows = 0 if problem.X_test is None else len(problem.X_test)
         print(f"{problem.name}: {problem.n_rows:,} training rows, {test_rows:,} test rows")
-    print(
-        "Preset {preset}, seed {seed}, {generations} generations (stop reason: {stop_reason})\n".format(
-            **summary
-        )
-    )
+    course = "Preset {preset}, seed {seed}, {generations} generations (stop reason: {stop_reason})\n"
+    print(course.format(**summary))
     print_front(result.front)
     print("\nFormula", *summary["formula"].splitlines(), *guard_lines(result.model), sep="\n  ", end="\n\n")
     loss = problem.loss.label
     rows = [["", "weights", f"training {loss}", f"test {loss}"]]
     for label, prefix in ("neural tree", ""), ("linear baseline", "baseline_"):
         if prefix + "n_weights" in summary:
-            rows.append(
-                [label, *(summary[prefix + key] for key in ("n_weights", "train_error", "test_error"))]
-            )
+            rows.append([label, *(summary[prefix + k] for k in ("n_weights", "train_error", "test_error"))])
     print_table(rows, "<>>>")

@@ -11,9 +11,7 @@ from ntdeap.errors import NtdeapError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "names", nargs="*", metavar="NAME", help="a built-in study, `all`, or your script.py; none lists them"
-    )
+    add("names", nargs="*", metavar="NAME", help="a built-in study, `all` or your script.py; none lists them")
     add("--out", metavar="DIR", help="the folder for the results; the same command resumes there")
     add("--runs", type=int, metavar="N", help="seeds for each method (default: the study's own number)")
     add("--generations", type=int, metavar="N", help="cap every search, for a quick look")

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,19 +30,18 @@ class _Roll:
     """Which workers have answered. scoop itself does not tell when one fails to start."""
 
     def __init__(self) -> None:
-        self.since, self.heard, self.n_answers, self.has_warned = time.monotonic(), set[Any](), 0, False
+        self.since, self.heard, self.has_warned = time.monotonic(), Counter[Any](), False
         atexit.register(self.check, 0.0)
 
     def check(self, patience: float) -> None:
         others = (sys.modules["scoop"].SIZE or 1) - 1
-        is_due = self.n_answers >= ROLL_CALL * others or not self.heard
-        if len(self.heard) < others and is_due and time.monotonic() - self.since >= patience:
-            if not self.has_warned:
-                logging.getLogger("ntdeap").warning(
-                    f"ntdeap: {others - len(self.heard)} of scoop's {others} other workers have not answered,"
-                    " so the rest do their work. Unless they are still starting, check that each host can"
-                    f" import the script, whose work belongs under `if __name__ == '__main__':`; or {WAY_OUT}"
-                )
+        is_due = not 0 < self.heard.total() < ROLL_CALL * others and time.monotonic() - self.since >= patience
+        if is_due and len(self.heard) < others and not self.has_warned:
+            logging.getLogger("ntdeap").warning(
+                f"ntdeap: {others - len(self.heard)} of scoop's {others} other workers have not answered,"
+                " so the rest do their work. Unless they are still starting, check that each host can"
+                f" import the script, whose work belongs under `if __name__ == '__main__':`; or {WAY_OUT}"
+            )
             self.has_warned = True
 
 
@@ -97,9 +96,7 @@ def share(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
             if dealer.todo:
                 dealer.deal(others, kept=1)
                 place = dealer.todo.popleft()
-                dealer.deal(
-                    2 * others, kept=1
-                )  # a second task each, for when they finish before the root does
+                dealer.deal(2 * others, kept=1)  # a second task each, for when they finish before the root
                 dealer.do(place)
             else:
                 dealer.wait()
@@ -127,14 +124,7 @@ def share_long(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
 class _Dealer:
     def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        from scoop import _control, futures
-
-        self._function, self._items, self._queue, self._submit = (
-            function,
-            items,
-            _control.execQueue,
-            futures.submit,
-        )
+        self._function, self._items, self._queue = function, items, sys.modules["scoop._control"].execQueue
         self._longest, self._last_news = 0.0, time.monotonic()
         self._results: dict[int, Any] = {}
         self.todo = deque(range(len(items)))
@@ -144,22 +134,21 @@ class _Dealer:
         """Take in what has arrived, and tell whether any result is still missing."""
         self._queue.updateQueue()
         self._queue.flush()  # after a `futures.map`, the broker hands the root some of its own tasks back
-        for future in _unanswered:
-            roll = _roll()
-            if future.isDone:
-                roll.heard.add(future.executor[0])
-                roll.n_answers += 1
-            roll.check(ARRIVAL_SECONDS + PATIENCE_TASKS * self._longest)
+        if _unanswered:
+            _roll().heard.update(future.executor[0] for future in _unanswered if future.isDone)
+            _roll().check(ARRIVAL_SECONDS + PATIENCE_TASKS * self._longest)
         _unanswered[:] = [future for future in _unanswered if not future.isDone]
         for place in [place for place, future in self.sent.items() if future.isDone]:
             self._results[place], self._last_news = self.sent.pop(place).result(), time.monotonic()
         return len(self._results) < len(self._items)
 
     def deal(self, most_unanswered: int, kept: int) -> None:
+        from scoop import futures
+
         with suppress(IndexError):  # the root's thread took the last one
             while len(_unanswered) < most_unanswered and len(self.todo) > kept:
                 place = self.todo.popleft()
-                self.sent[place] = self._submit(self._function, self._items[place])
+                self.sent[place] = futures.submit(self._function, self._items[place])
                 _unanswered.append(self.sent[place])
         self._queue.flush()
 
@@ -208,9 +197,7 @@ def published(key: str) -> Any:
 
 def leave(status: int) -> NoReturn:
     """End the script and its workers. scoop answers `sys.exit` with a traceback, even for status 0."""
-    from scoop import _control
-
     sys.stdout.flush()
     sys.stderr.flush()
-    _control.execQueue.shutdown()
+    sys.modules["scoop._control"].execQueue.shutdown()
     os._exit(status)

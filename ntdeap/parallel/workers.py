@@ -3,18 +3,22 @@
 import logging
 import math
 import os
+import pickle
+import socket
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.kernels.jit import running_seconds
+from ntdeap.kernels.lanes import BLOCK
 from ntdeap.parallel import scoop_link
-from ntdeap.parallel.chunks import Answer, Chunk, DataMissing, Parcel, run_remotely
 from ntdeap.parallel.portable import Portable
 
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
@@ -22,10 +26,92 @@ Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 WAVE_SECONDS = 0.25  # work goes out in waves this long, between which time limits and Ctrl-C are seen
 THREAD_CHUNK_SECONDS, PROCESS_CHUNK_SECONDS = 0.0005, 0.003  # shorter chunks cost more than they gain
 CHUNKS_A_WORKER, EXTRA_CHUNK_SECONDS = 4, 0.02  # more than one each evens out the load
+DATASETS_KEPT = 4
+
+
+class CommonData(Protocol):
+    """What jobs share, and each worker is sent once."""
+
+    digest: str
+
+
+_own_datasets: WeakValueDictionary[str, CommonData] = WeakValueDictionary()  # a fork inherits these
+_received_datasets: dict[str, CommonData] = {}
 
 
 class OutOfTime(Exception):
     """The deadline passed inside a generation."""
+
+
+class DataMissing(Exception):
+    """A worker has not been sent the data yet. The argument tells it from other workers."""
+
+
+class Parcel:
+    """A data set that is pickled as its digest alone, unless it is `full`. Under scoop it is broadcast."""
+
+    def __init__(self, dataset: CommonData, full: bool = False) -> None:
+        self.dataset: CommonData | None = dataset
+        self.digest, self.full, self.block, self.broadcast = dataset.digest, full, BLOCK, False
+        _own_datasets[self.digest] = dataset
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.full or self.dataset is None:
+            return vars(self)
+        return vars(self) | {"dataset": None, "broadcast": scoop_link.publish(self.digest, self.dataset)}
+
+    def open(self) -> CommonData:
+        if self.block != BLOCK:
+            raise NtdeapError(
+                f"the CPU of {socket.gethostname()} has another vector width than the first host's; "
+                "use hosts that all have AVX-512, or that all lack it"
+            )
+        dataset = self.dataset or _own_datasets.get(self.digest) or _received_datasets.get(self.digest)
+        if dataset is None and self.broadcast:
+            dataset = scoop_link.published(self.digest)
+        if dataset is None:
+            raise DataMissing(f"{socket.gethostname()}, process {os.getpid()}")
+        if self.full and self.digest not in _own_datasets:
+            _received_datasets[self.digest] = dataset
+            for digest in list(_received_datasets)[:-DATASETS_KEPT]:
+                _received_datasets.pop(digest, None)
+        return dataset
+
+
+class Answer(NamedTuple):
+    first: int  # the place of the chunk's first item in its batch
+    results: list[Any]
+    seconds: float
+
+
+class Chunk:
+    """Work on some items: with a parcel, a job on its data; without, any function of one item.
+
+    It is not a tuple, which Dask would search through.
+    """
+
+    def __init__(self, work: Any, columns: list[Sequence[Any]], span: slice, parcel: Parcel | None) -> None:
+        self.work, self.first, self.parcel = work, span.start, parcel
+        self.columns = [column[span] for column in columns]
+
+    def run(self) -> Answer:
+        dataset = self.parcel and self.parcel.open()
+        started = running_seconds()
+        results = self.work(dataset, *self.columns) if dataset else list(map(self.work, *self.columns))
+        return Answer(self.first, results, max(running_seconds() - started, 1e-6))
+
+
+def run_remotely(chunk: Chunk) -> Answer | Exception:
+    """An error is returned, with its traceback as a note: scoop would lose that."""
+    try:
+        return chunk.run()
+    except Exception as error:
+        try:
+            failure = pickle.loads(pickle.dumps(error))
+        except Exception:  # one that cannot make the journey would take the whole pool down
+            failure = RuntimeError(f"{type(error).__name__}: {error}")
+        failure.add_note(f"In a worker on {socket.gethostname()}:\n{traceback.format_exc()}")
+        return failure
 
 
 class Workers:
@@ -86,9 +172,8 @@ class Workers:
         column = [items[place] for place in order]
         spans = _spans(0, len(items), 1 if self.is_serial else len(items), taper=1)
         chunks = [Chunk(job, [column], span, self._parcel) for span in spans]
-        answers = self._run_chunks(
-            chunks, scoop_link.share_long if remote_map is scoop_link.share else remote_map
-        )
+        remote_map = scoop_link.share_long if remote_map is scoop_link.share else remote_map
+        answers = self._run_chunks(chunks, remote_map)
         found = [result for answer in answers for result in answer.results]
         return [result for _, result in sorted(zip(order, found, strict=True), key=itemgetter(0))]
 
@@ -107,7 +192,11 @@ class Workers:
     def _processes(self, code: Portable) -> tuple[Map | None, int]:
         """The back end for Python code. Only processes share that, since threads would take turns."""
         remote_map, count = self._back_end()
-        return (remote_map, count) if remote_map and self.can_carry(code) else (None, 1)
+        obstacle = remote_map and code.obstacle()  # scoop does not survive a function that it cannot pickle
+        if obstacle and not self._warned:
+            logging.getLogger("ntdeap").warning("ntdeap: one worker does all of a map's work: %s", obstacle)
+            self._warned = True
+        return (remote_map, count) if remote_map and not obstacle else (None, 1)
 
     def _back_end(self) -> tuple[Map | None, int]:
         """The map that reaches other processes, or None for threads, and the number of workers."""
@@ -164,9 +253,7 @@ class Workers:
                 chunk.parcel = Parcel(self.dataset, full=True)
             lacking, replies = set(), list(remote_map(run_remotely, waiting))
             if len(replies) != len(waiting) or not all(isinstance(r, Answer | Exception) for r in replies):
-                raise NtdeapError(
-                    "map must give the function's result for each item, as the built-in map does"
-                )
+                raise NtdeapError("map must give the function's result for each item, as Python's map does")
             for reply in replies:
                 if isinstance(reply, DataMissing):
                     lacking.add(str(reply))
@@ -175,13 +262,6 @@ class Workers:
                 else:
                     answers[reply.first] = reply
         return [answers[chunk.first] for chunk in chunks]
-
-    def can_carry(self, code: Portable) -> bool:
-        """scoop does not survive a function that it cannot pickle, such as one that holds a lock."""
-        if (obstacle := code.obstacle()) and not self._warned:
-            logging.getLogger("ntdeap").warning("ntdeap: one worker does all of a map's work: %s", obstacle)
-            self._warned = True
-        return not obstacle
 
 
 def _on_threads(chunks: list[Chunk], count: int) -> list[Answer]:

@@ -15,7 +15,8 @@ from ntdeap.files.json_checks import LIST, fields, within
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.search import island
 from ntdeap.search.answer import Result, thinned
-from ntdeap.search.island import LOCAL_REASONS, N_MIGRANTS, Blueprint, Migrant, Order, Report
+from ntdeap.search.island import LOCAL_REASONS, N_MIGRANTS, Migrant, Order, Report
+from ntdeap.search.island_pickles import Blueprint, dump_island, load_island
 from ntdeap.search.run import HEADER
 from ntdeap.search.single import Budget, Single
 from ntdeap.search.toolbox import Toolbox
@@ -34,19 +35,20 @@ class Islands:
         self.toolbox, self.size, self.start, self.budget = toolbox, size, start, budget
         self.logbook, self._interval = tools.Logbook(), ring["migration_interval"]
         self.logbook.header = HEADER
-        self._seeds = [toolbox.rng.getrandbits(64) for _ in range(ring["islands"])]
-        self._reports: list[Report] = []
+        new, self._reports = Single(toolbox, size, start, budget), list[Report]()
+        for seed in [toolbox.rng.getrandbits(64) for _ in range(ring["islands"])]:
+            toolbox.rng.seed(seed)
+            self._reports.append(Report(dump_island(new), [], {}, []))
         self._n_merging = 0  # evaluations
         self._draw_up()
 
     def _draw_up(self) -> None:
         """Give the workers the toolbox as it is now."""
-        toolbox = self.toolbox
-        self._blueprint, self._era = Blueprint(toolbox, self.size, self.start), toolbox.era
-        self._workers = toolbox.evaluator.workers.sibling(self._blueprint)
+        blueprint, self._era = Blueprint(self.toolbox), self.toolbox.era
+        self._workers = self.toolbox.evaluator.workers.sibling(blueprint)
         if not self._workers.is_serial:
             try:
-                self._blueprint.copy_toolbox()
+                blueprint.copy_toolbox()
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 logging.getLogger("ntdeap").warning("ntdeap: one worker runs all the islands: %s", error)
                 self._workers.alone = True
@@ -73,27 +75,26 @@ class Islands:
         """One island's success ends the run. Any other reason must hold for all of them."""
         reasons = [report.reason for report in self._reports]
         decisive = [reason for reason in reasons if reason not in (None, "evaluations", *LOCAL_REASONS)]
-        return decisive[0] if decisive else reasons[0] if reasons and all(reasons) else None
+        return decisive[0] if decisive else reasons[0] if all(reasons) else None
 
     def advance(self, started: float) -> bool:
         time_left = (self.budget.max_time or math.inf) * (1 - LAST_SHARE) - (running_seconds() - started)
-        if time_left <= 0 and self._reports:
+        if time_left <= 0 and self.logbook:
             return False
         if self._era != self.toolbox.era:
             self._draw_up()
         done, share = len(self.logbook), self._share(time_left)
         length = (done // self._interval + 1) * self._interval
         length = length if share.generations is None else min(length, share.generations + 1)
-        arrivals = self._migrate() if done and done % self._interval == 0 else [{} for _ in self._seeds]
-        states: list[Any] = [report.state for report in self._reports] or self._seeds
-        is_own = any(report.is_own for report in self._reports)
+        arrivals = self._migrate() if done % self._interval == 0 else [{} for _ in self._reports]
+        states, is_own = [each.state for each in self._reports], any(each.is_own for each in self._reports)
         orders = [Order(old, length, share, new, is_own) for old, new in zip(states, arrivals, strict=True)]
-        costs = [report.seconds for report in self._reports] or [1.0] * len(orders)
+        costs = [report.seconds for report in self._reports]
         self._take(self._workers.run_long(island.work, orders, costs))
         return True
 
     def _share(self, time_left: float = math.inf) -> Budget:
-        budget, count = self.budget, len(self._seeds)
+        budget, count = self.budget, len(self._reports)
         turns = math.ceil(count / self._workers.count)  # islands that one worker takes, one after another
         return budget._replace(
             max_time=budget.max_time and max(min(time_left, budget.max_time) / turns, 1e-6),
@@ -116,7 +117,7 @@ class Islands:
         rows = [_merged(generations[gen]) for gen in sorted(generations) if gen >= done]
         if rows:  # islands that had stopped are behind
             rows[0]["evals"] += sum(row["evals"] for row in logged if row["gen"] < done)
-        pairs = zip(reports, self._reports or reports, strict=True)
+        pairs = zip(reports, self._reports, strict=True)
         self._reports = [new._replace(rows=new.rows or old.rows) for new, old in pairs]
         self.logbook.extend(rows)
 
@@ -129,7 +130,7 @@ class Islands:
     def conclude(self, reason: str) -> Result:
         """The leading island takes in the best trees of all the others, and chooses as any run does."""
         leading = self._leading()
-        home = self._blueprint.open(self.toolbox, leading.state)
+        home = load_island(leading.state, self.toolbox)
         leaders = [migrant for report in self._reports if report is not leading for migrant in report.leaders]
         home.attempt(lambda: home.take_leaders(island.receive(home, leaders)))
         objective = home.objective
@@ -144,12 +145,12 @@ class Islands:
     def snapshot(self) -> Callable[[], dict[str, Any]]:
         """The islands' bytes are opened only if it gets written."""
         states = [report.state for report in self._reports]
-        return lambda: {"islands": [self._blueprint.open(self.toolbox, each).snapshot()() for each in states]}
+        return lambda: {"islands": [load_island(each, self.toolbox).snapshot()() for each in states]}
 
     def restore(self, state: dict[str, Any]) -> None:
         stored, reports = fields(state, {"islands": LIST})["islands"], []
-        if len(stored) != len(self._seeds):
-            raise NtdeapError(f"it holds {len(stored)} islands, not {len(self._seeds)}")
+        if len(stored) != len(self._reports):
+            raise NtdeapError(f"it holds {len(stored)} islands, not {len(self._reports)}")
         for k, values in enumerate(stored):
             single = Single(self.toolbox, self.size, self.start, self._share())
             with within(f"island {k}"):

@@ -4,11 +4,11 @@ import inspect
 import math
 import random
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from deap import base
+from deap import base, gp
 
 from ntdeap.breeders.base import Breeder
 from ntdeap.core.limits import Limits
@@ -30,13 +30,13 @@ from ntdeap.operators import basics, control, initialisation, subtrees
 from ntdeap.operators.variation import Variation, vary
 from ntdeap.parallel.workers import Map, Workers
 from ntdeap.search.presets import PRESETS, Preset, load_preset, suited_to
-from ntdeap.search.static_limits import static_limits
 from ntdeap.trees import NeuralPrimitiveSet, NeuralTree
 
 NODES_A_WEIGHT = 2  # plain links cost no weight, so without this a formula could grow unreadable
 SPARE_WEIGHTS = 3  # the search may pass `max_weights` by this much, to prune back to a better tree
 MOST_LAYERS = 100
 BREEDERS_ALIASES = "founders population select mutate grow prune simplify local_search survive renew"
+_WRAPPER_CODE = gp.staticLimit(len, 0)(len).__code__
 
 
 class Toolbox(base.Toolbox):
@@ -101,8 +101,9 @@ class Toolbox(base.Toolbox):
         return [*aliases, *self.breeders.values(), *edits]
 
     def within_static_limits(self, trees: Sequence[NeuralTree]) -> list[NeuralTree]:
+        """DEAP checks only what an operator returns, so a run holds its other trees to the same limits."""
         operators = [getattr(self, variation.alias, None) for variation in self.variation]
-        limits = [limit for operator in operators for limit in static_limits(operator)]
+        limits = [limit for operator in operators for limit in _static_limits(operator)]
         return [tree for tree in trees if all(key(tree) <= max_value for key, max_value in limits)]
 
     def allowed(self, trees: Sequence[NeuralTree], thorough: bool = False) -> list[NeuralTree]:
@@ -276,3 +277,18 @@ def _add_breeders(toolbox: Toolbox) -> None:
             if not isinstance(breeder, Breeder):
                 raise NtdeapError(f"breeder plugin {name!r} made a {type(breeder).__name__}, not a Breeder")
             toolbox.breeders.setdefault(name, breeder)
+
+
+def _static_limits(operator: Any) -> Iterator[tuple[Callable[[Any], Any], Any]]:
+    """The key and the greatest value of each `gp.staticLimit` on an operator."""
+    if getattr(operator, "__code__", None) == _WRAPPER_CODE:
+        closure = inspect.getclosurevars(operator).nonlocals
+        yield closure["key"], closure["max_value"]
+    if isinstance(operator, partial):
+        yield from _static_limits(operator.func)
+    elif hasattr(operator, "__wrapped__"):
+        yield from _static_limits(operator.__wrapped__)
+    elif inspect.isfunction(operator):  # a decorator without `functools.wraps` still holds what it wraps
+        for cell in operator.__closure__ or ():
+            if hasattr(cell.cell_contents, "__wrapped__"):
+                yield from _static_limits(cell.cell_contents)

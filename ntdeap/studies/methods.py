@@ -1,4 +1,4 @@
-"""A method is a function of a problem and a seed. Here are what it returns, and the toolkit's own."""
+"""A method is a function of a problem and a seed. Here are the toolkit's own, and how all are measured."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,14 +7,18 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, Self
 
+import numpy as np
+
 from ntdeap.core.loss import Loss
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import as_loss, installed, load_activation, load_fitness, register_activation
 from ntdeap.core.score import FitnessVariant
 from ntdeap.core.simulation import Simulation
+from ntdeap.engine.costs import Cost
 from ntdeap.errors import NtdeapError
 from ntdeap.model.baseline import linear_baseline
 from ntdeap.model.fitted import Model
+from ntdeap.model.metrics import accuracy, hit_rate, nrmse
 from ntdeap.model.prediction import predict
 from ntdeap.search.answer import Result
 from ntdeap.search.linear_search import MOST_EVALUATIONS, best_linear
@@ -22,9 +26,9 @@ from ntdeap.search.loop import evolve
 from ntdeap.search.presets import Preset, load_preset
 from ntdeap.search.run import Progress
 from ntdeap.search.toolbox import Toolbox, make_toolbox
-from ntdeap.studies.measures import Predict, measure
 from ntdeap.trees import NeuralTree, Unit, fold
 
+Predict = Callable[[Floats], Floats]
 Point = Mapping[str, float]
 BASELINE_GENERATIONS = 300  # about as many children as the longest published run breeds
 
@@ -71,16 +75,12 @@ class Evolution:
         self.fitness = fitness if callable(fitness) else load_fitness(fitness or self.preset.fitness)
         self.budget: dict[str, Any] = {"max_evaluations": max_evaluations, "islands": islands}
         self.has_own_fitness, self.last_fittest = fitness is not None, last_fittest
-        self.insisted = {
-            name: settings[name] for name in ("max_weights", "crossover_choice") if name in settings
-        }
+        # A problem may change a preset's values for these, but not the caller's.
+        self.insisted = {key: settings[key] for key in ("max_weights", "crossover_choice") if key in settings}
         self.prepare, self.loss = prepare, loss and as_loss(loss)
         # A worker has not run the script that registered these, so they travel with the method.
-        self.own_activations = {
-            name: load_activation(name)
-            for name in self.preset.activations
-            if name not in installed("activation")
-        }
+        own = (name for name in self.preset.activations if name not in installed("activation"))
+        self.own_activations = {name: load_activation(name) for name in own}
 
     def __call__(self, problem: Problem, seed: int) -> Outcome:
         toolbox, tested = self.toolbox(problem, seed), {}
@@ -115,9 +115,8 @@ class Evolution:
         """A copy that stops after at most so many generations, with its phases shortened alike."""
         preset, twin = self.preset, copy.copy(self)
         if generations < preset.generations:
-            switch = (
-                preset.intense_generation and preset.intense_generation * generations // preset.generations
-            )
+            switch = preset.intense_generation
+            switch = switch and switch * generations // preset.generations
             twin.preset = preset.replace(generations=generations, intense_generation=switch)
         return twin
 
@@ -149,14 +148,13 @@ def linear(problem: Problem, seed: int, max_evaluations: int = MOST_EVALUATIONS)
 def baselines(methods: Iterable[Method], problem: Problem) -> dict[str, Method]:
     """They get the largest budget of evaluations among the methods, if any has one."""
     searches = [method for method in methods if isinstance(method, Evolution)]
-    if most := max((each.budget["max_evaluations"] or 0 for each in searches), default=0):
-        sums = partial(linear, max_evaluations=most) if isinstance(problem, Simulation) else linear
-        return {"default preset": DefaultPreset(most), "linear": sums}
-    if isinstance(problem, Simulation):  # a generation of it is too dear for a number of its own
-        generations = max((each.preset.generations for each in searches), default=None)
-        default = DefaultPreset(MOST_EVALUATIONS) if generations is None else DefaultPreset(None, generations)
-        return {"default preset": default, "linear": linear}
-    return {"default preset": DefaultPreset(), "linear": linear}
+    most = max((each.budget["max_evaluations"] or 0 for each in searches), default=0)
+    if not isinstance(problem, Simulation):
+        return {"default preset": DefaultPreset(most or None), "linear": linear}
+    default = DefaultPreset(most or MOST_EVALUATIONS)
+    if searches and not most:  # a generation of a simulation is too dear for a number of its own
+        default = DefaultPreset(None, max(each.preset.generations for each in searches))
+    return {"default preset": default, "linear": partial(linear, max_evaluations=most or MOST_EVALUATIONS)}
 
 
 def _on_both_axes(course: Sequence[Point]) -> dict[str, Sequence[Point]]:
@@ -199,3 +197,43 @@ def sizes_of(tree: NeuralTree) -> dict[str, float]:
 
     n_hidden, n_layers = fold(tree, hidden_and_layers)
     return {"n_weights": tree.n_weights, "n_units": len(tree) - 1, "n_hidden": n_hidden, "n_layers": n_layers}
+
+
+def measure(predict: Predict, tree: NeuralTree | None, problem: Problem, seed: int) -> dict[str, float]:
+    """A simulation runs `tree`, or else `predict` row by row, on the episodes that `seed` gives a search."""
+    if not isinstance(problem, Simulation):
+        return _measure_predictions(predict, problem)
+
+    def by_rows(*inputs: float) -> Any:
+        outputs = np.ravel(predict(np.array([inputs], np.float64))).tolist()
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    cost, parts = Cost(problem, seed), {"train_error": False} | ({"test_error": True} if problem.test else {})
+    return {
+        name: cost([tree], test)[0].objectives[0] if tree else problem.score(by_rows, cost.seeds[test], test)
+        for name, test in parts.items()
+    }
+
+
+def _measure_predictions(predict: Predict, problem: Problem) -> dict[str, float]:
+    """The error, the normalised error and the hit rate, on the training rows and on any test rows."""
+    measures = {}
+    parts = {
+        "train": (problem.X, problem.y, problem.row_weights),
+        "test": (problem.X_test, problem.y_test, None),
+    }
+    for part, (X, y, weights) in parts.items():
+        if X is None or y is None:
+            continue
+        targets, outputs = y.reshape(len(y), -1), np.asarray(predict(X), dtype=np.float64)
+        if outputs.size != targets.size or len(outputs) != len(targets):
+            raise NtdeapError(f"predictions of shape {outputs.shape} do not fit targets of shape {y.shape}")
+        outputs = outputs.reshape(targets.shape)
+        measures[f"{part}_error"] = problem.loss.mean(outputs, targets, weights)
+        if problem.loss.classifies:
+            measures[f"{part}_hit_rate"] = accuracy(outputs, targets, weights)
+            continue
+        measures[f"{part}_hit_rate"] = hit_rate(outputs, targets, problem.targets, weights)
+        if (normalised := nrmse(outputs, targets, weights)) is not None:
+            measures[f"{part}_nrmse"] = normalised
+    return measures

@@ -1,16 +1,22 @@
 """The papers' experiments. `docs/reproduction.md` sets their results beside the published ones."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from ntdeap.core.problem import Problem
+import numpy as np
+
+from ntdeap.core.problem import Floats, Problem
+from ntdeap.errors import NtdeapError
+from ntdeap.model.fitted import Model
 from ntdeap.search.presets import PRESETS
-from ntdeap.studies.backpropagation import Backpropagation
-from ntdeap.studies.landscape import Landscape
-from ntdeap.studies.methods import Evolution, Method
-from ntdeap.studies.stroganoff import Stroganoff
+from ntdeap.studies.methods import Evolution, Method, Outcome, Point, sizes_of
+from ntdeap.studies.rivals import Backpropagation, Stroganoff
 from ntdeap.studies.study import Data, Study
 
+FEWEST_TREES = 6  # the paper draws a size only if it has more than five trees
+TREES_FOR_A_GENERATION = 100
 SIZES = ("n_weights", "n_hidden", "n_layers")
+LASER_SIZES = ("n_weights", "mean_weights", "n_layers")
 PARITY_MEASURES = ("test_hit_rate", "train_hit_rate", "n_units", "n_weights")
 PARITY_COURSE = {"generation": ("train_hit_rate", "test_hit_rate", "n_units")}
 # What the 1997 paper states of each experiment. All else is the preset's.
@@ -20,6 +26,56 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
     "mackey-glass-85": {"population_size": 100, "generations": 80},
     "polynomial": {"population_size": 100, "generations": 80},  # none is stated, so its smallest budget
 }
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """The errors of random threshold trees by size, hill-climbed if `climb`. It predicts with the best."""
+
+    n_trees: int = 20_000
+    climb: bool = False
+
+    def __call__(self, problem: Problem, seed: int) -> Outcome:
+        if problem.X_test is None or problem.y_test is None:
+            raise NtdeapError("a landscape needs test rows")
+        recipe = Evolution("paper-1994")
+        toolbox = recipe.toolbox(problem, seed)
+        trees = toolbox.population(n=self.n_trees)
+        if self.climb:
+            trees = [tree for (tree,) in toolbox.map(toolbox.local_search, trees)]
+        clean = Problem(problem.X_test, problem.y_test, input_names=problem.input_names)
+        scores = toolbox.evaluator.score_all(trees)
+        # A wrong ±1 output has a squared error of 4.
+        train = np.array([score.error for score in scores]) / 4
+        test = np.array([score.error for score in recipe.toolbox(clean, seed).evaluator.score_all(trees)]) / 4
+        sizes = {
+            "weights": np.array([round(score.squared_weights) for score in scores]),  # each is ±1
+            "units": np.array([score.n_units for score in scores]),
+        }
+        curves = {axis: _means_by_size(axis, size, train, test) for axis, size in sizes.items()}
+        trends = {f"gap_trend_by_{axis}": _trend(axis, points) for axis, points in curves.items()}
+        best = trees[int(train.argmin())]
+        return Outcome(Model(best, problem.input_names).outputs, sizes_of(best) | trends, curves)
+
+    def capped(self, generations: int) -> Self:
+        return replace(self, n_trees=min(self.n_trees, generations * TREES_FOR_A_GENERATION))
+
+
+def _means_by_size(axis: str, sizes: np.ndarray, train: Floats, test: Floats) -> list[Point]:
+    points: list[Point] = []
+    for size in np.flatnonzero(np.bincount(sizes) >= FEWEST_TREES).tolist():
+        learning, generalising = train[sizes == size].mean(), test[sizes == size].mean()
+        misses = {"train_miss_rate": learning, "test_miss_rate": generalising}
+        points.append({axis: size, **misses, "gap": generalising - learning})
+    return points
+
+
+def _trend(axis: str, points: list[Point]) -> float:
+    """Spearman's correlation of the mean gap with the size."""
+    from scipy.stats import spearmanr
+
+    gaps = [point["gap"] for point in points]
+    return spearmanr([point[axis] for point in points], gaps).statistic if len(set(gaps)) > 1 else 0.0
 
 
 def paper(problem: Problem, **settings: Any) -> Evolution:
@@ -69,16 +125,7 @@ _STUDIES = [
         lambda problem: {"neural tree": paper(problem), "STROGANOFF": Stroganoff()},
         summary="The course of fitness, error, size and hit rate on the laser (1997, Figures 9, 10 and 12).",
         measures=("test_error", "train_error", "test_hit_rate", *SIZES),
-        curves={
-            "generation": (
-                "best_fitness",
-                "train_error",
-                "train_hit_rate",
-                "n_weights",
-                "mean_weights",
-                "n_layers",
-            )
-        },
+        curves={"generation": ("best_fitness", "train_error", "train_hit_rate", *LASER_SIZES)},
     ),
     Study(
         "occam",

@@ -1,25 +1,68 @@
-"""A study's Markdown report: medians, bootstrap intervals and a rank test."""
+"""A study's files: tables, figures, and a report with medians, bootstrap intervals and a rank test."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from math import ceil, floor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pandas import DataFrame
+from scipy import stats
 
 from ntdeap.core.problem import Floats
-from ntdeap.studies.study import Study
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.files.atomic import write_atomically
+from ntdeap.studies import figures
+from ntdeap.studies.study import GRID_COLUMNS, Cell, Study
 
 MARK = "<!-- Written by `ntdeap study`, which replaces this file. -->"
-RESAMPLES = 9999
 FEWEST_FOR_INTERVAL = 3
 
 
-def write_report(
-    study: Study, table: "DataFrame", measures: Sequence[str], figures: Iterable[str], generations: int | None
-) -> str:
+def check_folder(folder: Path, name: str) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NtdeapError(f"{folder} is a file; name a folder for the study")
+    for path, opening in (folder / f"{name}.csv", ",".join(GRID_COLUMNS)), (folder / f"{name}.md", MARK):
+        if path.exists():
+            with path.open("rb") as file:
+                if file.read(len(opening)) != opening.encode():
+                    raise NtdeapError(f"{path} is not from a study, and would be lost; name another folder")
+
+
+def publish(study: Study, runs: list[tuple[Cell, Any]], folder: Path, generations: int | None) -> DataFrame:
+    """Write all the files of these cells and their records, and return the table of runs."""
+    rows = [(dict(zip(GRID_COLUMNS, (study.name, *cell[:3]), strict=True)), record) for cell, record in runs]
+    table = DataFrame([place | record["measures"] for place, record in rows])
+    _write_table(folder / f"{study.name}.csv", table)
+    for name in study.measures:
+        if name not in table and name.replace("test_", "train_") not in table:  # test rows are optional
+            raise unknown_name("measure", name, table.columns[len(GRID_COLUMNS) :])
+    measures = [name for name in study.measures if name in table] or ["train_error"]
+    pictures = {"scores": figures.draw_scores(table, measures)}
+    for axis, names in study.curves.items():
+        curves = DataFrame([at | point for at, record in rows for point in record["curves"].get(axis, ())])
+        if len(curves):
+            for name in {axis, *names} - set(curves.columns):
+                raise unknown_name(f"measure by {axis}", name, curves.columns[len(GRID_COLUMNS) :])
+            (folder / "curves").mkdir(exist_ok=True)
+            _write_table(folder / "curves" / f"{study.name}.by-{axis}.csv", curves)
+            pictures[f"by-{axis}"] = figures.draw_curves(curves, axis, names, table["method"].unique())
+    measures += ["evaluations"] * ("evaluations" in table and "evaluations" not in measures)
+    parts = _paragraphs(study, table, measures, generations)
+    for name, picture in pictures.items():
+        write_atomically(folder / f"{study.name}.{name}.png", picture)
+        parts.append(f"![{name}]({study.name}.{name}.png)")
+    write_atomically(folder / f"{study.name}.md", "\n\n".join(filter(None, parts)) + "\n")
+    return table
+
+
+def _write_table(path: Path, table: DataFrame) -> None:
+    text = table.to_csv(index=False, lineterminator="\n", float_format=lambda v: str(v).removesuffix(".0"))
+    write_atomically(path, text)
+
+
+def _paragraphs(study: Study, table: DataFrame, measures: list[str], generations: int | None) -> list[str]:
     seeds = f"Seeds 0 to {study.runs - 1}" if study.runs > 1 else "Seed 0"
     parts = [
         MARK,
@@ -38,22 +81,16 @@ def write_report(
         parts += [f"## {_text(str(label))}", _medians(samples, measures)]
         if study.runs > 1 and len(samples) > 1:
             parts.append(_tests(samples, measures))
-    parts += [f"![{name.split('.')[-2]}]({name})" for name in figures]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return parts
 
 
 def median_interval(values: Floats) -> tuple[float, float]:
     """The 95% percentile bootstrap interval of the median."""
-    from scipy.stats import bootstrap
-
     # Ranks are resampled in place of the values, since a run that overflowed has an infinite error.
-    ranks = np.arange(len(values), dtype=float)
-    found = bootstrap(
-        (ranks,), np.median, n_resamples=RESAMPLES, batch=1000, method="percentile", random_state=0
-    ).confidence_interval
-    ordered = np.sort(values)
-    low, high = ((ordered[int(np.floor(at))] + ordered[int(np.ceil(at))]) / 2 for at in found)
-    return float(low), float(high)
+    ranks, ordered = np.arange(len(values), dtype=float), np.sort(values)
+    found = stats.bootstrap((ranks,), np.median, batch=1000, method="percentile", random_state=0)
+    low, high = (float(ordered[[floor(at), ceil(at)]].mean()) for at in found.confidence_interval)
+    return low, high
 
 
 def _medians(samples: dict[str, list[Floats]], measures: Sequence[str]) -> str:
@@ -81,11 +118,9 @@ def _summary(values: Floats) -> str:
 
 
 def _p_value(first: Floats, second: Floats) -> str:
-    from scipy.stats import mannwhitneyu
-
     if not (len(first) and len(second)):
         return "-"
-    return "1" if len({*first, *second}) == 1 else f"{mannwhitneyu(first, second).pvalue:.2g}"
+    return "1" if len({*first, *second}) == 1 else f"{stats.mannwhitneyu(first, second).pvalue:.2g}"
 
 
 def _number(value: float) -> str:

@@ -1,33 +1,47 @@
-"""Running a study into a folder, which keeps each finished run so that a stopped study resumes."""
+"""Finding a study, and running it into a folder, which keeps each finished run so that a stopped study resumes."""
 
+import builtins
 import json
-from collections.abc import Sequence
+import os
+import pkgutil
+import runpy
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from os import PathLike
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+import joblib
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from ntdeap.errors import NtdeapError, require_count, unknown_name
 from ntdeap.files.atomic import write_atomically
+from ntdeap.parallel import scoop_link
+from ntdeap.parallel.generators import borrowed_generators, seed_generators
+from ntdeap.parallel.orphans import end_with
 from ntdeap.parallel.workers import Map
-from ntdeap.studies.identity import key_of
-from ntdeap.studies.jobs import Record, run_cells
-from ntdeap.studies.loading import load_study
-from ntdeap.studies.report import MARK, write_report
-from ntdeap.studies.sources import forget_sources
-from ntdeap.studies.study import Cell, Study
+from ntdeap.studies.identity import forget_sources, key_of
+from ntdeap.studies.methods import as_outcome, measure
+from ntdeap.studies.published import STUDIES
+from ntdeap.studies.study import GRID_COLUMNS, Cell, Study
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-GRID_COLUMNS = ("study", "problem", "method", "seed")
+Record = dict[str, Any]  # {"measures": {name: number}, "curves": {axis: [{name: number}]}}
+Answer = tuple[str, Record | BaseException]
+SMALLEST_WAVE = 16
 
 
 def run_study(
     study: Study | str,
-    out: str | PathLike[str],
+    out: str | os.PathLike[str],
     runs: int | None = None,
     *,
     generations: int | None = None,
@@ -40,6 +54,8 @@ def run_study(
     `n_jobs` processes (-1: all cores), or `map`, or scoop if it is running, share the runs.
     `generations` caps every search, for a quick look.
     """
+    from ntdeap.studies.report import check_folder, publish  # workers are spared its libraries
+
     study = study if isinstance(study, Study) else load_study(study)
     study = study if runs is None else replace(study, runs=runs)
     if generations is not None:
@@ -47,35 +63,56 @@ def run_study(
     if n_jobs != -1:
         require_count("the number of jobs, unless it is -1 for all cores,", n_jobs, 1, 4096)
     folder, cells = Path(out), list(study.cells(generations))
-    _check_folder(folder, study.name)
+    check_folder(folder, study.name)
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     forget_sources()
     keys = [key_of(cell) for cell in cells]
     records = {key: _read(folder / "runs" / f"{key}.json") for key in keys}
     missing = {key: cell for key, cell in zip(keys, cells, strict=True) if records[key] is None}
     done = len(records) - len(missing)
-    with tqdm(
-        desc=study.name, total=len(records), initial=done, unit="run", mininterval=1, disable=quiet
-    ) as bar:
-        for key, record in run_cells(missing, n_jobs, map):
+    with tqdm(desc=study.name, total=len(records), initial=done, mininterval=1, disable=quiet) as bar:
+        for key, record in _run_cells(missing, n_jobs, map):
             if isinstance(record, BaseException):
                 raise record
             write_atomically(folder / "runs" / f"{key}.json", json.dumps(record))
             records[key] = record
             bar.update()
-    return _publish(study, cells, [records[key] for key in keys], folder, generations)
+    return publish(study, list(zip(cells, (records[key] for key in keys), strict=True)), folder, generations)
 
 
-def _check_folder(folder: Path, name: str) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise NtdeapError(f"{folder} is a file; name a folder for the study")
-    for path, opening in (folder / f"{name}.csv", ",".join(GRID_COLUMNS)), (folder / f"{name}.md", MARK):
-        if path.exists():
-            with path.open("rb") as file:
-                if file.read(len(opening)) != opening.encode():
-                    raise NtdeapError(
-                        f"{path} is not from a study and would be replaced; name another folder"
-                    )
+def load_study(name: str) -> Study:
+    """A built-in study, the one that `script.py` declares, `script.py:variable` or `package.module:variable`.
+
+    Only a file that is named as a Python script is ever run.
+    """
+    if name in STUDIES:
+        return STUDIES[name]
+    source, _, variable = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    if not source:
+        if Path(name).suffix:
+            raise NtdeapError(f"a study is declared in a Python script that ends in .py, not in {name}")
+        raise unknown_name("study", name, STUDIES)
+    if (is_script := source.endswith(".py")) and not Path(source).is_file():
+        raise NtdeapError(f"there is no script {source}")
+    try:
+        values = _run_script(Path(source)) if is_script else {variable: pkgutil.resolve_name(name)}
+    except (Exception, SystemExit) as error:
+        raise NtdeapError(f"cannot load the study {name}: {type(error).__name__}: {error}") from error
+    studies = {key: value for key, value in values.items() if isinstance(value, Study)}
+    if not studies:
+        raise NtdeapError(f"{name} declares no Study")
+    if variable and variable not in studies:
+        raise unknown_name(f"study of {source}", variable, studies)
+    if not variable and len(studies) > 1:
+        raise NtdeapError(f"{source} declares several studies; choose one, as in {source}:{min(studies)}")
+    return studies[variable or min(studies)]
+
+
+def _run_script(path: Path) -> dict[str, object]:
+    path = path.resolve()
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # for the modules beside it, which the workers need too
+    return runpy.run_path(str(path))
 
 
 def _read(path: Path) -> Record | None:
@@ -89,42 +126,61 @@ def _read(path: Path) -> Record | None:
     return record if is_whole else None
 
 
-def _publish(
-    study: Study, cells: Sequence[Cell], records: Sequence[Any], folder: Path, generations: int | None
-) -> "DataFrame":
-    import pandas as pd
-
-    from ntdeap.studies.figures import draw_curves, draw_scores
-
-    places = [dict(zip(GRID_COLUMNS, (study.name, *cell[:3]), strict=True)) for cell in cells]
-    rows = list(zip(places, records, strict=True))
-    table = pd.DataFrame([place | record["measures"] for place, record in rows])
-    _write_table(folder / f"{study.name}.csv", table)
-    measures = [name for name in study.measures if name in table]
-    for name in study.measures:
-        if name not in table and name.replace("test_", "train_") not in table:  # test rows are optional
-            raise unknown_name("measure", name, table.columns[len(GRID_COLUMNS) :])
-    measures = measures or ["train_error"]
-    counted = ["evaluations"] * ("evaluations" in table and "evaluations" not in measures)
-    figures = {f"{study.name}.scores.png": draw_scores(table, measures)}
-    for axis, names in study.curves.items():
-        curves = pd.DataFrame([at | point for at, record in rows for point in record["curves"].get(axis, ())])
-        if len(curves):
-            for name in {axis, *names} - set(curves.columns):
-                raise unknown_name(f"measure by {axis}", name, curves.columns[len(GRID_COLUMNS) :])
-            (folder / "curves").mkdir(exist_ok=True)
-            _write_table(folder / "curves" / f"{study.name}.by-{axis}.csv", curves)
-            figures[f"{study.name}.by-{axis}.png"] = draw_curves(
-                curves, axis, names, table["method"].unique()
-            )
-    for name, picture in figures.items():
-        write_atomically(folder / name, picture)
-    write_atomically(
-        folder / f"{study.name}.md", write_report(study, table, measures + counted, figures, generations)
-    )
-    return table
+def _run_cells(cells: Mapping[str, Cell], n_jobs: int, map: Map | None) -> Iterator[Answer]:
+    """Each key with its record or its failure, as soon as the back end has it."""
+    # Plain pickling, which most maps use, cannot carry a lambda or a function of the study's script.
+    parcels = (cloudpickle.dumps(job) for job in cells.items())
+    width = joblib.effective_n_jobs(n_jobs)
+    if map is None and scoop_link.root_workers():
+        map, width = scoop_link.share, scoop_link.root_workers()
+    if map is not None:
+        # A map may keep all its results until the last is in, and a stop would lose them.
+        while wave := list(islice(parcels, max(SMALLEST_WAVE, 4 * width))):
+            yield from map(_run_parcel, wave)
+    elif min(width, len(cells)) > 1:
+        pool = joblib.Parallel(min(width, len(cells)), return_as="generator_unordered", batch_size=1)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="joblib")  # it frets over the runs that a stop cancels
+            yield from pool(joblib.delayed(_run_parcel)(parcel, os.getpid()) for parcel in parcels)
+    else:
+        yield from builtins.map(_run_cell, cells, cells.values())
 
 
-def _write_table(path: Path, table: "DataFrame") -> None:
-    text = table.to_csv(index=False, lineterminator="\n", float_format=lambda v: str(v).removesuffix(".0"))
-    write_atomically(path, text)
+def _run_parcel(parcel: bytes, parent: int | None = None) -> Answer:
+    if parent == os.getppid():
+        end_with(parent)
+    return _run_cell(*cloudpickle.loads(parcel))
+
+
+def _run_cell(key: str, cell: Cell) -> Answer:
+    try:
+        return key, _record(cell)
+    except KeyboardInterrupt:
+        return key, KeyboardInterrupt()
+    except Exception as error:  # scoop would lose the traceback, and not every error can be pickled
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+        cause = str(error) if isinstance(error, NtdeapError) else cause
+        failure = NtdeapError(f"{cell.method_label!r} on {cell.problem_label!r}, seed {cell.seed}: {cause}")
+        failure.add_note(traceback.format_exc())
+        return key, failure
+
+
+def _record(cell: Cell) -> Record:
+    with borrowed_generators(), threadpool_limits(1):
+        seed_generators(cell.seed)
+        started = time.process_time()
+        outcome = as_outcome(cell.method(cell.problem, cell.seed))
+        seconds = time.process_time() - started
+        measures = {**measure(outcome.predict, outcome.tree, cell.problem, cell.seed), **outcome.measures}
+    return {
+        "measures": _plain(measures | {"cpu_seconds": seconds}),
+        "curves": {axis: list(map(_plain, points)) for axis, points in outcome.curves.items()},
+    }
+
+
+def _plain(measures: Mapping[str, Any]) -> dict[str, float]:
+    for name in measures:
+        if not name.isidentifier() or name in GRID_COLUMNS:
+            raise NtdeapError(f"a measure's name must be an identifier and no column of the grid: {name!r}")
+    return {name: float(value) for name, value in measures.items()}

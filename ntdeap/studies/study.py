@@ -13,6 +13,7 @@ from ntdeap.errors import NtdeapError, require_count
 from ntdeap.studies.methods import Method, baselines
 
 MOST_RUNS = 10_000
+GRID_COLUMNS = ("study", "problem", "method", "seed")
 
 
 class Data:
@@ -78,9 +79,7 @@ class Study:
                 problem = Data(source)(seed) if isinstance(source, str) else source
                 problem = problem(seed) if callable(problem) else problem
                 if not isinstance(problem, Problem):
-                    raise NtdeapError(
-                        f"problem {problem_label!r} is a {type(problem).__name__}, not a Problem"
-                    )
+                    raise NtdeapError(f"{problem_label!r} is a {type(problem).__name__}, not a Problem")
                 problem = problem.with_loss(self.loss) if self.loss else problem
                 for label, method in self._methods_for(problem).items():
                     if not callable(method):
@@ -92,11 +91,8 @@ class Study:
     def _methods_for(self, problem: Problem) -> dict[str, Method]:
         declared = self.methods(problem) if callable(self.methods) else self.methods
         _check_labels("method", declared)
-        methods = dict(declared)
-        if self.baselines:
-            for label, baseline in baselines(declared.values(), problem).items():
-                methods.setdefault(label, baseline)
-        return methods
+        added = baselines(declared.values(), problem) if self.baselines else {}
+        return {**declared, **{label: added[label] for label in added if label not in declared}}
 
 
 def _check_labels(what: str, labelled: object) -> None:
@@ -105,6 +101,4 @@ def _check_labels(what: str, labelled: object) -> None:
     for label in labelled:
         # A spreadsheet would take a cell that starts with a sign for a formula.
         if not (isinstance(label, str) and label[:1].isalnum() and label.isprintable()):
-            raise NtdeapError(
-                f"a {what}'s label must be a line that starts with a letter or digit: {label!r}"
-            )
+            raise NtdeapError(f"a {what}'s label is a line that starts with a letter or digit: {label!r}")

@@ -1,9 +1,6 @@
-"""STROGANOFF (Iba, Kurita, de Garis and Sato, 1993), the 1997 paper's second rival, on the toolkit's loop.
+"""The 1997 paper's rivals: a network trained by backpropagation, and STROGANOFF on the toolkit's loop."""
 
-A neural tree of two-input units serves as the genome, and only its shape counts. Each unit stands for
-a quadratic of its two children, fitted to the target by least squares from the leaves up.
-"""
-
+import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
@@ -11,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ntdeap.core.problem import Floats, Problem
-from ntdeap.core.registry import load_fitness
+from ntdeap.core.registry import load_fitness, load_loss
 from ntdeap.core.score import Score
+from ntdeap.errors import NtdeapError, require_count
 from ntdeap.search.loop import evolve
 from ntdeap.search.toolbox import Toolbox, make_toolbox
-from ntdeap.studies.backpropagation import require_plain_regression
 from ntdeap.studies.methods import Outcome, as_outcome, sizes_of
 from ntdeap.trees import Input, NeuralTree, Node, fold, rewrite, sigma
 
@@ -25,14 +22,66 @@ REMEMBERED_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)
+class Backpropagation:
+    """One hidden layer of tanh units on standardised data. L-BFGS follows the gradient."""
+
+    n_hidden: int
+    iterations: int = 500
+
+    def __post_init__(self) -> None:
+        require_count("n_hidden", self.n_hidden)
+        require_count("iterations", self.iterations)
+
+    def __call__(self, problem: Problem, seed: int) -> Outcome:
+        from sklearn.compose import TransformedTargetRegressor
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.neural_network import MLPRegressor
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        _require_plain_regression(problem, "the backpropagation network")
+        network = MLPRegressor(
+            hidden_layer_sizes=(self.n_hidden,),
+            activation="tanh",
+            solver="lbfgs",
+            max_iter=self.iterations,
+            random_state=seed,
+        )
+        model = TransformedTargetRegressor(
+            make_pipeline(StandardScaler(), network), transformer=StandardScaler()
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the budget is the stop
+            model.fit(problem.X, problem.y)
+        sizes = {
+            "n_weights": self.n_hidden * (problem.n_inputs + 2) + 1,
+            "n_units": problem.n_inputs + self.n_hidden + 1,
+            "n_hidden": self.n_hidden,
+            "n_layers": 2,
+        }
+        return Outcome(model.predict, sizes)
+
+    def capped(self, generations: int) -> Self:
+        return replace(self, iterations=min(self.iterations, generations))
+
+
+def _require_plain_regression(problem: Problem, rival: str) -> None:
+    if problem.loss != load_loss("squared") or problem.n_outputs != 1 or problem.row_weights is not None:
+        raise NtdeapError(f"{rival} needs squared loss, one output and no row weights")
+
+
+@dataclass(frozen=True)
 class Stroganoff:
-    """Binary trees of six-coefficient quadratics, under the pure MDL fitness."""
+    """Binary trees of six-coefficient quadratics, under pure MDL (Iba, Kurita, de Garis and Sato, 1993).
+
+    A neural tree of two-input units serves as the genome, and only its shape counts. Each unit stands for
+    a quadratic of its two children, fitted to the target by least squares from the leaves up.
+    """
 
     population_size: int = 60
     generations: int = 100
 
     def __call__(self, problem: Problem, seed: int) -> Outcome:
-        require_plain_regression(problem, "STROGANOFF")
+        _require_plain_regression(problem, "STROGANOFF")
         polynomials = Polynomials(problem.X, problem.targets[:, 0])
         toolbox = make_toolbox(
             problem,
