@@ -16,7 +16,7 @@ from ntdeap.engine.lineage import Lineage
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.model.weights import get_weights
 from ntdeap.operators.control import Phase
-from ntdeap.operators.derivative_free import sensitivities
+from ntdeap.operators.derivative_free import effects, sensitivities
 from ntdeap.operators.evolution_strategy import Tuner, Tuning, tune, usual_samples
 from ntdeap.operators.racing import race
 from ntdeap.operators.random_edits import children_of, without_weights
@@ -158,8 +158,8 @@ class Controllers(ByValue):
         """Up to a third of the weights go, those with little effect first."""
         if not self._tunes or count_weights(individual) < 2:
             return super()._pruned(individual)
-        effects = np.abs(get_weights(individual)) * sensitivities(individual, self.toolbox.problem.X)
-        order = np.argsort([effect * self.rng.lognormvariate(0, 0.5) for effect in effects], kind="stable")
+        sizes = effects(individual, self.toolbox.problem.X)
+        order = np.argsort([size * self.rng.lognormvariate(0, 0.5) for size in sizes], kind="stable")
         count = self.rng.randint(1, max(len(order) // 3, 1))
         rewrite(individual, without_weights(individual, order[:count].tolist()))
         return self.toolbox.simplify(individual)

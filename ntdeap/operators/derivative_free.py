@@ -15,7 +15,7 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.engine.objective import Objective, Values
 from ntdeap.kernels.trials import TrialRule
-from ntdeap.model.weights import WeightVector, jacobian
+from ntdeap.model.weights import WeightVector, get_weights, jacobian
 from ntdeap.trees import NeuralTree, rewrite
 
 DAMPING = 0.01  # bounds the step of a weight that hardly moves the outputs
@@ -35,6 +35,11 @@ def scaled_slopes(tree: NeuralTree, rows: Floats) -> Floats:
 def sensitivities(tree: NeuralTree, rows: Floats) -> Floats:
     """How far the scaled outputs move on the `rows`, for a step of 1 in each weight."""
     return np.sqrt((scaled_slopes(tree, rows) ** 2).sum(axis=1).mean(axis=0) + DAMPING)
+
+
+def effects(tree: NeuralTree, rows: Floats) -> Floats:
+    """About how far the scaled outputs would move without each weight."""
+    return np.abs(weights) * sensitivities(tree, rows) if len(weights := get_weights(tree)) else weights
 
 
 def line_searches(tree: NeuralTree, weights: Floats, rng: np.random.Generator, rows: Floats) -> Trials:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ntdeap.engine.objective import Objective, Values
-from ntdeap.model.weights import get_weights
 from ntdeap.operators.control import SMALL_GAIN
-from ntdeap.operators.derivative_free import sensitivities
+from ntdeap.operators.derivative_free import effects
 from ntdeap.operators.random_edits import without_weights
 from ntdeap.trees import NeuralTree, count_weights, rewrite
 
@@ -92,9 +91,9 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     entrants = race(trees[:n_trees], objective, allowance / 4)
     best, X = entrants[0].tree, objective.toolbox.problem.X
     n_tried = int(objective.n_left / 2 / FEWEST_EPISODES) - 1
-    if n_tried < 1 or not count_weights(best):
+    if n_tried < 1:
         return race([best], objective, objective.n_left, settles=False) or entrants[:1]
-    slight = np.argsort(np.abs(get_weights(best)) * sensitivities(best, X), kind="stable")[:n_tried].tolist()
+    slight = np.argsort(effects(best, X), kind="stable")[:n_tried].tolist()
     singles = {k: tree for k in slight for tree in _pruned(best, [k], objective)}
     raced = {id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)}
     sign, whole = -best.fitness.weights[0], raced[id(best)]

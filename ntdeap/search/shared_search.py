@@ -26,11 +26,14 @@ def search_all(toolbox: Toolbox, objective: Objective, trees: list[Any], steps: 
     if on_all := batch_form(toolbox.local_search):
         return [tree for (tree,) in on_all(trees, **effort)]
     evaluator, allowance = toolbox.evaluator, objective.n_left / max(len(trees), 1)
-    lineage = replace(evaluator.lineage, population=[])
-    search = partial(_search, toolbox, lineage, objective.is_own, effort, allowance)
+    search = partial(
+        _search, toolbox, replace(evaluator.lineage, population=[]), objective.is_own, effort, allowance
+    )
     results = []
     for part in objective.in_time([(tree, toolbox.rng.getrandbits(64)) for tree in trees]):
-        for tree, values, count, is_spent in evaluator.workers.process_map(search, *zip(*part, strict=True)):
+        found = evaluator.workers.process_map(search, *zip(*part, strict=True))
+        for tree, values, count, work, is_spent in found:
+            evaluator.lineage.work += work
             results.append(tree)
             evaluator.codec.adopt(tree)
             objective.n_evaluations += count
@@ -47,9 +50,9 @@ class _Spent(Exception):
 
 def _search(
     toolbox: Toolbox, lineage: Lineage, is_own: bool, effort: Any, allowance: float, tree: Any, seed: int
-) -> tuple[NeuralTree, Values | None, int, bool]:
-    """One call of the alias: its tree, that tree's values if known, its evaluations, and if those ran out."""
-    codec, workers = toolbox.evaluator.codec, toolbox.evaluator.workers
+) -> tuple[NeuralTree, Values | None, int, float, bool]:
+    """One call of the alias: the tree, any known values, the evaluations and work, and if they ran out."""
+    codec, workers, lineage = toolbox.evaluator.codec, toolbox.evaluator.workers, replace(lineage, work=0.0)
     known = {codec.encode(tree): tree.fitness.values} if is_own and tree.fitness.valid else {}
     objective, n_known, is_spent = Objective(toolbox, OWN if is_own else BUILT_IN), len(known), False
 
@@ -72,7 +75,7 @@ def _search(
                 rewrite(tree, codec.decode(max(finite, key=lambda flat: [*map(mul, weights, known[flat])])))
         finally:
             toolbox.evaluate, (toolbox.objective, workers.alone) = evaluate, outer
-    return tree, known.get(codec.encode(tree)), len(known) - n_known, is_spent
+    return tree, known.get(codec.encode(tree)), len(known) - n_known, lineage.work, is_spent
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Finding a study, and running it into a folder, which keeps each finished run so that a stopped study resumes."""
+"""Finding a study and running it into a folder, which keeps each finished run so that it can resume."""
 
 import builtins
 import json
