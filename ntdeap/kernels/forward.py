@@ -12,6 +12,7 @@ from ntdeap.kernels.layout import DROP, INPUT, KEEP, PI, PLAIN, SIGMA
 from ntdeap.kernels.program import Tape
 from ntdeap.kernels.rows import row_address
 
+PART = 2 * WIDTH  # of a block, that is raised at a time; a whole one would not stay in registers
 MOST_MULTIPLICATIONS = 6  # beyond this, a logarithm and an exponential are quicker
 LARGEST_LOGARITHM, LARGEST_NUMBER = 708.0, 1e308
 
@@ -90,8 +91,8 @@ def _raise_block(like: Any, step: Any, values: int, slopes: int, logs: int) -> N
     if_negative = -1.0 if odd else 1.0 if whole or sign == DROP else math.nan
     if_zero = 0.0 if exponent > 0 or (sign == KEEP and not exponent) else math.inf if exponent else 1.0
     by_roots = not free and 2 * exponent % 1 == 0 and abs(exponent) <= MOST_MULTIPLICATIONS
-    bases, by_base = items_at(values, like, WIDTH), items_at(slopes, like, WIDTH)
-    for part in range(BLOCK // WIDTH):
+    bases, by_base = items_at(values, like, PART), items_at(slopes, like, PART)
+    for part in range(BLOCK // PART):
         base = load(bases, part)
         size = logarithm = np.abs(base)
         if by_roots:
@@ -106,7 +107,7 @@ def _raise_block(like: Any, step: Any, values: int, slopes: int, logs: int) -> N
         power = np.where(size <= 0, if_zero, np.where(base < 0, power * if_negative, power))
         store(bases, part, power)
         if logs:
-            store(items_at(logs, like, WIDTH), part, np.where(size <= 0, 0.0, power * logarithm))
+            store(items_at(logs, like, PART), part, np.where(size <= 0, 0.0, power * logarithm))
         if slopes:
             slope = np.where(size <= 0, 1.0 if exponent == 1 and odd else 0.0, exponent * power / base)
             store(by_base, part, load(by_base, part) * slope)
