@@ -77,7 +77,7 @@ class Steering:
         return False
 
     def is_proved(self, tree: NeuralTree) -> bool:
-        """Whether it rises and falls as it should."""
+        """Whether it rises and falls as it should. The root's scales are positive, and so do not matter."""
         if (flat := flatten(tree)) not in self.proofs:
             terms = [base_expression(top) for top in read(flat)]
             self.proofs[flat] = not self.directions.doubts(terms, np.empty(0), thorough=False)

@@ -166,9 +166,9 @@ def _defined(sets: Floats, losses: Losses, problem: Problem) -> Floats:
 
 def fit_experiments(losses: Losses, pooled: Floats, random: np.random.Generator) -> Floats:
     """A row of constants for each experiment, from those that fit all the rows at once."""
-    template, table = losses.template, np.tile(pooled, (losses.codes.max() + 1, 1))
+    table = np.tile(pooled, (losses.codes.max() + 1, 1))
     starts = Starts(losses.terms, len(pooled), losses.X, losses.targets, losses.bounds)
-    for _ in range(RESTARTS * (len(losses.linear) < len(template.own))):
+    for _ in range(RESTARTS * (len(losses.linear) < len(losses.template.own))):
         table = losses.settled(table, 12, 1e-4)
         fellows = table[random.integers(len(table), size=(FELLOWS, len(table)))]
         drawn = starts.draw(DRAWS if starts.periodic else STRANGERS, random)
