@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.algebra.expression import evaluate
+from ntdeap.algebra.expression import evaluate, labels
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
@@ -20,7 +20,7 @@ RANKED_ROWS = 2_000
 DRAWS = 400  # in one round
 DESCENTS = 36  # of which this many go downhill
 FINALISTS = 6
-MAX_ROUNDS = 8
+MAX_ROUNDS, PATIENCE = 12, 6  # idle rounds end it: one for each curved constant, or two with waves
 GLANCE, AGREEING = 100, 4  # the draws of a first look, which is enough if so many others reach its best
 SMOOTH = 0.1  # and if the residuals of neighbouring rows correlate less than this
 BOLD = Damping(first=1e-3, relief=0.02)  # for starts that are screened densely, and so lie near a minimum
@@ -47,8 +47,9 @@ def fit_constants(
     sets = _promising(squares, starts.draw(GLANCE, steady), 2 * AGREEING, steady)
     sets, costs = descend(squares, sets, 8, 1e-3, BOLD)
     is_agreed = costs[AGREEING] <= 1.01 * costs[0] < np.inf and not starts.periodic
-    sets = np.vstack([ranked.settled(sets[:1], 20 * is_agreed, 1e-3), _distinct(sets, costs)[0][1:]])
-    if not (is_agreed and _leaves_only_noise(ranked, sets[0]) and everything.costs(sets[:1])[0] < np.inf):
+    sets = np.vstack([ranked.settled(sets[:1], 20 * is_agreed, 1e-3), _distinct(sets, costs, starts)[0][1:]])
+    is_found = is_agreed and _leaves_only_noise(ranked.squares(sets[0]), sets[0])
+    if not (is_found and everything.costs(sets[:1])[0] < np.inf):
         explored = _sample(template, problem, size, random)
         sets = _defined(_explored(explored.squares(), starts, random), everything, problem)
         sets = _ranked(ranked, sets, starts)
@@ -71,11 +72,11 @@ def _sample(template: Template, problem: Problem, size: int, random: np.random.G
 
 
 @np.errstate(all="ignore")
-def _leaves_only_noise(losses: Losses, values: Floats) -> bool:
+def _leaves_only_noise(squares: Squares, values: Floats) -> bool:
     """Whether the residuals show no pattern along any input, as those of a false minimum would."""
-    squares = losses.squares(values)
-    misses = np.sqrt(squares.weights) * (squares.y - losses.outputs(values).T.ravel())
-    ordered = (misses.reshape(-1, len(x))[:, np.argsort(x)] for x in losses.X.T[losses.template.inputs])
+    misses = np.sqrt(squares.weights) * (squares.y - evaluate(squares.terms, squares.X, values[None])[0][0])
+    columns = squares.X.T[labels(squares.terms, "input")]
+    ordered = (misses.reshape(-1, len(x))[:, np.argsort(x)] for x in columns)
     return all((m[:, 1:] * m[:, :-1]).sum() < SMOOTH * (m**2).sum() < np.inf for m in ordered)
 
 
@@ -104,8 +105,8 @@ def _explored(squares: Squares, starts: Starts, random: np.random.Generator) -> 
         if (shown := starts.swings(sets) <= starts.widest_swing).any() or len(leaders):
             sets, found = sets[shown], found[shown]
         idle = idle + 1 if len(costs) and not found.min(initial=np.inf) < costs[0] * (1 - 1e-3) else 0
-        leaders, costs = _distinct(np.vstack([leaders, sets]), np.append(costs, found))
-        if len(costs) and idle >= min(len(curved), 3):
+        leaders, costs = _distinct(np.vstack([leaders, sets]), np.append(costs, found), starts)
+        if idle >= min(len(curved) * (2 if starts.periodic else 1), PATIENCE):
             break
     return leaders if len(leaders) else chosen
 
@@ -117,9 +118,11 @@ def _promising(squares: Squares, sets: Floats, count: int, random: np.random.Gen
     return sets[np.append(np.arange(count // 2), others)]
 
 
-def _distinct(sets: Floats, costs: Floats) -> tuple[Floats, Floats]:
+def _distinct(sets: Floats, costs: Floats, starts: Starts) -> tuple[Floats, Floats]:
+    """Of mirror images, which cost the same, one is enough. Aliases of a wave are told apart later."""
     order = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
     alike = (np.abs(sets[order, None] - sets[order]) <= 0.02 * np.abs(sets[order])).all(axis=2)
+    alike |= np.isclose(costs[order, None], costs[order], 1e-4, 0) & (not starts.periodic)
     kept = order[~np.tril(alike, -1).any(axis=1)][:FINALISTS]
     return sets[kept], costs[kept]
 

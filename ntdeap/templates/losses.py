@@ -99,10 +99,11 @@ class Losses:
             systems = self.systems(table)
             lengths = np.fmax(0.7 * lengths, lengths_of(systems))  # or a faded constant would run off
             ridges = np.sqrt(np.where(self.is_own, damping[:, None], damping.min())) * lengths[:, :-1]
+            ridges[:, self.linear] *= self.loss.name != "squared"  # as `_projected` then solves them exactly
             trials, known = [self._stepped(table, systems, ridges)], costs < np.inf
             found, before = [self.costs(trials[0])], costs[known].sum()
             is_sound = found[0][known].sum() <= before * (1 + tolerance) and (found[0] <= 2 * costs).all()
-            if self.linear and not is_sound:
+            if self.linear and (damping.min() or not is_sound):
                 trials.append(self._projected(trials[0], table))
                 found.append(self.costs(trials[1]))
             if not (self.loss.curvature or self.loss.classifies):  # towards a kink, the steps only creep

@@ -17,7 +17,7 @@ from ntdeap.uncertainty.covariance import Linearisation
 LEVEL = 0.95  # of a profile interval
 LOPSIDED = 0.1  # the share by which an arm must differ from the symmetric one
 LONGEST = 512  # times the symmetric arm; a longer one counts as endless
-TRIALS = 20
+TRIALS = 12
 
 
 def statistics_of(
@@ -98,19 +98,20 @@ def _profile_ends(losses: Losses, best: Floats, places: np.ndarray, arms: Floats
     furthest, least = np.minimum((ends - starts) / arms[held], LONGEST), losses.costs(best[None])[0]
     fixed, inside, high = copy.copy(losses), np.tile(best, (len(arms), 1)), np.full(len(arms), np.inf)
     shares, (low, last, last_roots) = np.minimum(0.5, furthest), np.zeros((3, len(arms)))
+    roots, going = np.zeros(len(arms)), np.arange(len(arms))
     for _ in range(TRIALS):
-        along, across = inside + np.array([arms, arms * held]) * (shares - low)[:, None]
-        fixed.bounds = np.where(held, along, limits[:, None])
+        along, across = (inside + np.array([arms, arms * held]) * (shares - low)[:, None])[:, going]
+        fixed.bounds = np.where(held[going], along, limits[:, None])
         table = np.where((losses.costs(along) < losses.costs(across))[:, None], along, across)
-        table = fixed.settled(table, 20, 1e-5 * rise / (least + rise))
-        roots = np.sqrt(np.maximum(losses.costs(table) - least, 0) / rise)
-        inside[roots < 1] = table[roots < 1]
+        table = fixed.settled(table, 30, 1e-3 * rise / (least + rise))
+        roots[going] = np.sqrt(np.maximum(losses.costs(table) - least, 0) / rise)
+        inside[going] = np.where(roots[going, None] < 1, table, inside[going])
         low, high = np.where(roots < 1, (shares, high), (low, shares))
         aims = shares + (1 - roots) * (shares - last) / (roots - last_roots)
         is_sound = (low < aims) & (aims < np.minimum(high, 4 * shares))
         aims = np.where(is_sound, aims, np.minimum((low + high) / 2, 4 * shares))
-        last, last_roots = shares, roots
-        shares = np.where(np.abs(roots - 1) < 1e-4, shares, np.minimum(aims, furthest))
-        if np.allclose(shares, last, 1e-3):
+        last, last_roots, aims = shares, roots.copy(), np.minimum(aims, furthest)
+        shares = np.where(np.isin(range(len(arms)), going) & (np.abs(roots - 1) > 1e-4), aims, shares)
+        if not len(going := np.flatnonzero(np.abs(shares - last) > 1e-3 * last)):
             break
     return np.where(low < furthest, starts + shares * arms[held], ends).reshape(2, -1).T
