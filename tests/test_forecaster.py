@@ -24,11 +24,12 @@ from ntdeap import (
     sigma,
 )
 from ntdeap.export import to_python
-from ntdeap.forecasting.forms import Space, embed, make_form
-from ntdeap.forecasting.history import History, Lag
+from ntdeap.forecasting.history import History, Lag, Windows
+from ntdeap.forecasting.linear import forms_of
+from ntdeap.forecasting.one_step import OneStepSearch, embed
 from ntdeap.forecasting.patterns import find_season
-from ntdeap.forecasting.recursion import Recursion, diverges
-from ntdeap.forecasting.search import Search
+from ntdeap.forecasting.plan import Plan
+from ntdeap.forecasting.recursion import Recursion
 from ntdeap.model.prediction import predict
 
 
@@ -97,7 +98,7 @@ def test_the_kernel_agrees_with_one_prediction_after_another(seed, n_origins, st
 @pytest.mark.parametrize("units", [(), (1.0,), (100.0,)])
 def test_a_tree_of_differences_is_the_same_function_of_raw_lags(units):
     terms = tuple(Lag(0, lag) for lag in range(1, 16))
-    space, form = Space(history_of(sales()), terms, units), make_form(terms, 1, (1, 12))
+    plan = Plan(history_of(sales()), terms, units, 12, 12, 12, 0.8, 40, simulates=False)
     tree = NeuralTree.of(
         sigma(Input(0, 0.4, centre=1, scale=2), sigma(Input(1), activation="tanh", weight=0.1))
     )
@@ -105,7 +106,7 @@ def test_a_tree_of_differences_is_the_same_function_of_raw_lags(units):
     z = np.log(X / units[0]) if units else X
     changes = z[:, :2] - z[:, 1:3] - z[:, 12:14] + z[:, 13:15]
     expected = z[:, 0] + z[:, 11] - z[:, 12] + predict(tree, changes)[:, 0]
-    model = embed(tree, space, form)
+    model = embed(tree, plan, forms_of(plan)[-1]).model
     np.testing.assert_allclose(model.predict(X), units[0] * np.exp(expected) if units else expected)
     assert model.n_weights == tree.n_weights
 
@@ -125,12 +126,10 @@ def test_nothing_after_the_origin_matters(chaos):
 @pytest.mark.parametrize("series", [sales(), logistic_map(190)])
 def test_held_out_values_do_not_touch_what_the_backtest_fits(series, monkeypatch):
     judged = []
-    monkeypatch.setattr("ntdeap.forecasting.contest.choose", lambda *given: judged.append(given))
+    monkeypatch.setattr("ntdeap.forecasting.selection.choose", lambda *given: judged.append(given))
     for values in series, np.append(series[:-15], 3 * series[-15:]):
         forecaster(13).fit(values)
-    first, second = (
-        [holdout.line.model, *(candidate.recursion.model for candidate in found)] for found, holdout in judged
-    )
+    first, second = ([each.stages[plan.cut].model for each in (line, *trees)] for plan, line, trees in judged)
     assert [model.tree for model in first] == [model.tree for model in second]
     assert all(np.array_equal(a.output_bounds, b.output_bounds) for a, b in zip(first, second, strict=True))
 
@@ -146,8 +145,8 @@ def test_integers_give_what_floats_give_at_any_horizon():
 
 def test_no_window_crosses_from_one_recording_to_the_next():
     recordings = [logistic_map(40, start) for start in (0.1, 0.25, 0.4, 0.55, 0.7)]
-    history = history_of(*recordings)
-    windows = history.windows((Lag(0, 1), Lag(0, 2)), history.rows(2))
+    history = Windows(history_of(*recordings), (Lag(0, 1), Lag(0, 2)))
+    windows = history.lags(history.rows())
     np.testing.assert_array_equal(windows, np.vstack([lag_windows(r, 2).X for r in recordings]))
     assert np.isnan(history.outcomes(np.array([38]), 4)).ravel().tolist() == [False, False, True, True]
     fitted = forecaster(1, generations=15).fit(recordings)  # one crossing would spoil an exact fit
@@ -162,20 +161,22 @@ def test_a_noisy_logistic_map_is_learnt_and_stays_bounded(chaos):
 
 
 def test_divergence_is_seen_with_and_without_guards():
-    history, terms = history_of(logistic_map(100)), (Lag(0, 1),)
+    plan = Plan(history_of(logistic_map(100)), (Lag(0, 1),), (), 1, 10, 10, 0.8, 40, simulates=False)
     for slope, bounds in (0.9, None), (1.1, None), (0.9, [[-1], [2]]), (1.1, [[-1], [2]]):
         model = Model(
             NeuralTree.of(sigma(Input(0, slope))), ("x",), output_bounds=bounds and np.array(bounds)
         )
-        assert diverges(Recursion(model, terms), history, 10, logged=False) == (slope > 1)
+        assert plan.diverges(Recursion(model, plan.terms)) == (slope > 1)
 
 
-def test_a_close_fit_that_diverges_restarts_the_search_and_is_not_chosen(monkeypatch):
-    jitters = []
-    monkeypatch.setattr(Search, "diverges", lambda search, *_: jitters.append(search.jitter) or True)
-    monkeypatch.setattr("ntdeap.forecasting.selection.diverges", lambda *_: True)
+def test_a_close_fit_that_diverges_restarts_the_search_once_and_is_not_chosen(monkeypatch):
+    jitters, problem = [], OneStepSearch._problem
+    monkeypatch.setattr(
+        OneStepSearch, "_problem", lambda *given: jitters.append(given[-1]) or problem(*given)
+    )
+    monkeypatch.setattr(Plan, "diverges", lambda _, each, end=1: each.model.output_bounds is not None)
     fitted = forecaster(1, generations=20).fit(logistic_map(200, noise=0.0005))
-    assert fitted.linear_ and min(jitters) == 0 < max(jitters)
+    assert fitted.linear_ and len(jitters) == 2 and jitters[0] == 0 < jitters[1]
 
 
 def test_trend_and_growing_swings_are_followed(business):

@@ -13,25 +13,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import butter, lfilter
 
-from ntdeap import NeuralTreeForecaster, NtdeapError, evolve, pi, sigma
+from ntdeap import NeuralTreeForecaster, NtdeapError, evolve, make_toolbox, pi, sigma
 from ntdeap.breeders.base import Edit
 from ntdeap.cli import main
-from ntdeap.forecasting.autoregression import Plan
-from ntdeap.forecasting.dynamics.breeder import GROWTH, NEW_STATES
-from ntdeap.forecasting.dynamics.edits import grafted, prune
-from ntdeap.forecasting.dynamics.objective import FreeRun, Stretches
-from ntdeap.forecasting.dynamics.problem import FreeRunProblem
-from ntdeap.forecasting.dynamics.proposals import Proposer
-from ntdeap.forecasting.dynamics.search import FreeRunSearch, dynamics_toolbox
-from ntdeap.forecasting.dynamics.system import Equation, Variables, n_weights
+from ntdeap.forecasting.dynamics.breeder import WAYS
+from ntdeap.forecasting.dynamics.edits import Proposer, grafted, prune
+from ntdeap.forecasting.dynamics.objective import FreeRun, FreeRunProblem
+from ntdeap.forecasting.dynamics.search import SETTINGS, FreeRunSearch
+from ntdeap.forecasting.dynamics.system import Variables
 from ntdeap.forecasting.history import History, Lag
-from ntdeap.trees import rewrite
+from ntdeap.forecasting.plan import FitSettings, Plan
+from ntdeap.trees import count_weights, rewrite
 
 
-def variables_of(values, n_targets, terms, n_states):
+def variables_of(values, n_targets, terms, n_states, cut=1.0):
     names = tuple("abcd"[: values.shape[1]])
     history = History(values, names, n_targets, (len(values),), np.zeros(values.shape, bool))
-    return Variables(history, tuple(Lag(*term) for term in terms), n_states, values)
+    terms = tuple(Lag(*term) for term in terms)
+    return Variables(Plan(history, terms, (), 1, 200, 200, cut, 5, simulates=False), n_states)
+
+
+def n_weights(system):
+    return sum(map(count_weights, system))
 
 
 def tangle(random):
@@ -43,15 +46,13 @@ def tangle(random):
     def leaf(*term):
         return variables.leaf(Lag(*term), random.uniform(-0.5, 0.5))
 
-    system = (
-        Equation(0, sigma(leaf(0, 1), leaf(3, 0), leaf(2, 3), pi(leaf(1, 1), leaf(4, 2)), bias=0.2)),
-        Equation(
-            1, sigma(leaf(0, 2), sigma(leaf(1, 1), leaf(3, 1), activation="tanh", weight=0.7, bias=0.1))
-        ),
-        Equation(3, sigma(sigma(leaf(4, 0), leaf(0, 1), activation="softplus", bias=-0.3))),
-        Equation(4, sigma(leaf(4, 1), leaf(2, 0), leaf(3, 5))),
-    )
-    return variables.tidy(system), variables
+    system = [
+        sigma(leaf(0, 1), leaf(3, 0), leaf(2, 3), pi(leaf(1, 1), leaf(4, 2)), bias=0.2),
+        sigma(leaf(0, 2), sigma(leaf(1, 1), leaf(3, 1), activation="tanh", weight=0.7, bias=0.1)),
+        sigma(sigma(leaf(4, 0), leaf(0, 1), activation="softplus", bias=-0.3)),
+        sigma(leaf(4, 1), leaf(2, 0), leaf(3, 5)),
+    ]
+    return system, variables
 
 
 def sandwich(length, seed):
@@ -75,13 +76,13 @@ def fitted():
 @given(st.integers(0, 2**32), st.sampled_from([1, 7, 150]))
 def test_derivatives_through_the_recursion_match_finite_differences(seed, length):
     system, variables = tangle(np.random.default_rng(seed))
-    run = FreeRun(system, Stretches(variables, length, 1.0, 1000))
+    run = FreeRun(system, FreeRunProblem(variables, length, 1.0, 1000))
     weights, columns = run.weights, []
     for move in 1e-7 * np.eye(len(weights)):
         ends = [(run.error(weights + sign * move), run.residuals.ravel())[1] for sign in (-1, 1)]
         columns.append((ends[0] - ends[1]) / 2e-7)
     run.error(weights)
-    jacobian, (hessian, gradient) = np.array(columns), run.linearise()
+    jacobian, ((hessian,), (gradient,)) = np.array(columns), run.parabolas()
     np.testing.assert_allclose(hessian, jacobian @ jacobian.T, atol=1e-6)
     np.testing.assert_allclose(gradient, jacobian @ run.residuals.ravel(), atol=1e-6)
 
@@ -91,31 +92,29 @@ def test_derivatives_through_the_recursion_match_finite_differences(seed, length
 def test_edits_count_their_weights_truly_and_grafts_start_without_effect(seed):
     random = np.random.default_rng(seed)
     system, variables = tangle(random)
-    stretches, origins = Stretches(variables, 20, 1.0, 500), np.array([100, 200])
-    before = variables.recursion(system).run(variables.history, origins, 20)
-    for edit in GROWTH | NEW_STATES:
-        proposal = edit(Proposer(system, variables, random))
-        child = variables.tidy(grafted(proposal.system, proposal.grafts)[0])
-        recursion = variables.recursion(child)
-        assert recursion.model.n_weights == n_weights(child) == len(FreeRun(child, stretches).weights)
-        tree = variables.tree_of(child)
-        again = variables.recursion(variables.system_of(tree))
-        assert tree.n_weights == n_weights(child) and variables.is_causal(child)
-        np.testing.assert_allclose(*(r.run(variables.history, origins, 20) for r in (again, recursion)))
+    problem, origins = FreeRunProblem(variables, 20, 1.0, 500), np.array([100, 200])
+
+    def paths(system):
+        return variables.recursion(system).run(variables.plan.history, origins, 20)
+
+    for edit in WAYS:
+        grafts, _ = edit(proposer := Proposer(system, variables, random))
+        child = grafted(proposer.system, grafts)
+        weights, tree = FreeRun(child, problem).weights, variables.tree_of(child)
+        assert variables.recursion(child).model.n_weights == tree.n_weights == len(weights)
+        assert variables.is_causal(child)
+        for again in variables.system_of(tree), variables.tidy(child):
+            np.testing.assert_allclose(paths(again), paths(child))
         if edit is not Proposer.latent_target:
-            np.testing.assert_allclose(recursion.run(variables.history, origins, 20), before, rtol=1e-9)
-    assert n_weights(prune(system, stretches, 3, random)) <= n_weights(system) - 3
+            np.testing.assert_allclose(paths(child), paths(system), rtol=1e-9)
+    assert n_weights(prune(system, problem, 3, random)) <= n_weights(system) - 3
 
 
 def test_a_state_that_reads_nothing_becomes_a_bias():
     variables = variables_of(np.random.default_rng(0).normal(size=(99, 2)), 1, [(0, 1), (1, 0)], 2)
     target = sigma(variables.leaf(Lag(1, 0), 0.5), variables.leaf(Lag(2, 0), 2.0), bias=0.25)
-    system = (
-        Equation(0, target),
-        Equation(2, sigma(variables.leaf(Lag(3, 1), 3.0))),
-        Equation(3, sigma(sigma(activation="tanh", bias=0.5, weight=0.1))),
-    )
-    ((_, (top, leaf)),) = variables.tidy(system)
+    constant = sigma(sigma(activation="tanh", bias=0.5, weight=0.1))
+    ((top, leaf),) = variables.tidy([target, sigma(variables.leaf(Lag(3, 1), 3.0)), constant])
     assert top.bias == pytest.approx(0.25 + 2 * 3 * 0.1 * np.tanh(0.5)) and leaf.weight == 0.5
 
 
@@ -150,17 +149,20 @@ def test_stretches_stay_short_on_chaos():
     x = [0.3]
     while len(x) < 500:
         x.append(3.9 * x[-1] * (1 - x[-1]))
-    variables = variables_of((x + np.random.default_rng(0).normal(0, 0.002, 500))[:, None], 1, [(0, 1)], 0)
+    noisy = x + np.random.default_rng(0).normal(0, 0.002, 500)
+    variables = variables_of(noisy[:, None], 1, [(0, 1)], 0, cut=0.8)
     leaf = variables.leaf(Lag(0, 1))
-    start = (Equation(0, sigma(variables.leaf(Lag(0, 1), -0.7), pi(leaf, leaf, weight=-1.1), bias=1.1)),)
-    search = FreeRunSearch(variables, Plan(1, 200, 200, 0.8, np.ones(1), 5, simulates=False), 0, 1, np.inf)
-    search.run([start], lambda idle: idle > 4)
-    assert search.safe_length <= 16 and search.error < 0.25
+    start = sigma(variables.leaf(Lag(0, 1), -0.7), pi(leaf, leaf, weight=-1.1), bias=1.1)
+    search = FreeRunSearch(variables.plan, FitSettings(**NeuralTreeForecaster(generations=9).get_params()))
+    search.run([variables.tree_of([start])])
+    assert search.problem.length <= 16 and search.error < 0.25
 
 
 def breeding(**options):
     variables = variables_of(np.column_stack(sandwich(400, 0)), 1, [(0, 1), (0, 2), (1, 0), (1, 1)], 2)
-    return dynamics_toolbox(FreeRunProblem(Stretches(variables, 16, 1.0, 1000), 12), seed=0, **options)
+    return make_toolbox(
+        FreeRunProblem(variables, 16, 1.0, 1000), seed=0, max_weights=12, **SETTINGS | options
+    )
 
 
 def trees_of(result):
@@ -191,9 +193,9 @@ def test_an_added_edit_is_drawn_and_its_children_are_fitted():
     variables, edits = toolbox.problem.variables, toolbox.breeders["dynamics"].edits
 
     def add_bell(tree):
-        ((column, nodes),) = variables.system_of(tree)
+        (nodes,) = variables.system_of(tree)
         bell = sigma(variables.leaf(Lag(0, 1), 1.0), activation="gaussian", weight=0.0, bias=0.5)
-        rewrite(tree, variables.tree_of(variables.tidy([Equation(column, sigma(nodes, bell))])))
+        rewrite(tree, variables.tree_of([sigma(nodes, bell)]))
         return (tree,)
 
     for edit in edits:
@@ -219,7 +221,7 @@ def test_the_operators_for_tables_may_edit_systems_too():
 def test_a_system_that_reads_ahead_is_the_worst():
     toolbox = breeding()
     leaf = toolbox.problem.variables.leaf
-    system = Equation(0, sigma(leaf(Lag(2, 0), 1.0))), Equation(2, sigma(leaf(Lag(2, 0), 0.5)))
+    system = [sigma(leaf(Lag(2, 0), 1.0)), sigma(leaf(Lag(2, 0), 0.5))]
     assert toolbox.problem.errors(toolbox.problem.variables.tree_of(system)) == (np.inf, np.inf)
 
 
@@ -327,7 +329,7 @@ def test_a_search_that_is_cut_short_simulates_no_worse_than_the_line(kind, seed,
         return rms(fitted.simulate(u, y[:10]) - y[10:])
 
     ours = error()
-    monkeypatch.setattr("ntdeap.forecasting.contest.choose", lambda *_: None)
+    monkeypatch.setattr("ntdeap.forecasting.selection.choose", lambda *_: None)
     assert ours <= error()
 
 

@@ -3,6 +3,8 @@
 import argparse
 import sys
 from contextlib import redirect_stdout
+from importlib import import_module
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
@@ -14,7 +16,6 @@ from ntdeap.files.atomic import write_atomically
 
 if TYPE_CHECKING:
     from ntdeap.forecasting.fitted import Fitted
-    from ntdeap.forecasting.recordings import Recording
     from ntdeap.tables import Table
 
 _FITTING = "lags", "input_lags", "season", "states", "floor", "keep_outliers", "holidays"
@@ -65,24 +66,28 @@ def run(args: argparse.Namespace) -> int:
     if fitted:
         time_step(list(recordings.values()), fitted.time_step)
     else:
-        fitted, interrupted = _fit(list(recordings.values()), targets, inputs, args)
-        if args.save:
-            fitted.as_model().save(args.save)
+        fitted, _, interrupted = _fit(list(recordings.values()), targets, inputs, args)
+    if args.save:
+        fitted.as_model().save(args.save)
     if args.export:
-        from ntdeap.forecasting.stepping import to_c_step, to_python_step
+        from ntdeap.forecasting.stepping import to_step
 
-        write_atomically(args.export, (to_c_step if args.export.endswith(".c") else to_python_step)(fitted))
+        write_atomically(args.export, to_step(fitted, "c" if args.export.endswith(".c") else "python"))
     planned = min(len(recording.future) for recording in recordings.values()) if inputs else 0
     horizon = args.horizon or min(fitted.horizon, planned or fitted.horizon)
-    forecasts = [fitted.forecast(r, horizon, label and repr(label)) for label, r in recordings.items()]
-    for text in (text for forecast in forecasts for text in forecast.notes):
+    forecasts = {label: fitted.forecast(r, horizon, label and repr(label)) for label, r in recordings.items()}
+    for text in (text for forecast in forecasts.values() for text in forecast.notes):
         note(text)
     if not args.quiet:
         with redirect_stdout(sys.stderr):
             _report(fitted)
-    write_csv(_columns(fitted, recordings, forecasts, args), args.out)
+    parts = [_forecast_table(fitted, label, forecast, args) for label, forecast in forecasts.items()]
+    write_csv({name: [cell for part in parts for cell in part[name]] for name in parts[0]}, args.out)
     if args.plot:
-        _plot(fitted, [*recordings.values()][-1], forecasts[-1], args)
+        import_module("matplotlib").use("agg")
+        from ntdeap.forecasting.plot import plot_forecast
+
+        save_picture(plot_forecast(fitted, [*forecasts.values()][-1], args.level), args.plot)
     if interrupted:
         note("the search was interrupted; the model is the best so far")
     return INTERRUPTED if interrupted else 0
@@ -123,13 +128,11 @@ def _check_options(args: argparse.Namespace) -> None:
         files.append(path)
 
 
-def _read(
-    table: "Table", args: argparse.Namespace, fitted: "Fitted | None"
-) -> tuple[list[str], list[str], dict[str, "Recording"]]:
+def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> tuple[Any, Any, Any]:
     """The targets and the inputs, spelt as the file spells them, and the recordings by their label."""
     import numpy as np
 
-    from ntdeap.forecasting.recordings import read_recording
+    from ntdeap.forecasting.recordings import RecordingReader
     from ntdeap.forecasting.times.columns import check_order, find_times, holds_numbers, with_finer_parts
     from ntdeap.tables.remarks import fraction_remarks
     from ntdeap.tables.sentinels import blank_sentinels
@@ -159,54 +162,36 @@ def _read(
     elif not args.no_time and (targets or len(free) > 1):
         times, dated = find_times(table, taken, len(groups))
     targets = targets or [name for name in table.names if name not in taken + dated]
-    if not (args.column or fitted) and len(targets) > 1:
-        targets = [name for name in targets if holds_numbers(table, name)]
-    if not (args.column or fitted) and len(targets) != 1:
-        raise NtdeapError(
-            f"say which column to forecast with --column; there are: {', '.join(table.names)}"[:500]
-        )
+    if not (args.column or fitted):
+        targets = [name for name in targets if len(targets) == 1 or holds_numbers(table, name)]
+        if len(targets) != 1:
+            known = ", ".join(table.names)[:450]
+            raise NtdeapError(f"say which column to forecast with --column; there are: {known}")
     notes: list[str] = []  # held back until the table has passed, so that an error stands alone
     if times is None and not args.no_time:
         check_order(table, [name for name in free if args.column or name not in targets], notes, _ORDER_HINT)
     notes += blank_sentinels(table) + fraction_remarks(table, targets)
-    names, closures = targets + inputs, fitted.preprocessing.closures if fitted else None
-    recordings = {
-        label: read_recording(table, names, len(targets), times, notes, rows, _HINT, closures)
-        for label, rows in groups.items()
-    }
+    closures = fitted.preprocessing.closures if fitted else None
+    reader = RecordingReader(table, targets + inputs, len(targets), times, closures, _HINT, notes)
+    recordings = {label: reader.read(rows) for label, rows in groups.items()}
     for text in dict.fromkeys(notes):
         note(text)
     return targets, inputs, recordings
 
 
-def _fit(
-    recordings: list["Recording"], targets: list[str], inputs: list[str], args: argparse.Namespace
-) -> tuple["Fitted", bool]:
-    from ntdeap.forecasting.drafts import Specification
+def _fit(recordings: Any, targets: list[str], inputs: list[str], args: argparse.Namespace) -> tuple[Any, ...]:
     from ntdeap.forecasting.fitted import check_future
-    from ntdeap.forecasting.search import FitBudget
+    from ntdeap.forecasting.plan import FitSettings
     from ntdeap.forecasting.training import train
-    from ntdeap.kernels.jit import running_seconds
 
     if args.horizon and not args.save:  # a search would be wasted if no forecast could follow it
         nearest = min(args.input_lags) if isinstance(args.input_lags, list) else 0
-        for recording in recordings:
-            for name, values in zip(inputs, recording.future.T, strict=True):
-                check_future(values, name, args.horizon, nearest)
-    specification = Specification(
-        args.lags,
-        args.input_lags,
-        args.season,
-        args.horizon,
-        _floor(args.floor),
-        bool(args.keep_outliers),
-        args.states,
-        args.holidays,
-    )
+        for recording, (k, name) in product(recordings, enumerate(inputs)):
+            check_future(recording.future[:, k], name, args.horizon, nearest)
+    options = {name: getattr(args, name) for name in (*_FITTING, *_BUDGET, "horizon")}
+    options |= {"floor": _floor(args.floor), "n_jobs": args.jobs, "random_state": args.seed}
     with progress_bar(args.quiet) as callback:
-        budget = FitBudget(args.max_time, args.max_weights, args.generations, args.jobs, args.seed, callback)
-        fitted, *_, interrupted = train(recordings, targets, inputs, specification, budget, running_seconds())
-    return fitted, interrupted
+        return train(recordings, targets, inputs, FitSettings(**options, callback=callback))
 
 
 def _report(fitted: "Fitted") -> None:
@@ -216,8 +201,8 @@ def _report(fitted: "Fitted") -> None:
 
     kind = "Linear autoregression" if fitted.linear else "Neural tree"
     season = f", with a season of {fitted.season} steps" * (fitted.season > 1)
-    states = f" and {count_of(fitted.n_states, 'hidden state')}" * (fitted.n_states > 0)
-    print(f"{kind} of {count_of(fitted.model.n_weights, 'weight')}{states}{season}")
+    states = f" and {count_of(fitted.recursion.n_states, 'hidden state')}" * (fitted.recursion.n_states > 0)
+    print(f"{kind} of {count_of(fitted.recursion.model.n_weights, 'weight')}{states}{season}")
     print(*("  " + line for line in fitted.formula().splitlines()), sep="\n")
     for each in fitted.preprocessing.effects:
         spans = (f"{kind} ({min(table):+.3g} to {max(table):+.3g})" for kind, table in each.tables.items())
@@ -236,35 +221,14 @@ def _report(fitted: "Fitted") -> None:
         print_table([["", *shown], *rows], "<" + ">" * len(shown))
 
 
-def _columns(
-    fitted: "Fitted", recordings: dict[str, "Recording"], forecasts: list[Any], args: argparse.Namespace
-) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {}
-    suffixes = [f"_{name}" * (len(fitted.targets) > 1) for name in fitted.targets]
-    for (label, recording), forecast in zip(recordings.items(), forecasts, strict=True):
-        parts = zip(
-            ("forecast", "lower", "upper"),
-            (forecast.values, *fitted.interval(forecast, args.level)),
-            strict=True,
-        )
-        values = {
-            part + suffix: table[:, k].tolist() for part, table in parts for k, suffix in enumerate(suffixes)
-        }
-        times = recording.next_times(len(forecast.values))
-        steps = range(1, len(forecast.values) + 1)
-        keys: list[tuple[Any, Any]] = (
-            [(args.group, [as_cell(label)] * len(forecast.values))] if args.group else []
-        )
-        keys.append((times.name or "time", times.astype(str)) if recording.calendar else ("step", steps))
-        for name, cells in [*((as_cell(n + "_" * (n in values)), c) for n, c in keys), *values.items()]:
-            columns.setdefault(str(name), []).extend(cells)
-    return columns
-
-
-def _plot(fitted: "Fitted", recording: "Recording", forecast: Any, args: argparse.Namespace) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
-    from ntdeap.forecasting.plot import plot_forecast
-
-    save_picture(plot_forecast(fitted, recording, forecast, args.level), args.plot)
+def _forecast_table(fitted: "Fitted", label: str, forecast: Any, args: argparse.Namespace) -> dict[Any, Any]:
+    """One recording's columns."""
+    (recording,), count, values = forecast.prepared.recordings, len(forecast.values), {}
+    tables = forecast.values, *fitted.interval(forecast, args.level)
+    for part, table in zip(("forecast", "lower", "upper"), tables, strict=True):
+        for name, column in zip(fitted.targets, table.T, strict=True):
+            values[as_cell(part + f"_{name}" * (len(fitted.targets) > 1))] = column.tolist()
+    keys: Any = {args.group: [as_cell(label)] * count} if args.group else {}
+    times = recording.next_times(count)
+    keys |= {times.name or "time": times.astype(str)} if recording.calendar else {"step": range(1, count + 1)}
+    return {as_cell(f"{name}{'_' * (name in values)}"): cells for name, cells in keys.items()} | values

@@ -1,5 +1,6 @@
 """The arrays and pandas objects that the estimator is given, as recordings."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +9,9 @@ import pandas as pd
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.recordings import Recording, numbers_of, read_recording
+from ntdeap.forecasting.fitted import Fitted
+from ntdeap.forecasting.recordings import Recording, RecordingReader, numbers_of
 from ntdeap.forecasting.times.calendars import spell
-from ntdeap.forecasting.times.closures import Closures
 from ntdeap.forecasting.times.columns import check_order, find_times
 from ntdeap.forecasting.times.spellings import is_spelt_as_times, read_times
 from ntdeap.tables import Table, as_table
@@ -20,7 +21,7 @@ _HINT = "; pass the bare values to take the rows in their order"
 
 
 class Columns(NamedTuple):
-    names: list[str]
+    names: tuple[str, ...]
     table: Table
     times: pd.Index | None
     flat: bool
@@ -42,15 +43,10 @@ class Given(NamedTuple):
         return frame.iloc[:, 0] if self.flat else frame
 
 
-def read_series(
-    series: Any,
-    inputs: Any,
-    notes: list[str],
-    targets: Sequence[str] = (),
-    outside: Sequence[str] = (),
-    closures: Closures | None = None,
-) -> Given:
-    """One recording, or a list of them. A fitted model's `targets` and `outside` inputs are looked for."""
+def read_series(series: Any, inputs: Any, fitted: Fitted | None = None) -> Given:
+    """One recording or a list of them, with a warning for each repair. A model's columns are looked for."""
+    targets, outside = (fitted.targets, fitted.inputs) if fitted else ((), ())
+    closures, notes = fitted.preprocessing.closures if fitted else None, list[str]()
     several = isinstance(series, list | tuple) and len(series) > 0 and np.iterable(series[0])
     several = several and not isinstance(series[0], str)
     parts = series if several else [series]
@@ -66,19 +62,15 @@ def read_series(
             other = _columns(extra, f"the inputs of {source}", "u", outside, [])
             outside, times = other.names, _shared_times(own, other)
             blanks = np.full(other.table.n_rows - own.table.n_rows, np.nan)
-            cells = [
-                *(np.append(column, blanks) for column in cells),
-                *(numbers_of(other.table, name) for name in outside),
-            ]
+            cells = [np.append(x, blanks) for x in cells] + [numbers_of(other.table, n) for n in outside]
         elif outside:
             raise NtdeapError(f"the model also needs the history of {', '.join(outside)}; give it as inputs")
-        names = [*targets, *outside]
-        table = Table(names, cells, source=source)
-        recordings.append(
-            read_recording(table, names, len(targets), times, notes, hint=_HINT, closures=closures)
-        )
-    is_pandas = isinstance(parts[-1], pd.Series | pd.DataFrame)
-    return Given(recordings, tuple(targets), tuple(outside), own.flat, is_pandas)
+        table = Table([*targets, *outside], cells, source=source)
+        reader = RecordingReader(table, table.names, len(targets), times, closures, _HINT, notes)
+        recordings.append(reader.read(np.arange(table.n_rows)))
+    for text in dict.fromkeys(notes):
+        warnings.warn(text, stacklevel=5 if fitted else 3)
+    return Given(recordings, targets, outside, own.flat, isinstance(parts[-1], pd.Series | pd.DataFrame))
 
 
 def read_future(future: Any, names: Sequence[str], recording: Recording) -> Floats:
@@ -119,29 +111,25 @@ def _columns(data: Any, source: str, stem: str, wanted: Sequence[str], notes: li
         raise NtdeapError(f"{source} holds complex numbers")
     if times is None and isinstance(data, pd.Series | pd.DataFrame):
         times = _index_times(data.index, source, notes)
-    return Columns(names, table, times, flat)
+    return Columns(tuple(names), table, times, flat)
 
 
 def _index_times(index: pd.Index, source: str, notes: list[str]) -> pd.Index | None:
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         return index
-    if (
-        isinstance(index, pd.MultiIndex)
-        and (times := find_times(as_table(index.to_frame(), source))[0]) is not None
-    ):
+    if index.nlevels > 1 and (times := find_times(as_table(index.to_frame(), source))[0]) is not None:
         return times
     table = Table(["index"], [index.to_numpy()], source=source)
-    if index.dtype.kind == "f" or is_spelt_as_times(table, "index"):
+    # Without a name, whole numbers may be only the rows' old positions, from before a sort or a filter.
+    is_whole = index.dtype.kind in "iu"
+    steps = np.unique(np.diff(index)) if is_whole else np.zeros(1)
+    counts_time = is_whole and (index.name is not None or (len(steps) < 2 and (steps > 0).all()))
+    if index.dtype.kind == "f" or counts_time or is_spelt_as_times(table, "index"):
         return read_times(table, "index").rename(index.name)
-    if index.dtype.kind in "iu":
-        # Without a name, whole numbers may be only the rows' old positions, from before a sort or a filter.
-        steps = np.unique(np.diff(index))
-        if index.name is not None or len(steps) == 0 or (len(steps) == 1 and steps[0] > 0):
-            return read_times(table, "index").rename(index.name)
-        if (times := find_times(table)[0]) is not None:
-            return times.rename(None)
-    if index.dtype.kind not in "iu":
+    if not is_whole:
         check_order(table, ["index"], [], _HINT)
+    elif (times := find_times(table)[0]) is not None:
+        return times.rename(None)
     notes.append(f"the index of {source} does not read as times, so its rows are taken in their order")
     return None
 

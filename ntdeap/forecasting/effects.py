@@ -12,6 +12,7 @@ from scipy.ndimage import uniform_filter1d
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
+from ntdeap.forecasting.times.closures import day_of_month
 
 # In the order of fitting: the days of the running median that an effect is measured from, and the days that
 # the rows must span. Sharp effects come before the time of year, whose harmonics they would blur.
@@ -28,6 +29,7 @@ SHARP = {"named holiday", "day of the month", "date"}
 MOST_SLOTS, MOST_ROWS, PASSES = 288, 50_000, 2  # the slots are those of a day
 EVIDENCE = 2.0  # times its variance, which the square of a harmonic must pass
 CLIP = 2.5  # times the 90th percentile of the cells' distances from their slot's median
+DAY = pd.Timedelta(days=1)
 
 
 class Effects(NamedTuple):
@@ -43,32 +45,31 @@ class Effects(NamedTuple):
     days_off: bool
 
     def at(self, times: pd.DatetimeIndex) -> Floats:
-        """The sum of the effects at each time."""
-        holidays, total = holiday_names(times, self.country), np.zeros(len(times))
-        for kind, table in self.tables.items():
-            total += np.append(table, 0)[self.slots(kind, len(table), times, holidays)[1]]
-        return total
+        """With a row for each time, and a column for each table."""
+        columns = [np.append(self.tables[kind], 0)[slots] for kind, (_, slots) in self.places(times).items()]
+        return np.reshape(columns, (len(columns), len(times))).T
 
-    def slots(self, kind: str, count: int, times: pd.DatetimeIndex, holidays: Any) -> tuple[Any, Any]:
-        """Each time's cycle, and its slot among `count`, or -1 if the table does not apply to it."""
+    def places(self, times: pd.DatetimeIndex) -> dict[str, tuple[Any, Any]]:
+        """For each table, each time's cycle and its slot, or -1 if the table does not apply to it."""
+        holidays, found = holiday_names(times, self.country), {}
         days, seconds = np.divmod(times.as_unit("s").asi8, 86_400)
-        applies = (holidays == "") | (not self.days_off) if kind == "time of week" else True
-        if kind in ("time of day", "holiday"):
-            cycles, slots, applies = days, seconds * count // 86_400, (holidays != "") | (kind != "holiday")
-        elif kind == "time of week":
-            cycles, slots = (days + 3) // 7, (times.day_of_week * 86_400 + seconds) * count // 604_800
-        elif kind == "named holiday":
-            cycles, slots = times.year, pd.Index(self.names).get_indexer(holidays)
-        elif kind == "day of the month":
-            cycles, slots = (
-                times.year * 12 + times.month,
-                np.where(times.day == times.days_in_month, 31, times.day) - 1,
-            )
-        elif kind == "date":
-            cycles, slots = times.year, 31 * (times.month - 1) + times.day - 1
-        else:
-            cycles, slots = times.year, (times.day_of_year - 1) * count // (365 + times.is_leap_year)
-        return np.asarray(cycles), np.where(applies & (slots < count), slots, -1)
+        applies = {"holiday": holidays != "", "time of week": (holidays == "") | (not self.days_off)}
+        for kind, table in self.tables.items():
+            if kind in ("time of day", "holiday"):
+                cycles, slots = days, seconds * len(table) // 86_400
+            elif kind == "time of week":
+                cycles, slots = (days + 3) // 7, ((days + 3) % 7 * 86_400 + seconds) * len(table) // 604_800
+            elif kind == "named holiday":
+                cycles, slots = times.year, pd.Index(self.names).get_indexer(holidays)
+            elif kind == "day of the month":
+                cycles, slots = times.year * 12 + times.month, day_of_month(times) - 1
+            elif kind == "date":
+                cycles, slots = times.year, 31 * (times.month - 1) + times.day - 1
+            else:
+                cycles, slots = times.year, (times.day_of_year - 1) * len(table) // (365 + times.is_leap_year)
+            is_valid = applies.get(kind, True) & (slots < len(table))
+            found[kind] = np.asarray(cycles), np.where(is_valid, slots, -1)
+        return found
 
 
 def holiday_names(times: pd.DatetimeIndex, country: str) -> Any:
@@ -88,63 +89,45 @@ def holiday_names(times: pd.DatetimeIndex, country: str) -> Any:
     return np.array([known.get(day, "") for day in days.date])[codes]
 
 
-def factors_and_offsets(effects: Sequence[Effects], times: pd.DatetimeIndex) -> tuple[Floats, Floats]:
-    """A target is its adjusted value times the first, plus the second. Both have a column for each."""
-    sums, multiplies = np.column_stack([each.at(times) for each in effects]), [e.multiplies for e in effects]
-    return np.exp(np.where(multiplies, sums, 0)), np.where(multiplies, 0, sums)
-
-
 def find_effects(series: pd.Series, step: float, country: str) -> Effects:
-    """From values indexed by recording and time, `step` days apart. They add or multiply, as fits best."""
+    """From values indexed by recording and time, `step` days apart. They add or multiply, as fits best.
+
+    Tables in which nothing stands out are dropped.
+    """
     series, found = series.iloc[-MOST_ROWS:], []
-    times = series.index.get_level_values(1)
-    span = times.to_series().groupby(series.index.get_level_values(0)).agg(np.ptp).max() / pd.Timedelta(
-        days=1
-    )
+    owners, times = map(series.index.get_level_values, (0, 1))
+    span = times.to_series().groupby(owners).agg(np.ptp).max() / DAY + step
     daily = min(round(1 / step), MOST_SLOTS) if step <= 1 else 0
-    names = sorted({*holiday_names(times, country).tolist()} - {""})
-    counts = (
-        daily * (daily > 1),
-        7 * daily,
-        daily * bool(names),
-        len(names),
-        31,
-        372,
-        int(365.25 / max(step, 1)),
-    )
+    names, yearly = sorted({*holiday_names(times, country).tolist()} - {""}), int(365.25 / max(step, 1))
+    counts = daily * (daily > 1), 7 * daily, daily * bool(names), len(names), 31, 372, yearly
     tables: Any = {
         kind: [0.0] * count
         for kind, count in zip(TABLES, counts, strict=True)
-        if count and span + step >= TABLES[kind][1] and (daily or kind not in SHARP)
+        if count and span >= TABLES[kind][1] and (daily or kind not in SHARP)
     }
     for logs, days_off in product({False, bool(series.min() > 0)}, {False, bool(names)}):
-        effects, rest = _fitted(Effects(tables, logs, country, names, days_off), series)
+        effects, rest = fit_effects(Effects(tables, logs, country, names, days_off), series)
         misses = np.abs(rest - _running_median(rest, 7 * max(step, 1)))
         found.append((misses.mean() * (np.exp(np.log(series).mean()) if logs else 1), effects))
-    return min(found, key=lambda pair: pair[0])[1]
+    best = min(found, key=lambda pair: pair[0])[1]
+    return best._replace(tables={kind: table for kind, table in best.tables.items() if any(table)})
 
 
-def refit_effects(effects: Effects, series: pd.Series) -> Effects:
-    """The same tables, from more rows."""
-    return _fitted(effects, series.iloc[-MOST_ROWS:])[0]
-
-
-def _fitted(effects: Effects, series: pd.Series) -> tuple[Effects, pd.Series]:
-    """By backfitting, with what is left of the series. Tables in which nothing stands out are dropped."""
-    times, rest = series.index.get_level_values(1), np.log(series) if effects.multiplies else series
-    holidays = holiday_names(times, effects.country)
+def fit_effects(effects: Effects, series: pd.Series) -> tuple[Effects, pd.Series]:
+    """Tables of the same kinds and sizes, by backfitting; and what they leave of the series."""
+    series = series.iloc[-MOST_ROWS:]
+    owners, times = map(series.index.get_level_values, (0, 1))
+    rest = np.log(series) if effects.multiplies else series
     tables = {kind: np.zeros(len(table)) for kind, table in effects.tables.items()}
-    places = {kind: effects.slots(kind, len(table), times, holidays) for kind, table in tables.items()}
-    for _, (kind, (cycles, slots)) in product(range(PASSES), places.items()):
+    for _, (kind, (cycles, slots)) in product(range(PASSES), effects.places(times).items()):
         level = _running_median(rest, TABLES[kind][0])
         rest = rest + np.append(tables[kind], 0)[slots]
         swings = (rest - level).to_numpy()
-        rows = pd.Series(swings).groupby([series.index.get_level_values(0), cycles, slots]).mean().unstack()
+        rows = pd.Series(swings).groupby([owners, cycles, slots]).mean().unstack()
         cells = rows.reindex(columns=range(len(tables[kind]))).dropna(how="all")
         tables[kind] = _shrunk(cells, kind, float(np.median(np.abs(swings)) / 0.6745) ** 2)
         rest = rest - np.append(tables[kind], 0)[slots]
-    kept: Any = {kind: table.tolist() for kind, table in tables.items() if table.any()}
-    return effects._replace(tables=kept), rest
+    return effects._replace(tables={kind: table.tolist() for kind, table in tables.items()}), rest
 
 
 def _running_median(series: pd.Series, days: float) -> Floats:

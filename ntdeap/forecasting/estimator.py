@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import product
 from numbers import Integral
 from os import PathLike
 from typing import Any, Literal, Self
@@ -12,17 +13,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ntdeap.errors import NtdeapError, unknown_name
+from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.arguments import Given, read_future, read_series
-from ntdeap.forecasting.drafts import Specification
 from ntdeap.forecasting.fitted import Fitted, Forecast
-from ntdeap.forecasting.outliers import Cleaned
 from ntdeap.forecasting.patterns import Lags
-from ntdeap.forecasting.preprocessing import outlier_notes
+from ntdeap.forecasting.plan import FitSettings
+from ntdeap.forecasting.preprocessing import Outlier
 from ntdeap.forecasting.recordings import Recording, time_step
-from ntdeap.forecasting.search import FitBudget
 from ntdeap.forecasting.training import train
-from ntdeap.kernels.jit import running_seconds
 
 
 class NeuralTreeForecaster(BaseEstimator):
@@ -84,23 +82,16 @@ class NeuralTreeForecaster(BaseEstimator):
 
         `inputs` are outside inputs, row by row beside it. Any further rows are their future values.
         """
-        started = running_seconds()
-        seed: Any = self.random_state
         self.__dict__.pop("_fitted", None)  # a failed fit must not leave the old model in use
-        if not (seed is None or isinstance(seed, Integral)):
-            seed = check_random_state(seed).randint(2**31)
-        given = _read(series, inputs)
-        specification = Specification(**{name: getattr(self, name) for name in Specification._fields})
-        n_jobs = 1 if self.n_jobs is None else self.n_jobs
-        budget = FitBudget(self.max_time, self.max_weights, self.generations, n_jobs, seed)
-        fitted, used, cleaned, self.interrupted_ = train(
-            given.recordings, given.targets, given.inputs, specification, budget, started
-        )
-        given = given._replace(recordings=used)
-        labels = [f"recording {k}" * (len(given.recordings) > 1) for k in range(len(given.recordings))]
-        for text in outlier_notes(given.recordings, cleaned, labels):
+        options = self.get_params(deep=False) | {"n_jobs": 1 if self.n_jobs is None else self.n_jobs}
+        if not isinstance(self.random_state, Integral | None):
+            options["random_state"] = check_random_state(self.random_state).randint(2**31)
+        settings, given = FitSettings(**options), read_series(series, inputs)
+        fitted, prepared, self.interrupted_ = train(given.recordings, given.targets, given.inputs, settings)
+        count = len(given.recordings)
+        for text in prepared.notes([f"recording {k}" * (count > 1) for k in range(count)]):
             warnings.warn(text, stacklevel=2)
-        self.outliers_ = _outlier_table(given, cleaned)
+        self.outliers_ = pd.DataFrame(prepared.outliers, columns=Outlier._fields)
         if self.interrupted_:
             warnings.warn("the search was interrupted; the model is the best so far", stacklevel=2)
         return self._adopt(fitted, given._replace(recordings=given.recordings[-1:]))
@@ -145,14 +136,12 @@ class NeuralTreeForecaster(BaseEstimator):
         check_is_fitted(self)
         if not self._fitted.inputs:
             raise NtdeapError("the model has no outside inputs; predict(horizon) runs it freely")
-        given, recording = self._recording(
-            *((inputs, None, None) if history is None else (None, history, inputs))
-        )
+        future, inputs = (inputs, None) if history is None else (None, inputs)
+        given, recording = self._recording(future, history, inputs)
         if not len(recording.future):
             raise NtdeapError("the inputs must run on past the end of the history")
-        return given.shaped(
-            self._fitted.forecast(recording, len(recording.future), cleans=history is None).values
-        )
+        forecast = self._fitted.forecast(recording, len(recording.future), cleans=history is None)
+        return given.shaped(forecast.values)
 
     def export(self, to: Literal["c", "python"], name: str = "model") -> str:
         """Source code of one step with its state, which needs only the language's standard library.
@@ -161,12 +150,10 @@ class NeuralTreeForecaster(BaseEstimator):
             to: The language.
             name: The prefix of everything in the C file.
         """
-        from ntdeap.forecasting.stepping import to_c_step, to_python_step
+        from ntdeap.forecasting.stepping import to_step
 
         check_is_fitted(self)
-        if to not in ("c", "python"):
-            raise unknown_name("language", to, ("c", "python"))
-        return to_c_step(self._fitted, name) if to == "c" else to_python_step(self._fitted)
+        return to_step(self._fitted, to, name)
 
     def plot(
         self,
@@ -181,8 +168,8 @@ class NeuralTreeForecaster(BaseEstimator):
         """A Matplotlib figure of the recent history, the forecast and its interval."""
         from ntdeap.forecasting.plot import plot_forecast
 
-        given, forecast = self._forecast(horizon, future, history, inputs)
-        return plot_forecast(self._fitted, given.recordings[-1], forecast, level, axes)
+        _, forecast = self._forecast(horizon, future, history, inputs)
+        return plot_forecast(self._fitted, forecast, level, axes)
 
     def formula(self, digits: int | None = None) -> str:
         """One line for each variable, in terms of `x[t-1]` and the like."""
@@ -206,31 +193,24 @@ class NeuralTreeForecaster(BaseEstimator):
         self._fitted, self._given, self.model_ = fitted, given, fitted.as_model()
         self.n_weights_, self.front_ = self.model_.n_weights, list(self.model_.front)
         self.season_, self.horizon_, self.linear_ = fitted.season, fitted.horizon, fitted.linear
-        self.n_states_ = fitted.n_states
-        self.calendar_ = {
-            name: {
-                kind: pd.Series(table, each.names if kind == "named holiday" else None)
-                for kind, table in each.tables.items()
-            }
-            for name, each in zip(fitted.targets, fitted.preprocessing.effects, strict=False)
-        }
-        self.lags_ = {
-            name: [term.lag for term in fitted.used_terms if term.column == column]
-            for column, name in enumerate(fitted.names)
-        }
-        tables = {
-            name: pd.DataFrame({method: errors[:, k] for method, errors in fitted.backtest.items()})
-            for k, name in enumerate(fitted.targets)
-        }
-        table = pd.concat(tables, axis=1) if len(tables) > 1 else tables[fitted.targets[0]]
-        self.backtest_ = table.set_axis(pd.RangeIndex(1, len(table) + 1, name="step"))
+        self.n_states_ = fitted.recursion.n_states
+        self.calendar_, self.lags_ = {}, {name: list[int]() for name in fitted.names}
+        for name, each in zip(fitted.targets, fitted.preprocessing.effects, strict=False):
+            labels = {"named holiday": each.names}
+            self.calendar_[name] = {kind: pd.Series(x, labels.get(kind)) for kind, x in each.tables.items()}
+        for column, lag in fitted.used_terms:
+            self.lags_[fitted.names[column]].append(lag)
+        pairs = product(enumerate(fitted.targets), fitted.backtest.items())
+        table = pd.DataFrame({(name, method): errors[:, k] for (k, name), (method, errors) in pairs})
+        table.index = pd.RangeIndex(1, len(table) + 1, name="step")
+        self.backtest_ = table if len(fitted.targets) > 1 else table[fitted.targets[0]]
         return self
 
     def _recording(self, future: Any, history: Any, inputs: Any) -> tuple[Given, Recording]:
         check_is_fitted(self)
         fitted, given = self._fitted, self._given
         if history is not None:
-            given = _read(history, inputs, fitted)
+            given = read_series(history, inputs, fitted)
             if len(given.recordings) > 1:
                 raise NtdeapError("history must be one recording, not a list of them")
             time_step(given.recordings, fitted.time_step)
@@ -243,36 +223,10 @@ class NeuralTreeForecaster(BaseEstimator):
             recording = recording._replace(future=read_future(future, fitted.inputs, recording))
         return given, recording
 
-    def _forecast(
-        self, horizon: int | None, future: Any, history: Any, inputs: Any
-    ) -> tuple[Given, Forecast]:
+    def _forecast(self, horizon: Any, future: Any, history: Any, inputs: Any) -> tuple[Given, Forecast]:
         (given, recording), fitted = self._recording(future, history, inputs), self._fitted
-        forecast = fitted.forecast(
-            recording, fitted.horizon if horizon is None else horizon, is_new=history is not None
-        )
+        horizon = fitted.horizon if horizon is None else horizon
+        forecast = fitted.forecast(recording, horizon, is_new=history is not None)
         for text in forecast.notes:
             warnings.warn(text, stacklevel=3)
         return given, forecast
-
-
-def _read(series: Any, inputs: Any, fitted: Fitted | None = None) -> Given:
-    notes: list[str] = []
-    if fitted:
-        given = read_series(
-            series, inputs, notes, fitted.targets, fitted.inputs, fitted.preprocessing.closures
-        )
-    else:
-        given = read_series(series, inputs, notes)
-    for text in dict.fromkeys(notes):
-        warnings.warn(text, stacklevel=5 if fitted else 3)
-    return given
-
-
-def _outlier_table(given: Given, cleaned: Cleaned) -> pd.DataFrame:
-    history, found = cleaned.history, []
-    for row, column in np.argwhere(cleaned.outliers):
-        number, place = history.owner[row], history.before[row]
-        recording = given.recordings[number]
-        time, value = recording.times(place, 1)[0], recording.values[place, column]
-        found.append((number, time, history.names[column], value, history.values[row, column]))
-    return pd.DataFrame(found, columns=["recording", "time", "column", "value", "replacement"])

@@ -1,6 +1,7 @@
 """A trained forecaster."""
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import NamedTuple
 
@@ -9,21 +10,12 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files.json_checks import within
-from ntdeap.forecasting.history import History, Indices, Lag, Terms, reach_of
-from ntdeap.forecasting.intervals import Spread
-from ntdeap.forecasting.outliers import clean
-from ntdeap.forecasting.preprocessing import (
-    Preprocessing,
-    adjusted,
-    noise_factors,
-    outlier_notes,
-    own_noise,
-    scaled,
-    sizes_of,
-)
+from ntdeap.forecasting.history import MAX_HORIZON, History, Indices, Lag, reach_of
+from ntdeap.forecasting.intervals import Spread, noise_factors, own_noise
+from ntdeap.forecasting.preprocessing import Prepared, Preprocessing, adjusted
 from ntdeap.forecasting.recordings import Recording, join
 from ntdeap.forecasting.recursion import Recursion
-from ntdeap.forecasting.section import MAX_HORIZON, SECTION, as_json, read_section
+from ntdeap.forecasting.section import SECTION, read_section, written_section
 from ntdeap.model.file import load_model
 from ntdeap.model.fitted import Model
 
@@ -33,45 +25,30 @@ class Forecast(NamedTuple):
 
     values: Floats
     steps: Indices  # how far each lies after the history's end, from 0
-    history: History  # as the model saw it
-    sizes: Floats  # what the model's values were multiplied by
-    offsets: Floats  # and what was then added
+    prepared: Prepared
     floors: Floats
     notes: list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """`names` are the targets and then the outside inputs, and `terms` say what the model's inputs are.
-
-    `backtest` has each method's RMS errors, with shape (steps, targets). `time_step` is like "1 month", or
-    empty for a series without times. `n_states` and `warm_up` are those of a `Recursion`.
-    """
-
-    model: Model
-    names: tuple[str, ...]
-    terms: Terms
+    recursion: Recursion
+    names: Sequence[str]  # the targets, and then the outside inputs
     season: int
     horizon: int
     spread: Spread
-    backtest: dict[str, Floats]
+    backtest: dict[str, Floats]  # each method's RMS errors, with shape (steps, targets)
     linear: bool
-    time_step: str = ""
-    preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    n_states: int = 0
-    warm_up: int = 0
-
-    @property
-    def recursion(self) -> Recursion:
-        return Recursion(self.model, self.terms, self.n_states, self.warm_up)
+    time_step: str  # like "1 month", or empty for a series without times
+    preprocessing: Preprocessing
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return self.names[: self.recursion.n_targets]
+        return tuple(self.names[: self.recursion.n_targets])
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self.names[len(self.targets) :]
+        return tuple(self.names[self.recursion.n_targets :])
 
     @property
     def used_terms(self) -> list[Lag]:
@@ -83,60 +60,55 @@ class Fitted:
     ) -> Forecast:
         """Continue a recording with its own future inputs. Notes give its `label`; outliers if `is_new`."""
         require_count("horizon", horizon, 1, MAX_HORIZON)
-        history, notes, steps = join([recording], self.names, len(self.targets)), [], self.preprocessing
-        ahead, n_rows = recording.next_steps(horizon), len(recording.values)
-        factors, offsets = steps.calendar_at([recording], history.n_targets, int(ahead[-1]) + 1)
-        history = adjusted(history, factors[:n_rows], offsets[:n_rows]) if steps.effects else history
+        steps, ahead = self.preprocessing, recording.next_steps(horizon)
+        raw = join([recording], self.names, len(self.targets))
+        prepared = adjusted([recording], raw, steps.effects, int(ahead[-1]) + 1)
         if steps.fills_by_season and cleans:
-            cleaned = clean(history, self.season, steps.replaces_outliers)
-            history, notes = cleaned.history, outlier_notes([recording], cleaned, [label]) * is_new
-        measured = np.where(history.filled[:, None], np.inf, recording.values[:, : history.n_targets])
-        floors, factors, offsets = (
-            steps.floors_for(measured),
-            factors[n_rows + ahead],
-            offsets[n_rows + ahead],
-        )
-        if steps.scaled:
-            history, factors = scaled(history), factors * sizes_of(history)[0]
-        path = self._run(history.values, recording.future, ahead) * factors + offsets
-        for k in np.flatnonzero((path < floors).any(axis=0)):
+            prepared = prepared.cleaned(self.season, steps.replaces_outliers)
+        prepared, notes = prepared.scaled() if steps.scaled else prepared, prepared.notes([label]) * is_new
+        path = prepared.restored(self._run(prepared, recording.future, ahead), len(raw.values) + ahead)
+        floors = np.where(prepared.lowest[0] >= self.floors, self.floors, -np.inf)  # a history may lift one
+        for k in np.flatnonzero((path < floors).any(axis=0)).tolist():
             name = repr(self.names[k]) + f" of {label}" * bool(label)
             notes.append(
                 f"the forecast of {name} is held at its floor of {floors[k]:g}, first at step "
                 f"{(path < floors)[:, k].argmax() + 1}; fit with floor=None (--floor none) to lift it"
             )
-        return Forecast(np.maximum(path, floors), ahead, history, factors, offsets, floors, notes)
+        return Forecast(np.maximum(path, floors), ahead, prepared, floors, notes)
 
-    def _run(self, past: Floats, future: Floats, ahead: Indices) -> Floats:
-        reach, n_targets, horizon = reach_of(self.used_terms), len(self.targets), len(ahead)
+    @property
+    def floors(self) -> list[float]:
+        floors = self.preprocessing.floors or [None] * len(self.targets)
+        return [-np.inf if floor is None else float(floor) for floor in floors]
+
+    def _run(self, prepared: Prepared, future: Floats, ahead: Indices) -> Floats:
+        past, reach, n_targets = prepared.history.values, reach_of(self.used_terms), len(self.targets)
         if len(past) < reach:
             raise NtdeapError(f"the model looks {reach} steps back, but the history has only {len(past)}")
-        later = np.full((horizon, len(self.names)), np.nan)
-        later[: len(future), n_targets:] = future[:horizon]
+        later = np.full((len(ahead), len(self.names)), np.nan)
+        later[: len(future), n_targets:] = future[: len(ahead)]
         for column, lag in sorted(term for term in self.used_terms if term.column >= n_targets):
-            check_future(later[:, column], self.names[column], horizon, lag)
-        if self.spread.logged and (past[len(past) - reach :, :n_targets] <= 0).any():
+            check_future(later[:, column], self.names[column], len(ahead), lag)
+        if self.recursion.logged and (past[len(past) - reach :, :n_targets] <= 0).any():
             raise NtdeapError("the model takes logarithms, but the history ends with a value of 0 or less")
-        n_steps = int(ahead[-1]) + 1  # a holiday takes the inputs of the step after it
-        values = np.vstack([past, later[np.searchsorted(ahead, np.arange(n_steps))]])
-        whole = History(values, self.names, n_targets, (len(values),), np.zeros(values.shape, bool))
-        path = self.recursion.run(whole, np.array([len(past)]), n_steps)[0, ahead]
+        later = later[np.searchsorted(ahead, np.arange(ahead[-1] + 1))]  # a holiday takes the next inputs
+        values = np.vstack([past, np.hstack([later, prepared.effects[len(past) :]])])
+        whole = History(values, prepared.history.names, n_targets, (len(values),), np.isnan(values))
+        path = self.recursion.run(whole, np.array([len(past)]), len(later))[0, ahead]
         if not np.isfinite(path).all():
             raise NtdeapError(f"the forecast overflows at step {np.isfinite(path).all(axis=1).argmin() + 1}")
         return path
 
-    def interval(self, forecast: Forecast, level: float) -> tuple[Floats, Floats]:
-        factors, sizes, bounds = np.ones(len(self.targets)), forecast.sizes, self.model.output_bounds
+    def interval(self, forecast: Forecast, level: float) -> Floats:
+        """The lower limits and the upper ones."""
+        recursion, history = self.recursion, forecast.prepared.history
+        moves = np.multiply.outer([-1, 1], self.spread.widths(level, forecast.steps))
         if usual := self.preprocessing.noise:
-            noise = own_noise(self.recursion, forecast.history, self.spread.logged)
-            factors = noise_factors(*noise, np.array(usual))[0]
-        centres = (forecast.values - forecast.offsets) / np.where(sizes > 0, sizes, 1)
-        limits = self.spread.around(centres, level, forecast.steps, factors)
-        low, high = (
-            np.maximum(x * sizes + forecast.offsets, forecast.floors)
-            for x in (limits if bounds is None else np.clip(limits, *bounds[:, : len(self.targets)]))
-        )
-        return low, high
+            moves *= noise_factors(*own_noise(recursion, history), np.array(usual))[0]
+        factors, offsets = forecast.prepared.conversion(len(history.values) + forecast.steps)
+        centres = (forecast.values - offsets) / np.where(factors > 0, factors, 1)
+        limits = centres * np.exp(moves.clip(-100, 100)) if recursion.logged else centres + moves
+        return np.maximum(limits.clip(*recursion.bounds) * factors + offsets, forecast.floors)
 
     def formula(self, digits: int | None = None) -> str:
         """One line a target or hidden state, without the guards and the limits inside `log` and `exp`."""
@@ -147,33 +119,25 @@ class Fitted:
             f"{name}[t] = adjusted_{name}[t]{'*exp(calendar[t])' if each.multiplies else ' + calendar[t]'}"
             for name, each in zip(map(printable, self.targets), self.preprocessing.effects, strict=False)
         ]
-        return "\n".join([*lines, formula(replace(self.model, output_bounds=None), digits, clamps=False)])
+        unguarded = replace(self.recursion.model, output_bounds=None)
+        return "\n".join([*lines, formula(unguarded, digits, clamps=False)])
 
     def as_model(self) -> Model:
         """The model, carrying all the rest in a section that its file keeps."""
-        section = {key.name: getattr(self, key.name) for key in fields(self)[1:]}
-        return replace(self.model, sections={SECTION: as_json(section)})
+        return replace(self.recursion.model, sections={SECTION: written_section(**vars(self))})
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Fitted":
+        """The reverse of `as_model().save`. A section that does not fit the model is refused."""
         model = load_model(path)
-        with within(str(path)):
-            return cls.of(model)
-
-    @classmethod
-    def of(cls, model: Model) -> "Fitted":
-        """The reverse of `as_model`. A section that does not fit the model is refused."""
         if SECTION not in model.sections:
-            raise NtdeapError("it holds a model, but not a forecaster")
-        with within(f"the {SECTION} section"):
-            return cls(model, **read_section(model))
+            raise NtdeapError(f"{path}: it holds a model, but not a forecaster")
+        with within(f"{path}: the {SECTION} section"):
+            return cls(**read_section(model))
 
 
 def check_future(values: Floats, name: str, horizon: int, lag: int) -> None:
     """An outside input that is read `lag` steps back must be known until that long before the horizon."""
-    given = int(np.append(np.isnan(values), True).argmax())
-    if given < horizon - lag:
-        raise NtdeapError(
-            f"a horizon of {horizon} needs {horizon - lag} future values of the outside input {name!r}, "
-            f"but {given} are given"
-        )
+    if (given := int(np.append(np.isnan(values), True).argmax())) < horizon - lag:
+        needed = f"{horizon - lag} future values of the outside input {name!r}"
+        raise NtdeapError(f"a horizon of {horizon} needs {needed}, but {given} are given")

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from ntdeap.core.problem import Floats
-from ntdeap.forecasting.history import History, Indices
+from ntdeap.forecasting.history import History, Indices, Mask
 
 FEWEST_ROWS = 12
 WINDOW = 7  # of the running medians, over steps and over seasons; it outvotes a run of three
@@ -17,25 +15,18 @@ THRESHOLD = 3.5  # times the 90th percentile of the remainders; nearly six devia
 GAP = 1.5  # how many times larger the least outlier is than any other remainder, which a heavy tail lacks
 MOST_SHARE, MOST_ANYWAY = 0.05, 3
 LAST_VALUE_DISCOUNT = 1.5  # the trend is less sure at the end
-LOG_ADVANTAGE = (
-    0.8  # logarithms magnify every dip towards 0, so without a season they must fit clearly closer
-)
+LOG_ADVANTAGE = 0.8  # logarithms magnify dips towards 0, so without a season they must fit clearly closer
 INPUT_LAGS = 10
 
 
-class Cleaned(NamedTuple):
-    history: History  # with the outliers replaced, and marked as unmeasured
-    outliers: NDArray[np.bool_]  # in the shape of its values
-
-
-def clean(history: History, season: int, find_outliers: bool = True) -> Cleaned:
-    """Replace the outliers, and the values that were interpolated, by what trend and season suggest."""
+def clean(history: History, season: int, find_outliers: bool) -> History:
+    """Outliers count as unmeasured, and all such values become what the trend and the season suggest."""
     values, outliers = history.values.copy(), np.zeros(history.values.shape, bool)
     for rows, target in product(history.recordings, range(history.n_targets)):
         column, gaps, found = values[rows, target], history.unmeasured[rows, target], outliers[rows, target]
         if len(column) < FEWEST_ROWS or not (find_outliers or gaps.any()):
             continue
-        inputs = values[rows, history.n_targets :]
+        inputs = values[rows, history.n_targets : history.n_measured]
         period = season if len(column) >= 2 * season else 1
         x, logged, baseline, remainder = _decomposed(column, period, multiplies=period > 1 or not inputs.size)
         if find_outliers:
@@ -47,7 +38,7 @@ def clean(history: History, season: int, find_outliers: bool = True) -> Cleaned:
             guesses = baseline + np.interp(np.arange(len(x)), known, (x - baseline)[known])
             floor = 0 if column[known].min() >= 0 else -np.inf
             column[unknown] = (np.exp(guesses) if logged else np.maximum(guesses, floor))[unknown]
-    return Cleaned(replace(history, values=values, unmeasured=history.unmeasured | outliers), outliers)
+    return replace(history, values=values, unmeasured=history.unmeasured | outliers)
 
 
 def _decomposed(column: Floats, season: int, multiplies: bool) -> tuple[Floats, bool, Floats, Floats]:
@@ -55,10 +46,8 @@ def _decomposed(column: Floats, season: int, multiplies: bool) -> tuple[Floats, 
     plain = _decompose(column, season)
     if multiplies and np.mean(positive := column > 0) >= 1 - MOST_SHARE:
         logs = np.log(np.where(positive, column, column[positive].min() / 100))
-        logged = _decompose(logs, season)
-        if _size(logged[1]) * np.exp(logs[positive].mean()) < (1 if season > 1 else LOG_ADVANTAGE) * _size(
-            plain[1]
-        ):
+        logged, advantage = _decompose(logs, season), 1 if season > 1 else LOG_ADVANTAGE
+        if _size(logged[1]) * np.exp(logs[positive].mean()) < advantage * _size(plain[1]):
             return logs, True, *logged
     return column, False, *plain
 
@@ -70,8 +59,7 @@ def _decompose(x: Floats, season: int) -> tuple[Floats, Floats]:
     trend = median_filter(level, 2 * season + 1 if season > 1 else WINDOW, mode="mirror")
     for _ in range(2 if season > 1 else 0):
         for phase in range(season):
-            swings = level[phase::season] - trend[phase::season]
-            seasonal[phase::season] = _running_median(swings)
+            seasonal[phase::season] = _running_median(level[phase::season] - trend[phase::season])
         trend = median_filter(level - seasonal, WINDOW, mode="mirror")
     return drift + seasonal, level - seasonal - trend
 
@@ -87,7 +75,7 @@ def _size(remainder: Floats) -> float:
     return float(np.quantile(np.abs(remainder), 0.9))
 
 
-def _troughs(column: Floats, expected: Floats) -> NDArray[np.bool_]:
+def _troughs(column: Floats, expected: Floats) -> Mask:
     """The zeros that lie within a usual step of what was expected. Only their logarithms are far off."""
     steps = median_filter(np.abs(np.diff(column, prepend=column[1])), 2 * WINDOW + 1, mode="mirror")
     return np.asarray((column <= 0) & (expected - column < steps))
@@ -99,9 +87,7 @@ def _outliers(x: Floats, remainder: Floats, baseline: Floats, inputs: Floats, se
     if scale <= 1e-9 * np.abs(x).max():  # as between the sales of something that seldom sells
         return np.zeros(0, np.intp)
     sizes[[0, -1]] /= LAST_VALUE_DISCOUNT
-    if (
-        len(x) < 3 * season
-    ):  # of two seasons that differ, the odd one is that which also leaves its neighbours
+    if len(x) < 3 * season:  # of two seasons that differ, the odd one also leaves its neighbours
         sizes = np.minimum(sizes, np.abs(_decompose(x, 1)[1]))
     order = np.argsort(-sizes)[: max(int(MOST_SHARE * len(x)), MOST_ANYWAY) + 1]
     apart = sizes[order[:-1]] > np.maximum(THRESHOLD * scale, GAP * sizes[order[1:]])
@@ -116,7 +102,7 @@ def _outliers(x: Floats, remainder: Floats, baseline: Floats, inputs: Floats, se
     return found[~first] if first.sum() > 1 or is_steep else found
 
 
-def _explained(remainder: Floats, inputs: Floats, rows: Indices) -> NDArray[np.bool_]:
+def _explained(remainder: Floats, inputs: Floats, rows: Indices) -> Mask:
     """Whether a regression on the recent inputs, without the row, foresees half of it or cannot say."""
     lags = range(min(INPUT_LAGS, len(inputs) // (10 * inputs.shape[1])) + 1)
     centred = inputs - inputs.mean(axis=0)

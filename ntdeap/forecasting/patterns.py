@@ -24,14 +24,10 @@ TREND_SHARE = 0.5  # of the variance
 def find_season(history: History, likely: Collection[int] = ()) -> int:
     """The period whose phases differ most clearly in their means, or 1 if none does."""
     longest = max(history.lengths)
-    periods = list(range(2, min(int(longest / 2.5), LONGEST_SEASON) + 1))
-    periods += sorted(
-        period for period in {*likely} - {*periods} if period <= min(longest / 2, LONGEST_SEASON)
-    )
+    periods = [n for n in range(2, LONGEST_SEASON + 1) if n * (2 if n in likely else 2.5) <= longest]
     if not periods:
         return 1
-    start = int(history.length.argmax())
-    columns = history.targets[start : start + longest][-SEASON_ROWS:].T
+    columns = history.targets[history.recordings[history.lengths.index(longest)]][-SEASON_ROWS:].T
     rests = [_detrended(np.log(column) if column.min() > 0 else column) for column in columns]
     whitened = list(map(_whitened, rests))
 
@@ -41,26 +37,17 @@ def find_season(history: History, likely: Collection[int] = ()) -> int:
             return True
         autocorrelation = max(float(x[period:] @ x[:-period] / (x @ x + 1e-300)) for x in rests)
         # Outside inputs make slow swings of their own, which pass for a long season of no calendar.
-        is_free = len(history.names) == history.n_targets and 5 * period <= longest
+        is_free = not history.has_inputs and 5 * period <= longest
         return autocorrelation > LEAST_AUTOCORRELATION and (period in COMMON_SEASONS or is_free)
 
-    periods = list(filter(recurs, periods))
-
     def margin(period: int, known: int) -> float:
-        needed = (
-            CALENDAR_EVIDENCE
-            if period in likely
-            else COMMON_EVIDENCE
-            if period in COMMON_SEASONS
-            else EVIDENCE
-        )
-        return max(_deviance(x, period, known) for x in whitened) - needed
+        needed = COMMON_EVIDENCE if period in COMMON_SEASONS else EVIDENCE
+        deviance = max(_deviance(x, period, known) for x in whitened)
+        return deviance - (CALENDAR_EVIDENCE if period in likely else needed)
 
-    season = 1
+    season, periods = 1, list(filter(recurs, periods))
     while True:  # the clearest period may be a part of the season, as quarters are of a year
-        margins = {
-            period: margin(period, season) for period in periods if period % season == 0 < period - season
-        }
+        margins = {n: margin(n, season) for n in periods if n % season == 0 and n > season}
         best = max(margins, key=margins.__getitem__, default=1)
         if margins.get(best, 0) <= 0:
             return season
@@ -111,7 +98,7 @@ def choose_terms(
     history: History, season: int, lags: Lags | None, input_lags: Lags | Mapping[str, Lags] | None
 ) -> Terms:
     """The lags that were asked for; otherwise as many recent and seasonal ones as the length supports."""
-    names, shortest = history.names, min(history.lengths)
+    names, shortest = history.names[: history.n_measured], min(history.lengths)
     recent = 2 * len(history.values) ** (1 / 3) + 0.5 if season <= MOST_RECENT else MOST_RECENT
     recent = max(1, int(min(recent, shortest / 5, MOST_RECENT, 2 * MOST_RECENT / len(names))))
     if lags is None:
@@ -124,15 +111,12 @@ def choose_terms(
     outside = names[history.n_targets :]
     if input_lags is not None and not outside:
         raise NtdeapError("input lags are given, but there are no outside inputs")
-    given: Mapping[str, Any] = (
-        input_lags if isinstance(input_lags, Mapping) else dict.fromkeys(outside, input_lags)
-    )
+    given: Any = input_lags if isinstance(input_lags, Mapping) else dict.fromkeys(outside, input_lags)
     for name in given.keys() - set(outside):
         raise unknown_name("outside input", name, outside)
     for column, name in enumerate(outside, history.n_targets):
-        wanted = given.get(name)
-        if wanted is None:
+        if (wanted := given.get(name)) is None:
             wanted = range(min(recent if lags is None else max(own), MOST_RECENT) + 1)
         terms += [Lag(column, lag) for lag in sorted(checked_lags(wanted, shortest, least=0))]
     require_count("the number of lags, over all columns,", len(terms), 1, MAX_TERMS)
-    return tuple(terms)
+    return *terms, *(Lag(column, 0) for column in range(len(names), len(history.names)))

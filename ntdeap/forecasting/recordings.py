@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.history import History, Indices
-from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, even_times, find_calendar, spell
-from ntdeap.forecasting.times.closures import Closures
-from ntdeap.forecasting.times.zones import clocks_went_back
+from ntdeap.forecasting.history import History, Indices, Mask
+from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, TimeFault, evened, find_calendar, spell
+from ntdeap.forecasting.times.closures import Closures, date_of
+from ntdeap.forecasting.times.spellings import clocks_went_back
 from ntdeap.tables import Table
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "on": 1.0, "no": 0.0, "n": 0.0, "off": 0.0}
+Spaced = tuple[Floats, Calendar | None]
 
 
 class Recording(NamedTuple):
     """`values` has the targets and then the outside inputs. `future` has the inputs of any later rows."""
 
     values: Floats
-    unmeasured: NDArray[np.bool_]
+    unmeasured: Mask
     future: Floats
     calendar: Calendar | None
     start: int  # the steps from the calendar's first time to the first row
@@ -41,19 +41,99 @@ class Recording(NamedTuple):
         times = self.times(0, count)
         return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times.tz_localize(None)
 
-    def holidays(self, offset: int, count: int) -> NDArray[np.bool_]:
-        return self.calendar.holidays(self.start + offset, count) if self.calendar else np.zeros(count, bool)
+    def holidays(self, offset: int, count: int) -> Mask:
+        """Which of those rows count as steps, but have no value and get no forecast."""
+        closed = self.calendar.closures.get("holiday") if self.calendar else None
+        return np.isin(date_of(self.times(offset, count)), closed) if closed else np.zeros(count, bool)
 
     def next_steps(self, count: int) -> Indices:
         """How far after the end, from 0, lie the next `count` steps that are not holidays."""
-        spare = len(self.calendar.closures.get("holiday", ())) if self.calendar else 0
+        spare = 0
         while len(steps := np.flatnonzero(~self.holidays(len(self.values), count + spare))) < count:
-            spare *= 2
+            spare = 2 * spare + count - len(steps)
         return steps[:count]
 
     def next_times(self, count: int) -> pd.Index:
         steps = self.next_steps(count)
         return self.times(len(self.values), int(steps[-1]) + 1)[steps if steps[-1] >= count else slice(None)]
+
+
+class RecordingReader(NamedTuple):
+    """For the named columns of a table. `hint` says how to do without the `times`, if they are at fault."""
+
+    table: Table
+    names: Sequence[str]
+    n_targets: int
+    times: pd.Index | None
+    closures: Closures | None  # they are found from the times, unless a fitted model gives them
+    hint: str
+    notes: list[str]
+
+    def read(self, rows: Indices) -> Recording:
+        table, n_targets, note, calendar = self.table, self.n_targets, self.notes.append, None
+        values = np.column_stack([numbers_of(table, name)[rows] for name in self.names])
+        if self.times is not None and len(rows) > 1:
+            values, calendar = self._in_time_order(values, self.times[rows], rows)
+        blank = np.isnan(values)
+        if not len(whole := np.flatnonzero(~blank.any(axis=1))):
+            raise NtdeapError(f"{table.source}: no row has a value for {' and '.join(map(repr, self.names))}")
+        start, end = int(whole[0]), int(np.flatnonzero(~blank[:, :n_targets].any(axis=1))[-1]) + 1
+        late = len(values) - end
+        if start:
+            note(f"left out the first {start} of the rows, which have blanks")
+        if late and (n_targets == len(self.names) or not blank[end:, :n_targets].all()):
+            note(f"the last {late} of the rows have blanks, so the forecast starts with them")
+        recording = Recording(values[start:end], blank[start:end], values[end:, n_targets:], calendar, start)
+        gaps = np.flatnonzero(recording.unmeasured.any(axis=1) & ~recording.holidays(0, end - start))
+        if len(gaps):
+            first = recording.times(gaps[0], 1)[0] if calendar else table.row_numbers[rows[start + gaps[0]]]
+            where = f"from {'time' if calendar else 'row'} {spell(first)}"
+            if len(gaps) > MOST_MISSING * (end - start):
+                count = f"{len(gaps)} of {end - start} steps"
+                raise NtdeapError(f"{table.source}: {count} have no value, {where}; too many to fill")
+            note(f"interpolated {len(gaps)} of the steps, which had no value, {where}")
+        fill_gaps(recording.values, recording.unmeasured)
+        return recording._replace(future=recording.future[~recording.holidays(end - start, late)])
+
+    def _in_time_order(self, values: Floats, times: pd.Index, rows: Indices) -> Spaced:
+        """One row for each step from the first time to the last, blank where there was none."""
+        numbers, note = self.table.row_numbers, self.notes.append
+        try:
+            if times.hasnans:
+                raise TimeFault(int(times.isna().argmax()), "the time is blank")
+            if not times.is_monotonic_increasing:
+                order = times.argsort(kind="stable")
+                values, times, rows = values[order], times[order], rows[order]
+                note("sorted the rows by time")
+            if len(repeats := np.flatnonzero(again := times.duplicated())):
+                differ = repeats[~np.isclose(values[repeats], values[repeats - 1], 0, 0, True).all(axis=1)]
+                if len(differ) and not clocks_went_back(times[differ]):
+                    other = numbers[rows[differ[0] - 1]]
+                    raise TimeFault(differ[0], f"row {other} has the same time and other values")
+                note(f"dropped {len(repeats)} of the rows as repeats, from time {spell(times[repeats[0]])}")
+                values, times, rows = values[~again], times[~again], rows[~again]
+            return self._on_calendar(values, times) if len(times) > 1 else (values, None)
+        except TimeFault as fault:
+            at, cause = fault.args
+            place = f"{self.table.source}, row {numbers[rows[at]]}, time {spell(times[at])}"
+            raise NtdeapError(f"{place}: {cause}{self.hint}") from None
+
+    def _on_calendar(self, values: Floats, times: pd.Index, may_resample: bool = True) -> Spaced:
+        measured = np.asarray(~np.isnan(values[:, : self.n_targets]).all(axis=1))
+        try:
+            ticks, calendar = find_calendar(times, measured, self.closures)
+        except TimeFault:
+            if not (may_resample and (even := evened(values, times, measured))):
+                raise
+            step = even[1][1] - even[1][0]
+            self.notes.append(f"the times are uneven, so the values were interpolated to steps of {step}")
+            return self._on_calendar(*even, may_resample=False)
+        if len(strays := times[measured & (ticks < 0)]):
+            where = f"at times that are usually closed, from time {spell(strays[0])}"
+            self.notes.append(f"left out {len(strays)} of the rows, {where}")
+        spread = np.full((ticks.max() + 1, values.shape[1]), np.nan)
+        spread[ticks[ticks >= 0]] = values[ticks >= 0]
+        return spread, calendar
 
 
 def numbers_of(table: Table, name: str) -> Floats:
@@ -87,119 +167,6 @@ def _are_alike(step: str, other: str) -> bool:
     return math.isclose(float(one[1]), float(two[1]), rel_tol=0.01) if one and two else step == other
 
 
-def read_recording(
-    table: Table,
-    names: Sequence[str],
-    n_targets: int,
-    times: pd.Index | None,
-    notes: list[str],
-    rows: Indices | None = None,
-    hint: str = "",
-    closures: Closures | None = None,
-) -> Recording:
-    """The named columns in some `rows`. `hint` says how to do without `times` if they are at fault.
-
-    The calendar's `closures` are found from the times, unless a fitted model gives them.
-    """
-    rows = np.arange(table.n_rows) if rows is None else rows
-    values, calendar = np.column_stack([numbers_of(table, name)[rows] for name in names]), None
-    if times is not None and len(rows) > 1:
-        values, calendar = _in_time_order(table, values, n_targets, times[rows], rows, notes, hint, closures)
-    blank = np.isnan(values)
-    whole, measured = np.flatnonzero(~blank.any(axis=1)), np.flatnonzero(~blank[:, :n_targets].any(axis=1))
-    if not len(whole):
-        raise NtdeapError(f"{table.source}: no row has a value for {' and '.join(map(repr, names))}")
-    start, end = int(whole[0]), int(measured[-1]) + 1
-    if start:
-        notes.append(f"left out the first {start} of the rows, which have blanks")
-    if end < len(values) and (n_targets == len(names) or not blank[end:, :n_targets].all()):
-        notes.append(
-            f"the last {len(values) - end} of the rows have blanks, so the forecast starts with them"
-        )
-    blank = blank[start:end]
-    recording = Recording(values[start:end], blank, values[end:, n_targets:], calendar, start)
-    if blank.any():
-        _interpolate(recording, blank, table, rows, notes)
-    return recording._replace(future=recording.future[~recording.holidays(end - start, len(values) - end)])
-
-
-def _in_time_order(
-    table: Table,
-    values: Floats,
-    n_targets: int,
-    times: pd.Index,
-    rows: Indices,
-    notes: list[str],
-    hint: str,
-    closures: Closures | None,
-) -> tuple[Floats, Calendar | None]:
-    """One row for each step from the first time to the last, blank where there was none."""
-
-    def fault(position: int, cause: str) -> NtdeapError:
-        place = f"{table.source}, row {table.row_numbers[rows[position]]}"
-        return NtdeapError(f"{place}, time {spell(times[position])}: {cause}{hint}")
-
-    if times.hasnans:
-        raise fault(int(times.isna().argmax()), "the time is blank")
-    if not times.is_monotonic_increasing:
-        order = times.argsort(kind="stable")
-        values, times, rows = values[order], times[order], rows[order]
-        notes.append("sorted the rows by time")
-    repeats = np.flatnonzero(times.duplicated())
-    if len(repeats):
-        same = np.isclose(values[repeats], values[repeats - 1], rtol=0, atol=0, equal_nan=True).all(axis=1)
-        if not (same.all() or clocks_went_back(times[repeats[~same]])):
-            at = int(repeats[same.argmin()])
-            raise fault(at, f"row {table.row_numbers[rows[at - 1]]} has the same time and other values")
-        notes.append(f"dropped {len(repeats)} of the rows as repeats, from time {spell(times[repeats[0]])}")
-        values, times, rows = np.delete(values, repeats, 0), times.delete(repeats), np.delete(rows, repeats)
-    if len(times) < 2:
-        return values, None
-    measured = np.asarray(~np.isnan(values[:, :n_targets]).all(axis=1))
-    try:
-        ticks, calendar = find_calendar(times, measured, fault, closures)
-    except NtdeapError:
-        if not (even := even_times(times, measured)):
-            raise
-        times, values = even[0], np.column_stack([_resampled(column, even[1]) for column in values.T])
-        measured = np.asarray(~np.isnan(values[:, :n_targets]).all(axis=1))
-        ticks, calendar = find_calendar(times, measured, fault, closures)
-        notes.append(
-            f"the times are uneven, so the values were interpolated to steps of {times[1] - times[0]}"
-        )
-    if (strays := measured & (ticks < 0)).any():
-        first = spell(times[strays.argmax()])
-        notes.append(
-            f"left out {strays.sum()} of the rows, at times that are usually closed, from time {first}"
-        )
-    spread = np.full((ticks.max() + 1, values.shape[1]), np.nan)
-    spread[ticks[ticks >= 0]] = values[ticks >= 0]
-    return spread, calendar
-
-
-def _resampled(column: Floats, places: Floats) -> Floats:
-    """At each whole step, from the values at some `places`; blank where none lies within a step."""
-    steps, known = np.arange(int(places[-1]) + 1), ~np.isnan(column)
-    near = np.isin(steps, [np.floor(places[known]), np.ceil(places[known])])
-    return np.where(near, np.interp(steps, places[known], column[known]) if known.any() else 0, np.nan)
-
-
-def _interpolate(
-    recording: Recording, blank: NDArray[np.bool_], table: Table, rows: Indices, notes: list[str]
-) -> None:
-    missing = blank.any(axis=1) & ~recording.holidays(0, len(blank))
-    count, first = int(missing.sum()), int(missing.argmax())
-    where = f"row {table.row_numbers[rows[recording.start + first]]}" if not recording.calendar else ""
-    where = where or f"time {spell(recording.times(first, 1)[0])}"
-    if count > MOST_MISSING * len(blank):
-        raise NtdeapError(
-            f"{table.source}: {count} of {len(blank)} steps have no value, from {where}; too many to fill"
-        )
-    if count:
-        notes.append(f"interpolated {count} of the steps, which had no value, from {where}")
-    fill_gaps(recording.values, blank)
-
-
-def fill_gaps(values: Floats, blank: NDArray[np.bool_]) -> None:
+def fill_gaps(values: Floats, blank: Mask) -> None:
     for column, gaps in zip(values.T, blank.T, strict=True):
         column[gaps] = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), column[~gaps])

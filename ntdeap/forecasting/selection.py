@@ -1,142 +1,134 @@
-"""Judging candidates by their free runs, and choosing among them."""
+"""The contest between the line, the simple rules and the trees of both searches."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.core.problem import Floats
 from ntdeap.fitting import costs
-from ntdeap.forecasting.autoregression import Finalist, Plan
-from ntdeap.forecasting.history import History, reach_of, spaced
-from ntdeap.forecasting.recursion import LARGEST_ERROR, LONGEST_RUN, Recursion, diverges, log_error
+from ntdeap.forecasting.dynamics.search import FreeRunSearch
+from ntdeap.forecasting.history import FEWEST_FREE_RUN_ROWS, Windows, reach_of, spaced
+from ntdeap.forecasting.one_step import OneStepSearch
+from ntdeap.forecasting.plan import FEWEST_ORIGINS, LARGEST_ERROR, LONGEST_RUN, Contender, FitSettings, Plan
+from ntdeap.forecasting.recursion import Recursion
+from ntdeap.kernels.jit import running_seconds
+from ntdeap.model.fitted import FrontMember, Model
+from ntdeap.model.metrics import mse
 
-ORIGINS, FEWEST_ORIGINS, MOST_STEPS = 256, 32, 50_000  # the last is for all the origins together
-# A tree must beat the line by MARGIN + STANDARD_ERROR / √trials, in log RMS error.
-MARGIN, STANDARD_ERROR = 0.02, 1.0
+FEWEST_SEARCH_ROWS = 24
+# The first search's share of the time: if it is the only one, before a second, and for a driven series.
+LONE_SHARE, FIRST_SHARE, DRIVEN_SHARE = 0.85, 0.7, 0.25
+DRIVEN_GENERATIONS = 60  # of that search, for a driven series that is given no budget
 LONGEST_MEMORY = 10.0  # the most rows that count as one
+FRONT_ROWS, FRONT_ORIGINS = 20_000, 512  # for one-step errors, without and with hidden states
 
 
-class Contender(NamedTuple):
-    """A model of the rows before the cut. `finals` gives forms of it for all the rows, the best first."""
-
-    recursion: Recursion
-    finals: Callable[[], Iterable[Recursion]]
-    logged: bool = False
-    optimism: float = 0.0  # what to add to its log RMS error on those rows, if it was fitted to that
-
-
-def margin_of(n_rows: int, steps: int) -> float:
-    """The gain in log RMS error that is clear on so many rows."""
-    return MARGIN + STANDARD_ERROR / math.sqrt(n_rows / math.sqrt(min(steps, n_rows)))
-
-
-class Holdout:
-    """Log RMS errors of free runs of `steps`, and the margin by which a tree must beat the line."""
-
-    def __init__(self, history: History, plan: Plan, line: Recursion, final_line: Recursion) -> None:
-        self.history, self.plan, self.steps = history, plan, plan.steps
-        self.line, self.final_line, self.reach = line, final_line, reach_of(line.terms)
-        self.rows, self.earlier = history.rows(self.reach, plan.cut), history.rows(self.reach, end=plan.cut)
-        self.margin, self.line_errors = margin_of(len(self.rows), self.steps), self.errors([line])[0]
-
-    def errors(self, recursions: Sequence[Recursion], held_out: bool = True) -> Floats:
-        """Each one's error over all the steps and over the first, from the held-out rows or the earlier."""
-        count = int(np.clip(MOST_STEPS // self.steps, FEWEST_ORIGINS, ORIGINS))
-        origins = spaced(self.rows if held_out else self.earlier, count)
-        outcomes = self.history.outcomes(origins, self.steps, self.reach, 1 if held_out else self.plan.cut)
-        runs = (recursion.run(self.history, origins, self.steps) for recursion in recursions)
-        spreads, lengths = self.plan.spreads, (self.steps, 1)
-        return np.array([[log_error(x[:, :n], outcomes[:, :n], spreads) for n in lengths] for x in runs])
-
-    def memory(self, recursion: Recursion) -> float:
-        """How many rows of a long run's errors count as one, by their autocorrelation."""
-        origins = spaced(np.append(self.earlier, self.rows), FEWEST_ORIGINS)
-        misses = recursion.run(self.history, origins, self.steps) - self.history.outcomes(origins, self.steps)
-        misses = (misses / self.plan.spreads).clip(-LARGEST_ERROR, LARGEST_ERROR)
-        ratio = 4 * np.nansum(np.square(misses)) / (np.nansum(np.square(np.diff(misses, axis=1))) + 1e-300)
-        return float(np.clip(ratio - 1, 1, LONGEST_MEMORY))  # (1 + ρ) / (1 − ρ)
-
-    def holds_up(self, final: Recursion) -> bool:
-        """Whether a refitted tree still beats the line, and in a simulation over whole recordings too."""
-        history, holds = self.history, self.errors([final])[0, 0] <= self.line_errors[0]
-        rows, steps = history.rows(self.reach), min(max(history.lengths), LONGEST_RUN)
-        starts = rows[np.unique(history.owner[rows], return_index=True)[1]]
-        for origins in (spaced(x, FEWEST_ORIGINS) for x in (starts, rows) if self.plan.simulates):
-            outcomes = history.outcomes(origins, steps)
-            misses = (r.run(history, origins, steps) - outcomes for r in (final, self.final_line))
-            ours, line = (np.sum(np.square(x / self.plan.spreads)[~np.isnan(outcomes)]) for x in misses)
-            holds &= ours <= line
-        return bool(holds)
-
-    def is_within_reach(self, errors: Floats) -> bool:
-        """Whether a tree with these errors has half the margin in hand."""
-        return bool((self.line_errors - errors).max() >= self.margin / 2)
-
-    def is_promising(self, candidates: Sequence[Contender]) -> bool:
-        """Whether any has half the margin in hand, on the held-out rows or on the earlier ones."""
-        recursions = [candidate.recursion for candidate in candidates]
-        *earlier, line = self.errors([*recursions, self.line], held_out=False)[:, 0]
-        gain = line - min(error + c.optimism for error, c in zip(earlier, candidates, strict=True))
-        return bool(gain >= self.margin / 2) or self.is_within_reach(self.errors(recursions).min(axis=0))
+def compete(
+    plan: Plan, line: Contender, rules: Sequence[Contender], settings: FitSettings
+) -> tuple[Contender, Model, bool]:
+    """The winner, its model with the front and the logbook, and whether Ctrl-C cut the search short."""
+    if len(plan.rows(end=plan.cut)) < FEWEST_SEARCH_ROWS:
+        choice = _clear_winner(plan, line, line, rules)
+        return choice, _with_front(plan, choice.stages[1.0], [], ()), False
+    refines = plan.steps > 1 and len(plan.share) >= FEWEST_FREE_RUN_ROWS
+    driven, generations, seconds = refines and plan.history.is_driven, settings.generations, None
+    if driven and settings.max_time is None and generations is None:
+        generations = DRIVEN_GENERATIONS
+    if settings.max_time or generations != settings.generations:
+        share = DRIVEN_SHARE if driven else FIRST_SHARE if refines else LONE_SHARE
+        seconds = max(settings.deadline(share) - running_seconds(), 1e-3)
+    first = OneStepSearch(plan, rival := line.stages[plan.cut], settings)
+    trees, interrupted = first.contenders(generations, seconds), first.result.interrupted
+    if refines and not interrupted and (driven or plan.is_within_reach(trees, rival)):
+        second = FreeRunSearch(plan, settings)
+        trees, interrupted = second.contenders(trees, rival), second.interrupted
+    choice = _clear_winner(plan, line, choose(plan, line, trees) or line, rules)
+    others = [line.stages[1.0], *(tree.stages[plan.cut] for tree in trees)]
+    return choice, _with_front(plan, choice.stages[1.0], others, first.result.model.logbook), interrupted
 
 
-def choose(candidates: Sequence[Contender], holdout: Holdout) -> tuple[Recursion, Contender] | None:
+def choose(plan: Plan, line: Contender, trees: Sequence[Contender]) -> Contender | None:
     """The best tree that does not diverge, refitted, if it clearly beats the line on the held-out rows."""
-    history, horizon = holdout.history, holdout.plan.horizon
-    recursions = [candidate.recursion for candidate in candidates]
-    held_errors, cutoff = holdout.errors(recursions)[:, 0], holdout.line_errors[0] - holdout.margin
-    if held_errors.min() >= (holdout.line_errors[0] if holdout.plan.simulates else cutoff):
+    recursions, rival, margin = [tree.stages[plan.cut] for tree in trees], line.stages[plan.cut], plan.margin
+    held = plan.gains(recursions, rival)[0]
+    if held.max() <= (0 if plan.simulates else margin):
         return None
     # The held-out rows alone are a noisy guide among many trees, and may miss the series' rare events.
-    earlier = holdout.errors([*recursions, holdout.line], held_out=False)[:, 0]
-    scores = (held_errors + earlier[:-1] + [candidate.optimism for candidate in candidates]) / 2
-    memory = holdout.memory(recursions[scores.argmin()]) if holdout.plan.simulates else 1
-    price = costs.forecast_weight(len(holdout.earlier) / memory)
-    scores += price * np.array([r.model.n_weights for r in recursions])
+    earlier = plan.gains(recursions, rival, held_out=False)[0]
+    scores = (held + earlier - [tree.optimism for tree in trees]) / 2
+    memory = _memory(plan, recursions[scores.argmax()]) if plan.simulates else 1
+    price = costs.forecast_weight(len(plan.rows(end=plan.cut)) / memory)
+    scores -= price * np.array([each.model.n_weights - rival.model.n_weights for each in recursions])
     # A true gain shows on the earlier rows too, where a plain level that suits one late stretch does not.
-    wins = (held_errors < cutoff) & (earlier[:-1] < earlier[-1] - holdout.margin / 2)
-    if holdout.plan.simulates:  # the held-out rows hold too few long runs to show the margin alone
-        wins |= (held_errors < holdout.line_errors[0]) & (
-            scores < (cutoff + earlier[-1] - holdout.margin) / 2
-        )
-    for k in np.argsort(scores, kind="stable").tolist():
-        recursion, finals, logged, _ = candidates[k]
-        if diverges(recursion, history, horizon, logged):
+    wins = (held > margin) & (earlier > margin / 2)
+    if plan.simulates:  # the held-out rows hold too few long runs to show the margin alone
+        wins |= (held > 0) & (scores > margin)
+    for k in np.argsort(-scores, kind="stable").tolist():
+        if plan.diverges(recursions[k]):
             continue
         if not wins[k]:
             break
-        for final in finals():
-            if holdout.holds_up(final) and not diverges(final, history, horizon, logged):
-                return final, candidates[k]
+        for final in trees[k].finals():
+            if _holds_up(plan, final, line) and not plan.diverges(final):
+                return trees[k]._replace(stages=trees[k].stages | {1.0: final})
     return None
 
 
-def clear_winner(
-    line: Finalist, choice: Finalist, rules: Sequence[Finalist], history: History, plan: Plan
-) -> Finalist:
+def _memory(plan: Plan, recursion: Recursion) -> float:
+    """How many rows of a long run's errors count as one, by their autocorrelation."""
+    origins = plan.rows(most=FEWEST_ORIGINS)
+    misses = recursion.run(plan.history, origins, plan.steps) - plan.outcomes(origins, plan.steps)
+    misses = (misses / plan.spreads).clip(-LARGEST_ERROR, LARGEST_ERROR)
+    ratio = 4 * np.nansum(np.square(misses)) / (np.nansum(np.square(np.diff(misses, axis=1))) + 1e-300)
+    return float(np.clip(ratio - 1, 1, LONGEST_MEMORY))  # (1 + ρ) / (1 − ρ)
+
+
+def _holds_up(plan: Plan, final: Recursion, line: Contender) -> bool:
+    """Whether a refitted tree still beats the line, and in a simulation over whole recordings too."""
+    history, rows, steps = plan.history, plan.rows(), min(max(plan.history.lengths), LONGEST_RUN)
+    holds = plan.gains([final], line.stages[plan.cut])[0, 0] >= 0
+    starts = rows[np.unique(history.owner[rows], return_index=True)[1]]
+    for origins in (spaced(each, FEWEST_ORIGINS) for each in (starts, rows) if plan.simulates):
+        outcomes = plan.outcomes(origins, steps)
+        misses = (each.run(history, origins, steps) - outcomes for each in (final, line.stages[1.0]))
+        ours, theirs = (np.sum(np.square(x / plan.spreads)[~np.isnan(outcomes)]) for x in misses)
+        holds &= ours <= theirs
+    return bool(holds)
+
+
+def _clear_winner(plan: Plan, line: Contender, choice: Contender, rules: Sequence[Contender]) -> Contender:
     """The best rule that clearly beats the line, unless the `choice` clearly beats that rule.
 
-    A bold rule must clearly beat the others too. Errors are the mean of those on the held-out rows and the
+    A bold rule must clearly beat the others too. Gains are the mean of those on the held-out rows and the
     earlier ones. An old shock may spoil all of that, so a repeat may also win over its last cycle alone.
     """
-    reach, left = reach_of(line.final.terms), history.length - history.before
-    held, trials = history.rows(reach, plan.cut), [(plan, rules)]
-    periods = [1 if rule.is_bold else reach_of(rule.final.terms) for rule in rules]
-    for period in sorted({*periods} - {1}, reverse=True):
-        if len(late := held[left[held] <= max(period, plan.horizon)]):
+    held, trials = plan.rows(plan.cut), [(plan, rules)] if rules else []
+    periods = [1 if rule.is_bold else reach_of(rule.stages[1.0].terms) for rule in rules]
+    for period in sorted({*periods} - {1}, reverse=True) if not plan.simulates else ():
+        if len(late := held[plan.history.left[held] <= max(period, plan.horizon)]):
             repeats = [rule for rule, own in zip(rules, periods, strict=True) if own == period]
-            trials.append((plan._replace(cut=float(history.share(reach)[late].min())), repeats))
-    for window, rivals in trials[: 1 if plan.simulates else None] if rules else ():
-        holdout, everyone = (
-            Holdout(history, window, line.stages[plan.cut], line.final),
-            (*rivals, line, choice),
-        )
-        scores = holdout.errors([each.stages[plan.cut] for each in everyone])[:, 0]
+            trials.append((replace(plan, cut=float(plan.share[late].min())), repeats))
+    for window, rivals in trials:
+        everyone = *rivals, choice
+        gains = window.gains([each.stages[plan.cut] for each in everyone], line.stages[plan.cut])[0]
         if window is plan:
-            scores = (scores + holdout.errors([each.final for each in everyone], held_out=False)[:, 0]) / 2
-        best = int((scores[:-2] + holdout.margin * np.array([rival.is_bold for rival in rivals])).argmin())
-        if scores[best] < min(scores[-2] - holdout.margin, scores[-1] + holdout.margin):
+            finals = [each.stages[1.0] for each in everyone]
+            gains = (gains + plan.gains(finals, line.stages[1.0], held_out=False)[0]) / 2
+        best = int((gains[:-1] - window.margin * np.array([rival.is_bold for rival in rivals])).argmax())
+        if gains[best] > max(window.margin, gains[-1] - window.margin):
             return rivals[best]
     return choice
+
+
+def _with_front(plan: Plan, chosen: Recursion, others: list[Recursion], logbook: Sequence[dict]) -> Model:
+    """One model of each size, with its one-step error. A front's members must share inputs and outputs."""
+    history, windows = plan.history, Windows(plan.history, chosen.terms)
+    rows = windows.rows(most=FRONT_ORIGINS if chosen.n_states else FRONT_ROWS)
+    X = None if chosen.n_states else windows.lags(rows)
+    alike = [] if chosen.n_states else [other for other in reversed(others) if other.terms == chosen.terms]
+    members = []
+    for _, other in sorted({other.model.n_weights: other for other in [*alike, chosen]}.items()):
+        outputs = other.run(history, rows, 1)[:, 0] if X is None else other.model.outputs(X)
+        members.append(FrontMember(other.model, mse(outputs, history.targets[rows]), other is chosen))
+    return chosen.model.with_run([member for member in members if math.isfinite(member.error)], logbook)

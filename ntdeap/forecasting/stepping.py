@@ -7,7 +7,7 @@ column, newest first: the targets, the outside inputs and the hidden states.
 from string import Template
 from typing import Any
 
-from ntdeap.errors import NtdeapError
+from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.export import to_c, to_python
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.history import reach_of
@@ -38,7 +38,7 @@ static void ${name}_compute(${name}_state *state, int first)
     double row[${NAME}_COLUMNS] = {0}, values[${NAME}_OUTPUTS];
     for (int k = ${NAME}_OUTPUTS - 1; k >= first; k--) {
         if (k >= ${NAME}_TARGETS - 1) {
-            $c_reads
+            $reads
             ${name}_outputs(row, values);
         }
         state->past[0][k < ${NAME}_TARGETS ? k : k + ${NAME}_INPUTS] = values[k];
@@ -50,7 +50,7 @@ static void ${name}_compute(${name}_state *state, int first)
 int ${name}_start(${name}_state *state, const double *history, int n_rows)
 {
     const int width = ${NAME}_TARGETS + ${NAME}_INPUTS, scaled = $scaled;
-    const double floors[] = {$c_floors};
+    const double floors[] = {$floors};
     if (n_rows < $fewest) return -1;
     memset(state, 0, sizeof *state);
     for (int k = 0; k < ${NAME}_TARGETS; k++) {
@@ -129,49 +129,22 @@ class State:
 '''
 
 
-def to_c_step(fitted: Fitted, name: str = "model") -> str:
-    """One C99 file with `NAME_state`, `NAME_start` and `NAME_step`."""
-    reads = zip(fitted.model.used_inputs, fitted.recursion.used_terms, strict=True)
-    return to_c(fitted.model, name) + Template(_C).substitute(
-        _sizes(fitted),
-        name=name,
-        NAME=name.upper(),
-        scaled=int(fitted.preprocessing.scaled),
-        c_floors=_floors(fitted, "-INFINITY"),
-        c_reads="\n            ".join(
-            f"row[{k}] = state->past[{lag}][{column}];" for k, (column, lag) in reads
-        ),
-    )
-
-
-def to_python_step(fitted: Fitted) -> str:
-    """A module with a class `State`, whose `step` takes the inputs and returns the targets."""
-    return to_python(fitted.model) + Template(_PYTHON).substitute(
-        _sizes(fitted),
-        targets=ascii(fitted.targets),
-        inputs=ascii(fitted.inputs),
-        reads=[tuple(map(int, term)) for term in fitted.recursion.used_terms],
-        floors=_floors(fitted, "-math.inf"),
-        scaled=fitted.preprocessing.scaled,
-    )
-
-
-def _sizes(fitted: Fitted) -> dict[str, Any]:
+def to_step(fitted: Fitted, language: str, name: str = "model") -> str:
+    """One C99 file with `NAME_state`, `NAME_start` and `NAME_step`, or a Python module with a `State`."""
+    if language not in ("c", "python"):
+        raise unknown_name("language", language, ("c", "python"))
     if fitted.preprocessing.effects:
-        raise NtdeapError(
-            "the step knows no calendar, but this model reads one; fit with lags (--lags) instead"
-        )
-    reach = max(reach_of(fitted.recursion.used_terms), 1)
-    counts = {"n_targets": len(fitted.targets), "n_inputs": len(fitted.inputs), "n_states": fitted.n_states}
-    fewest = max(reach_of(fitted.used_terms), 1)
-    return counts | {
-        "reach": reach,
-        "warm_up": fitted.warm_up,
-        "window": reach + fitted.warm_up,
-        "fewest": fewest,
-    }
-
-
-def _floors(fitted: Fitted, no_floor: str) -> str:
-    floors = fitted.preprocessing.floors or [None] * len(fitted.targets)
-    return ", ".join(no_floor if floor is None else repr(float(floor)) for floor in floors)
+        raise NtdeapError("the step knows no calendar, but this model reads one; fit with lags (--lags)")
+    model, terms, warm_up = fitted.recursion.model, fitted.recursion.used_terms, fitted.recursion.warm_up
+    reach, fewest = max(reach_of(terms), 1), max(reach_of(fitted.used_terms), 1)
+    parts: Any = {"reach": reach, "warm_up": warm_up, "window": reach + warm_up, "fewest": fewest}
+    floors, scaled = ", ".join(map(repr, fitted.floors)), fitted.preprocessing.scaled
+    if language == "python":
+        parts |= {"targets": ascii(fitted.targets), "inputs": ascii(fitted.inputs), "scaled": scaled}
+        parts |= {"reads": list(map(tuple, terms)), "floors": floors.replace("inf", "math.inf")}
+        return to_python(model) + Template(_PYTHON).substitute(parts)
+    reads = zip(model.used_inputs, terms, strict=True)
+    parts["reads"] = "\n            ".join(f"row[{k}] = state->past[{lag}][{at}];" for k, (at, lag) in reads)
+    parts |= {"n_targets": len(fitted.targets), "n_inputs": len(fitted.inputs), "scaled": int(scaled)}
+    parts |= {"n_states": fitted.recursion.n_states, "floors": floors.replace("inf", "INFINITY")}
+    return to_c(model, name) + Template(_C).substitute(parts, name=name, NAME=name.upper())

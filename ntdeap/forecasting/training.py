@@ -1,144 +1,193 @@
-"""From a history to a forecaster: fit the candidates, backtest them, choose one and refit it."""
+"""From recordings to a forecaster: draft it with and without the calendar, hold the contest, and backtest."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from numbers import Real
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from ntdeap.core.problem import Floats
-from ntdeap.errors import NtdeapError, require_count, require_number
-from ntdeap.forecasting.autoregression import Finalist
-from ntdeap.forecasting.contest import compete, is_driven
-from ntdeap.forecasting.drafts import SeriesDraft, Specification, best_draft
+from ntdeap.errors import NtdeapError, require_count
+from ntdeap.forecasting.baselines import FOLD_ORIGINS, autoregressions, simple_rules, with_logs
+from ntdeap.forecasting.effects import Effects, find_effects, fit_effects
 from ntdeap.forecasting.fitted import Fitted
-from ntdeap.forecasting.history import History, Indices, reach_of, spaced
-from ntdeap.forecasting.intervals import forecast_errors, measure_spread
-from ntdeap.forecasting.outliers import Cleaned
-from ntdeap.forecasting.preprocessing import noise_factors, own_noise
+from ntdeap.forecasting.history import History, Indices, Lag, spaced
+from ntdeap.forecasting.intervals import measure_spread, noise_factors, own_noise
+from ntdeap.forecasting.linear import fit_lines
+from ntdeap.forecasting.patterns import find_season
+from ntdeap.forecasting.plan import MARGIN, SIMULATED_STEPS, Contender, FitSettings, Plan, make_plan
+from ntdeap.forecasting.preprocessing import Prepared, Preprocessing, adjusted
 from ntdeap.forecasting.recordings import Recording, join, time_step
-from ntdeap.forecasting.recursion import Recursion, log_error, rms_by_step
-from ntdeap.forecasting.search import FitBudget, Search
-from ntdeap.forecasting.section import MAX_HORIZON
+from ntdeap.forecasting.recursion import Recursion
+from ntdeap.forecasting.selection import compete
 
-USUAL_STATES, MOST_STATES = 4, 16
 SPREAD_STEPS, ORIGINS = 48, 512
-FEWEST_LAUNCHED, LAUNCH_SHARE = 24, 0.1  # the rows after a launch, and the share of the late values before it
+threadpools = cache(ThreadpoolController)  # looking for the libraries takes longer than a short series' fit
+SIZE_RATIO = 1.5  # recordings whose sizes or steps differ by more are scaled, unless that fits clearly worse
+SCALING_MARGIN = 0.05  # in log RMS error
 
 
-class Trained(NamedTuple):
-    fitted: Fitted
-    recordings: list[Recording]  # as far as they were used
-    cleaned: Cleaned
-    interrupted: bool  # whether Ctrl-C cut the search short
+class SeriesDraft:
+    """One way to prepare a series, with the plan, the line and the simple rules that follow from it."""
+
+    def __init__(
+        self, recordings: Sequence[Recording], raw: History, settings: FitSettings, effects: list[Effects]
+    ) -> None:
+        self.cycles = {season for r in recordings if r.calendar for season in r.calendar.seasons}
+        unclean, finds_outliers = adjusted(recordings, raw, effects, 0), not settings.keep_outliers
+        season = settings.season or find_season(unclean.history, self.cycles)
+        prepared = unclean.cleaned(season, finds_outliers)
+        # A gross outlier hides the season, and the season hides lesser ones, so each is found twice.
+        again = find_season(prepared.history, self.cycles) if prepared.outliers else season
+        if not settings.season and again != season:
+            season, prepared = again, unclean.cleaned(again, finds_outliers)
+        plan, floors = make_plan(prepared.history, season, settings), _floors(prepared.lowest, settings.floor)
+        self.prepared = prepared.scaled() if (scales := _needs_scaling(plan, prepared)) else prepared
+        first, *others = (r.calendar.closures if r.calendar else {} for r in recordings)
+        closures = first if all(other == first for other in others) else None
+        self.steps = Preprocessing(floors, True, finds_outliers, scales, (), closures, effects)
+        history = replace(self.prepared.history, names=self.steps.variables(raw.names, raw.n_targets))
+        self.plan = plan = with_logs(replace(plan, history=history))
+        self.line, *undamped = autoregressions(plan)
+        self.periods = {1, season, *(self.cycles if settings.season != 1 else ())}
+        lags = [period for period in self.periods if settings.lags is None or Lag(0, period) in plan.terms]
+        rules = [*simple_rules(plan, lags, self.line.stages), *undamped]
+        self.rules = [rule for rule in rules if rule.stages[1.0].model.n_weights <= plan.max_weights]
+
+    def forecasts(self, recursion: Recursion, origins: Indices, steps: int) -> Floats:
+        """In the series' own terms."""
+        paths = recursion.run(self.plan.history, origins, steps)
+        return self.prepared.restored(paths, origins[:, None] + np.arange(steps))
+
+    def beside_outcomes(self, forecasts: Floats, origins: Indices) -> Floats:
+        """Such forecasts and what followed, both in their recordings' sizes."""
+        ahead, sizes = np.arange(forecasts.shape[1]), self.prepared.sizes[self.plan.history.owner[origins]]
+        outcomes = self.prepared.restored(self.plan.outcomes(origins, len(ahead)), origins[:, None] + ahead)
+        return np.array([forecasts, outcomes]) / np.where(sizes > 0, sizes, 1)[:, None]
+
+
+def best_draft(recordings: Sequence[Recording], raw: History, settings: FitSettings) -> SeriesDraft:
+    """With the calendar, if its effects on the earlier rows hold on the held-out ones."""
+    step = min(recording.calendar.days if recording.calendar else 0 for recording in recordings)
+    if (country := settings.holidays) is not None and not (0 < step <= 1 and country):
+        raise NtdeapError("holidays need a code like US, and dates that are at most a day apart")
+    plain = SeriesDraft(recordings, raw, settings, [])
+    if not (country or (step and settings.season != 1 and settings.lags is None)):
+        return plain
+    # The calendar gives the longer cycles, so lags are needed only for the shortest.
+    season = settings.season or min(plain.plan.season, round(1 / step) if step < 1 else 7 if step == 1 else 1)
+    dates = np.concatenate([recording.dates(len(recording.values)) for recording in recordings])
+    plan, table = make_plan(raw, season, settings), pd.DataFrame(raw.targets, [raw.owner, dates])
+    earlier = table[~raw.filled & (plan.share < plan.cut)]
+    effects = [find_effects(earlier[k], step, country or "") for k in table]
+    if not any(each.tables for each in effects):
+        return plain
+    dated = SeriesDraft(recordings, raw, replace(settings, season=season), effects)
+    origins = spaced(np.intersect1d(plan.rows(plan.cut), plain.plan.rows(plain.plan.cut)), FOLD_ORIGINS)
+    steps = max(dated.plan.steps, min(round(7 / step), SIMULATED_STEPS))  # the horizon, or a week
+    runs = (draft.forecasts(draft.line.stages[draft.plan.cut], origins, steps) for draft in (dated, plain))
+    ours, theirs = (dated.plan.log_error(*dated.beside_outcomes(run, origins)) for run in runs)
+    # The effects grow stale over the held-out rows, unlike lags, so beside a season they need only keep up.
+    if not country and theirs - ours <= (-plan.margin if plain.plan.season in plain.cycles else MARGIN):
+        return plain
+    kept = table[~dated.plan.history.filled]
+    effects = [fit_effects(each, kept[k])[0] for k, each in enumerate(effects)]
+    dated.steps = dated.steps._replace(effects=effects)
+    return dated
+
+
+def _floors(lowest: Floats, floor: Any) -> list[float | None]:
+    """Under "auto", 0 for each target that was never negative in most recordings."""
+    if isinstance(floor, str) and floor == "auto":
+        return [0.0 if share >= 0.5 else None for share in (lowest >= 0).mean(axis=0)]
+    if floor is not None and (type(floor) is bool or not (isinstance(floor, Real) and math.isfinite(floor))):
+        raise NtdeapError(f'floor must be "auto", None or a number, not {floor!r}')
+    if floor is not None and lowest.min() < floor:
+        raise NtdeapError(f"the series falls to {lowest.min():g}, below the floor of {floor:g}")
+    return [None if floor is None else float(floor)] * lowest.shape[1]
+
+
+def _needs_scaling(plan: Plan, prepared: Prepared) -> bool:
+    """Shops of different sizes do. Runs of one machine, driven gently and hard, do not.
+
+    A driven system is simulated from a short history, so it is scaled only if a few values tell the largest
+    recording from the smallest, and if that fits clearly better.
+    """
+    history, scaled, rows = plan.history, prepared.scaled(), plan.rows(most=20_000)
+    if not any((x.max(axis=0) > SIZE_RATIO * x.min(axis=0)).any() for x in (scaled.sizes, history.swings)):
+        return False
+    ends = np.array([np.quantile(history.targets[own], [0.1, 0.9], axis=0) for own in history.recordings])
+    if history.is_driven and (ends[:, 0].max(axis=0) <= np.abs(ends).max(axis=1).min(axis=0)).all():
+        return False
+
+    def log_error(way: Prepared) -> float:
+        """Of the best line, as a mean over the recordings, so that the small count as much as the large."""
+        owners, own = history.owner[rows], replace(plan, history=way.history)
+        X, y = own.table(rows)
+        misses = ((y - X @ line.slopes - line.constant) * way.sizes[owners] for line in fit_lines(own, rows))
+        squares = (pd.DataFrame(each**2).groupby(owners).mean().to_numpy() for each in misses)
+        return min(np.log(each + 1e-300).mean() / 2 for each in squares)
+
+    return bool(log_error(prepared) - log_error(scaled) > SCALING_MARGIN * (1 if history.is_driven else -1))
 
 
 def train(
-    recordings: Sequence[Recording],
-    targets: Sequence[str],
-    inputs: Sequence[str],
-    specification: Specification,
-    budget: FitBudget,
-    started: float,
-) -> Trained:
-    """`started` is a reading of `running_seconds`."""
-    recordings = [recording if inputs else _since_launch(recording) for recording in recordings]
-    history, step = join(recordings, [*targets, *inputs], len(targets)), time_step(recordings)
-    _check(history, specification, budget)
-    n_states = (USUAL_STATES if specification.states is None else specification.states) * is_driven(history)
+    recordings: Sequence[Recording], targets: Sequence[str], inputs: Sequence[str], settings: FitSettings
+) -> tuple[Fitted, Prepared, bool]:
+    """The forecaster, the series as it was learnt from, and whether Ctrl-C cut the search short."""
+    raw, step = join(recordings, [*targets, *inputs], len(targets)), time_step(recordings)
+    if min(raw.lengths) < 2:
+        shape = f", and this has one row of {len(targets)} columns" * (len(targets) > 1)
+        raise NtdeapError(f"a series needs more than one value{shape}")
+    require_count("season", settings.season or 1, 1, min(raw.lengths) - 1)
     with threadpools().limit(limits=1):  # the matrices are small, and threads would alter their last bits
-        draft = best_draft(recordings, history, specification, budget.weight_limit)
-        history, plan, line, preprocessing = draft.space.history, draft.plan, draft.line, draft.preprocessing
-        search = Search.choose(draft.space, draft.best_form, plan, draft.trending)
-        choice, front, logbook, interrupted = compete(line, draft.rules, search, n_states, budget, started)
-        errors, owners = _backtest(choice, draft, max(plan.steps, SPREAD_STEPS))
+        draft = best_draft(recordings, raw, settings)
+        plan, steps = draft.plan, draft.steps
+        choice, model, interrupted = compete(plan, draft.line, draft.rules, settings)
+        # The calendar's effects have seen the rows before the cut.
+        errors, owners = _backtest(plan, choice, plan.cut if steps.effects else 0.0)
+    final = choice.stages[1.0]._replace(model=model)
     if len(recordings) > 1:
-        noise, counts = own_noise(choice.final, history, choice.logged)
+        noise, counts = own_noise(final, plan.history)
         usual = np.exp(np.median(np.log(noise[counts[:, 0] > 0]), axis=0))
         errors /= noise_factors(noise, counts, usual)[owners, None]
-        preprocessing = preprocessing._replace(noise=usual.tolist())
-    fitted = Fitted(
-        choice.final.model.with_run(front, logbook),
-        draft.cleaned.history.names,
-        choice.final.terms,
-        plan.season,
-        plan.horizon,
-        measure_spread(errors, choice.logged, draft.trending),
-        _comparison(choice.stages[plan.cut], draft),
-        linear=choice.linear,
-        time_step=step,
-        preprocessing=preprocessing,
-        n_states=choice.final.n_states,
-        warm_up=choice.final.warm_up,
-    )
-    return Trained(fitted, list(recordings), draft.cleaned, interrupted)
+        steps = steps._replace(noise=usual.tolist())
+    spread, table = measure_spread(errors, plan.trending), _comparison(draft, choice.stages[plan.cut])
+    fitted = Fitted(final, raw.names, plan.season, plan.horizon, spread, table, choice.linear, step, steps)
+    return fitted, draft.prepared, interrupted
 
 
-def _since_launch(recording: Recording) -> Recording:
-    """Without the zeros before growth set in, which would bar logarithms."""
-    values = recording.values
-    start = int(np.flatnonzero((values <= 0).any(axis=1)).max(initial=-1)) + 1
-    if not 0 < start <= len(values) - max(start, FEWEST_LAUNCHED) or values.min() < 0:
-        return recording
-    if (values[:start].max(axis=0) >= LAUNCH_SHARE * values[-len(values) // 4 :].min(axis=0)).any():
-        return recording
-    return recording._replace(
-        values=values[start:], unmeasured=recording.unmeasured[start:], start=recording.start + start
-    )
-
-
-@cache
-def threadpools() -> ThreadpoolController:
-    """Looking for the libraries takes longer than a short series' whole fit."""
-    return ThreadpoolController()
-
-
-def _check(history: History, specification: Specification, budget: FitBudget) -> None:
-    if budget.max_time is not None:
-        require_number("max_time", budget.max_time, 1e-6)
-    if budget.seed is not None:
-        require_count("the seed", budget.seed, 0)
-    if min(history.lengths) < 2:
-        shape = f", and this has one row of {history.n_targets} columns" * (history.n_targets > 1)
-        raise NtdeapError(f"a series needs more than one value{shape}")
-    require_count("max_weights", budget.weight_limit, history.n_targets)
-    if specification.season is not None:
-        require_count("season", specification.season, 1, min(history.lengths) - 1)
-    if specification.states is not None:
-        require_count("states", specification.states, 0, MOST_STATES)
-    if specification.horizon is not None:
-        require_count("horizon", specification.horizon, 1, MAX_HORIZON)
-
-
-def _backtest(choice: Finalist, draft: SeriesDraft, steps: int) -> tuple[Floats, Indices]:
+def _backtest(plan: Plan, choice: Contender, first: float) -> tuple[Floats, Indices]:
     """Each stage's errors from the origins up to the next stage, and the recording of each origin."""
-    errors, owners, history, reach = [], [], draft.space.history, reach_of(draft.space.terms)
-    first = draft.plan.cut * bool(draft.preprocessing.effects)  # the effects have seen the rows before it
-    for start, end in pairwise([*(share for share in choice.stages if share >= first), 1.0]):
-        origins = spaced(history.rows(reach, start, end), ORIGINS)
-        paths = choice.stages[start].run(history, origins, steps)
-        errors.append(forecast_errors(paths, history.outcomes(origins, steps), choice.logged))
-        owners.append(history.owner[origins])
+    errors, owners, steps = [], [], max(plan.steps, SPREAD_STEPS)
+    for start, end in pairwise(share for share in choice.stages if share >= first):
+        origins, stage = plan.rows(start, end, ORIGINS), choice.stages[start]
+        errors.append(stage.misses(stage.run(plan.history, origins, steps), plan.outcomes(origins, steps)))
+        owners.append(plan.history.owner[origins])
     return np.concatenate(errors), np.concatenate(owners)
 
 
-def _comparison(chosen: Recursion, draft: SeriesDraft) -> dict[str, Floats]:
+def _comparison(draft: SeriesDraft, chosen: Recursion) -> dict[str, Floats]:
     """RMS errors of shape (steps, targets), all from the same held-out origins."""
-    history, plan, line = draft.unadjusted, draft.plan, draft.line.stages[draft.plan.cut]
-    origins = spaced(history.rows(reach_of(line.terms), plan.cut), ORIGINS)
-    outcomes = history.outcomes(origins, plan.steps)
-    paths = {name: draft.run(r, origins, plan.steps) for name, r in (("chosen", chosen), ("linear", line))}
+    plan, origins = draft.plan, draft.plan.rows(draft.plan.cut, most=ORIGINS)
+
+    def run(recursion: Recursion) -> Floats:
+        return draft.beside_outcomes(draft.forecasts(recursion, origins, plan.steps), origins)
 
     def repeat(period: int) -> Floats:
-        return history.targets[origins[:, None] - period + np.arange(plan.steps) % period]
+        rows = origins[:, None] - period + np.arange(plan.steps) % period
+        return draft.beside_outcomes(draft.prepared.restored(plan.history.targets[rows], rows), origins)
 
-    if repeats := [repeat(period) for period in draft.periods if 1 < period <= history.before[origins].min()]:
-        paths["seasonal naive"] = min(repeats, key=lambda path: log_error(path, outcomes, plan.spreads))
-    paths["naive"] = repeat(1)
+    found = {"chosen": run(chosen), "linear": run(draft.line.stages[plan.cut])}
+    if periods := [period for period in draft.periods if 1 < period <= plan.history.before[origins].min()]:
+        found["seasonal naive"] = min(map(repeat, periods), key=lambda pair: plan.log_error(*pair))
+    _, outcomes = found["naive"] = repeat(1)
     scarce = np.isnan(outcomes[..., 0]).mean(axis=0) > 0.75  # an error from so few origins would mislead
     reached = int(np.append(scarce, True).argmax())
-    return {
-        name: rms_by_step(p, outcomes, plan.spreads)[:reached] * plan.spreads for name, p in paths.items()
-    }
+    return {name: plan.rms_by_step(*pair)[:reached] * plan.spreads for name, pair in found.items()}

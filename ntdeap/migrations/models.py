@@ -31,8 +31,10 @@ def _to_version_3(document: dict[str, Any]) -> dict[str, Any]:
     front, sections = fields(document, {"front": LIST, "sections": OBJECT}).values()
     front = [{"expected_error": None} | entry if isinstance(entry, dict) else entry for entry in front]
     if isinstance(forecast := sections.get("forecast"), dict):
-        steps = {"floors": [], "noise": [], "closures": {}, **_NO_STEPS}
-        sections = sections | {"forecast": {"n_states": 0, "warm_up": 0, "preprocessing": steps} | forecast}
+        steps = forecast.get("preprocessing", {"floors": [], "noise": [], "closures": {}, **_NO_STEPS})
+        steps = steps | {"effects": []} if isinstance(steps, dict) else steps
+        forecast = {"n_states": 0, "warm_up": 0} | forecast | {"preprocessing": steps}
+        sections = sections | {"forecast": forecast}
     return document | {"version": 3, "front": front, "sections": sections}
 
 

@@ -1,6 +1,5 @@
 """Finding the regular step in a series' times, and continuing it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,21 +7,23 @@ import pandas as pd
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.history import Indices
-from ntdeap.forecasting.times.closures import Closures, Mask, find_closures, is_holiday, is_open
+from ntdeap.forecasting.history import Indices, Mask
+from ntdeap.forecasting.times.closures import Closures, find_closures, is_open
 from ntdeap.forecasting.times.spellings import fiscal_labels, fiscal_years
 
 JITTER = 0.1  # the share of a step by which a time may be off
 MOST_MISSING, MOST_STRAYS = 0.9, 0.05  # shares of the steps, and of the rows that fall in a closure
 REGULAR_MISSING = 0.25  # the share of the steps that times may lack and still be taken for a pattern
-_ROUND_SECONDS = np.array(
-    [*np.outer([1, 60], [1, 2, 3, 5, 10, 15, 20, 30]).flat, *3600 * np.array([1, 2, 3, 4, 6, 8, 12, 24])]
-)
+_PARTS_OF_60, _PARTS_OF_24 = np.array([1, 2, 3, 5, 10, 15, 20, 30]), np.array([1, 2, 3, 4, 6, 8, 12, 24])
+_ROUND_SECONDS = np.concatenate([_PARTS_OF_60, 60 * _PARTS_OF_60, 3600 * _PARTS_OF_24])
 LARGEST_GRID, SPARSEST = 5_000_000, 1500  # the steps, closed or not, in all and for each row
 DAY = pd.Timedelta(days=1)
 _MONTHLY = pd.offsets.MonthBegin, pd.offsets.MonthEnd, pd.offsets.BMonthBegin, pd.offsets.BMonthEnd
 _CYCLES = {"month": (12,), "day": (7, 364), "business day": (5,), "second": (3600, 86_400, 604_800)}
-Fault = Callable[[int, str], NtdeapError]
+
+
+class TimeFault(Exception):
+    """Its arguments are the position of the time that is at fault, and the cause."""
 
 
 class Calendar(NamedTuple):
@@ -74,12 +75,6 @@ class Calendar(NamedTuple):
             times = times.tz_localize(self.zone, np.ones(count, bool), "shift_forward")
         return times if self.periods is None else times.to_period(self.periods)
 
-    def holidays(self, start: int, count: int) -> Mask:
-        """Which of those times count as steps, but have no value and get no forecast."""
-        if "holiday" not in self.closures:
-            return np.zeros(count, bool)
-        return is_holiday(self.closures, self.times(start, count))
-
     def grid(self, start: int, count: int) -> pd.DatetimeIndex:
         """Evenly spaced dates, closed or not."""
         return pd.date_range(self.first + start * self.step, periods=count, freq=self.step, name=self.name)
@@ -93,34 +88,30 @@ class Calendar(NamedTuple):
         return grid[found][:count]
 
 
-def find_calendar(
-    times: pd.Index, measured: Mask, fault: Fault, closures: Closures | None = None
-) -> tuple[Indices, Calendar]:
-    """How many steps each of two or more rising times lies after the first, or -1 if it falls in a closure.
+Placed = tuple[Indices, Calendar]  # how many steps each time lies after the first, or -1 in a closure
 
-    Unless the `closures` are given, they are found from the times at which something was `measured`.
-    """
+
+def find_calendar(times: pd.Index, measured: Mask, closures: Closures | None) -> Placed:
+    """For two or more rising times. Closures that are not given are found from the `measured` ones."""
     if isinstance(times, pd.PeriodIndex):
-        ticks, calendar = find_calendar(times.to_timestamp(), measured, fault, closures)
+        ticks, calendar = find_calendar(times.to_timestamp(), measured, closures)
         return ticks, calendar._replace(periods=times.freq)
     if times.dtype.kind in "OUT":
-        ticks, calendar = find_calendar(fiscal_years(times), measured, fault)
+        ticks, calendar = find_calendar(fiscal_years(times), measured, None)
         return ticks, calendar._replace(fiscal=times[0])
     if isinstance(times, pd.TimedeltaIndex):
-        ticks, seconds = _ticks(times.total_seconds(), fault)
+        ticks, seconds = _ticks(times.total_seconds())
         calendar = Calendar(times[0], pd.Timedelta(seconds=seconds), seconds, "second", times.name)
     elif isinstance(times, pd.DatetimeIndex):
-        ticks, calendar = _dated_calendar(times, measured, fault, closures)
+        ticks, calendar = _dated_calendar(times, measured, closures)
     else:
-        ticks, step = _ticks(times.to_numpy(), fault)
+        ticks, step = _ticks(times.to_numpy())
         whole = times.dtype.kind in "iu" and step % 1 == 0
         calendar = Calendar(times[0], int(step) if whole else step, step, "", times.name)
     if _missing(ticks) > MOST_MISSING * (ticks.max() + 1):
         gaps = np.diff(np.maximum.accumulate(ticks))
-        missing = f"{_missing(ticks):,} times are missing, too many to fill"
-        raise fault(
-            int(gaps.argmax()) + 1, f"{missing}, and {gaps.max() - 1:,} of them come just before this one"
-        )
+        missing = f"{_missing(ticks):,} times are missing, too many to fill, and {gaps.max() - 1:,} of them"
+        raise TimeFault(gaps.argmax() + 1, f"{missing} come just before this one")
     return ticks, calendar
 
 
@@ -130,14 +121,14 @@ def is_regular(times: pd.Index) -> bool:
     if times.hasnans or len(times) < 3:
         return False
     try:
-        ticks, _ = find_calendar(times, np.ones(len(times), bool), lambda _, cause: NtdeapError(cause))
-    except NtdeapError:
+        ticks, _ = find_calendar(times, np.ones(len(times), bool), None)
+    except TimeFault:
         return False
     return _missing(ticks) <= REGULAR_MISSING * (ticks.max() + 1)
 
 
-def even_times(times: pd.Index, measured: Mask) -> tuple[pd.Index, Floats] | None:
-    """Round steps through the last measured time, and where the uneven `times` lie among them, if dense."""
+def evened(values: Floats, times: pd.Index, measured: Mask) -> tuple[Floats, pd.Index] | None:
+    """The values at round steps through the last measured time, if the uneven `times` are dense enough."""
     if times.dtype.kind not in "fiumM" or not measured.any():
         return None
     last, is_timed = times[measured][-1], times.dtype.kind in "mM"
@@ -149,39 +140,38 @@ def even_times(times: pd.Index, measured: Mask) -> tuple[pd.Index, Floats] | Non
     first, end = int(places[0] / step), int(places[-1] / step) + 1
     if end - first < 2 or len(times) < (1 - MOST_MISSING) * (end - first):
         return None
-    offsets = step * np.arange(first, end)
-    even = pd.Index(last + (pd.to_timedelta(offsets, "s") if is_timed else offsets), name=times.name)
-    return even, places / step - first
+    steps, found = np.arange(first, end), np.full((end - first, values.shape[1]), np.nan)
+    for column, new in zip(values.T, found.T, strict=True):
+        known = places[~np.isnan(column)] / step
+        if (near := np.isin(steps, [np.floor(known), np.ceil(known)])).any():  # the other steps stay blank
+            new[near] = np.interp(steps[near], known, column[~np.isnan(column)])
+    offsets = pd.to_timedelta(step * steps, "s") if is_timed else step * steps
+    return found, pd.Index(last + offsets, name=times.name)
 
 
 def _missing(ticks: Indices) -> int:
     return int(ticks.max() + 1 - np.count_nonzero(ticks >= 0))
 
 
-def _dated_calendar(
-    times: pd.DatetimeIndex, measured: Mask, fault: Fault, closures: Closures | None
-) -> tuple[Indices, Calendar]:
+def _dated_calendar(times: pd.DatetimeIndex, measured: Mask, closures: Closures | None) -> Placed:
     """That of the usual gap, unless the times keep closer to a pattern on the clock."""
     try:
-        ticks, calendar = _by_usual_gap(times, fault)
-    except NtdeapError:
+        ticks, calendar = _by_usual_gap(times)
+    except TimeFault:
         if pattern := _by_pattern(times, measured, closures):
             return pattern
         raise
     if ticks[-1] >= LARGEST_GRID:
         return ticks, calendar
     # Months only come near their first Mondays, say.
-    exact = calendar.times(int(ticks[-1]), 1)[0] == times[-1] and (
-        calendar.unit != "month" or (calendar.grid(0, ticks[-1] + 1)[ticks] == times).all()
-    )
-    usual = _without_closures(ticks, calendar, measured, closures)
+    exact = calendar.times(int(ticks[-1]), 1)[0] == times[-1]
+    exact &= calendar.unit != "month" or (calendar.grid(0, ticks[-1] + 1)[ticks] == times).all()
+    usual = _open_steps(ticks, calendar, measured, closures)
     pattern = None if exact and not usual[1].closures else _by_pattern(times, measured, closures)
     return pattern if pattern and _missing(pattern[0]) <= _missing(usual[0]) else usual
 
 
-def _by_pattern(
-    times: pd.DatetimeIndex, measured: Mask, closures: Closures | None
-) -> tuple[Indices, Calendar] | None:
+def _by_pattern(times: pd.DatetimeIndex, measured: Mask, closures: Closures | None) -> Placed | None:
     """The longest step that divides every gap, if closures account for most of the steps that are absent."""
     wall = times.tz_localize(None)
     counts = wall.asi8 - wall.asi8[0]
@@ -191,18 +181,18 @@ def _by_pattern(
     step = pd.Timedelta(common, wall.unit)
     size, unit = (step.total_seconds(), "second") if step % DAY else (step.days, "day")
     calendar = Calendar(wall[0], step, size, unit, wall.name, zone=times.tz)
-    ticks, calendar = _without_closures(counts // common, calendar, measured, closures)
+    ticks, calendar = _open_steps(counts // common, calendar, measured, closures)
     return (ticks, calendar) if _missing(ticks) <= REGULAR_MISSING * (ticks.max() + 1) else None
 
 
-def _by_usual_gap(times: pd.DatetimeIndex, fault: Fault) -> tuple[Indices, Calendar]:
+def _by_usual_gap(times: pd.DatetimeIndex) -> Placed:
     wall = times.tz_localize(None)  # days and months follow the clock on the wall through summer time
     first, days = times[0], np.asarray((wall - wall[0]) / DAY)
     gaps, months = np.diff(days), np.asarray(wall.year * 12 + wall.month)
     if gaps.min() >= 25 and np.diff(months).min() > 0:
         anchor = next((kind for kind in _MONTHLY if all(map(kind().is_on_offset, wall))), None)
         if anchor or wall.day.nunique() == 1 or (gaps % gaps.min()).any():
-            ticks, count = _ticks(months, fault)
+            ticks, count = _ticks(months)
             day = int(wall.day.to_series().mode().max())  # a short month must not pull the later ones back
             step = anchor(round(count)) if anchor else pd.DateOffset(months=round(count), day=day)
             return ticks, Calendar(first, step, round(count), "month", times.name)
@@ -211,17 +201,15 @@ def _by_usual_gap(times: pd.DatetimeIndex, fault: Fault) -> tuple[Indices, Calen
         ticks = np.busday_count(dates[0], dates)
         return ticks, Calendar(first, pd.offsets.BDay(), 1, "business day", times.name)
     if np.median(gaps) > 1 - JITTER:
-        ticks, count = _ticks(days, fault)
+        ticks, count = _ticks(days)
         if abs(count - round(count)) < 0.01:
             return ticks, Calendar(first, pd.DateOffset(days=round(count)), round(count), "day", times.name)
-    ticks, seconds = _ticks((times - first).total_seconds(), fault)
+    ticks, seconds = _ticks((times - first).total_seconds())
     seconds = float(f"{seconds:.3g}") if seconds < 1 else round(seconds, 2)
     return ticks, Calendar(first, pd.Timedelta(seconds=seconds), seconds, "second", times.name)
 
 
-def _without_closures(
-    ticks: Indices, calendar: Calendar, measured: Mask, closures: Closures | None
-) -> tuple[Indices, Calendar]:
+def _open_steps(ticks: Indices, calendar: Calendar, measured: Mask, closures: Closures | None) -> Placed:
     hits = ticks[measured]
     complete = not len(hits) or len(hits) > hits[-1] - hits[0]
     if closures == {} or (closures is None and complete):
@@ -239,7 +227,7 @@ def _without_closures(
     return steps[ticks], calendar._replace(closures=closures, cycles=cycles)
 
 
-def _ticks(places: Any, fault: Fault) -> tuple[Indices, float]:
+def _ticks(places: Any) -> tuple[Indices, float]:
     """Each gap must be about a whole number of the usual gap. The step is their rounded mean."""
     gaps = np.diff(np.asarray(places)).astype(float)
     for share in 0.5, 0.1:  # where most times are missing, the step is one of the shorter gaps
@@ -249,7 +237,7 @@ def _ticks(places: Any, fault: Fault) -> tuple[Indices, float]:
             break
     else:
         at = int(uneven.argmax())
-        raise fault(at + 1, f"it comes {steps[at]:.3g} usual steps after the time before it")
+        raise TimeFault(at + 1, f"it comes {steps[at]:.3g} usual steps after the time before it")
     step = gaps.sum() / counts.sum()
     doubt = 2 * np.abs(gaps - step * counts).max() / counts.sum()  # a logger's 59.98 s are a minute
     roundings = (float(f"{step:.{digits}g}") for digits in range(1, 18))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import bdtr
 
+from ntdeap.forecasting.history import Indices, Mask
+
 Closures = Mapping[str, Sequence[int]]  # for some of the PHASES, the values at which the series is closed
-Mask = NDArray[np.bool_]
 RARELY = 0.2  # the share of the usual rate at which a closed phase may still have values
 FALSE_ALARMS = 0.01  # the chance that values which are missing at random pass for a closure
 MOST_HOLIDAYS = 36  # more closed dates than this are a closed season
@@ -20,8 +20,13 @@ def _second(times: pd.DatetimeIndex) -> Any:
     return times.hour * 3600 + times.minute * 60 + times.second
 
 
-def _date(times: pd.DatetimeIndex) -> Any:
+def date_of(times: pd.DatetimeIndex) -> Any:
     return times.month * 100 + times.day
+
+
+def day_of_month(times: pd.DatetimeIndex) -> Any:
+    """Each month's last day counts as the 31st."""
+    return np.where(times.day == times.days_in_month, 31, times.day)
 
 
 # From the coarsest to the finest: the cycle, and a time's place in it.
@@ -32,9 +37,9 @@ PHASES: dict[str, tuple[str, Callable[[pd.DatetimeIndex], Any]]] = {
     "month of the year": ("Y", lambda times: times.month),
     "week of the month": ("M", lambda times: (times.day - 1) // 7),
     "weeks left in the month": ("M", lambda times: (times.days_in_month - times.day) // 7),
-    "day of the month": ("M", lambda times: np.where(times.day == times.days_in_month, 31, times.day)),
-    "date": ("Y", _date),
-    "holiday": ("Y", _date),
+    "day of the month": ("M", day_of_month),
+    "date": ("Y", date_of),
+    "holiday": ("Y", date_of),
 }
 
 
@@ -44,10 +49,6 @@ def is_open(closures: Closures, times: pd.DatetimeIndex) -> Mask:
     for phase in closures.keys() - {"holiday"}:
         found &= ~np.isin(PHASES[phase][1](wall), closures[phase])
     return found
-
-
-def is_holiday(closures: Closures, times: pd.DatetimeIndex) -> Mask:
-    return np.isin(_date(times), closures.get("holiday", ()))
 
 
 def find_closures(grid: pd.DatetimeIndex, measured: Mask) -> Closures:
@@ -70,7 +71,7 @@ def find_closures(grid: pd.DatetimeIndex, measured: Mask) -> Closures:
     return closures
 
 
-def _closed(places: NDArray[Any], cycles: NDArray[Any], measured: Mask, share: float) -> list[int]:
+def _closed(places: Indices, cycles: Indices, measured: Mask, share: float) -> list[int]:
     """The places that lack values in more cycles than chance explains, and have not lately reopened."""
     cells = pd.Series(measured).groupby([places, cycles]).any()
     by_place = cells.groupby(level=0)

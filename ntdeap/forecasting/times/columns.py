@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,15 +12,9 @@ import pandas as pd
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.times.calendars import is_regular
-from ntdeap.forecasting.times.spellings import (
-    FIRST_YEAR,
-    LAST_YEAR,
-    fiscal_years,
-    is_spelt_as_times,
-    read_times,
-    within_years,
-)
+from ntdeap.forecasting.times.spellings import fiscal_years, is_spelt_as_times, read_times, within_years
 from ntdeap.tables import Table
+from ntdeap.tables.dates import FIRST_YEAR, LAST_YEAR
 from ntdeap.tables.kinds import NUMBER, kind_of_text
 from ntdeap.tables.spelling import folded, words_of
 
@@ -34,27 +29,21 @@ _WORDS = {
     "minute": {"minute", "min", "minuto"},
     "step": {"step", "period"},
 }
-_FINER = {
-    "year": ("month", "quarter", "week", "day"),
-    "month": ("day",),
-    "day": ("hour",),
-    "hour": ("minute",),
-}
+_FINER = {"year": ["month", "quarter", "week", "day"], "month": ["day"], "day": ["hour"], "hour": ["minute"]}
 _PARTS_OF_A_YEAR = {12: "month", 52: "week", 53: "week"}  # by their count, under any name
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 _CLOCK = re.compile(r"(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?|(?= ?[ap])) ?(?:([ap])\.?m\.?)?")
+Found = tuple[pd.Index | None, list[str]]  # times, and the columns that hold them
 
 
-def find_times(
-    table: Table, taken: Collection[str] = (), n_recordings: int = 1
-) -> tuple[pd.Index | None, list[str]]:
-    """The times, and the columns that hold them. A time may recur in each of `n_recordings`.
+def find_times(table: Table, taken: Collection[str] = (), n_recordings: int = 1) -> Found:
+    """The times, or None. A time may recur in each of `n_recordings`.
 
     A column that plainly holds dates comes first, then one that is named as a time, then any whose numbers
     are regular years or dates.
     """
     names = [name for name in table.names if name not in taken]
-    fallback: tuple[pd.Index | None, list[str]] = None, []
+    fallback: Found = None, []
     for name, certain in _candidates(table, names):
         times, used = with_finer_parts(table, name, names, n_recordings)
         if _tells_rows_apart(times, n_recordings) and (certain or _is_orderly(times, n_recordings)):
@@ -71,9 +60,8 @@ def check_order(table: Table, names: Collection[str], notes: list[str], hint: st
         if is_label := not holds_numbers(table, name) and len(table.levels(name)[1]) > 3:
             counts += [steps[np.diff(steps, prepend=np.nan) != 0] for steps in _numbers_within(table, name).T]
         if any(_counts_down(numbers, 1 if k else 3) for k, numbers in enumerate(counts)):
-            raise NtdeapError(
-                f"{table.source}: column {name!r} counts down, so time may run either way{hint}"
-            )
+            cause = f"column {name!r} counts down, so time may run either way"
+            raise NtdeapError(f"{table.source}: {cause}{hint}")
         if is_label:
             notes.append(f"column {name!r} does not read as times, so rows are taken in their order{hint}")
 
@@ -84,9 +72,7 @@ def holds_numbers(table: Table, name: str) -> bool:
     return kind in "fiu" or (kind in "OUT" and kind_of_text(table, name) == NUMBER)
 
 
-def with_finer_parts(
-    table: Table, name: str, others: Collection[str], n_recordings: int = 1
-) -> tuple[pd.Index, list[str]]:
+def with_finer_parts(table: Table, name: str, others: Collection[str], n_recordings: int) -> Found:
     """A column's times, with the month, the week, the time of day and so on that `others` add to them."""
     if not (holds_numbers(table, name) or is_spelt_as_times(table, name) or _is_named(name, "year")):
         counts = _numbers_within(table, name)
@@ -129,13 +115,8 @@ def _is_orderly(times: pd.Index, n_recordings: int) -> bool:
 
 def _counts_down(numbers: Floats, fewest: int) -> bool:
     """Nearly always by one and the same whole step; it may start again, as months do."""
-    gaps = np.diff(numbers)
-    return bool(
-        len(gaps) >= fewest
-        and (step := np.median(gaps)) < 0
-        and step % 1 == 0
-        and np.mean(gaps == step) > 0.7
-    )
+    step = np.median(gaps) if len(gaps := np.diff(numbers)) >= fewest else 0
+    return bool(step < 0 and step % 1 == 0 and np.mean(gaps == step) > 0.7)
 
 
 def _is_named(name: str, unit: str) -> bool:
@@ -163,11 +144,10 @@ def _finer_part(table: Table, unit: str, names: list[str]) -> tuple[str, str, Fl
     for name in names if unit == "day" else ():
         if (hours := _clock(table, name)) is not None:
             return name, "hour", hours
-    for finer in _FINER[unit]:
-        for name in names:
-            named = _is_named(name, finer) and not (finer in ("day", "week") and _is_weekday(name))
-            if named and np.isfinite(numbers := _numbers(table, name)).any():
-                return name, finer, numbers
+    for finer, name in product(_FINER[unit], names):
+        is_weekday = _is_named(name, "day") and _is_named(name, "week")
+        if _is_named(name, finer) and not is_weekday and np.isfinite(numbers := _numbers(table, name)).any():
+            return name, finer, numbers
     for name in names if unit == "year" else ():
         numbers = _numbers(table, name)
         count = len(levels := np.unique(numbers))
@@ -175,10 +155,6 @@ def _finer_part(table: Table, unit: str, names: list[str]) -> tuple[str, str, Fl
         if kind and np.array_equal(levels, np.arange(1, count + 1)):
             return name, kind, numbers
     return None
-
-
-def _is_weekday(name: str) -> bool:
-    return _is_named(name, "day") and _is_named(name, "week")
 
 
 def _refined(table: Table, times: pd.Index, unit: str, name: str, finer: str, parts: Floats) -> pd.Index:
@@ -213,8 +189,8 @@ def _numbers(table: Table, name: str) -> Floats:
 def _numbers_within(table: Table, name: str) -> Floats:
     """The first few whole numbers in each cell, as columns."""
     codes, cells = table.distinct(name)
-    found = [list(map(float, re.findall(r"\d{1,15}", str(cell))[:6])) for cell in cells]
-    return pd.DataFrame(found, dtype=float).to_numpy()[codes]
+    found = [dict(enumerate(re.findall(r"\d{1,15}", str(cell))[:6])) for cell in cells]
+    return pd.DataFrame(found).to_numpy(float)[codes]
 
 
 def _clock(table: Table, name: str) -> Floats | None:

@@ -1,33 +1,26 @@
-"""How one column spells its times: as dates, periods, fiscal years or numbers."""
+"""How one column spells its times: as dates in a zone or none, periods, fiscal years or numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
 
 from ntdeap.core.problem import Floats
-from ntdeap.forecasting.times.zones import zoned_dates
 from ntdeap.tables import Table
 from ntdeap.tables.dates import FIRST_YEAR, LAST_YEAR, numbered_dates
 from ntdeap.tables.kinds import DATES, kind_of_text
 
-_PERIOD = re.compile(r"(?:fy ?)?(?P<year>\d{4}|\d\d)[-/ :]*(?P<kind>[hsqtmw]|kw|cw|wk) ?(?P<part>\d\d?)")
-_PERIOD_FIRST = re.compile(
-    r"(?P<kind>[hsqtmw]|kw|cw|wk) ?(?P<part>\d\d?)[-/ ']+(?:fy ?)?(?P<year>\d{4}|\d\d)"
-)
-_DOTTED_MONTH = re.compile(r"(?P<part>\d\d?)(?P<kind>\.)(?P<year>\d{4})")
-_PERIOD_KINDS = {
-    "h": "half",
-    "s": "half",
-    "q": "quarter",
-    "t": "quarter",
-    "m": "month",
-    ".": "month",
-}  # the rest are weeks
+_YEAR, _PART = r"(?:fy ?)?(?P<year>\d{4}|\d\d)", r"(?P<kind>[hsqtmw]|kw|cw|wk) ?(?P<part>\d\d?)"
+_PERIODS = f"{_YEAR}[-/ :]*{_PART}", f"{_PART}[-/ ']+{_YEAR}", r"(?P<part>\d\d?)(?P<kind>\.)(?P<year>\d{4})"
+_PERIOD_KINDS = {"h": "half", "s": "half", "q": "quarter", "t": "quarter", "m": "month", ".": "month"}
 _MONTHS_IN = {"half": 6, "quarter": 3, "month": 1}
-_FISCAL = re.compile(r"(fy)?[ ']?(\d{4}|\d\d)(?: ?[-–/] ?(\d{4}|\d\d))?")
+_FISCAL = r"(fy)?[ ']?(\d{4}|\d\d)(?: ?[-–/] ?(\d{4}|\d\d))?"
+_OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?(?:z|utc|gmt|(?:utc|gmt)?([+-]\d\d):?(\d\d)?)$", re.IGNORECASE)
 
 
 def read_times(table: Table, name: str) -> pd.Index:
@@ -37,13 +30,11 @@ def read_times(table: Table, name: str) -> pd.Index:
         times = pd.Index(cells.tolist() if cells.dtype == object else cells, name=name)
         if times.dtype != object:  # as it is where offsets from UTC differ
             return times
-    if table.has_date_format(name):
-        return zoned_dates(table, name)
-    if cells.dtype.kind not in "fiu":
-        if (labelled := _labelled(table, name)) is not None:
-            return labelled.rename(name)
-        if kind_of_text(table, name) == DATES:
-            return zoned_dates(table, name)
+    is_text, has_format = cells.dtype.kind not in "fiu", table.has_date_format(name)
+    if is_text and not has_format and (labelled := _labelled(table, name)) is not None:
+        return labelled.rename(name)
+    if has_format or (is_text and kind_of_text(table, name) == DATES):
+        return _zoned_dates(table, name)
     return _numbered(table.numbers(name), name).rename(name)
 
 
@@ -82,7 +73,7 @@ def _labelled(table: Table, name: str) -> pd.Index | None:
     texts = [str(cell).strip().lower() for cell in cells[:-1]]
     if not texts or codes.max() == len(texts):
         return None
-    periods = _all_matches(texts, _PERIOD, _PERIOD_FIRST, _DOTTED_MONTH)
+    periods = _all_matches(texts, *_PERIODS)
     if len(kinds := {_PERIOD_KINDS.get(period["kind"], "week") for period in periods}) == 1:
         years, parts = np.array([(_full_year(p["year"]), int(p["part"])) for p in periods], float).T
         times = within_years(years, kind := kinds.pop(), parts)[codes]
@@ -96,9 +87,9 @@ def _labelled(table: Table, name: str) -> pd.Index | None:
     return None
 
 
-def _all_matches(texts: list[str], *patterns: re.Pattern[str]) -> list[Any]:
+def _all_matches(texts: list[str], *patterns: str) -> list[Any]:
     """A match for each text, or none at all."""
-    for pattern in patterns:
+    for pattern in map(re.compile, patterns):
         if all(map(pattern.fullmatch, texts)):
             return list(map(pattern.fullmatch, texts))
     return []
@@ -117,21 +108,53 @@ def _numbered(numbers: Floats, name: str) -> pd.Index:
     if (dates := numbered_dates(numbers, name, are_times=True)) is not None:
         return dates
     units, fractions = np.divmod(numbers, 1)
-    for years, months in (1e4 * fractions, units), (units, 100 * fractions):  # 01.2024 and 2024.01
-        if np.allclose(both := [years, months], np.round(both), rtol=0, atol=1e-6):
-            years, months = np.round(both)
-            if (
-                FIRST_YEAR <= years.min() <= years.max() < LAST_YEAR
-                and 1 <= months.min() <= months.max() <= 12
-            ):
-                return within_years(years, "month", months)
-    if (numbers % 1).any() or abs(numbers).max() >= 2**63:
-        return pd.Index(numbers)
-    for kind, shift in ("quarter", 10), ("week", 100):
-        years, parts = np.divmod(numbers, shift)
-        if (
-            FIRST_YEAR <= years.min() <= years.max() < LAST_YEAR
-            and not (dates := within_years(years, kind, parts)).hasnans
-        ):
+    readings = [("month", 1e4 * fractions, units), ("month", units, 100 * fractions)]  # 01.2024 and 2024.01
+    readings += [("quarter", *np.divmod(numbers, 10)), ("week", *np.divmod(numbers, 100))]
+    for kind, *both in readings:
+        (years, parts), is_whole = np.round(both), np.allclose(both, np.round(both), 0, 1e-6)
+        is_plausible = is_whole and FIRST_YEAR <= years.min() <= years.max() < LAST_YEAR and parts.min() >= 1
+        if is_plausible and not (dates := within_years(years, kind, parts)).hasnans:
             return dates
-    return pd.Index(numbers.astype(np.int64))
+    return pd.Index(numbers if fractions.any() or abs(numbers).max() >= 2**63 else numbers.astype(np.int64))
+
+
+def _zoned_dates(table: Table, name: str) -> pd.DatetimeIndex:
+    """A column of dates, without a zone unless every one has an offset."""
+    dates = pd.DatetimeIndex(table.dates(name), name=name)
+    codes, cells = table.distinct(name)
+    matches = [_OFFSET.search(str(cell).strip()) for cell in cells]
+    parts = (match.groups("0") if match else ("nan", "0") for match in matches)
+    minutes = np.array([np.copysign(60 * abs(float(h)) + int(m), float(h)) for h, m in parts])[codes]
+    known = np.asarray(dates.notna())
+    if np.isnan(minutes[known]).all():
+        return dates
+    if (bare := known & np.isnan(minutes)).any():
+        raise table.fault(name, int(bare.argmax()), "it has no offset from UTC, but other times do")
+    instants = dates.tz_localize(UTC)
+    return instants.tz_convert(_zone(pd.Series(minutes[known], instants[known]).sort_index()))
+
+
+def clocks_went_back(times: pd.Index) -> bool:
+    """Whether some zone's clocks showed all these times twice."""
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is not None or times.hour.max() > 3:
+        return False
+    walls = times.to_pydatetime()
+    return not times.is_normalized and any(
+        all(zone.utcoffset(wall) > zone.utcoffset(wall.replace(fold=1)) for wall in walls)  # type: ignore[operator]
+        for zone in map(ZoneInfo, available_timezones())
+    )
+
+
+def _zone(offsets: pd.Series) -> tzinfo:
+    """Offsets that change belong to a zone with summer time. Of those that fit, most agree on the future."""
+    changes = np.flatnonzero(np.diff(offsets))
+    fixed = timezone(pd.Timedelta(minutes=offsets.iloc[-1]))
+    if not len(changes):
+        return fixed
+    marks = offsets.iloc[np.unique([0, *changes[-20:], *changes[-20:] + 1, len(offsets) - 1])]
+    seen = [(time.to_pydatetime(warn=False), pd.Timedelta(minutes=size)) for time, size in marks.items()]
+    zones = map(ZoneInfo, sorted(available_timezones(), key=lambda name: (len(name), name)))
+    fitting = [zone for zone in zones if all(t.astimezone(zone).utcoffset() == size for t, size in seen)]
+    year = pd.date_range(offsets.index[-1], periods=4 * 366, freq="6h")
+    futures = [year.tz_convert(zone).tz_localize(None).to_numpy().tobytes() for zone in fitting]
+    return fitting[futures.index(Counter(futures).most_common(1)[0][0])] if fitting else fixed
