@@ -80,7 +80,8 @@ def best_arx(y, u):
 def measure(folder, name, args):
     y, u = read_record(next(folder.glob(f"{name}-train.csv*")))
     budget = {"max_time": args.seconds, "n_jobs": args.jobs, "states": args.states}
-    fits = [NeuralTreeForecaster(**SETTINGS, **budget, random_state=k).fit(y, u) for k in range(args.seeds)]
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    fits = [NeuralTreeForecaster(**SETTINGS, **budget, random_state=seed).fit(y, u) for seed in seeds]
     sizes = [int(np.median([getattr(fit, size) for fit in fits])) for size in ("n_weights_", "n_states_")]
     linear = best_arx(y, u)
     for path in sorted(folder.glob(f"{name}-test*.csv*")):
@@ -94,6 +95,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0, help="to share the seeds among several runs")
     parser.add_argument("--seconds", type=float, default=60, help="for each fit")
     parser.add_argument("--jobs", type=int, default=2, help="threads for each fit")
     parser.add_argument("--states", type=int, help="the most hidden states")

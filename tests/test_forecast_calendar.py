@@ -99,6 +99,18 @@ def test_outside_inputs_work_beside_the_calendar(payroll):
     assert rms(fit(noisy(mean, 3)[:-40], offers, horizon=14).predict(40), mean) < 4
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_an_inputs_effect_may_vary_with_the_calendar(seed, tmp_path):
+    days = pd.date_range("2024", periods=220)
+    heat = pd.Series(np.random.default_rng(seed).uniform(-1, 1, len(days)), days, name="heat")
+    mean = (20 + (days.day_of_week > 4) * (60 + 15 * heat)).rename("x")
+    forecaster = NeuralTreeForecaster(horizon=1, input_lags=0, generations=5, random_state=seed)
+    forecaster.fit(noisy(mean, 1, seed + 2)[:-28], heat).save(tmp_path / "m.json")
+    loaded = NeuralTreeForecaster.load(tmp_path / "m.json")
+    assert "time_of_week_effect[t]" in loaded.formula() and set(loaded.lags_) == {"x", "heat"}
+    assert rms(loaded.predict(28, history=mean[:-28], inputs=heat), mean) < 2  # near 4 if they only add
+
+
 def test_held_out_rows_do_not_set_the_effects_that_are_backtested(payroll):
     mean = payroll[1] + 80 * ((payroll[1].index.day == 7) & (payroll[1].index >= "2023-01-20"))
     assert fit(noisy(mean, 3), keep_outliers=True).backtest_.loc[1, "chosen"] > 12

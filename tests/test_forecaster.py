@@ -24,8 +24,8 @@ from ntdeap import (
     sigma,
 )
 from ntdeap.export import to_python
+from ntdeap.forecasting.baselines import forms_of
 from ntdeap.forecasting.history import History, Lag, Windows
-from ntdeap.forecasting.linear import forms_of
 from ntdeap.forecasting.one_step import OneStepSearch, embed
 from ntdeap.forecasting.patterns import find_season
 from ntdeap.forecasting.plan import Plan

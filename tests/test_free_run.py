@@ -16,10 +16,9 @@ from scipy.signal import butter, lfilter
 from ntdeap import NeuralTreeForecaster, NtdeapError, evolve, make_toolbox, pi, sigma
 from ntdeap.breeders.base import Edit
 from ntdeap.cli import main
-from ntdeap.forecasting.dynamics.breeder import WAYS
+from ntdeap.forecasting.dynamics.breeder import SETTINGS, WAYS, FreeRunSearch
 from ntdeap.forecasting.dynamics.edits import Proposer, grafted, prune
 from ntdeap.forecasting.dynamics.objective import FreeRun, FreeRunProblem
-from ntdeap.forecasting.dynamics.search import SETTINGS, FreeRunSearch
 from ntdeap.forecasting.dynamics.system import Variables
 from ntdeap.forecasting.history import History, Lag
 from ntdeap.forecasting.plan import FitSettings, Plan
@@ -331,6 +330,15 @@ def test_a_search_that_is_cut_short_simulates_no_worse_than_the_line(kind, seed,
     ours = error()
     monkeypatch.setattr("ntdeap.forecasting.selection.choose", lambda *_: None)
     assert ours <= error()
+
+
+@pytest.mark.parametrize("kind", ["mass", "lag", "integrator"])
+@pytest.mark.parametrize("seed", range(2))
+def test_short_recordings_teach_a_new_run_from_a_short_history(kind, seed):
+    outputs, inputs = zip(*(awkward(kind, [seed, number], 96) for number in range(4)), strict=True)
+    fitted = NeuralTreeForecaster(3, season=1, generations=6, random_state=seed).fit(outputs, inputs)
+    y, u = awkward(kind, [seed, 9], 96)
+    assert rms(fitted.simulate(u, y[:4]) - y[4:]) < 0.3 * y.std()
 
 
 @pytest.mark.parametrize("seed", range(2))

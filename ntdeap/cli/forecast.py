@@ -108,7 +108,7 @@ def _floor(text: str | None) -> float | str | None:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    from ntdeap.forecasting.intervals import check_level
+    from ntdeap.forecasting.recursion import check_level
 
     for option in (*_FITTING, *_BUDGET, "save") if args.model else ():
         if getattr(args, option) is not None:
@@ -122,10 +122,9 @@ def _check_options(args: argparse.Namespace) -> None:
         picture_format(args.plot)
     if args.export and not args.export.endswith((".c", ".py")):
         raise NtdeapError(f"the name after --export must end in .c or .py, not {args.export!r}")
-    files = [args.data, args.model]
-    for path in args.out, args.save, args.plot, args.export:
-        check_output(path, *files)
-        files.append(path)
+    outputs = args.out, args.save, args.plot, args.export
+    for k, path in enumerate(outputs):
+        check_output(path, args.data, args.model, *outputs[:k])
 
 
 def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> tuple[Any, Any, Any]:
@@ -155,8 +154,7 @@ def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> 
             raise table.fault(args.group, parts[0][0], "it is blank")
         spellings, cells = table.distinct(args.group)
         groups = {str(cells[spellings[rows[0]]]): rows for rows in sorted(filter(len, parts), key=min)}
-    dated: list[str] = []
-    times, free = None, [name for name in table.names if name not in taken]
+    times, dated, free = None, list[str](), [name for name in table.names if name not in taken]
     if args.time:
         times, dated = with_finer_parts(table, spelt([args.time])[0], free, len(groups))
     elif not args.no_time and (targets or len(free) > 1):
@@ -195,8 +193,6 @@ def _fit(recordings: Any, targets: list[str], inputs: list[str], args: argparse.
 
 
 def _report(fitted: "Fitted") -> None:
-    import numpy as np
-
     from ntdeap.export.text import printable
 
     kind = "Linear autoregression" if fitted.linear else "Neural tree"
@@ -209,14 +205,14 @@ def _report(fitted: "Fitted") -> None:
         print(f"  calendar[t] adds up the effects of: {', '.join(spans) or 'nothing'}")
     if fitted.preprocessing.scaled:
         print("  A scaled value is a share of its recording's mean size, as are the errors below.")
-    n_steps = len(next(iter(fitted.backtest.values())))
-    shown = np.unique(np.geomspace(1, n_steps, _SHOWN_STEPS).round().astype(int))
+    first = next(iter(fitted.backtest.values()))
+    shown = sorted({round(len(first) ** (k / (_SHOWN_STEPS - 1))) for k in range(_SHOWN_STEPS)})
     for k, name in enumerate(fitted.targets):
         print(f"Held-out RMS error of {printable(name)}, by steps ahead")
         rows = [
-            [_METHODS.get(method, method), *errors[shown - 1, k].tolist()]
+            [_METHODS.get(method, method), *(float(errors[step - 1, k]) for step in shown)]
             for method, errors in fitted.backtest.items()
-            if method != "linear" or not np.array_equal(errors, fitted.backtest["chosen"])
+            if method != "linear" or (errors != first).any()
         ]
         print_table([["", *shown], *rows], "<" + ">" * len(shown))
 

@@ -12,7 +12,7 @@ from scipy.ndimage import uniform_filter1d
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.times.closures import day_of_month
+from ntdeap.forecasting.times.calendars import day_of_month
 
 # In the order of fitting: the days of the running median that an effect is measured from, and the days that
 # the rows must span. Sharp effects come before the time of year, whose harmonics they would blur.

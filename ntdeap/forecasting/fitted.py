@@ -1,23 +1,35 @@
-"""A trained forecaster."""
+"""A trained forecaster, and its section of the model file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ntdeap.core.problem import Floats
-from ntdeap.errors import NtdeapError, require_count
-from ntdeap.files.json_checks import within
+from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
+from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, within
+from ntdeap.forecasting.effects import TABLES, Effects
 from ntdeap.forecasting.history import MAX_HORIZON, History, Indices, Lag, reach_of
-from ntdeap.forecasting.intervals import Spread, noise_factors, own_noise
-from ntdeap.forecasting.preprocessing import Prepared, Preprocessing, adjusted
+from ntdeap.forecasting.preprocessing import Adjusted, Preprocessing, adjusted
 from ntdeap.forecasting.recordings import Recording, join
-from ntdeap.forecasting.recursion import Recursion
-from ntdeap.forecasting.section import SECTION, read_section, written_section
+from ntdeap.forecasting.recursion import Recursion, Spread, noise_factors, own_noise
+from ntdeap.forecasting.times.calendars import MOST_HOLIDAYS, PHASES
 from ntdeap.model.file import load_model
 from ntdeap.model.fitted import Model
+
+SECTION, MAX_LAG = "forecast", 1_000_000
+# A list stands for a list of such entries, and the key "*" for every key of an object.
+_EFFECTS = {"tables": {"*": [NUMBER]}, "multiplies": FLAG, "country": TEXT, "names": [TEXT], "days_off": FLAG}
+_STEPS = {"floors": [NUMBER + NULL], "fills_by_season": FLAG, "replaces_outliers": FLAG, "scaled": FLAG}
+_SCHEMA = {
+    **{"names": [TEXT], "terms": [[WHOLE]], "linear": FLAG, "time_step": TEXT},
+    **dict.fromkeys(("season", "horizon", "n_states", "warm_up"), WHOLE),
+    "spread": {"deviations": [[NUMBER]], "trials": [NUMBER], "growth": [NUMBER], "logged": FLAG},
+    "backtest": {"*": [[NUMBER]]},
+    "preprocessing": _STEPS | {"noise": [NUMBER], "closures": OBJECT + NULL, "effects": [_EFFECTS]},
+}
 
 
 class Forecast(NamedTuple):
@@ -25,7 +37,7 @@ class Forecast(NamedTuple):
 
     values: Floats
     steps: Indices  # how far each lies after the history's end, from 0
-    prepared: Prepared
+    prepared: Adjusted
     floors: Floats
     notes: list[str]
 
@@ -81,7 +93,7 @@ class Fitted:
         floors = self.preprocessing.floors or [None] * len(self.targets)
         return [-np.inf if floor is None else float(floor) for floor in floors]
 
-    def _run(self, prepared: Prepared, future: Floats, ahead: Indices) -> Floats:
+    def _run(self, prepared: Adjusted, future: Floats, ahead: Indices) -> Floats:
         past, reach, n_targets = prepared.history.values, reach_of(self.used_terms), len(self.targets)
         if len(past) < reach:
             raise NtdeapError(f"the model looks {reach} steps back, but the history has only {len(past)}")
@@ -124,16 +136,18 @@ class Fitted:
 
     def as_model(self) -> Model:
         """The model, carrying all the rest in a section that its file keeps."""
-        return replace(self.recursion.model, sections={SECTION: written_section(**vars(self))})
+        section = vars(self) | self.recursion._asdict()
+        section["spread"] = self.spread._asdict() | {"logged": self.recursion.logged}
+        return replace(section["model"], sections={SECTION: {key: _as_json(section[key]) for key in _SCHEMA}})
 
-    @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Fitted":
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Fitted":
         """The reverse of `as_model().save`. A section that does not fit the model is refused."""
         model = load_model(path)
         if SECTION not in model.sections:
             raise NtdeapError(f"{path}: it holds a model, but not a forecaster")
         with within(f"{path}: the {SECTION} section"):
-            return cls(**read_section(model))
+            return _from_section(model)
 
 
 def check_future(values: Floats, name: str, horizon: int, lag: int) -> None:
@@ -141,3 +155,74 @@ def check_future(values: Floats, name: str, horizon: int, lag: int) -> None:
     if (given := int(np.append(np.isnan(values), True).argmax())) < horizon - lag:
         needed = f"{horizon - lag} future values of the outside input {name!r}"
         raise NtdeapError(f"a horizon of {horizon} needs {needed}, but {given} are given")
+
+
+def _as_json(value: Any) -> Any:
+    value = value._asdict() if isinstance(value, Preprocessing | Effects) else value
+    if isinstance(value, dict):
+        return {key: _as_json(part) for key, part in value.items()}
+    return list(map(_as_json, value)) if isinstance(value, list | tuple) else np.asarray(value).tolist()
+
+
+def _from_section(model: Model) -> Fitted:
+    found = _read(model.sections[SECTION], _SCHEMA, "it")
+    require_count("n_states", n_states := found.pop("n_states"), 0, len(model.output_names) - 1)
+    require_count("warm_up", warm_up := found.pop("warm_up"), 0, MAX_LAG)
+    require_count("horizon", found["horizon"], 1, MAX_HORIZON)
+    require_count("season", found["season"])
+    n_targets = len(model.output_names) - n_states
+    steps = found["preprocessing"] = _preprocessing(found["preprocessing"], n_targets)
+    states = (name.removesuffix("[t]") for name in model.output_names[n_targets:])
+    variables = *steps.variables(found["names"], n_targets), *states
+    for entry in found["terms"]:
+        require_count("the length of a term", len(entry), 2, 2)
+        require_count("a term's column", entry[0], 0, len(variables) - 1)
+        require_count("a term's lag", entry[1], int(entry[0] < n_targets), MAX_LAG)
+    terms = tuple(Lag(*entry) for entry in found.pop("terms"))
+    if tuple(term.name(variables) for term in terms) != model.input_names or len(found["names"]) < n_targets:
+        raise NtdeapError("its lags are not the model's inputs")
+    rows, trials, growth, logged = found.pop("spread").values()
+    spread = Spread(_table(rows, n_targets), *_table([trials], len(rows)), *_table([growth], n_targets))
+    found["backtest"] = {name: _table(rows, n_targets) for name, rows in found["backtest"].items()}
+    if len({len(rows) for rows in found["backtest"].values()}) != 1:
+        raise NtdeapError("the backtest's methods must have the same steps")
+    return Fitted(Recursion(model, terms, n_states, warm_up, logged), spread=spread, **found)
+
+
+def _read(value: Any, schema: Any, name: str) -> Any:
+    if isinstance(schema, list):
+        return [_read(entry, schema[0], f"an entry of {name}") for entry in checked(value, LIST, name)]
+    if not isinstance(schema, dict):
+        return checked(value, schema, name)
+    checked(value, OBJECT, name)
+    schema = dict.fromkeys(value, schema["*"]) if "*" in schema else schema
+    for key in sorted(schema.keys() - value.keys()):
+        raise NtdeapError(f'"{key}" is missing')
+    return {key: _read(value[key], part, key) for key, part in schema.items()}
+
+
+def _preprocessing(entry: dict[str, Any], n_targets: int) -> Preprocessing:
+    steps = Preprocessing(**entry)._replace(effects=[Effects(**each) for each in entry["effects"]])
+    if not {len(steps.floors), len(steps.noise), len(steps.effects)} <= {0, n_targets}:
+        raise NtdeapError("the floors, the noise and the effects must have one entry for each target")
+    for noise in steps.noise:
+        require_number("the noise", noise, 1e-300)
+    closures = _read(steps.closures or {}, {"*": [WHOLE]}, "closures")
+    for phase, places in closures.items():
+        if phase not in PHASES:
+            raise unknown_name("kind of closure", phase, PHASES)
+        for place in places:
+            require_count(f"a closed {phase}", place, 0, 10**6)
+    require_count("the number of holidays", len(closures.get("holiday", ())), 0, MOST_HOLIDAYS)
+    for effects in steps.effects:
+        for kind in effects.tables.keys() - TABLES.keys():
+            raise unknown_name("table of effects", kind, TABLES)
+        if len({*effects.names}) < len(effects.names):
+            raise NtdeapError("a holiday is named twice")
+    return steps
+
+
+def _table(rows: list[list[float]], width: int) -> Floats:
+    if {len(row) for row in rows} != {width} or min(map(min, rows)) < 0:
+        raise NtdeapError(f"a table must have rows of {width} numbers, none of them negative")
+    return np.array(rows, float)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ntdeap.core.problem import Problem
+from ntdeap.forecasting.baselines import Differences, forms_of
 from ntdeap.forecasting.dynamics.system import Nodes, branches, with_leaves
-from ntdeap.forecasting.linear import Differences, forms_of
 from ntdeap.forecasting.plan import Contender, FitSettings, Plan
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.model.fitted import Model

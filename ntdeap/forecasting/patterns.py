@@ -12,6 +12,7 @@ from ntdeap.errors import NtdeapError, require_count, unknown_name
 from ntdeap.forecasting.history import History, Lag, Terms
 
 Lags = int | Iterable[int]
+InputLags = Lags | Mapping[str, Lags]
 MAX_TERMS, MOST_RECENT = 500, 25
 LONGEST_SEASON, SEASON_ROWS = 400, 5000
 # The deviance that a period needs: any period, a common one, and one that the dates suggest.
@@ -94,9 +95,7 @@ def has_trend(history: History, end: float) -> bool:
     return bool(shares) and np.mean(shares, axis=0).max() > TREND_SHARE
 
 
-def choose_terms(
-    history: History, season: int, lags: Lags | None, input_lags: Lags | Mapping[str, Lags] | None
-) -> Terms:
+def choose_terms(history: History, season: int, lags: Lags | None, input_lags: InputLags | None) -> Terms:
     """The lags that were asked for; otherwise as many recent and seasonal ones as the length supports."""
     names, shortest = history.names[: history.n_measured], min(history.lengths)
     recent = 2 * len(history.values) ** (1 / 3) + 0.5 if season <= MOST_RECENT else MOST_RECENT

@@ -1,8 +1,8 @@
 """What the user asks for, and the rows and the errors by which every candidate is judged."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.forecasting.history import MAX_HORIZON, History, Windows, spaced
-from ntdeap.forecasting.patterns import Lags, choose_terms, has_trend
+from ntdeap.forecasting.patterns import InputLags, Lags, choose_terms, has_trend
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import Model
@@ -30,23 +30,30 @@ EXACT = 1e-7  # errors below this share of the series' spread are all equally go
 LARGEST_ERROR = 1e3  # an error counts as at most this many spreads
 
 
-@dataclass(frozen=True)
-class FitSettings:
-    """The parameters of `NeuralTreeForecaster`, a callback for each generation, and when the fit began."""
+@dataclass(eq=False, repr=False)
+class ForecastParameters:
+    """`NeuralTreeForecaster` describes them."""
 
-    lags: Lags | None
-    horizon: int | None
-    season: int | None
-    input_lags: Lags | Mapping[str, Lags] | None
-    states: int | None
-    floor: float | str | None
-    keep_outliers: bool
-    holidays: str | None
-    max_time: float | None
-    max_weights: int | None
-    generations: int | None
-    n_jobs: int
-    random_state: int | None
+    lags: Lags | None = None
+    _: KW_ONLY
+    horizon: int | None = None
+    season: int | None = None
+    input_lags: InputLags | None = None
+    states: int | None = None
+    floor: float | str | None = "auto"
+    keep_outliers: bool = False
+    holidays: str | None = None
+    max_time: float | None = None
+    max_weights: int | None = None
+    generations: int | None = None
+    n_jobs: Any = 1
+    random_state: Any = 0
+
+
+@dataclass(kw_only=True)
+class FitSettings(ForecastParameters):
+    """Those of one fit, checked, with a callback for each generation and the time at which the fit began."""
+
     callback: Callable[[Any], Any] | None = None
     started: float = field(default_factory=running_seconds)
 
@@ -86,10 +93,39 @@ class Contender(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Space(Windows):
-    """Targets may be modelled as `log(x / unit)`, by fixed units of a tree that so reads the raw lags."""
+class Plan(Windows):
+    """Rows are held out from the share `cut` of each recording on.
 
-    log_units: tuple[float, ...]  # one for each target, or none
+    With `log_units`, targets are modelled as `log(x / unit)`, by fixed units of a tree that reads raw lags.
+    """
+
+    log_units: tuple[float, ...]
+    season: int
+    horizon: int
+    steps: int  # those of the horizon that the held-out part is long enough to judge
+    cut: float
+    max_weights: int
+    simulates: bool  # whether `steps` are those of long runs, since no horizon was given
+
+    @cached_property
+    def seen(self) -> Floats:
+        """The rows before the cut."""
+        return self.history.values[self.share < self.cut]
+
+    @cached_property
+    def spreads(self) -> Floats:
+        seen = self.seen[:, : self.history.n_targets]
+        return np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.abs(seen[0]) + (seen[0] == 0))
+
+    @cached_property
+    def trending(self) -> bool:
+        return has_trend(self.history, self.cut)
+
+    @cached_property
+    def margin(self) -> float:
+        """The gain in log RMS error that is clear on the held-out rows: MARGIN, and 1 / √trials."""
+        n_rows = len(self.rows(self.cut))
+        return MARGIN + 1 / math.sqrt(n_rows / math.sqrt(min(self.steps, n_rows)))
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -126,38 +162,6 @@ class Space(Windows):
         root = Output(self.output_names, scales=self.log_units or None)
         tree = NeuralTree([root, *(node for nodes in outputs for node in nodes)])
         return Recursion(Model(tree, self.input_names), self.terms, logged=bool(self.log_units))
-
-
-@dataclass(frozen=True, eq=False)
-class Plan(Space):
-    """Rows are held out from the share `cut` of each recording on."""
-
-    season: int
-    horizon: int
-    steps: int  # those of the horizon that the held-out part is long enough to judge
-    cut: float
-    max_weights: int
-    simulates: bool  # whether `steps` are those of long runs, since no horizon was given
-
-    @cached_property
-    def seen(self) -> Floats:
-        """The rows before the cut."""
-        return self.history.values[self.share < self.cut]
-
-    @cached_property
-    def spreads(self) -> Floats:
-        seen = self.seen[:, : self.history.n_targets]
-        return np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), np.abs(seen[0]) + (seen[0] == 0))
-
-    @cached_property
-    def trending(self) -> bool:
-        return has_trend(self.history, self.cut)
-
-    @cached_property
-    def margin(self) -> float:
-        """The gain in log RMS error that is clear on the held-out rows: MARGIN, and 1 / √trials."""
-        n_rows = len(self.rows(self.cut))
-        return MARGIN + 1 / math.sqrt(n_rows / math.sqrt(min(self.steps, n_rows)))
 
     def rms_by_step(self, paths: Floats, outcomes: Floats) -> Floats:
         """The RMS error in spreads, with shape (steps, targets); NaN for a step that is never reached."""

@@ -11,8 +11,8 @@ import pandas as pd
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.history import History, Indices, Mask
-from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, TimeFault, evened, find_calendar, spell
-from ntdeap.forecasting.times.closures import Closures, date_of
+from ntdeap.forecasting.times import calendars
+from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, Closures, TimeFault, spell
 from ntdeap.forecasting.times.spellings import clocks_went_back
 from ntdeap.tables import Table
 
@@ -43,8 +43,8 @@ class Recording(NamedTuple):
 
     def holidays(self, offset: int, count: int) -> Mask:
         """Which of those rows count as steps, but have no value and get no forecast."""
-        closed = self.calendar.closures.get("holiday") if self.calendar else None
-        return np.isin(date_of(self.times(offset, count)), closed) if closed else np.zeros(count, bool)
+        days = self.calendar.closures.get("holiday") if self.calendar else None
+        return np.isin(calendars.date_of(self.times(offset, count)), days) if days else np.zeros(count, bool)
 
     def next_steps(self, count: int) -> Indices:
         """How far after the end, from 0, lie the next `count` steps that are not holidays."""
@@ -121,9 +121,9 @@ class RecordingReader(NamedTuple):
     def _on_calendar(self, values: Floats, times: pd.Index, may_resample: bool = True) -> Spaced:
         measured = np.asarray(~np.isnan(values[:, : self.n_targets]).all(axis=1))
         try:
-            ticks, calendar = find_calendar(times, measured, self.closures)
+            ticks, calendar = calendars.find_calendar(times, measured, self.closures)
         except TimeFault:
-            if not (may_resample and (even := evened(values, times, measured))):
+            if not (may_resample and (even := calendars.evened(values, times, measured))):
                 raise
             step = even[1][1] - even[1][0]
             self.notes.append(f"the times are uneven, so the values were interpolated to steps of {step}")
@@ -153,8 +153,7 @@ def join(recordings: Sequence[Recording], names: Sequence[str], n_targets: int) 
 
 def time_step(recordings: Sequence[Recording], expected: str = "") -> str:
     """The step that the recordings with dates share, with each other and with a model's `expected` one."""
-    found = [r.calendar.description for r in recordings if r.calendar]
-    steps = list(filter(None, [expected, *found]))
+    steps = list(filter(None, [expected, *(r.calendar.description for r in recordings if r.calendar)]))
     for other in (step for step in steps if not _are_alike(steps[0], step)):
         first = "the model's times advance" if expected else "one recording advances"
         raise NtdeapError(f"{first} by {steps[0]}, but {'these do' if expected else 'another'} by {other}")

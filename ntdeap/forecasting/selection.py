@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from ntdeap.fitting import costs
-from ntdeap.forecasting.dynamics.search import FreeRunSearch
+from ntdeap.forecasting.dynamics.breeder import FreeRunSearch
 from ntdeap.forecasting.history import FEWEST_FREE_RUN_ROWS, Windows, reach_of, spaced
 from ntdeap.forecasting.one_step import OneStepSearch
 from ntdeap.forecasting.plan import FEWEST_ORIGINS, LARGEST_ERROR, LONGEST_RUN, Contender, FitSettings, Plan
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.kernels.jit import running_seconds
-from ntdeap.model.fitted import FrontMember, Model
+from ntdeap.model.fitted import FrontMember
 from ntdeap.model.metrics import mse
 
 FEWEST_SEARCH_ROWS = 24
@@ -26,8 +26,8 @@ FRONT_ROWS, FRONT_ORIGINS = 20_000, 512  # for one-step errors, without and with
 
 def compete(
     plan: Plan, line: Contender, rules: Sequence[Contender], settings: FitSettings
-) -> tuple[Contender, Model, bool]:
-    """The winner, its model with the front and the logbook, and whether Ctrl-C cut the search short."""
+) -> tuple[Contender, Recursion, bool]:
+    """The winner, its final form with the front and the logbook, and whether Ctrl-C cut the search short."""
     if len(plan.rows(end=plan.cut)) < FEWEST_SEARCH_ROWS:
         choice = _clear_winner(plan, line, line, rules)
         return choice, _with_front(plan, choice.stages[1.0], [], ()), False
@@ -121,14 +121,14 @@ def _clear_winner(plan: Plan, line: Contender, choice: Contender, rules: Sequenc
     return choice
 
 
-def _with_front(plan: Plan, chosen: Recursion, others: list[Recursion], logbook: Sequence[dict]) -> Model:
+def _with_front(plan: Plan, chosen: Recursion, others: list[Recursion], logbook: Sequence[dict]) -> Recursion:
     """One model of each size, with its one-step error. A front's members must share inputs and outputs."""
     history, windows = plan.history, Windows(plan.history, chosen.terms)
     rows = windows.rows(most=FRONT_ORIGINS if chosen.n_states else FRONT_ROWS)
-    X = None if chosen.n_states else windows.lags(rows)
+    X, members = None if chosen.n_states else windows.lags(rows), []
     alike = [] if chosen.n_states else [other for other in reversed(others) if other.terms == chosen.terms]
-    members = []
     for _, other in sorted({other.model.n_weights: other for other in [*alike, chosen]}.items()):
         outputs = other.run(history, rows, 1)[:, 0] if X is None else other.model.outputs(X)
-        members.append(FrontMember(other.model, mse(outputs, history.targets[rows]), other is chosen))
-    return chosen.model.with_run([member for member in members if math.isfinite(member.error)], logbook)
+        if math.isfinite(error := mse(outputs, history.targets[rows])):
+            members.append(FrontMember(other.model, error, other is chosen))
+    return chosen._replace(model=chosen.model.with_run(members, logbook))

@@ -14,17 +14,15 @@ from threadpoolctl import ThreadpoolController
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.forecasting.baselines import FOLD_ORIGINS, autoregressions, simple_rules, with_logs
+from ntdeap.forecasting.baselines import FOLD_ORIGINS, autoregressions, fit_lines, simple_rules, with_logs
 from ntdeap.forecasting.effects import Effects, find_effects, fit_effects
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.history import History, Indices, Lag, spaced
-from ntdeap.forecasting.intervals import measure_spread, noise_factors, own_noise
-from ntdeap.forecasting.linear import fit_lines
 from ntdeap.forecasting.patterns import find_season
 from ntdeap.forecasting.plan import MARGIN, SIMULATED_STEPS, Contender, FitSettings, Plan, make_plan
-from ntdeap.forecasting.preprocessing import Prepared, Preprocessing, adjusted
+from ntdeap.forecasting.preprocessing import Adjusted, Preprocessing, adjusted
 from ntdeap.forecasting.recordings import Recording, join, time_step
-from ntdeap.forecasting.recursion import Recursion
+from ntdeap.forecasting.recursion import Recursion, measure_spread, noise_factors, own_noise
 from ntdeap.forecasting.selection import compete
 
 SPREAD_STEPS, ORIGINS = 48, 512
@@ -44,8 +42,8 @@ class SeriesDraft:
         season = settings.season or find_season(unclean.history, self.cycles)
         prepared = unclean.cleaned(season, finds_outliers)
         # A gross outlier hides the season, and the season hides lesser ones, so each is found twice.
-        again = find_season(prepared.history, self.cycles) if prepared.outliers else season
-        if not settings.season and again != season:
+        is_doubtful = prepared.outliers and not settings.season
+        if is_doubtful and (again := find_season(prepared.history, self.cycles)) != season:
             season, prepared = again, unclean.cleaned(again, finds_outliers)
         plan, floors = make_plan(prepared.history, season, settings), _floors(prepared.lowest, settings.floor)
         self.prepared = prepared.scaled() if (scales := _needs_scaling(plan, prepared)) else prepared
@@ -80,8 +78,9 @@ def best_draft(recordings: Sequence[Recording], raw: History, settings: FitSetti
     plain = SeriesDraft(recordings, raw, settings, [])
     if not (country or (step and settings.season != 1 and settings.lags is None)):
         return plain
-    # The calendar gives the longer cycles, so lags are needed only for the shortest.
-    season = settings.season or min(plain.plan.season, round(1 / step) if step < 1 else 7 if step == 1 else 1)
+    # Lags of up to a week follow a cycle whose shape drifts. Longer cycles are left to the calendar.
+    week = max(round(7 / step), 1)
+    season = settings.season or min(plain.plan.season, week)
     dates = np.concatenate([recording.dates(len(recording.values)) for recording in recordings])
     plan, table = make_plan(raw, season, settings), pd.DataFrame(raw.targets, [raw.owner, dates])
     earlier = table[~raw.filled & (plan.share < plan.cut)]
@@ -90,14 +89,13 @@ def best_draft(recordings: Sequence[Recording], raw: History, settings: FitSetti
         return plain
     dated = SeriesDraft(recordings, raw, replace(settings, season=season), effects)
     origins = spaced(np.intersect1d(plan.rows(plan.cut), plain.plan.rows(plain.plan.cut)), FOLD_ORIGINS)
-    steps = max(dated.plan.steps, min(round(7 / step), SIMULATED_STEPS))  # the horizon, or a week
+    steps = max(dated.plan.steps, min(week, SIMULATED_STEPS))
     runs = (draft.forecasts(draft.line.stages[draft.plan.cut], origins, steps) for draft in (dated, plain))
     ours, theirs = (dated.plan.log_error(*dated.beside_outcomes(run, origins)) for run in runs)
     # The effects grow stale over the held-out rows, unlike lags, so beside a season they need only keep up.
     if not country and theirs - ours <= (-plan.margin if plain.plan.season in plain.cycles else MARGIN):
         return plain
-    kept = table[~dated.plan.history.filled]
-    effects = [fit_effects(each, kept[k])[0] for k, each in enumerate(effects)]
+    effects = [fit_effects(each, table[k][~dated.plan.history.filled])[0] for k, each in enumerate(effects)]
     dated.steps = dated.steps._replace(effects=effects)
     return dated
 
@@ -113,7 +111,7 @@ def _floors(lowest: Floats, floor: Any) -> list[float | None]:
     return [None if floor is None else float(floor)] * lowest.shape[1]
 
 
-def _needs_scaling(plan: Plan, prepared: Prepared) -> bool:
+def _needs_scaling(plan: Plan, prepared: Adjusted) -> bool:
     """Shops of different sizes do. Runs of one machine, driven gently and hard, do not.
 
     A driven system is simulated from a short history, so it is scaled only if a few values tell the largest
@@ -126,7 +124,7 @@ def _needs_scaling(plan: Plan, prepared: Prepared) -> bool:
     if history.is_driven and (ends[:, 0].max(axis=0) <= np.abs(ends).max(axis=1).min(axis=0)).all():
         return False
 
-    def log_error(way: Prepared) -> float:
+    def log_error(way: Adjusted) -> float:
         """Of the best line, as a mean over the recordings, so that the small count as much as the large."""
         owners, own = history.owner[rows], replace(plan, history=way.history)
         X, y = own.table(rows)
@@ -139,7 +137,7 @@ def _needs_scaling(plan: Plan, prepared: Prepared) -> bool:
 
 def train(
     recordings: Sequence[Recording], targets: Sequence[str], inputs: Sequence[str], settings: FitSettings
-) -> tuple[Fitted, Prepared, bool]:
+) -> tuple[Fitted, Adjusted, bool]:
     """The forecaster, the series as it was learnt from, and whether Ctrl-C cut the search short."""
     raw, step = join(recordings, [*targets, *inputs], len(targets)), time_step(recordings)
     if min(raw.lengths) < 2:
@@ -149,10 +147,9 @@ def train(
     with threadpools().limit(limits=1):  # the matrices are small, and threads would alter their last bits
         draft = best_draft(recordings, raw, settings)
         plan, steps = draft.plan, draft.steps
-        choice, model, interrupted = compete(plan, draft.line, draft.rules, settings)
+        choice, final, interrupted = compete(plan, draft.line, draft.rules, settings)
         # The calendar's effects have seen the rows before the cut.
         errors, owners = _backtest(plan, choice, plan.cut if steps.effects else 0.0)
-    final = choice.stages[1.0]._replace(model=model)
     if len(recordings) > 1:
         noise, counts = own_noise(final, plan.history)
         usual = np.exp(np.median(np.log(noise[counts[:, 0] > 0]), axis=0))

@@ -1,7 +1,6 @@
 """A set of equations as the free-run search edits it: one subtree for each target and each hidden state."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import chain, count, islice
 from typing import Any
 
@@ -127,14 +126,16 @@ class Variables:
         needed = set(range(self.n_targets))
         for _ in system:
             needed.update(*(reads[column] for column in needed & reads.keys()))
-        if constants := {own: equations[own] for own in needed & {*self.states} if not reads[own]}:
-            return self.tidy([with_leaves(nodes, partial(self._inlined, constants)) for nodes in system])
+        constants = {own: equations[own] for own in needed & {*self.states} if not reads[own]}
+
+        def inlined(leaf: Input) -> Nodes:
+            nodes = constants.get(self.terms[leaf.index].column)
+            return sigma(nodes, weight=leaf.weight, free_weight=leaf.free_weight) if nodes else [leaf]
+
+        if constants:
+            return self.tidy([with_leaves(nodes, inlined) for nodes in system])
         moved = dict(zip(sorted(needed & reads.keys()), self.outputs, strict=False))
         return [self.renamed(equations[column], moved) for column in moved]
-
-    def _inlined(self, equations: dict[int, Nodes], leaf: Input) -> Nodes:
-        nodes = equations.get(self.terms[leaf.index].column)
-        return sigma(nodes, weight=leaf.weight, free_weight=leaf.free_weight) if nodes else [leaf]
 
     def recursion(self, system: System) -> Recursion:
         """The system as a model of raw values. Its states are numbered in their order of computing."""
