@@ -15,12 +15,12 @@ from ntdeap.templates.starts import Starts
 from ntdeap.templates.template import Template
 from ntdeap.templates.twins import FittedCurve
 
-EXPLORED_ROWS = 96  # or 8 for each constant, if that is more
+EXPLORED_ROWS = 96  # or 8 for each constant, if that is more; and twice as many to tell waves apart
 RANKED_ROWS = 2_000
 DRAWS = 400  # in one round
 DESCENTS = 36  # of which this many go downhill
 FINALISTS = 6
-MAX_ROUNDS, PATIENCE = 12, 6  # idle rounds end it: one for each curved constant, or two with waves
+MAX_ROUNDS, PATIENCE = 12, 6  # idle rounds end it, one for each curved constant
 GLANCE, AGREEING = 100, 4  # the draws of a first look, which is enough if so many others reach its best
 SMOOTH = 0.1  # and if the residuals of neighbouring rows correlate less than this
 BOLD = Damping(first=1e-3, relief=0.02)  # for starts that are screened densely, and so lie near a minimum
@@ -50,7 +50,7 @@ def fit_constants(
     sets = np.vstack([ranked.settled(sets[:1], 20 * is_agreed, 1e-3), _distinct(sets, costs, starts)[0][1:]])
     is_found = is_agreed and _leaves_only_noise(ranked.squares(sets[0]), sets[0])
     if not (is_found and everything.costs(sets[:1])[0] < np.inf):
-        explored = _sample(template, problem, size, random)
+        explored = _sample(template, problem, size * (2 if starts.periodic else 1), random)
         sets = _defined(_explored(explored.squares(), starts, random), everything, problem)
         sets = _ranked(ranked, sets, starts)
         if problem.loss.name != "squared":  # outliers and skew mislead least squares: look again without them
@@ -106,7 +106,7 @@ def _explored(squares: Squares, starts: Starts, random: np.random.Generator) -> 
             sets, found = sets[shown], found[shown]
         idle = idle + 1 if len(costs) and not found.min(initial=np.inf) < costs[0] * (1 - 1e-3) else 0
         leaders, costs = _distinct(np.vstack([leaders, sets]), np.append(costs, found), starts)
-        if idle >= min(len(curved) * (2 if starts.periodic else 1), PATIENCE):
+        if idle >= min(len(curved), PATIENCE):
             break
     return leaders if len(leaders) else chosen
 
