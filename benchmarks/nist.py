@@ -50,7 +50,7 @@ def seconds_for_1000_rows(template, X, regressor):
 def measure(job):
     """The digits of the residual sum for each seed, those of the standard errors, and the time."""
     path, seeds = job
-    warnings.filterwarnings("ignore", "A twin")
+    warnings.filterwarnings("ignore", "A twin|The rows do not determine")
     template, X, y, squares, errors = read(path)
     fits = [NeuralTreeRegressor(template=template, random_state=seed).fit(X, y) for seed in range(seeds)]
     found = np.array([digits(((fit.predict(X) - y) ** 2).sum(), squares) for fit in fits])
