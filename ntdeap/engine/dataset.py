@@ -140,10 +140,11 @@ class Dataset:
         repeats = self._repeats[: view.n_blocks * BLOCK]
         return round(repeats.sum() - repeats[[row for row in view.outliers if row < len(repeats)]].sum())
 
-    def raw_rows(self, n_rows: int) -> tuple[Floats, Floats, Floats]:
+    def raw_rows(self, n_rows: int, without: tuple[int, ...] = ()) -> tuple[Floats, Floats, Floats]:
         """The first rows as the problem has them: inputs, targets and weights."""
-        order = self._order[:n_rows]
-        return self._problem.X[order], self._problem.targets[order], self._weights[:n_rows]
+        kept = ~np.isin(np.arange(len(self._order[:n_rows])), without) if without else slice(None)
+        order = self._order[:n_rows][kept]
+        return self._problem.X[order], self._problem.targets[order], self._weights[:n_rows][kept]
 
     def positions(self, rows: tuple[int, ...]) -> tuple[int, ...]:
         """Where these distinct rows, and their copies, stand among the problem's."""

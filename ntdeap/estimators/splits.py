@@ -23,12 +23,6 @@ class Fold(np.ndarray):
 
     units: Codes | None = None
 
-    @classmethod
-    def of(cls, held: Held, units: Codes) -> "Fold":
-        fold = held.view(cls)
-        fold.units = units
-        return fold
-
 
 class Split(NamedTuple):
     """The rows that each search holds out, and how they were picked: "folds", "held out" or "later rows"."""
@@ -73,8 +67,10 @@ def split_by_time(times: Floats, share: float | None) -> Split:
 
 
 def _usable(folds: list[Held], units: Codes) -> list[Held]:
-    usable = all(0 < held.sum() <= len(held) - 2 for held in folds)
-    return [Fold.of(held, units) for held in folds] if usable else []
+    views = [held.view(Fold) for held in folds]
+    for fold in views:
+        fold.units = units
+    return list(views) if all(0 < held.sum() <= len(held) - 2 for held in folds) else []
 
 
 def strata_of(problem: Problem) -> Codes:

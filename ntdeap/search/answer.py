@@ -115,12 +115,10 @@ def conclude(run: Run, reason: str) -> Result:
         raise NtdeapError("the fitness variant gave no finite value for any tree")
     loss, flagged = sample.loss, toolbox.evaluator.dataset.positions(run.hall.outliers)
     outliers, suspects = (flagged, ()) if sample.view.outliers else ((), flagged)
-    members = []
-    for entry, tree, optimism in run.hall.presented(ranking, chosen, hurried):
-        model, error = _model_and_error(run, entry._replace(tree=tree), loss)
-        members.append(
-            FrontMember(model, error, entry is chosen, None if optimism is None else error + optimism)
-        )
+    members = [
+        _member(run, entry._replace(tree=tree), loss, optimism)._replace(chosen=entry is chosen)
+        for entry, tree, optimism in run.hall.presented(ranking, chosen, hurried)
+    ]
     answer = next(member for member in members if member.chosen)
     front: list[FrontMember] = []
     for member in sorted(members, key=lambda member: member.n_weights):  # tidying may have saved a weight
@@ -140,9 +138,7 @@ def conclude(run: Run, reason: str) -> Result:
         *(model, run.logbook, population, reason, answer.error, test_error),
         outliers=outliers,
         suspects=suspects,
-        find_rivals=lambda: find_rivals(
-            run, ranking, chosen, lambda entry: _model_and_error(run, entry, loss)[0]
-        ),
+        find_rivals=lambda: find_rivals(run, ranking, chosen, lambda entry: _member(run, entry, loss).model),
     )
 
 
@@ -188,8 +184,8 @@ def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:
         return polished([twin], evaluator, 200, toolbox.preset.weight_decay)[0]
 
 
-def _model_and_error(run: Run, entry: Entry, loss: Loss) -> tuple[Model, float]:
-    """The model has a bound if it is to have one."""
+def _member(run: Run, entry: Entry, loss: Loss, optimism: float | None = None) -> FrontMember:
+    """A tree with its errors, and with a bound if it is to have one."""
     problem, dataset = run.toolbox.problem, run.toolbox.evaluator.dataset
     bounds: dict[str, Any] = {"input_ranges": dataset.input_bounds, "output_ranges": dataset.target_bounds}
     bounds["output_bounds"] = problem.loss.sign_bounds(problem.y)  # the user asked for a loss of one sign
@@ -198,7 +194,8 @@ def _model_and_error(run: Run, entry: Entry, loss: Loss) -> tuple[Model, float]:
     seen = outputs if weights is None else outputs[weights > 0]
     if isinstance(run.hall, FormulaHall) and not loss.classifies:
         model = with_bound(model, entry.score, dataset, seen)
-    return model, loss.mean(model.guarded(outputs), problem.y, weights)
+    error = loss.mean(model.guarded(outputs), problem.y, weights)
+    return FrontMember(model, error, False, None if optimism is None else error + optimism)
 
 
 def thinned(logbook: tools.Logbook) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from ntdeap.engine.risk import charged, is_empirical
 from ntdeap.engine.sample import Sample
 from ntdeap.fitting import costs
 from ntdeap.model.prediction import predict
-from ntdeap.operators.finishing import as_shown
+from ntdeap.operators.finishing import SHORTENING_ROWS, as_shown
 from ntdeap.operators.local_search import polished
 from ntdeap.search.hall import Ranking
 from ntdeap.trees import NeuralTree, Unit
@@ -23,6 +23,7 @@ from ntdeap.trees import NeuralTree, Unit
 DECAYS, N_LINES = (4.0, 16.0, 64.0, 256.0), 5  # that a linear rival is fitted under, and its sizes
 BULK = 0.99  # of the rows. One huge gain among the others could hide a broad one among these
 NEGLIGIBLE = 0.05  # the share of a narrow term's squared effects that may fall on the bulk
+SIGNIFICANT = 2.0  # standard errors
 
 
 def charge_narrow_gains(ranking: Ranking, evaluator: Evaluator) -> None:
@@ -72,8 +73,7 @@ def _doubted(entry: Entry, smaller: Entry, evaluator: Evaluator, shares: Sequenc
     It is the best of those that result once the rows' gains are cut to each of the quantiles `shares`.
     """
     sample, t_squared = evaluator.sample, 0.0
-    X, y, weights = evaluator.dataset.raw_rows(sample.size)
-    weights = np.where(np.isin(np.arange(len(X)), sample.view.outliers), 0, weights)
+    X, y, weights = evaluator.dataset.raw_rows(sample.size, sample.view.outliers)
     gains = sample.loss.by_row(predict(smaller.tree, X), y) - sample.loss.by_row(predict(entry.tree, X), y)
     for values in (gains.clip(-most, most) for most in np.quantile(np.abs(gains), shares)):
         mean = np.average(values, weights=weights)
@@ -115,6 +115,15 @@ def linear_rival(best: Entry, evaluator: Evaluator, trees: Sequence[NeuralTree])
             if (excess := length(found, score) - to_beat) < 0:
                 rivals.append(Entry(charged(best.risk, excess, sample), score, tree))
     return min(rivals, key=lambda rival: rival.risk * _reading(rival.score, dataset), default=best)
+
+
+def misses_more(entry: Entry, rival: Entry, sample: Sample, dataset: Dataset) -> bool:
+    """Whether its squared errors are plainly larger than those of a rival that was fitted to them."""
+    X, y, weights = dataset.raw_rows(min(sample.size, SHORTENING_ROWS), sample.view.outliers)
+    own, other = (np.square(predict(e.tree, X) - y).mean(axis=1) * weights for e in (entry, rival))
+    n_weights = rival.score.n_weights
+    excess = own - other / (1 - n_weights / max(len(own), n_weights + 1)) ** 2  # its fit flatters it so much
+    return not excess.mean() <= SIGNIFICANT * excess.std() / math.sqrt(len(excess))
 
 
 def rescaled(tree: NeuralTree, evaluator: Evaluator) -> NeuralTree:

@@ -14,19 +14,16 @@ from ntdeap.engine.lineage import Standing
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
-from ntdeap.model.prediction import predict
-from ntdeap.operators.finishing import (
-    LAW_WEIGHTS,
-    SHORTENING_ROWS,
-    as_shown,
-    has_sound_domain,
-    is_law,
-    published,
-    shortened,
-)
+from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown, has_sound_domain, is_law, published, shortened
 from ntdeap.operators.local_search import polished
 from ntdeap.search import exactness
-from ntdeap.search.choice import charge_narrow_gains, linear_rival, rescaled, without_narrow_terms
+from ntdeap.search.choice import (
+    charge_narrow_gains,
+    linear_rival,
+    misses_more,
+    rescaled,
+    without_narrow_terms,
+)
 from ntdeap.search.hall import Hall, Presented, Ranking
 from ntdeap.trees import Input, NeuralTree, Unit
 
@@ -37,7 +34,6 @@ MOST_SHORTENED = 40  # weights; the time that snapping takes grows with their cu
 FINE = 1e-3  # an elaborate formula that leaves less of the variance has a misfit too fine to tell from noise
 POLISH_WORK = 4e8  # multiply-adds that the last fit aims to stay within
 RELATIVE_COST = 3.0  # nats; unless the rows say otherwise, the answer is the least-squares one
-SIGNIFICANT = 2.0  # standard errors
 
 
 class FormulaHall(Hall):
@@ -90,10 +86,10 @@ class FormulaHall(Hall):
             for ranking in self.rankings if are_laws else [first]:
                 self._offer_finished(ranking, [entry.tree for entry in nominees], are_laws)
             return
-        to_beat = _least_risk(first)
-        rivals = [e for e in nominees if e.risk < to_beat and first.archive.limits.allow_score(e.score)]
+        leader, limits = first.archive.least_risky(), first.archive.limits
+        rivals = [e for e in nominees if (not leader or e.risk < leader.risk) and limits.allow_score(e.score)]
         for entry in sorted(rivals, key=attrgetter("risk"))[:RIVALS]:
-            if _least_risk(first) == to_beat:
+            if first.archive.least_risky() is leader:
                 self._offer_network(first, entry)
 
     def _offer_network(self, ranking: Ranking, entry: Entry) -> None:
@@ -114,14 +110,6 @@ class FormulaHall(Hall):
             rest = [tree for tree in trees if tree not in short or not ranking.archive.niches]
             self.offer(ranking, as_shown(rest, self.evaluator))
 
-    def move(self, size: float, outliers: tuple[int, ...]) -> None:
-        old, refits = self.rankings, outliers != self.outliers
-        self.rankings = self.new_rankings(size, outliers)
-        for ranking, (_, archive) in zip(self.rankings, old, strict=True):
-            with self.evaluator.serving(ranking.sample):
-                trees, decay = archive.trees(), self.preset.weight_decay
-                self.offer(ranking, polished(trees, self.evaluator, 15, decay) if refits else trees)
-
     @property
     def leading(self) -> Ranking:
         return self._likelier(self.rankings)
@@ -129,30 +117,19 @@ class FormulaHall(Hall):
     def _likelier(self, rankings: Sequence[Ranking]) -> Ranking:
         """Relative noise is taken if it describes the rows in fewer nats, unless its formula plainly misses
         more: in a table whose noise is merely uneven, that would trade the mean for the spread."""
-        first, last = rankings[0], rankings[-1]
+        first, last, dataset = rankings[0], rankings[-1], self.evaluator.dataset
         additive, relative, sample = first.archive.least_risky(), last.archive.least_risky(), first.sample
         if not (additive and relative) or additive.score.error < 2 * sample.exact_error:
             return first
         if additive.risk <= relative.risk * math.exp(2 * RELATIVE_COST / sample.count):
             return first
-        is_other_size = relative.score.n_weights != additive.score.n_weights
-        if is_other_size and is_empirical(relative.score, self.evaluator.dataset):
+        if relative.score.n_weights != additive.score.n_weights and is_empirical(relative.score, dataset):
             return first  # which terms have earned a place is for the problem's own loss to say
-        if exactness.spans_decades(self.evaluator.dataset):
+        if exactness.spans_decades(dataset):
             return last  # squared errors would see only the largest rows
         pair = [b"".join(self.evaluator.codec.encode(entry.tree) for entry in (additive, relative))]
-        (worse,) = sample.recall("worse", pair, lambda _: [self._misses_more(relative, additive, sample)])
+        (worse,) = sample.recall("worse", pair, lambda _: [misses_more(relative, additive, sample, dataset)])
         return first if worse else last
-
-    def _misses_more(self, entry: Entry, rival: Entry, sample: Sample) -> bool:
-        X, y, weights = self.evaluator.dataset.raw_rows(min(sample.size, SHORTENING_ROWS))
-        kept, n_weights = ~np.isin(np.arange(len(X)), sample.view.outliers), rival.score.n_weights
-        own, other = (
-            np.square(predict(e.tree, X) - y).mean(axis=1)[kept] * weights[kept] for e in (entry, rival)
-        )
-        # The rival was fitted to these very errors, which flatters it by about this much.
-        excess = own - other / (1 - n_weights / max(len(own), n_weights + 1)) ** 2
-        return not excess.mean() <= SIGNIFICANT * excess.std() / math.sqrt(len(excess))
 
     def standing(self, with_noise: bool = False) -> Standing:
         (sample, archive), dataset = self.leading, self.evaluator.dataset
@@ -229,7 +206,7 @@ class FormulaHall(Hall):
 
     def presented(self, ranking: Ranking, chosen: Entry, hurried: bool) -> list[Presented]:
         """In the data's own scale. A formula with nothing fitted is left out if it is worse than the mean."""
-        evaluator, (sample, archive), members = self.evaluator, ranking, []
+        evaluator, (sample, archive), members = self.evaluator, ranking, list[Presented]()
         unit = 1.0 if sample.view.loss else sample.error_unit
         with evaluator.serving(sample):
             for entry in archive.leaders():
@@ -237,7 +214,7 @@ class FormulaHall(Hall):
                     (found,) = evaluator.evidence([entry.tree])
                     optimism = max(found.left_out_error - entry.score.error / sample.error_unit, 0) * unit
                     tree = self._published(entry, entry is chosen and not hurried)
-                    members.append(Presented(entry, tree, optimism))
+                    members.append((entry, tree, optimism))
         return members
 
     def _published(self, entry: Entry, rounds: bool) -> NeuralTree:
@@ -256,10 +233,6 @@ class FormulaHall(Hall):
         fitting = 4 * _polish_work(sizes, dataset.most_search_rows, dataset.values_a_row) / 2e10
         snapping = 6e-5 * sum(sizes) + 0.02 * self.preset.exponents
         return (fitting + snapping) * (1 + dataset.may_be_relative / 2)
-
-
-def _least_risk(ranking: Ranking) -> float:
-    return min((entry.risk for entry in ranking.archive), default=math.inf)
 
 
 def _polish_work(sizes: Sequence[int], n_rows: int, n_outputs: int) -> float:

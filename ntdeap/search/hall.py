@@ -8,6 +8,7 @@ from ntdeap.engine.archive import Archive, Entry
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.lineage import Standing
 from ntdeap.engine.sample import Sample
+from ntdeap.operators.local_search import polished
 from ntdeap.trees import NeuralTree
 
 
@@ -18,10 +19,7 @@ class Ranking(NamedTuple):
     archive: Archive
 
 
-class Presented(NamedTuple):
-    entry: Entry
-    tree: NeuralTree  # to show for it
-    optimism: float | None = None  # what rows that are left out add to its error
+Presented = tuple[Entry, NeuralTree, float | None]
 
 
 class Hall:
@@ -66,10 +64,13 @@ class Hall:
         self.offer(self.rankings[0], [entry.tree for entry in nominees])
 
     def move(self, size: float, outliers: tuple[int, ...]) -> None:
-        """Rank the trees on other rows."""
-        old, self.rankings = self.rankings, self.new_rankings(size, outliers)
+        """Rank the trees on other rows. They are refitted if other rows are set aside."""
+        old, refits, decay = self.rankings, outliers != self.outliers, self.preset.weight_decay
+        self.rankings = self.new_rankings(size, outliers)
         for ranking, (_, archive) in zip(self.rankings, old, strict=True):
-            self.offer(ranking, archive.trees())
+            with self.evaluator.serving(ranking.sample):
+                trees = archive.trees()
+                self.offer(ranking, polished(trees, self.evaluator, 15, decay) if refits else trees)
 
     def final(self, extra: Sequence[NeuralTree], hurried: bool) -> Ranking:
         """The candidates for the answer, on all the rows that a search uses. `extra` trees compete too."""
@@ -78,8 +79,8 @@ class Hall:
         return ranking
 
     def presented(self, ranking: Ranking, chosen: Entry, hurried: bool) -> list[Presented]:
-        """The final ranking's entries that make the front."""
-        return [Presented(entry, entry.tree) for entry in ranking.archive.leaders()]
+        """The front's entries, the tree to show for each, and what leaving rows out adds to its error."""
+        return [(entry, entry.tree, None) for entry in ranking.archive.leaders()]
 
     def seconds_to_finish(self, sizes: Sequence[int]) -> float:
         """A rough forecast of what `final` will take with trees of these sizes."""

@@ -24,7 +24,7 @@ def conclude(run: Run, reason: str) -> Result:
     if proposes and run.objective.n_left and reason != "interrupted":
         ranking = final_ranking(run, hurried=False)
         if best := ranking.archive.least_risky():
-            run.judge([member.tree for member in run.hall.presented(ranking, best, False)])
+            run.judge([tree for _, tree, _ in run.hall.presented(ranking, best, False)])
     means = _choose_on_new_episodes(run, reason) if run.objective.is_random else {}
     leaders = list(filter(_is_finite, run.fittest))
     if not leaders:
