@@ -67,8 +67,6 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
 
 def without_peaks(rows: tuple[int, ...], tree: NeuralTree, dataset: Dataset) -> tuple[int, ...]:
     """Where the misfit is smooth, a row that misses by less than its neighbours differ may top a peak."""
-    if is_noise(tree, dataset):
-        return rows
     (X, y, _), places = dataset.raw_rows(dataset.most_search_rows), np.array(rows)
     spreads = np.ptp(y[_neighbours(_ranks(X), places)], axis=1)
     return tuple(places[(np.abs(y[places] - predict(tree, X[places])) > spreads).any(axis=1)].tolist())

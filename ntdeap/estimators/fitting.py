@@ -77,10 +77,8 @@ class Training:
             self.table, self.columns, rows, self.as_text, as_number, y, self.unpooled
         )
         searched = rules
-        is_whole = self.array is not None and self.array.shape == (len(rows), len(self.columns))
-        if is_whole and not (any(rule.spellings for rule in rules) or np.isnan(self.array).any()):
-            X = self.array
-        else:
+        X = self.array if not any(rule.spellings for rule in rules) else None
+        if X is None or X.shape != (len(rows), len(self.columns)) or np.isnan(X).any():
             if self.array is None:  # the search sees the columns by name, so that their order cannot matter
                 searched = tuple(sorted(rules, key=lambda rule: (folded(rule.column), rule.column)))
             levels = self.levels(part)[0] if self.spelt_out else ()

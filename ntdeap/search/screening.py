@@ -27,8 +27,10 @@ def screen(run: Run, is_last: bool = False) -> None:
     """Set aside the rows that the best trees show to be gross errors, and take back those they explain."""
     hall, evaluator, before = run.hall, run.toolbox.evaluator, run.hall.outliers
     rows = _outliers(hall) if run.toolbox.preset.strategy == "archive" else ()
-    if is_last and rows and (standing := hall.standing()).leader and not standing.is_exact:
-        rows = without_peaks(rows, standing.leader.tree, evaluator.dataset)
+    if is_last and rows:
+        standing = hall.standing(with_noise=True)
+        if standing.leader and not (standing.noise or standing.is_exact):
+            rows = without_peaks(rows, standing.leader.tree, evaluator.dataset)
     if rows == before:
         return
     hall.move(hall.rankings[0].sample.size, rows)
