@@ -174,3 +174,18 @@ def test_the_command_takes_an_environments_name(capsys):
     assert json.loads(capsys.readouterr().out)["test_error"] == -30
     assert main(["run", "Nowhere-v0"]) == 1
     assert "gymnasium cannot make 'Nowhere-v0'" in capsys.readouterr().err
+
+
+def test_starting_trees_count_against_the_budget():
+    calls = []
+    problem = Simulation(lambda f: calls.append(1) or abs(f(1.0) - 2), 1)
+    start = [NeuralTree.of(sigma(bias=float(level))) for level in range(8)]
+    result = evolve(make_toolbox(problem, seed=0), max_evaluations=5, start=start)
+    assert len(calls) == result.n_evaluations == 5 and result.train_error == 0
+
+
+def test_a_simulation_begins_as_the_linear_policy_and_is_challenged_only_once_that_is_tuned():
+    seen = []
+    problem = Simulation(lambda f, seed: seen.append(len(f.tree)) or scattered_goal(f, seed), 3, test=id)
+    evolve(make_toolbox(problem, seed=0), max_evaluations=1000)
+    assert set(seen[:150]) == {5} and max(seen) > 5  # the root, a sum and three inputs
