@@ -17,6 +17,7 @@ from .core.registry import load_operator as load_operator
 from .core.registry import register_activation as register_activation
 from .core.score import Score as Score
 from .core.simulation import Simulation as Simulation
+from .equations.estimator import NeuralTreeDynamics as NeuralTreeDynamics
 from .errors import NtdeapError as NtdeapError
 from .errors import require_count as require_count
 from .errors import require_number as require_number

@@ -1,0 +1,163 @@
+"""The breeder of differential equations, whose edits are guided by the surprises in the measurements."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ntdeap.algebra.forms import Factor, Form, Sum, Term, read, write
+from ntdeap.breeders.base import Edit, Edited, Trees
+from ntdeap.breeders.by_value import ByValue
+from ntdeap.engine.batching import Batched
+from ntdeap.equations.paths import Estimate, Linearised
+from ntdeap.equations.problem import RunsProblem, form_of, key_of
+from ntdeap.equations.subsets import best_subsets
+from ntdeap.equations.terms import draw_library, price_of, shape_of, values_of
+from ntdeap.fitting import costs
+from ntdeap.operators.selection import fitness_of
+from ntdeap.trees import NeuralTree, Output, rewrite
+from ntdeap.trees.flat import flatten, under_root, unflatten
+from ntdeap.search.loop import evolve
+from ntdeap.search.toolbox import make_toolbox
+from ntdeap.core.problem import Problem
+from ntdeap.algebra.normal import normalise
+
+PARENTS = 24
+MOST_TERMS = 6  # that one edit chooses
+LAW_GENERATIONS = 12
+
+
+class Equations(ByValue):
+    """Rates for a `RunsProblem`: sums of products of powers and functions."""
+
+    def __init__(self, toolbox: Any) -> None:
+        super().__init__(toolbox)
+        self.problem: RunsProblem = toolbox.problem
+        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5}
+        self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
+
+    def applies(self) -> bool:
+        return isinstance(self.problem, RunsProblem)
+
+    def founders(self) -> list[NeuralTree]:
+        """The best terms for each rate about the smooth path, at several prices."""
+        still = [Sum() for _ in self.problem.sought]
+        forms = [
+            [next(self._proposals(still, self.problem.start, k, [], dearness))[k] for k in range(len(still))]
+            for dearness in (0.1, 1.0, 10.0)
+        ]
+        return [self._tree(write(form)) for form in [still, *forms]]
+
+    def population(self, n: int) -> list[NeuralTree]:
+        """None, since a random rate would tell nothing."""
+        return []
+
+    def select(self, individuals: Trees, k: int) -> list[NeuralTree]:
+        """Most are among the very fittest."""
+        ranked = sorted(individuals, key=fitness_of, reverse=True)
+        return [ranked[int(len(ranked) * self.rng.random() ** 3)] for _ in range(k)]
+
+    def survive(self, population: Trees, offspring: Trees) -> list[NeuralTree]:
+        """The fittest, with at most three of a size."""
+        return sorted(super().survive(population, offspring), key=fitness_of, reverse=True)[:PARENTS]
+
+    @Batched
+    def local_search(self, individuals: Trees, steps: int | None = None, rng: Any = None) -> Edited:
+        """The constants, the path and the noise are fitted together."""
+        for tree in individuals:
+            rewrite(tree, self._tree(self.problem.trial(form_of(tree)).flat))
+        return [(tree,) for tree in individuals]
+
+    def _tree(self, flat: bytes) -> NeuralTree:
+        return NeuralTree(unflatten(flat, self.toolbox.pset.output, self.problem.input_names))
+
+    def _edited(self, way: Any, tree: NeuralTree) -> tuple[NeuralTree]:
+        """The first of the forms that `way` offers for one of the rates that has not been tried."""
+        trial, limits = self.problem.trial(form_of(tree)), self.toolbox.answer_limits
+        form = form_of(self._tree(trial.flat))
+        for offer in way(form, trial.estimate or self.problem.start, self.rng.randrange(len(form))):
+            if key_of(offer) not in self.problem.trials and limits.allow(child := self._tree(write(offer))):
+                rewrite(tree, child)
+                break
+        return (tree,)
+
+    def choose_terms(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """A rate is chosen afresh."""
+        return self._proposals(form, estimate, k, [], math.exp(self.rng.uniform(-1, 2)))
+
+    def exchange_terms(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """Up to two terms make way for the best that there are."""
+        kept = self.rng.sample(form[k].terms, max(len(form[k].terms) - self.rng.randrange(3), 0))
+        return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(-1, 2)))
+
+    def drop_term(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        for term in self.rng.sample(form[k].terms, len(form[k].terms)):
+            yield _with_rate(form, k, [other for other in form[k].terms if other is not term])
+
+    def borrow_rate(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """A rate comes from another member of the population."""
+        for other in self.select(self.evaluator.lineage.population, PARENTS):
+            yield _with_rate(form, k, form_of(other)[k].terms)
+
+    def breed_law(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """Where the path has next to no noise, the search for laws finds a rate of any form from its slopes."""
+        state, grid = self.problem.sought[k], estimate.grid
+        if not estimate.is_clean or estimate.is_exact[state]:
+            return
+        rows, rates = estimate.rows, grid.derivative @ estimate.path[:, state]
+        doubts = np.abs(grid.truncation @ rates)
+        sure = doubts <= np.quantile(doubts, 0.9)
+        toolbox = make_toolbox(Problem(rows[sure], rates[sure]), seed=self.rng.getrandbits(32), breeders=["laws"], max_weights=8)
+        model = evolve(toolbox, generations=LAW_GENERATIONS).model
+        law = read(flatten(under_root(model.tree, Output())))
+        (rate,) = normalise(law, (np.ptp(rows, axis=0) / 2).tolist())
+        yield _with_rate(form, k, [Term(term.factors, term.weight) for term in rate.summands])
+
+    @np.errstate(all="ignore")
+    def _proposals(self, form: Form, estimate: Estimate, k: int, kept: list[Term], dearness: float) -> Iterator[Form]:
+        """The form with other terms beside the `kept` ones of rate k, best first by a linearised fit."""
+        problem, state = self.problem, self.problem.sought[k]
+        about, random = Linearised(estimate), np.random.default_rng(self.rng.getrandbits(64))
+        # With room for larger pushes, what the present terms have got wrong misleads less.
+        variances = estimate.variances.copy()
+        if estimate is not problem.start:
+            variances[0] += problem.start.variances[0] * 10 ** random.uniform(-9, -1) * (random.random() < 0.5)
+        about.weigh(variances)
+        weight_price = costs.constant(estimate.grid.count) + costs.NODE
+        products, values, prices = draw_library(about.rows, weight_price, random)
+        elsewhere = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
+        for term in (term for rate in form for term in rate.terms if term not in kept):
+            column, n_constants = values_of(term.factors, about.rows)
+            price = price_of(term.factors, problem.n_inputs)
+            price = min(price, costs.NODE) if shape_of(term.factors) in elsewhere else price
+            products, values = [*products, term.factors], np.column_stack([values, column])
+            prices = np.append(prices, price + weight_price * n_constants)
+        system, _ = problem.system_of(_with_rate(form, k, kept))
+        held = about.pushes(system, range(len(system.constants)))
+        pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
+        pushes[..., : held.shape[2]] = held
+        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.nan_to_num(values, posinf=0, neginf=0)
+        columns = np.nan_to_num(about.surprises(pushes), posinf=0, neginf=0)
+        basis = np.linalg.qr(columns[:, 1 : held.shape[2]])[0]
+        sizes = np.linalg.norm(columns, axis=0)
+        columns -= basis @ (basis.T @ columns)
+        columns[:, 1:] *= np.linalg.norm(columns[:, 1:], axis=0) > 1e-9 * sizes[1:]
+        target, columns = columns[:, 0], columns[:, held.shape[2] :]
+        found = best_subsets(
+            columns, target, dearness * (prices + weight_price), estimate.grid.count, 3 if kept else MOST_TERMS
+        )
+
+        def offers() -> Iterator[Form]:
+            for _, subset in found:
+                chosen = columns[:, list(subset)]
+                weights = np.linalg.lstsq(chosen / (s := np.linalg.norm(chosen, axis=0)), -target)[0] / s
+                added = [Term(products[j], w) for j, w in zip(subset, weights.tolist(), strict=True)]
+                yield _with_rate(form, k, kept + added)
+
+        return offers()
+
+
+def _with_rate(form: Form, k: int, terms: list[Term]) -> Form:
+    return [*form[:k], Sum(terms), *form[k + 1 :]]

@@ -1,0 +1,184 @@
+"""`NeuralTreeDynamics`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from ntdeap.core.problem import checked_numbers
+from ntdeap.equations.model import SECTION, RateModel
+from ntdeap.equations.runs import Columns, MeasuredRun, find_time, read_runs
+from ntdeap.equations.search import Request, find_equations
+from ntdeap.errors import NtdeapError
+from ntdeap.export import formula
+from ntdeap.model.file import load_model
+from ntdeap.tables.inputs import as_table
+from ntdeap.tables.table import Table
+
+
+class NeuralTreeDynamics(BaseEstimator):
+    """A formula for each variable's rate of change, from measured runs. See docs/dynamics.md.
+
+    Args:
+        inputs: The columns that drive the system from outside. The time may be one of them.
+        order: 1 or 2, or a dict of those by variable. The second order adds a velocity, such as `x_dot`.
+            If None, it is tried where the first explains little.
+        template: Lines like `dx/dt = a*x - b*x*y` for some or all rates; their constants are shared by name.
+        bounds: `(low, high)` for a template's constants, by name. None leaves an end open.
+        units: The unit of each column as text, the time's too.
+        max_time: Seconds, not counting compilation; 10 unless `generations` is given.
+        generations: Alone, it gives a repeatable run.
+        max_weights: The most constants of the searched rates together; 8 for each if None.
+        random_state: A seed.
+
+    Attributes:
+        model_: The `Model` from the states and the inputs to the rates.
+        constants_: A table of the constants, with their standard errors and any units.
+        rivals_: The systems that the runs allow, the answer first, each with `model` and `probability`.
+
+    Example:
+        >>> import pandas as pd
+        >>> t = np.linspace(0, 5, 50)
+        >>> run = pd.DataFrame({"x": 3 * np.exp(-0.5 * t)}, index=t)
+        >>> ntdeap.NeuralTreeDynamics(generations=2).fit(run).formula(digits=3)
+        'dx/dt = -0.5*x'
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[str] = (),
+        *,
+        order: int | Mapping[str, int] | None = None,
+        template: str | Sequence[str] | Mapping[str, str] | None = None,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        units: Mapping[str, str] | None = None,
+        max_time: float | None = None,
+        generations: int | None = None,
+        max_weights: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.inputs = inputs
+        self.order = order
+        self.template = template
+        self.bounds = bounds
+        self.units = units
+        self.max_time = max_time
+        self.generations = generations
+        self.max_weights = max_weights
+        self.random_state = random_state
+
+    def fit(self, runs: Any, y: None = None) -> Self:
+        """`runs` is a DataFrame indexed by time, or a list of them. NaN is a value that was not measured."""
+        vars(self).pop("_rates", None)  # a failed fit must not leave the old model in use
+        seed: Any = self.random_state
+        if not (seed is None or isinstance(seed, Integral)):
+            seed = check_random_state(seed).randint(2**31)
+        tables = _tables(runs)
+        time, *names = tables[0].names
+        inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
+        inputs = tuple(tables[0].names[tables[0].position(name)] for name in inputs)
+        read, columns = _read(tables, Columns(time, tuple(n for n in names if n not in inputs), inputs))
+        settings = {name: value for name, value in self.get_params().items() if name in Request._fields}
+        found = find_equations(read, columns, Request(seed=seed, **settings))
+        if found.interrupted:
+            warnings.warn("the search was interrupted; the model is the best so far", stacklevel=2)
+        rates, self.rivals_ = RateModel.of(found)
+        return self._adopt(rates)
+
+    def _adopt(self, rates: RateModel) -> Self:
+        self._rates, self.model_ = rates, rates.model
+        constants = pd.DataFrame(rates.model.constants, columns=["name", "value", "std_error", "digits"])
+        self.constants_ = constants.set_index("name").drop(columns="digits")
+        if units := rates.model.sections[SECTION].get("units"):
+            self.constants_["unit"] = pd.Series(units)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_rates" in vars(self)
+
+    def formula(self, digits: int | None = None) -> str:
+        """A line for each state's rate, with so many significant digits or else those that are deserved."""
+        check_is_fitted(self)
+        return formula(self.model_, digits)
+
+    def simulate(self, start: Any, times: Any, inputs: Any = None) -> pd.DataFrame:
+        """The states at each of the `times`, or an error that says where the path blows up.
+
+        Args:
+            start: Each state's value at the first time: by name, or in the order of `formula`.
+            times: Numbers that rise, or that fall.
+            inputs: A DataFrame of the outside inputs, indexed by time. They go straight between its rows.
+        """
+        check_is_fitted(self)
+        states, columns, times = self._rates.states, self._rates.columns, checked_numbers(times, "times")
+        if hasattr(start, "keys") and all(isinstance(name, str) for name in start.keys()):  # noqa: SIM118
+            start = [start[name] for name in states if name in start]
+        if (start := checked_numbers(start, "start").ravel()).shape != (len(states),):
+            raise NtdeapError(f"start needs a value for each of {', '.join(states)}")
+        if times.ndim != 1 or not len(times) or not ((np.diff(times) > 0).all() or (np.diff(times) < 0).all()):
+            raise NtdeapError("times must be a list of numbers that rise, or that fall")
+        driving = None
+        if columns.inputs:
+            if inputs is None and columns.inputs != (columns.time,):
+                raise NtdeapError(f"the rates need inputs: a DataFrame of {', '.join(columns.inputs)} by time")
+            frame = pd.DataFrame(index=times) if inputs is None else inputs
+            (driving,), _ = _read(_tables(frame, columns.time), columns._replace(variables=()))
+            if driving.times[0] > times.min() or driving.times[-1] < times.max():
+                raise NtdeapError("the inputs must cover all the times")
+        path = self._rates.simulate(start, times, driving)
+        return pd.DataFrame(path, pd.Index(times, name=columns.time), list(states))
+
+    def score(self, runs: Any, y: None = None) -> float:
+        """The mean of the variables' R² along free paths from the runs' own starts, which are estimated."""
+        misses, variances = self._rates.scores(self._runs(runs))
+        return float(1 - np.mean(misses[variances > 0] / variances[variances > 0]))
+
+    def plot(self, runs: Any) -> Any:
+        """A matplotlib figure of the runs with their free paths, and of the phase plane."""
+        from ntdeap.equations.plot import plot_runs
+
+        return plot_runs(self._rates, self._runs(runs))
+
+    def _runs(self, runs: Any) -> list[MeasuredRun]:
+        check_is_fitted(self)
+        return _read(_tables(runs, self._rates.columns.time), self._rates.columns)[0]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file, which `load` and the commands `show` and `export` read."""
+        check_is_fitted(self)
+        self.model_.save(path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """The fitted equations in that file. Nothing in it is run."""
+        rates = RateModel(load_model(path))
+        return cls(rates.columns.inputs)._adopt(rates)
+
+
+def _tables(runs: Any, time: str | None = None) -> list[Table]:
+    """Each with its times first. A frame that has only row numbers for an index may have them in a column."""
+    tables = []
+    for k, run in enumerate(runs if isinstance(runs, list | tuple) and runs else [runs]):
+        if not isinstance(run, pd.DataFrame | pd.Series):
+            raise NtdeapError(f"a run must be a DataFrame indexed by time, not a {type(run).__name__}")
+        frame = run.to_frame(run.name or "x") if isinstance(run, pd.Series) else run
+        frame = frame.rename(columns=lambda name: name if isinstance(name, str) else f"x{name}")
+        frame = frame.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame
+        if frame.index.name is None and frame.index.dtype.kind == "i" and (own := find_time(as_table(frame))):
+            frame = frame.set_index(own)
+        time = time or str(frame.index.name or "t")
+        if frame.index.nlevels > 1 or time in frame:
+            raise NtdeapError(f"a run's only index must be its time, and no column may be called {time!r} too")
+        tables.append(as_table(frame.reset_index(names=time), f"run {k}"))
+    return tables
+
+
+def _read(tables: list[Table], columns: Columns) -> tuple[list[MeasuredRun], Columns]:
+    return read_runs([(table, np.arange(table.n_rows)) for table in tables], columns)

@@ -1,0 +1,170 @@
+"""Fitted equations: a model from states to rates, with what its file says of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ntdeap.core.loss import Floats
+from ntdeap.equations.grid import Grid
+from ntdeap.equations.known import Known, velocity_of
+from ntdeap.equations.paths import FINEST, System, first_estimate, fitted
+from ntdeap.equations.runs import STRETCH, Columns, MeasuredRun
+from ntdeap.equations.search import Candidate, Found
+from ntdeap.errors import NtdeapError
+from ntdeap.export import formula
+from ntdeap.files.json_checks import LIST, TEXT, checked, fields, within
+from ntdeap.model import statement
+from ntdeap.model.estimates import Constant
+from ntdeap.model.fitted import Model
+from ntdeap.model.function import TreeFunction
+from ntdeap.search.rivals import Rival
+from ntdeap.templates.trees import as_tree
+from ntdeap.uncertainty.digits import deserved_digits
+from ntdeap.uncertainty.formulas import named_formulas
+
+SECTION = "dynamics"
+LEAST_PROBABILITY = 0.01  # of a rival
+FARTHEST = 1e9  # times a state's largest measured size: beyond this a path has blown up
+MOST_CALLS = 1_000_000  # of the rates in one simulation, beyond a hundred for each time
+_FIELDS = {"time": TEXT, "variables": LIST, "inputs": LIST, "tick": TEXT}
+
+
+class BlownUp(NtdeapError):
+    """A path has left the numbers. `path` has what there was of it, and then NaN."""
+
+    path: Floats
+
+
+class RateModel:
+    """A `Model` whose inputs are the states and then the outside inputs, and whose outputs are the rates."""
+
+    def __init__(self, model: Model) -> None:
+        if SECTION not in model.sections:
+            raise NtdeapError("the model is not one of differential equations")
+        with within(f"the model's {SECTION}"):
+            time, *names, tick = fields(model.sections[SECTION], _FIELDS).values()
+            variables, inputs = (tuple(checked(name, TEXT, "a name") for name in each) for each in names)
+            self.model, self.columns = model, Columns(time, variables, inputs, tick)
+            self.states = model.input_names[: len(model.output_names)]
+            self.second_order = [k for k, name in enumerate(variables) if velocity_of(name) in self.states[len(variables) :]]
+            velocities = (velocity_of(variables[k]) for k in self.second_order)
+            if (*variables, *velocities, *inputs) != (*self.states, *inputs) or model.input_names[len(self.states) :] != inputs:
+                raise NtdeapError("its variables are not the model's inputs")
+            if not model.statement or model.input_ranges is None or tick not in ("", "day", "second"):
+                raise NtdeapError("it lacks its constants, its ranges or its unit of time")
+        self.statement, self.sizes = model.statement, np.abs(model.input_ranges).max(axis=0)[: len(self.states)]
+
+    @classmethod
+    def of(cls, found: Found) -> tuple[Self, list[Rival]]:
+        """The best of a search's candidates, and all that the runs allow."""
+        known, best = found.known, found.candidates[0]
+        odds = np.exp(best.cost - np.array([candidate.cost for candidate in found.candidates]))
+        odds = odds[odds > LEAST_PROBABILITY]
+        rivals = [
+            Rival(_model(known, candidate), float(chance), candidate is best)
+            for candidate, chance in zip(found.candidates, odds / odds.sum(), strict=False)
+        ]
+        additive, relative = np.sqrt(best.estimate.variances[1]).tolist()
+        record = {
+            "noise": list(zip(additive, relative, strict=True))[: len(known.columns.variables)],
+            "unexplained": found.unexplained.tolist(),
+            "rivals": [{"formula": formula(r.model), "probability": r.probability} for r in rivals[1:]],
+        }
+        return cls(rivals[0].model).noting(**record), rivals
+
+    def noting(self, **record: Any) -> Self:
+        """A copy with more in its section."""
+        sections = self.model.sections
+        return type(self)(replace(self.model, sections={**sections, SECTION: sections[SECTION] | record}))
+
+    @cached_property
+    def function(self) -> TreeFunction:
+        return TreeFunction(self.model.tree, len(self.model.input_names))
+
+    def simulate(self, start: Floats, times: Floats, driving: MeasuredRun | None = None) -> Floats:
+        """The states at the `times`, from `start` at the first. `driving` has the outside inputs."""
+        from scipy.integrate import LSODA
+
+        known = [(driving.times[~np.isnan(u)] - times[0], u[~np.isnan(u)]) for u in driving.inputs.T] if driving else []
+        elapsed, sizes = times - times[0], np.maximum(self.sizes, np.abs(start))
+
+        def rates(time: float, states: Floats) -> Any:
+            return np.atleast_1d(self.function(*states.tolist(), *(float(np.interp(time, *u)) for u in known)))
+
+        longest = min((np.median(np.diff(at)) for at, _ in known if len(at) > 1), default=math.inf)
+        tolerance = 1e-12 * np.where(sizes > 0, sizes, 1)
+        solver = LSODA(rates, 0.0, start, elapsed[-1], max_step=longest, rtol=1e-9, atol=tolerance)
+        path, done = np.full((len(times), len(start)), np.nan), 1
+        path[0] = start
+        while done < len(times):
+            cause = "the equations are too stiff or too fast there" * bool(solver.step())
+            cause = cause or "the equations are too fast there" * (solver.nfev > MOST_CALLS + 100 * len(times))
+            if (lost := ~(np.abs(solver.y) <= FARTHEST * sizes + 1e-300)).any():
+                name = self.states[lost.argmax()]
+                cause = f"{name!r} grows without bound" if np.isfinite(solver.y).all() else "a rate is undefined there"
+            if cause:
+                error = BlownUp(f"the path blows up near {self.columns.time} = {times[0] + solver.t:.6g}: {cause}")
+                error.path = path
+                raise error
+            reached = np.searchsorted(elapsed * solver.direction, solver.t * solver.direction, "right")
+            if reached > done:
+                path[done:reached], done = solver.dense_output()(elapsed[done:reached]).T, reached
+        return path
+
+    def follow(self, run: MeasuredRun, times: Floats | None = None) -> Floats:
+        """The free path from the run's own start, which is estimated. It is NaN once it blows up."""
+        smooth = first_estimate(Grid([run.part(slice(STRETCH))]), self.second_order)
+        system = System(self.statement.form.terms, np.array([c.value for c in self.statement.constants]))
+        start = fitted(replace(smooth, system=system), 10, held=True).path[0]
+        try:
+            return self.simulate(start, run.times if times is None else times, run)
+        except BlownUp as error:
+            return error.path
+
+    def scores(self, runs: Sequence[MeasuredRun]) -> tuple[Floats, Floats]:
+        """Each variable's mean squared miss along free paths, and its variance. A blown path misses by all."""
+        values = np.vstack([run.values for run in runs])
+        paths = np.vstack([self.follow(run)[:, : values.shape[1]] for run in runs])
+        return np.nanmean((np.nan_to_num(paths, nan=np.inf) - values) ** 2, axis=0), np.nanvar(values, axis=0)
+
+
+def _model(known: Known, candidate: Candidate) -> Model:
+    template, estimate = candidate.template, candidate.estimate
+    values, rows, names = estimate.system.constants, estimate.rows, known.names
+    outputs = [f"d{state}/d{known.columns.time}" for state in known.states]
+    tree = as_tree(template.terms, values, names, outputs)
+    rates = Model(tree, names).outputs(rows)
+    model = Model(tree, names, input_ranges=np.quantile(rows, [0, 1], axis=0), output_ranges=np.quantile(rates, [0, 1], axis=0))
+    freedom = max(estimate.grid.count - len(values) - estimate.path[estimate.grid.steps == 0].size, 1)
+    root, errors = _covariance_root(estimate.curvature * freedom / estimate.grid.count / estimate.memory)
+    noise = np.broadcast_to(rates.std(axis=0) / 100, rates.shape)
+    digits = deserved_digits(template.terms, rows, values, np.maximum(errors, FINEST * np.abs(values) * 100), noise) if len(values) else []
+    stated = statement.Statement(
+        formulas=named_formulas(template, model),
+        constants=tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits)),
+        searched=bool(known.sought),
+        spread=root,
+        noise=(),
+        input_names=names,
+        input_quantiles={},
+        root=root,
+        freedom=freedom,
+    )
+    units = known.inference(template.sides, template.constants, values).units if known.units else {}
+    record = known.columns._asdict() | {"variables": list(known.columns.variables), "inputs": list(known.columns.inputs)}
+    record["units"] = {name: str(unit) for name, unit in units.items()}
+    return replace(model, sections={statement.SECTION: stated.to_json(tree), SECTION: record})
+
+
+def _covariance_root(curvature: Floats) -> tuple[Floats, Floats]:
+    """And the standard errors, which are infinite for constants that the runs cannot tell apart."""
+    scales = np.sqrt(curvature.diagonal()) + 1e-300
+    strengths, directions = np.linalg.eigh(curvature / scales / scales[:, None])
+    is_flat = strengths < 1e-13
+    root = directions.T * (~is_flat / np.sqrt(np.abs(strengths) + 1e-300))[:, None] / scales
+    is_open = np.linalg.norm(directions[:, is_flat], axis=1) > 1e-4
+    return root, np.where(is_open, np.inf, np.linalg.norm(root, axis=0))

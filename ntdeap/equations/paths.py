@@ -1,0 +1,228 @@
+"""Fitting equations to runs: the constants, the true path and the noise together.
+
+The path is integrated from each time to the next and corrected by the measurements there, which is multiple
+shooting with a node at every time, and so is safe on chaos. What the equations miss counts as random pushes.
+As they come right the pushes vanish, and the path becomes one trajectory.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ntdeap.algebra.expression import Expression, evaluate, labels, number
+from ntdeap.core.loss import Floats
+from ntdeap.equations.grid import Grid
+from ntdeap.fitting.marquardt import RIDGE, Damping, descend, solve
+from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
+from ntdeap.templates.starts import linear_constants
+
+FINEST = 1e-6  # of a variable's spread: no measurement is trusted more closely
+CLEAN = 1e-4
+SETTLED = 0.2  # nats
+LARGEST_CHANGE = math.log(1e4)  # of a variance in one round
+NEARBY = Damping(first=1e-6, memory=0.0)
+
+
+class System(NamedTuple):
+    """A rate for each state. Their inputs are the states, the measured ones first, and the outside inputs."""
+
+    rates: tuple[Expression, ...]
+    constants: Floats
+    bounds: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A path on a grid, and the variances about it.
+
+    `variances` has shape (push or measurement, additive or relative, state). Those of the pushes are for a
+    unit of time. A state whose push has none is the exact integral of its rate.
+    """
+
+    grid: Grid
+    system: System
+    path: Floats
+    variances: Floats
+    spreads: Floats  # of the states
+    misfit: float = math.inf  # the negative log likelihood
+    curvature: Floats | None = None  # its Hessian by the constants
+    memory: float = 1.0  # for how many measurements the surprises stay alike
+
+    @property
+    def drift(self) -> Floats:
+        """For each state, the variance of all its pushes together."""
+        return (self.variances[0, 0] + self.variances[0, 1] * np.mean(self.path**2, axis=0)) * self.grid.steps.sum()
+
+    @property
+    def is_exact(self) -> Floats:
+        """For each state, whether its rate leaves next to nothing to chance."""
+        return self.drift < (100 * FINEST * self.spreads) ** 2
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether the measurements have next to no noise."""
+        misses = np.abs(self.grid.measured - self.path[:, : self.grid.measured.shape[1]])
+        return bool((np.nanmedian(misses, axis=0) < CLEAN * self.spreads[: misses.shape[1]]).all())
+
+    @property
+    def rows(self) -> Floats:
+        return np.asfortranarray(np.hstack([self.path, self.grid.inputs]))
+
+
+class Linearised:
+    """Residuals about an estimate's path: the surprises that the measurements hold, given its variances."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate, self.grid, self.rows = estimate, estimate.grid, estimate.rows
+        grid, (n_times, size), system = estimate.grid, estimate.path.shape, estimate.system
+        rates, slopes = evaluate(system.rates, self.rows, system.constants[None], range(size), "input")
+        slopes = np.ascontiguousarray(slopes.reshape(size, size, n_times).T)
+        self.steps = transitions(slopes, grid.steps)
+        self.changes = grid.changes(estimate.path)
+        self.misses, self.unmeasured = np.zeros((n_times, size)), np.full((n_times, size), np.inf)
+        measured = np.s_[:, : grid.measured.shape[1]]
+        self.misses[measured] = np.where(grid.is_measured, grid.measured - estimate.path[measured], 0)
+        self.unmeasured[measured][grid.is_measured] = 0
+        sizes = np.stack([np.ones((n_times, size)), estimate.path**2])
+        self.shapes = np.stack([sizes * grid.steps[:, None], sizes])
+        # The rule's own error is not signal, and a run may start anywhere.
+        self.least_pushes = (grid.truncation @ rates.reshape(size, n_times).T) ** 2
+        self.least_pushes += np.where(grid.steps > 0, FINEST**2 / n_times, 1)[:, None] * estimate.spreads**2
+        self.weigh(estimate.variances)
+
+    def weigh(self, variances: Floats) -> None:
+        pushes, noise = np.einsum("ksd,kstd->ktd", variances, self.shapes)
+        noise += self.unmeasured + (FINEST * self.estimate.spreads) ** 2
+        self.covariances, *self.gains = filter_gains(*self.steps, pushes + self.least_pushes, noise)
+
+    def pushes(self, system: System, wanted: Sequence[int]) -> Floats:
+        """What the rates add beyond the path's changes, and then its slopes: shape (time, state, column)."""
+        (rates,), (slopes,) = evaluate(system.rates, self.rows, system.constants[None], wanted)
+        columns = np.vstack([rates, slopes]).reshape(1 + len(wanted), *self.misses.shape[::-1]).T
+        pushes = (self.grid.rule @ columns.reshape(len(columns), -1)).reshape(columns.shape)
+        pushes[..., 0] -= self.changes
+        return pushes
+
+    def surprises(self, pushes: Floats) -> Floats:
+        """Their first column has the residuals, and the others their slopes."""
+        return integrate(*self.steps, *self.gains, pushes, self.misses)[0].reshape(-1, pushes.shape[2])
+
+    def corrections(self, pushes: Floats) -> tuple[Floats, Floats, Floats]:
+        """For one column: its surprises, the path's likeliest change, and the variances' log factors."""
+        surprises, arrivals = integrate(*self.steps, *self.gains, pushes, self.misses)
+        pulls, evidence = smooth(*self.steps, *self.gains, surprises[..., 0])
+        found, expected = np.einsum("kftd,kstd->fksd", evidence, self.shapes)
+        change = arrivals + np.einsum("tij,tj->ti", self.covariances, pulls)
+        return surprises[..., 0], change, np.nan_to_num(np.log(found / expected), posinf=0)  # MacKay's rule
+
+
+class Surprises:
+    """The least squares of a system's constants, with the linear ones solved exactly."""
+
+    def __init__(self, about: Linearised, system: System) -> None:
+        self.about, self.system, self.bounds = about, system, system.bounds
+        count = len(system.constants)
+        free = range(count) if self.bounds is None else np.flatnonzero(np.isinf(self.bounds).all(axis=0))
+        self.linear = linear_constants(system.rates, count, free)
+
+    def _columns(self, constants: Floats, wanted: Sequence[int]) -> Floats:
+        return self.about.surprises(self.about.pushes(self.system._replace(constants=constants), wanted))
+
+    def costs(self, sets: Floats) -> Floats:
+        costs = np.empty(len(sets))
+        for k, constants in enumerate(sets):
+            columns = self._columns(constants, self.linear)
+            constants[self.linear] += (step := _step(columns))
+            costs[k] = np.sum((columns @ np.append(1, step)) ** 2)
+        return costs
+
+    def parabolas(self, sets: Floats) -> tuple[Floats, Floats]:
+        products = np.array([c.T @ c for c in (self._columns(each, range(len(each))) for each in sets)])
+        return products[:, 1:, 1:], -products[:, 1:, 0]
+
+
+def _step(columns: Floats) -> Floats:
+    products = (columns.T @ columns)[None]
+    return solve(products[:, 1:, 1:], -products[:, 1:, 0], RIDGE)[0]
+
+
+@np.errstate(all="ignore")
+def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = math.inf) -> Estimate:
+    """The estimate after up to that many rounds. It is given up once it is not on course for the `target`.
+
+    Its system's constants stay as they are if they are `held`.
+    """
+    haste, last = np.ones(estimate.variances.shape), np.zeros(estimate.variances.shape)
+    best = estimate = replace(estimate, misfit=math.inf)
+    for done in range(rounds):
+        about, system, variances = Linearised(estimate), estimate.system, estimate.variances
+        if not held and len((squares := Surprises(about, system)).linear) < len(system.constants):
+            system = system._replace(constants=descend(squares, system.constants[None], 3, 1e-5, NEARBY)[0][0])
+        pushes = about.pushes(system, range(len(system.constants) * (not held)))
+        moved = np.zeros(pushes.shape[2] - 1)
+        for again in range(2):
+            if again:
+                about.weigh(variances)
+            columns = about.surprises(pushes)
+            if not held:
+                moved[squares.linear] = _step(columns[:, [0, *(1 + k for k in squares.linear)]])
+            surprises, change, factors = about.corrections((pushes @ np.append(1, moved))[..., None])
+            haste, last = np.where(factors * last > 0, np.minimum(2 * haste, 8), 1), factors
+            leap = np.abs(factors) + (haste - 1) * np.minimum(np.abs(factors), 0.5)
+            variances = variances * np.exp(np.sign(factors) * np.minimum(leap, LARGEST_CHANGE))
+        precisions = about.gains[1]
+        misfit = (np.sum(surprises**2) - np.log(precisions[precisions > 0]).sum()) / 2
+        if not math.isfinite(misfit + change.sum() + moved.sum()):
+            break
+        gain, before = estimate.misfit - misfit, estimate.path
+        estimate = replace(
+            estimate,
+            system=system if held else system._replace(constants=system.constants + moved),
+            path=before + change,
+            variances=variances,
+            misfit=misfit,
+            curvature=columns[:, 1:].T @ columns[:, 1:],
+            memory=_memory(surprises, precisions > 0),
+        )
+        best = estimate if done < 2 or misfit < best.misfit + SETTLED else best
+        if abs(gain) < SETTLED or (done > 1 and misfit - 3 * abs(gain) > target):
+            break
+    return best
+
+
+def _memory(surprises: Floats, is_measured: np.ndarray) -> float:
+    values = surprises.T[is_measured.T]
+    alike = max(values[1:] @ values[:-1] / max(values @ values, len(values)), 0)
+    return (1 + alike) / (1 - alike)
+
+
+def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
+    """Smooth paths that no equation shapes, with a velocity for each variable of `second_order`."""
+    parts = [_smoothed(grid, k) for k in range(grid.measured.shape[1])]
+    picks = [(part, 0) for part in parts] + [(parts[k], 1) for k in second_order]
+    path = np.column_stack([part.path[:, state] for part, state in picks])
+    variances = np.stack([part.variances[..., state] for part, state in picks], axis=-1)
+    spreads = np.array([part.spreads[state] for part, state in picks])
+    pushes = (grid.changes(path) ** 2).sum(axis=0) / grid.steps.sum() + (FINEST * spreads) ** 2 / grid.steps.sum()
+    variances[0] = pushes / 2, pushes / 2 / np.mean(path**2 + (FINEST * spreads) ** 2, axis=0)
+    variances[0][:, list(second_order)] = 0
+    rates = [number(0)] * len(picks)
+    for velocity, k in enumerate(second_order, len(parts)):
+        rates[k] = Expression("input", (), velocity)
+    return Estimate(grid, System(tuple(rates), np.empty(0)), path, variances, spreads)
+
+
+def _smoothed(whole: Grid, k: int) -> Estimate:
+    """One variable and its velocity, which wanders at random. That makes the path a smoothing spline."""
+    grid, known = whole.of_variable(k), np.flatnonzero(whole.is_measured[:, k])
+    values, step = grid.measured[known, 0], grid.steps.sum() / len(known)
+    size = math.sqrt(np.mean(values**2)) or 1.0
+    spread = max(values.std(), FINEST * size)
+    path = np.column_stack([np.interp(np.arange(len(grid.steps)), known, values), np.zeros(len(grid.steps))])
+    rough = np.mean(np.diff(values, min(2, len(values) - 1)) ** 2) / 12 + (FINEST * spread) ** 2
+    variances = np.array([[[0, rough / step**3], [0, 0]], [[rough, 0], [rough / size**2, 0]]])
+    system = System((Expression("input", (), 1), number(0)), np.empty(0))
+    return fitted(Estimate(grid, system, path, variances, np.array([spread, spread / step])), 10)

@@ -1,0 +1,101 @@
+"""Measured runs as a problem for the toolbox."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ntdeap.algebra.expression import Expression
+from ntdeap.algebra.forms import Form, Sum, Term, read, write
+from ntdeap.core.simulation import Simulation
+from ntdeap.equations.paths import Estimate, System, fitted
+from ntdeap.equations.terms import expressions, price_of, shape_of
+from ntdeap.fitting import costs
+from ntdeap.trees import Node
+from ntdeap.trees.flat import flatten
+
+ROUNDS = 8  # of a fit during the search
+HOPELESS = 30.0  # nats behind the best, at which a fit is given up
+
+
+class Trial(NamedTuple):
+    """A form with fitted constants, and the nats that describe it and then the runs."""
+
+    flat: bytes
+    cost: float
+    estimate: Estimate | None
+
+
+class RunsProblem(Simulation):
+    """A tree's outputs are the rates that are `sought`, and its inputs the states and the outside inputs.
+
+    Args:
+        start: An estimate whose system has the given rates and their constants, and 0 for the others.
+        sought: The states whose rates are left to the search.
+        input_names: For the tree's leaves.
+        n_dimensional: Counts the constants of a system that need a unit, if units are known.
+    """
+
+    def __init__(self, start: Estimate, sought: Sequence[int], input_names: Sequence[str], n_dimensional: Callable[[System], float] | None = None) -> None:
+        super().__init__(self._cost, len(input_names), len(sought), input_names=input_names, name="runs")
+        self.start, self.sought, self.n_dimensional = start, list(sought), n_dimensional
+        self.trials: dict[Hashable, Trial] = {}
+        self.least = math.inf
+
+    def _cost(self, function: Any) -> float:
+        return self.trial(form_of(function.tree)).cost
+
+    def system_of(self, form: Form) -> tuple[System, list[Any]]:
+        """The whole system, and where in the form its constants stand after the given ones."""
+        rates, given, bounds = self.start.system
+        found, slots = expressions(form, len(given))
+        sides: Mapping[int, Expression] = dict(zip(self.sought, found, strict=True))
+        constants = np.append(given, [getattr(*slot) for slot in slots])
+        if bounds is not None:
+            bounds = np.hstack([bounds, np.repeat([[-np.inf], [np.inf]], len(slots), axis=1)])
+        return System(tuple(sides.get(k, rate) for k, rate in enumerate(rates)), constants, bounds), slots
+
+    def trial(self, form: Form) -> Trial:
+        """Each shape is fitted once."""
+        key = key_of(form)
+        if key not in self.trials:
+            self.trials[key] = self.fit(form, self.start, ROUNDS, self.least + HOPELESS)
+            self.least = min(self.least, self.trials[key].cost)
+        return self.trials[key]
+
+    def ranked(self) -> list[Trial]:
+        return sorted(self.trials.values(), key=lambda trial: trial.cost)
+
+    def fit(self, form: Form, start: Estimate, rounds: int, target: float = math.inf) -> Trial:
+        system, slots = self.system_of(form)
+        structure = self.structure(form) + (self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0)
+        estimate = fitted(replace(start, system=system), rounds, target=target - structure)
+        if estimate.curvature is None or not math.isfinite(estimate.misfit):
+            return Trial(write(form), math.inf, None)
+        values = estimate.system.constants
+        for slot, value in zip(slots[::-1], values[::-1].tolist(), strict=False):
+            setattr(*slot, value)
+        digits = np.linalg.slogdet(np.eye(len(values)) + values * estimate.curvature * values[:, None])[1] / 2
+        cost = estimate.misfit + (structure + len(values)) * estimate.memory + digits
+        return Trial(write(form), cost if math.isfinite(cost) else math.inf, estimate)
+
+    def structure(self, form: Form) -> float:
+        """A term that another rate has too need only be pointed at."""
+        seen, price = set(), 0.0
+        for rate in form:
+            shapes = {shape_of(term.factors): price_of(term.factors, self.n_inputs) for term in rate.terms}
+            price += sum(min(own, costs.NODE) if shape in seen else own for shape, own in shapes.items())
+            price += costs.NODE * len(rate.terms)
+            seen |= shapes.keys()
+        return price
+
+
+def form_of(tree: Sequence[Node]) -> Form:
+    """A sum of products for each rate, where every product has a free weight."""
+    return [Sum([Term(term.factors, term.weight) for term in rate.summands]) for rate in read(flatten(tree))]
+
+
+def key_of(form: Form) -> Hashable:
+    return tuple((frozenset(shape_of(term.factors) for term in rate.terms), len(rate.terms)) for rate in form)
