@@ -14,7 +14,7 @@ from ntdeap.engine.batching import Batched
 from ntdeap.equations.paths import Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
-from ntdeap.equations.terms import draw_library, price_of, shape_of, values_of
+from ntdeap.equations.terms import price_of, shape_of, values_of
 from ntdeap.fitting import costs
 from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import NeuralTree, Output, rewrite
@@ -45,7 +45,7 @@ class Equations(ByValue):
         """The best terms for each rate about the smooth path, at several prices."""
         still = [Sum() for _ in self.problem.sought]
         forms = [
-            [next(self._proposals(still, self.problem.start, k, [], dearness))[k] for k in range(len(still))]
+            [next(self._proposals(still, self.problem.start, k, [], dearness), still)[k] for k in range(len(still))]
             for dearness in (0.1, 1.0, 10.0)
         ]
         return [self._tree(write(form)) for form in [still, *forms]]
@@ -125,28 +125,27 @@ class Equations(ByValue):
         if estimate is not problem.start:
             variances[0] += problem.start.variances[0] * 10 ** random.uniform(-9, -1) * (random.random() < 0.5)
         about.weigh(variances)
-        weight_price = costs.constant(estimate.grid.count) + costs.NODE
-        products, values, prices = draw_library(about.rows, weight_price, random)
+        products, values, prices = problem.library.draw(about.rows, random)
         elsewhere = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
-        for term in (term for rate in form for term in rate.terms if term not in kept):
-            column, n_constants = values_of(term.factors, about.rows)
-            price = price_of(term.factors, problem.n_inputs)
-            price = min(price, costs.NODE) if shape_of(term.factors) in elsewhere else price
-            products, values = [*products, term.factors], np.column_stack([values, column])
-            prices = np.append(prices, price + weight_price * n_constants)
+        known = [term.factors for rate in form for term in rate.terms if term not in kept]
+        discounts = [max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in elsewhere) for f in known]
+        products, values = products + known, np.vstack([values, values_of(known, about.rows)])
+        prices = np.append(prices, np.subtract(list(map(problem.library.price, known)), discounts))
         system, _ = problem.system_of(_with_rate(form, k, kept))
         held = about.pushes(system, range(len(system.constants)))
         pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
         pushes[..., : held.shape[2]] = held
-        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.nan_to_num(values, posinf=0, neginf=0)
-        columns = np.nan_to_num(about.surprises(pushes), posinf=0, neginf=0)
+        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.where(np.isfinite(values.sum(axis=1)), values.T, 0)
+        columns = about.surprises(pushes)
+        if not np.isfinite(columns.sum()):
+            return iter([])
         basis = np.linalg.qr(columns[:, 1 : held.shape[2]])[0]
         sizes = np.linalg.norm(columns, axis=0)
         columns -= basis @ (basis.T @ columns)
         columns[:, 1:] *= np.linalg.norm(columns[:, 1:], axis=0) > 1e-9 * sizes[1:]
         target, columns = columns[:, 0], columns[:, held.shape[2] :]
         found = best_subsets(
-            columns, target, dearness * (prices + weight_price), estimate.grid.count, 3 if kept else MOST_TERMS
+            columns, target, dearness * (prices + problem.library.weight_price), estimate.grid.count, 3 if kept else MOST_TERMS
         )
 
         def offers() -> Iterator[Form]:

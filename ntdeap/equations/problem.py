@@ -11,7 +11,7 @@ from ntdeap.algebra.expression import Expression
 from ntdeap.algebra.forms import Form, Sum, Term, read, write
 from ntdeap.core.simulation import Simulation
 from ntdeap.equations.paths import Estimate, System, fitted
-from ntdeap.equations.terms import expressions, price_of, shape_of
+from ntdeap.equations.terms import TermLibrary, expressions, price_of, shape_of
 from ntdeap.fitting import costs
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
@@ -43,6 +43,8 @@ class RunsProblem(Simulation):
         self.start, self.sought, self.n_dimensional = start, list(sought), n_dimensional
         self.trials: dict[Hashable, Trial] = {}
         self.least = math.inf
+        weight_price = costs.constant(start.grid.count) + 2 * costs.NODE
+        self.library = TermLibrary(start.rows, weight_price, np.random.default_rng(0))
 
     def _cost(self, function: Any) -> float:
         return self.trial(form_of(function.tree)).cost

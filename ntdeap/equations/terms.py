@@ -1,6 +1,5 @@
 """The terms of rates: what they are drawn from, what they cost, and their expressions."""
 
-import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -16,8 +15,9 @@ from ntdeap.kernels.evidence import ACTIVATION_COST
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 from ntdeap.trees.nodes import activation_name
 
-FEWEST_TERMS, DRAWN_TERMS = 200, 100  # a library has the cheapest so many, and so many of the others
-MOST_PRODUCTS = 20_000
+FEWEST_TERMS, DRAWN_TERMS = 120, 60  # a library has the cheapest so many, and so many of the others
+MOST_PRODUCTS = 4000
+DRAWS = 12  # of the inner constants
 _SIGNS = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
 
 
@@ -100,7 +100,7 @@ def draw_factors(rows: Floats, random: np.random.Generator) -> list[Factor]:
             factors.append(replace(x, exponent=random.uniform(0, 3), free_exponent=True))
         elif values.max() > 0:
             factors.append(replace(x, sign=DROP))
-        for _ in range(2):
+        for _ in range(2):  # as the first guess of an inner constant is only a draw
             knee = (abs(random.choice(values)) or values.std()) * math.exp(random.normal())
             slope = math.exp(random.normal()) / values.std()
             powers = [replace(x, exponent=2), replace(x, exponent=random.uniform(1, 6), free_exponent=True)]
@@ -112,32 +112,40 @@ def draw_factors(rows: Floats, random: np.random.Generator) -> list[Factor]:
     return factors
 
 
-def draw_library(
-    rows: Floats, weight_price: float, random: np.random.Generator
-) -> tuple[list[list[Factor]], Floats, Floats]:
-    """Products of up to three factors, their values with shape (rows, products), and their prices."""
-    factors = draw_factors(rows, random)
-    values, prices = np.ones((len(factors) + 1, len(rows))), np.zeros(len(factors) + 1)
-    for k, factor in enumerate(factors):
-        values[k], n_constants = values_of([factor], rows)
-        prices[k] = price_of([factor], rows.shape[1]) + weight_price * n_constants
-    # One factor of the three is a plain input. Two powers of one input would be one factor.
-    inputs = [k for k, f in enumerate(factors) if isinstance(f, Power) and is_unraised(f)]
-    bases = np.array([f.column if isinstance(f, Power) else -1 - k for k, f in enumerate([*factors, Sum()])])
-    pairs = np.column_stack(np.triu_indices(len(factors) + 1))
-    picks = np.unique(np.sort([np.insert(pairs, 0, k, axis=1) for k in [*inputs, len(factors)]]).reshape(-1, 3), axis=0)
-    is_apart = bases[picks] != bases[np.roll(picks, 1, axis=1)]
-    picks = picks[(is_apart | (picks == len(factors))).all(axis=1)]
-    totals = prices[picks].sum(axis=1)
-    order = np.argsort(totals, kind="stable")
-    others = order[FEWEST_TERMS:]
-    drawn = others[np.argsort(totals[others] / 2 - random.gumbel(size=len(others)))[:DRAWN_TERMS]]
-    chosen = np.append(order[:FEWEST_TERMS], drawn)
-    products = [[factors[k] for k in pick if k < len(factors)] for pick in picks[chosen].tolist()]
-    return products, values[picks[chosen]].prod(axis=1).T, totals[chosen]
+class TermLibrary:
+    """Products of up to three factors that suit some rows, with their prices."""
+
+    def __init__(self, rows: Floats, weight_price: float, random: np.random.Generator) -> None:
+        self.draws = [[[factor] for factor in draw_factors(rows, random)] for _ in range(DRAWS)]
+        factors, self.weight_price, self.n_inputs = [f for (f,) in self.draws[0]], weight_price, rows.shape[1]
+        # One factor of the three is a plain input or, at the last position, none.
+        plain = [k for k, f in enumerate(factors) if isinstance(f, Power) and is_unraised(f)] + [len(factors)]
+        pairs = np.column_stack(np.triu_indices(len(factors) + 1))
+        picks = np.unique(np.sort(np.vstack([np.insert(pairs, 0, k, axis=1) for k in plain])), axis=0)
+        bases = np.array([f.column if isinstance(f, Power) else -1 - k for k, f in enumerate([*factors, Sum()])])
+        is_apart = bases[picks] != bases[np.roll(picks, 1, axis=1)]  # two powers of one input are one factor
+        picks = picks[(is_apart | (picks == len(factors))).all(axis=1)]
+        prices = np.append(list(map(self.price, self.draws[0])), 0)[picks].sum(axis=1)
+        order = np.argsort(prices, kind="stable")[:MOST_PRODUCTS]
+        self.picks, self.prices = picks[order], prices[order]
+
+    def price(self, factors: list[Factor]) -> float:
+        """With that of its inner constants."""
+        n_constants = len(expressions([Sum([Term(factors, 1.0, False)])])[1])
+        return price_of(factors, self.n_inputs) + self.weight_price * n_constants
+
+    def draw(self, rows: Floats, random: np.random.Generator) -> tuple[list[list[Factor]], Floats, Floats]:
+        """The cheapest products and some of the others, their values on the rows, and their prices."""
+        factors = [*self.draws[random.integers(DRAWS)], []]
+        luck = random.gumbel(size=len(self.prices)) * (np.arange(len(self.prices)) >= FEWEST_TERMS)
+        drawn = FEWEST_TERMS + np.argsort((self.prices / 2 - luck)[FEWEST_TERMS:])[:DRAWN_TERMS]
+        chosen = np.append(np.arange(len(self.prices))[:FEWEST_TERMS], drawn)
+        products = [factors[a] + factors[b] + factors[c] for a, b, c in self.picks[chosen].tolist()]
+        values = values_of(factors, rows)
+        return products, math.prod(values[picks] for picks in self.picks[chosen].T), self.prices[chosen]
 
 
-def values_of(factors: list[Factor], rows: Floats) -> tuple[Floats, int]:
-    """A product's values, and the number of its inner constants."""
-    terms, slots = expressions([Sum([Term(factors, 1.0, False)])])
-    return evaluate(terms, rows, np.array([[getattr(*slot) for slot in slots]]))[0][0], len(slots)
+def values_of(products: Sequence[list[Factor]], rows: Floats) -> Floats:
+    """With shape (products, rows)."""
+    terms, slots = expressions([Sum([Term(factors, 1.0, False)]) for factors in products])
+    return evaluate(terms, rows, np.array([[getattr(*slot) for slot in slots]]))[0].reshape(-1, len(rows))
