@@ -24,6 +24,7 @@ COMMANDS = {
     "fit": "fit a formula to a table, and score it on unseen rows",
     "predict": "apply a saved model to a table",
     "forecast": "forecast a series in a table, with intervals and a backtest",
+    "dynamics": "find the differential equations behind measured runs",
     "show": "print a saved model",
     "list": "list the installed plugins and the presets",
     "run": "evolve a neural tree on a problem plugin",

@@ -77,8 +77,14 @@ def print_model(model: "Model", derived: Sequence[str] = ()) -> None:
     from ntdeap.cli.sections import sections_of
     from ntdeap.cli.statistics import statistics_sections
 
-    sections = sections_of(model)
-    sections[2:2] = statistics_sections(model, derived)
+    if "dynamics" in model.sections:
+        from ntdeap.cli.dynamics_report import dynamics_sections
+        from ntdeap.equations.model import RateModel
+
+        sections = dynamics_sections(RateModel(model))
+    else:
+        sections = sections_of(model)
+        sections[2:2] = statistics_sections(model, derived)
     if model.front:
         print_front(model.front)
     for at, section in enumerate(sections):

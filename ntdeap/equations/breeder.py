@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.forms import Factor, Form, Sum, Term, read, write
+from ntdeap.algebra.forms import Form, Power, Sum, Term, read, write
 from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
 from ntdeap.engine.batching import Batched
-from ntdeap.equations.paths import Estimate, Linearised
+from ntdeap.equations.paths import CLEAN, Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
 from ntdeap.equations.terms import price_of, shape_of, values_of
 from ntdeap.fitting import costs
+from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
 from ntdeap.trees import NeuralTree, Output, rewrite
 from ntdeap.trees.flat import flatten, under_root, unflatten
@@ -24,7 +25,7 @@ from ntdeap.search.toolbox import make_toolbox
 from ntdeap.core.problem import Problem
 from ntdeap.algebra.normal import normalise
 
-PARENTS = 24
+PARENTS = 16
 MOST_TERMS = 6  # that one edit chooses
 LAW_GENERATIONS = 12
 
@@ -35,7 +36,7 @@ class Equations(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.problem: RunsProblem = toolbox.problem
-        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5}
+        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5, self.take_velocity: 1}
         self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
 
     def applies(self) -> bool:
@@ -60,8 +61,10 @@ class Equations(ByValue):
         return [ranked[int(len(ranked) * self.rng.random() ** 3)] for _ in range(k)]
 
     def survive(self, population: Trees, offspring: Trees) -> list[NeuralTree]:
-        """The fittest, with at most three of a size."""
-        return sorted(super().survive(population, offspring), key=fitness_of, reverse=True)[:PARENTS]
+        """The fittest, with at most three of a size, and the smaller ones that lead up to them."""
+        trees = super().survive(population, offspring)
+        ranked = sorted(trees, key=fitness_of, reverse=True)
+        return ranked[:PARENTS] + [tree for tree in improving(trees) if tree not in ranked[:PARENTS]]
 
     @Batched
     def local_search(self, individuals: Trees, steps: int | None = None, rng: Any = None) -> Edited:
@@ -77,7 +80,11 @@ class Equations(ByValue):
         """The first of the forms that `way` offers for one of the rates that has not been tried."""
         trial, limits = self.problem.trial(form_of(tree)), self.toolbox.answer_limits
         form = form_of(self._tree(trial.flat))
-        for offer in way(form, trial.estimate or self.problem.start, self.rng.randrange(len(form))):
+        # A rate whose pushes stand out from the noise has most to gain.
+        estimate = trial.estimate
+        noise = estimate.parts[1].sum(axis=0) + (max(estimate.tolerance, CLEAN) * estimate.spreads) ** 2
+        needs = 1 + np.minimum(estimate.drift / noise, 3)[self.problem.sought]
+        for offer in way(form, estimate, self.rng.choices(range(len(form)), needs)[0]):
             if key_of(offer) not in self.problem.trials and limits.allow(child := self._tree(write(offer))):
                 rewrite(tree, child)
                 break
@@ -90,11 +97,19 @@ class Equations(ByValue):
     def exchange_terms(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
         """Up to two terms make way for the best that there are."""
         kept = self.rng.sample(form[k].terms, max(len(form[k].terms) - self.rng.randrange(3), 0))
+        for term in kept:
+            term.free_weight = True
         return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(-1, 2)))
 
     def drop_term(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
         for term in self.rng.sample(form[k].terms, len(form[k].terms)):
             yield _with_rate(form, k, [other for other in form[k].terms if other is not term])
+
+    def take_velocity(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """A rate is just another variable, as where both a position and its velocity are measured."""
+        slopes = estimate.grid.derivative @ estimate.path[:, self.problem.sought[k]]
+        for column in np.flatnonzero(np.std(estimate.rows.T - slopes, axis=1) < slopes.std() / 2).tolist():
+            yield _with_rate(form, k, [Term([Power(column, 1.0)], 1.0, False)])
 
     def borrow_rate(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
         """A rate comes from another member of the population."""

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ntdeap.core.problem import checked_numbers
-from ntdeap.equations.model import SECTION, RateModel
+from ntdeap.equations.model import RateModel
 from ntdeap.equations.runs import Columns, MeasuredRun, find_time, read_runs
 from ntdeap.equations.search import Request, find_equations
 from ntdeap.errors import NtdeapError
@@ -96,7 +96,7 @@ class NeuralTreeDynamics(BaseEstimator):
         self._rates, self.model_ = rates, rates.model
         constants = pd.DataFrame(rates.model.constants, columns=["name", "value", "std_error", "digits"])
         self.constants_ = constants.set_index("name").drop(columns="digits")
-        if units := rates.model.sections[SECTION].get("units"):
+        if units := rates.record.units:
             self.constants_["unit"] = pd.Series(units)
         return self
 

@@ -4,19 +4,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, velocity_of
-from ntdeap.equations.paths import FINEST, System, first_estimate, fitted
+from ntdeap.equations.paths import CLEAN, FINEST, System, first_estimate, fitted
 from ntdeap.equations.runs import STRETCH, Columns, MeasuredRun
 from ntdeap.equations.search import Candidate, Found
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
-from ntdeap.files.json_checks import LIST, TEXT, checked, fields, within
+from ntdeap.files.json_checks import LIST, NULL, NUMBER, OBJECT, TEXT, checked, fields, within
 from ntdeap.model import statement
 from ntdeap.model.estimates import Constant
 from ntdeap.model.fitted import Model
@@ -30,7 +30,29 @@ SECTION = "dynamics"
 LEAST_PROBABILITY = 0.01  # of a rival
 FARTHEST = 1e9  # times a state's largest measured size: beyond this a path has blown up
 MOST_CALLS = 1_000_000  # of the rates in one simulation, beyond a hundred for each time
-_FIELDS = {"time": TEXT, "variables": LIST, "inputs": LIST, "tick": TEXT}
+_COLUMNS = {"time": TEXT, "variables": LIST, "inputs": LIST, "tick": TEXT}
+
+
+class Findings(NamedTuple):
+    """What a fit learnt besides the equations. The lists but `rivals` have an entry for each variable."""
+
+    units: Mapping[str, str]  # by constant
+    noise: Sequence[Sequence[float]]  # a measurement's deviation: additive, and relative
+    unexplained: Sequence[float]  # the share of the changes that is left to chance
+    rivals: Sequence[tuple[str, float]]  # formulas and their probabilities
+    held_out: str  # what the `errors` are of
+    errors: Sequence[Sequence[float | None]]  # RMS: of a free path, None if it blew up, and of the mean
+
+
+def _read_findings(section: Any) -> Findings:
+    kinds = dict.fromkeys(Findings._fields, LIST) | {"units": OBJECT, "held_out": TEXT}
+    found = Findings(**fields(section, kinds))
+    pairs = [(found.noise, NUMBER, NUMBER), (found.rivals, TEXT, NUMBER), (found.errors, NUMBER + NULL, NUMBER)]
+    pairs += [([[text, 0] for text in found.units.values()], TEXT, NUMBER), ([[0, x] for x in found.unexplained], NUMBER, NUMBER)]
+    for entries, *kinds in pairs:
+        for entry in entries:
+            fields(dict(zip("12", checked(entry, LIST, "an entry"), strict=False)), dict(zip("12", kinds, strict=True)))
+    return found
 
 
 class BlownUp(NtdeapError):
@@ -46,9 +68,10 @@ class RateModel:
         if SECTION not in model.sections:
             raise NtdeapError("the model is not one of differential equations")
         with within(f"the model's {SECTION}"):
-            time, *names, tick = fields(model.sections[SECTION], _FIELDS).values()
+            time, *names, tick = fields(model.sections[SECTION], _COLUMNS).values()
             variables, inputs = (tuple(checked(name, TEXT, "a name") for name in each) for each in names)
             self.model, self.columns = model, Columns(time, variables, inputs, tick)
+            self.record = _read_findings(model.sections[SECTION])
             self.states = model.input_names[: len(model.output_names)]
             self.second_order = [k for k, name in enumerate(variables) if velocity_of(name) in self.states[len(variables) :]]
             velocities = (velocity_of(variables[k]) for k in self.second_order)
@@ -68,11 +91,16 @@ class RateModel:
             Rival(_model(known, candidate), float(chance), candidate is best)
             for candidate, chance in zip(found.candidates, odds / odds.sum(), strict=False)
         ]
-        additive, relative = np.sqrt(best.estimate.variances[1]).tolist()
+        # A part of the noise is named only where it counts.
+        estimate, count = found.closest, len(known.columns.variables)
+        parts = estimate.parts[1]
+        counts = parts > np.maximum(parts.sum(axis=0) / 20, (CLEAN * estimate.spreads) ** 2)
+        shares = found.unexplained.copy()
+        shares[known.second_order] = shares[count:]
         record = {
-            "noise": list(zip(additive, relative, strict=True))[: len(known.columns.variables)],
-            "unexplained": found.unexplained.tolist(),
-            "rivals": [{"formula": formula(r.model), "probability": r.probability} for r in rivals[1:]],
+            "noise": (np.sqrt(estimate.variances[1]) * counts).T[:count].tolist(),
+            "unexplained": shares[:count].tolist(),
+            "rivals": [[formula(rival.model), rival.probability] for rival in rivals[1:]],
         }
         return cls(rivals[0].model).noting(**record), rivals
 
@@ -156,7 +184,7 @@ def _model(known: Known, candidate: Candidate) -> Model:
     )
     units = known.inference(template.sides, template.constants, values).units if known.units else {}
     record = known.columns._asdict() | {"variables": list(known.columns.variables), "inputs": list(known.columns.inputs)}
-    record["units"] = {name: str(unit) for name, unit in units.items()}
+    record |= Findings({name: str(unit) for name, unit in units.items()}, [], [], [], "", [])._asdict()
     return replace(model, sections={statement.SECTION: stated.to_json(tree), SECTION: record})
 
 

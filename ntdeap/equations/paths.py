@@ -21,6 +21,7 @@ from ntdeap.templates.starts import linear_constants
 
 FINEST = 1e-6  # of a variable's spread: no measurement is trusted more closely
 CLEAN = 1e-4
+NEAR = 0.01  # of a spread: a path that still moves so far costs a nat
 SETTLED = 0.2  # nats
 LARGEST_CHANGE = math.log(1e4)  # of a variance in one round
 NEARBY = Damping(first=1e-6, memory=0.0)
@@ -47,14 +48,32 @@ class Estimate:
     path: Floats
     variances: Floats
     spreads: Floats  # of the states
+    tolerance: float = FINEST  # the least noise of a measurement, as a share of those
     misfit: float = math.inf  # the negative log likelihood
     curvature: Floats | None = None  # its Hessian by the constants
     memory: float = 1.0  # for how many measurements the surprises stay alike
 
     @property
+    def parts(self) -> Floats:
+        """The `variances` as they are along the path, on average."""
+        return self.variances * [np.ones(len(self.spreads)), np.mean(self.path**2, axis=0)]
+
+    @property
     def drift(self) -> Floats:
         """For each state, the variance of all its pushes together."""
-        return (self.variances[0, 0] + self.variances[0, 1] * np.mean(self.path**2, axis=0)) * self.grid.steps.sum()
+        return self.parts[0].sum(axis=0) * self.grid.steps.sum()
+
+    @property
+    def error(self) -> float:
+        """How far the pushes and the noise take the worst state, as a share of its spread."""
+        return float(np.max(np.sqrt(self.drift + self.parts[1].sum(axis=0)) / self.spreads))
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether the equations' own error stands out from the noise."""
+        drifts, noise = np.array([self.drift, self.parts[1].sum(axis=0)]) / self.spreads**2
+        noise[self.grid.measured.shape[1] :] = noise.max()
+        return bool(((drifts > noise) & ~self.is_exact).any())
 
     @property
     def is_exact(self) -> Floats:
@@ -95,7 +114,7 @@ class Linearised:
 
     def weigh(self, variances: Floats) -> None:
         pushes, noise = np.einsum("ksd,kstd->ktd", variances, self.shapes)
-        noise += self.unmeasured + (FINEST * self.estimate.spreads) ** 2
+        noise += self.unmeasured + (self.estimate.tolerance * self.estimate.spreads) ** 2
         self.covariances, *self.gains = filter_gains(*self.steps, pushes + self.least_pushes, noise)
 
     def pushes(self, system: System, wanted: Sequence[int]) -> Floats:
@@ -177,25 +196,28 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
         misfit = (np.sum(surprises**2) - np.log(precisions[precisions > 0]).sum()) / 2
         if not math.isfinite(misfit + change.sum() + moved.sum()):
             break
-        gain, before = estimate.misfit - misfit, estimate.path
+        # The misfit is that of a linearisation, so it holds only as far as the path stays put.
+        reach, gain = np.abs(change / estimate.spreads).max(), estimate.misfit - misfit
         estimate = replace(
             estimate,
             system=system if held else system._replace(constants=system.constants + moved),
-            path=before + change,
+            path=estimate.path + change / max(reach, 1),
             variances=variances,
             misfit=misfit,
             curvature=columns[:, 1:].T @ columns[:, 1:],
             memory=_memory(surprises, precisions > 0),
         )
-        best = estimate if done < 2 or misfit < best.misfit + SETTLED else best
-        if abs(gain) < SETTLED or (done > 1 and misfit - 3 * abs(gain) > target):
+        doubt = abs(gain) + np.mean((change / estimate.spreads / NEAR) ** 2)
+        best = replace(estimate, misfit=misfit + doubt) if misfit + doubt < best.misfit + SETTLED else best
+        if doubt < SETTLED or (done > 1 and misfit - 3 * abs(gain) > target):
             break
     return best
 
 
 def _memory(surprises: Floats, is_measured: np.ndarray) -> float:
     values = surprises.T[is_measured.T]
-    alike = max(values[1:] @ values[:-1] / max(values @ values, len(values)), 0)
+    alike = values[1:] @ values[:-1] / max(values @ values, len(values))
+    alike = max(alike - 2 * (1 - alike) / math.sqrt(len(values)), 0)  # beyond chance
     return (1 + alike) / (1 - alike)
 
 

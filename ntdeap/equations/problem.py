@@ -25,7 +25,7 @@ class Trial(NamedTuple):
 
     flat: bytes
     cost: float
-    estimate: Estimate | None
+    estimate: Estimate
 
 
 class RunsProblem(Simulation):
@@ -75,7 +75,7 @@ class RunsProblem(Simulation):
         structure = self.structure(form) + (self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0)
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
         if estimate.curvature is None or not math.isfinite(estimate.misfit):
-            return Trial(write(form), math.inf, None)
+            return Trial(write(form), math.inf, self.start)
         values = estimate.system.constants
         for slot, value in zip(slots[::-1], values[::-1].tolist(), strict=False):
             setattr(*slot, value)
@@ -89,15 +89,19 @@ class RunsProblem(Simulation):
         for rate in form:
             shapes = {shape_of(term.factors): price_of(term.factors, self.n_inputs) for term in rate.terms}
             price += sum(min(own, costs.NODE) if shape in seen else own for shape, own in shapes.items())
-            price += costs.NODE * len(rate.terms)
+            price += costs.NODE * sum(term.free_weight for term in rate.terms)
             seen |= shapes.keys()
         return price
 
 
 def form_of(tree: Sequence[Node]) -> Form:
-    """A sum of products for each rate, where every product has a free weight."""
-    return [Sum([Term(term.factors, term.weight) for term in rate.summands]) for rate in read(flatten(tree))]
+    """A sum of products for each rate. Each has a free weight, unless it stands alone with a fixed one."""
+    return [
+        Sum([Term(t.factors, t.weight, t.free_weight or len(rate.summands) > 1) for t in rate.summands])
+        for rate in read(flatten(tree))
+    ]
 
 
 def key_of(form: Form) -> Hashable:
-    return tuple((frozenset(shape_of(term.factors) for term in rate.terms), len(rate.terms)) for rate in form)
+    shapes = ([(shape_of(term.factors), term.free_weight) for term in rate.terms] for rate in form)
+    return tuple((frozenset(each), len(each)) for each in shapes)

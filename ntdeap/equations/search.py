@@ -1,7 +1,7 @@
 """From runs to equations: the search, the choice of order, and the last fit."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, read_lines, velocity_of
 from ntdeap.equations.paths import Estimate, System, first_estimate, fitted
-from ntdeap.equations.problem import RunsProblem, Trial
+from ntdeap.equations.problem import HOPELESS, RunsProblem, Trial
 from ntdeap.equations.runs import Columns, MeasuredRun, sampled
 from ntdeap.algebra.forms import read
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
@@ -21,7 +21,9 @@ from ntdeap.search.loop import evolve
 from ntdeap.search.run import Progress
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.templates.template import Template
-from ntdeap.trees import NeuralTree, Output
+from ntdeap.trees import NeuralTree, Output, count_weights
+from ntdeap.operators.by_value import improving
+from ntdeap.core.loss import Floats
 from ntdeap.trees.flat import unflatten
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
@@ -30,7 +32,9 @@ SEARCH_ROWS = 1024
 MAX_TIME = 10.0  # seconds, unless generations are given
 SEARCH_SHARE = 0.85  # of the time
 PATIENCE = 8  # generations without a nat's gain, for each rate
-FINALISTS, LAST_ROUNDS = 6, 30
+LOST_SHARE, CLOSE_SHARE = 0.3, 0.65  # of what is left, for a search that another will follow
+FINALISTS, LAST_ROUNDS = 6, 12
+MOST_TOLERANCE = 0.05
 UNEXPLAINED = 0.1  # of a variable's changes: if its rate leaves more, the second order is tried
 # Every child has one of the breeder's edits. The fitness is the problem's cost, with no scaling of outputs.
 SETTINGS: dict[str, Any] = {"breeders": ("equations",), "population_size": 8, "restart_patience": None}
@@ -61,11 +65,12 @@ class Candidate(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The candidates, best first, and the share of each state's changes that the best leaves to chance."""
+    """The candidates, best first; the closest fit, and the share of each state's changes that it leaves."""
 
     known: Known
     candidates: list[Candidate]
-    unexplained: Any
+    closest: Estimate
+    unexplained: Floats
     interrupted: bool
 
 
@@ -83,60 +88,93 @@ def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Reque
             raise unknown_name("variable", name, columns.variables)
         require_count("order", 1 if order is None else order, 1, 2)
     second = [name for name in columns.variables if orders.get(name) == 2 or velocity_of(name) in lines]
-    open_to_doubt = [n for n in columns.variables if not (orders.get(n) or n in second or n in lines)]
+    doubts = [k for k, n in enumerate(columns.variables) if not (orders.get(n) or n in second or n in lines)]
     some = sampled(runs, SEARCH_ROWS)
     grid = Grid(some)
 
-    def search(second: list[str], doubts: Sequence[str]) -> Found:
-        known = Known(columns, second, lines, request.bounds or {}, request.units or {})
-        return _search(known, grid, request, deadline, [known.states.index(name) for name in doubts])
+    def searched(second: list[str], doubts: list[int]) -> EquationSearch:
+        search = EquationSearch(Known(columns, second, lines, request.bounds or {}, request.units or {}), grid, request)
+        search.run(deadline, lambda best: best.is_inexact, doubts)
+        return search
 
-    found = search(second, open_to_doubt)
-    lost = [name for name in open_to_doubt if found.unexplained[columns.variables.index(name)] > UNEXPLAINED]
-    if lost and not found.interrupted:
-        other = search(second + lost, [])
-        is_better = other.candidates[0].cost < found.candidates[0].cost
-        found = other if is_better and other.unexplained.max() < found.unexplained.max() / 2 else found
+    search = searched(second, doubts)
+    if (lost := [columns.variables[k] for k in search.lost(doubts)]) and not search.interrupted:
+        other = searched(second + lost, [])
+        is_better = other.trials[0].cost < search.trials[0].cost and not other.lost(range(len(other.known.states)))
+        search = other if is_better else search
+    closest, unexplained = search.best, search.unexplained()
+    if closest.is_inexact and not search.interrupted:
+        search.tolerate()
+        search.run(deadline)
+    candidates = [_as_printed(search.known, trial) for trial in search.trials]
     if sum(len(run.times) for run in some) < sum(len(run.times) for run in runs):
-        best, smooth = found.candidates[0], first_estimate(Grid(runs), found.known.second_order)
-        whole = fitted(replace(smooth, system=best.estimate.system), LAST_ROUNDS // 3)
-        found.candidates[0] = best._replace(estimate=whole) if whole.misfit < math.inf else best
-    return found
+        smooth, best = first_estimate(Grid(runs), search.known.second_order), candidates[0].estimate
+        whole = fitted(replace(smooth, system=best.system, tolerance=best.tolerance), LAST_ROUNDS)
+        candidates[0] = candidates[0]._replace(estimate=whole if whole.misfit < math.inf else best)
+    return Found(search.known, candidates, closest, unexplained, search.interrupted)
 
 
-def _search(known: Known, grid: Grid, request: Request, deadline: float, doubts: list[int]) -> Found:
-    """While one of the states in `doubts` is unexplained, it leaves half of its time to the second order."""
-    smooth = first_estimate(grid, known.second_order)
-    start, still = known.fit(smooth, np.random.default_rng(request.seed)), fitted(smooth, LAST_ROUNDS)
+class EquationSearch:
+    """Calls of `evolve` for one set of states. `trials` has the best that they have found, best first."""
 
-    def unexplained(estimate: Estimate | None) -> Any:
-        return (estimate or still).drift / (still.drift + 1e-300) * ~still.is_exact
+    def __init__(self, known: Known, grid: Grid, request: Request) -> None:
+        self.known, self.request, self.interrupted = known, request, False
+        smooth = first_estimate(grid, known.second_order)
+        self.start, self.still = known.fit(smooth, np.random.default_rng(request.seed)), fitted(smooth, LAST_ROUNDS)
+        self.trials: list[Trial] = []
+        self.tried = self.trials
+        self.population: list[NeuralTree] = []
 
-    if not known.sought:
-        best = fitted(start, LAST_ROUNDS)
-        return Found(known, [Candidate(known.template, best, 0.0)], unexplained(best), False)
-    problem = RunsProblem(start, known.sought, known.names, known.n_dimensional if known.units else None)
-    halfway, least, idle = (running_seconds() + deadline) / 2, math.inf, 0
+    @property
+    def best(self) -> Estimate:
+        return self.trials[0].estimate
 
-    def is_over(progress: Progress) -> bool:
-        nonlocal least, idle
-        best = problem.ranked()[0]
-        least, idle = (best.cost, 0) if best.cost < least - 1 else (least, idle + 1)
-        is_lost = (unexplained(best.estimate)[doubts] > UNEXPLAINED).any()
-        if (request.callback and request.callback(progress)) or (is_lost and running_seconds() > halfway):
-            return True
-        is_exact = best.estimate and best.estimate.is_exact.all() and best.estimate.is_clean
-        return request.generations is None and idle >= (1 if is_exact else PATIENCE) * (1 + len(known.sought))
+    def unexplained(self) -> Floats:
+        """For each state, its pushes as a share of those that it needs without any rate."""
+        return np.minimum(self.best.drift / (self.still.drift + 1e-300), 1) * ~self.still.is_exact
 
-    settings = SETTINGS | {"max_weights": request.max_weights or 8 * len(known.sought)}
-    toolbox = make_toolbox(problem, seed=request.seed, **settings)
-    seconds = max(deadline - running_seconds(), 1e-3) if deadline < math.inf else None
-    result = evolve(toolbox, generations=request.generations, max_time=seconds, callback=is_over)
-    finalists = [trial for trial in problem.ranked()[:FINALISTS] if trial.cost < problem.least + 20]
-    again = [problem.fit(read(trial.flat), trial.estimate or start, LAST_ROUNDS // 3) for trial in finalists]
-    trials = sorted((min(pair, key=_cost) for pair in zip(finalists, again, strict=True)), key=_cost)
-    candidates = [_as_printed(known, trial) for trial in trials]
-    return Found(known, candidates, unexplained(trials[0].estimate), result.interrupted)
+    def lost(self, states: Iterable[int]) -> list[int]:
+        return [k for k in states if self.unexplained()[k] > UNEXPLAINED]
+
+    def tolerate(self) -> None:
+        """From now on, misses within the error of a short system are not signal, and last for a whole cycle.
+
+        That system is the one beyond which a further constant no longer halves the error.
+        """
+        short = min((t.estimate for t in self.tried), key=lambda fit: fit.error * 2 ** len(fit.system.constants))
+        turn = np.sqrt(np.mean(np.var(short.grid.changes(short.path), axis=0) / short.spreads**2))
+        rows = 2 * math.pi / turn * np.mean(short.grid.is_measured)
+        self.start = replace(self.start, tolerance=min(short.error * math.sqrt(max(rows, 1)), MOST_TOLERANCE))
+
+    def run(self, deadline: float, has_sequel: Callable[[Estimate], bool] = lambda best: False, doubts: Sequence[int] = ()) -> None:
+        """It leaves a part of its time if another search is to follow: for `doubts`, or else as `has_sequel` says."""
+        known, request, began = self.known, self.request, running_seconds()
+        if not known.sought:
+            self.trials = self.tried = [Trial(b"", 0.0, fitted(self.start, 2 * LAST_ROUNDS))]
+            return
+        problem = RunsProblem(self.start, known.sought, known.names, known.n_dimensional if known.units else None)
+        least, idle = math.inf, 0
+
+        def is_over(progress: Progress) -> bool:
+            nonlocal least, idle
+            self.trials = problem.ranked()
+            least, idle = (problem.least, 0) if problem.least < least - 1 else (least, idle + 1)
+            share = LOST_SHARE if self.lost(doubts) else CLOSE_SHARE if has_sequel(self.best) else 1
+            if (request.callback and request.callback(progress)) or running_seconds() > began + share * (deadline - began):
+                return True
+            patience = 1 if self.best.is_exact.all() and self.best.is_clean else PATIENCE
+            return request.generations is None and idle >= patience * (1 + len(known.sought))
+
+        settings = SETTINGS | {"max_weights": request.max_weights or 8 * len(known.sought)}
+        toolbox = make_toolbox(problem, seed=request.seed, **settings)
+        seconds = max(deadline - began, 1e-3) if deadline < math.inf else None
+        start = improving(sorted(self.population, key=count_weights))
+        result = evolve(toolbox, generations=request.generations, max_time=seconds, callback=is_over, start=start)
+        self.population, self.interrupted = result.population, result.interrupted
+        self.tried = [trial for trial in problem.ranked() if trial.cost < math.inf]
+        close = [trial for trial in self.tried[:FINALISTS] if trial.cost < problem.least + HOPELESS]
+        again = [problem.fit(read(trial.flat), trial.estimate, LAST_ROUNDS) for trial in close]
+        self.trials = sorted((min(pair, key=_cost) for pair in zip(close, again, strict=True)), key=_cost)
 
 
 def _cost(trial: Trial) -> float:
@@ -146,7 +184,8 @@ def _cost(trial: Trial) -> float:
 def _as_printed(known: Known, trial: Trial) -> Candidate:
     """Refitted in its normal form, so that the standard errors are those of the printed constants."""
     given, estimate = known.template, trial.estimate
-    assert estimate
+    if not known.sought:
+        return Candidate(given, estimate, trial.cost)
     tree = NeuralTree(unflatten(trial.flat, Output([known.states[k] for k in known.sought]), known.names))
     ranges = np.quantile(estimate.rows, [0, 1], axis=0)
     own, values = template_of(Model(tree, known.names, input_ranges=ranges, output_ranges=ranges[:, known.sought]))
@@ -162,4 +201,4 @@ def _as_printed(known: Known, trial: Trial) -> Candidate:
     )
     constants = np.append(estimate.system.constants[: len(given.constants)], values)
     system = System(template.terms, constants, template.bounds)
-    return Candidate(template, fitted(replace(estimate, system=system), 2), trial.cost)
+    return Candidate(template, fitted(replace(estimate, system=system), LAST_ROUNDS), trial.cost)

@@ -68,7 +68,7 @@ def shape_of(factors: Sequence[Factor]) -> Hashable:
 
 def price_of(factors: Sequence[Factor], n_inputs: int) -> float:
     """The nats that state a product's structure. A whole power costs as much as naming its base so often."""
-    price = 0.0
+    price = 0.0 if factors else costs.input_among(n_inputs)
     for factor in factors:
         if isinstance(factor, Power):
             base = costs.input_among(n_inputs)
@@ -98,7 +98,7 @@ def draw_factors(rows: Floats, random: np.random.Generator) -> list[Factor]:
         if is_positive:
             factors += [replace(x, exponent=-1), replace(x, exponent=0.5), Sum(itself, activation=LOG)]
             factors.append(replace(x, exponent=random.uniform(0, 3), free_exponent=True))
-        elif values.max() > 0:
+        elif min(values.max(), -values.min()) > values.std() / 2:
             factors.append(replace(x, sign=DROP))
         for _ in range(2):  # as the first guess of an inner constant is only a draw
             knee = (abs(random.choice(values)) or values.std()) * math.exp(random.normal())
@@ -126,6 +126,7 @@ class TermLibrary:
         is_apart = bases[picks] != bases[np.roll(picks, 1, axis=1)]  # two powers of one input are one factor
         picks = picks[(is_apart | (picks == len(factors))).all(axis=1)]
         prices = np.append(list(map(self.price, self.draws[0])), 0)[picks].sum(axis=1)
+        prices[prices == 0] = self.price([])
         order = np.argsort(prices, kind="stable")[:MOST_PRODUCTS]
         self.picks, self.prices = picks[order], prices[order]
 

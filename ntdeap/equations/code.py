@@ -1,0 +1,56 @@
+"""Differential equations as a right-hand side for scipy."""
+
+from typing import Any
+
+from ntdeap.equations.model import RateModel
+from ntdeap.export import Program, as_model
+
+_MODULE = '''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp(rates, span, start)`."""
+
+import numpy as np
+{imports}
+STATES = {states!a}
+INPUTS = {inputs!a}
+
+
+def rates(t, states{argument}):
+    """The rate of each of STATES.{remark}"""
+    {body}
+'''
+_SPELLINGS = {"Abs": "np.abs", "pow": "np.power", "erf": "special.erf", "erfc": "special.erfc"}
+
+
+class _Numpy(Program):
+    nan = "np.nan"
+
+    def function(self, name: str) -> str:
+        return _SPELLINGS.get(name) or "np." + ("arc" + name[1:] if name.startswith("a") else name)
+
+    def conditional(self, condition: str, then: str, otherwise: str) -> str:
+        return f"np.where({condition}, {then}, {otherwise})"
+
+
+def to_scipy(source: Any) -> str:
+    """A Python module with `rates(t, states)`, which `scipy.integrate.solve_ivp` takes.
+
+    With outside inputs it is `rates(t, states, inputs)`, where `inputs(t)` gives their values.
+
+    Args:
+        source: A model of differential equations.
+    """
+    rates = RateModel(as_model(source))
+    program, columns = _Numpy(rates.model), rates.columns
+    driving = tuple(name for name in columns.inputs if name != columns.time)
+    cells = [f"states[{k}]" for k in range(len(rates.states))]
+    cells += ["t" if name == columns.time else f"driving[{driving.index(name)}]" for name in columns.inputs]
+    steps = [("driving", "np.atleast_1d(inputs(t))")] * bool(driving)
+    steps += [(f"x{k}", f"np.float64({cells[k]})") for k in rates.model.used_inputs] + program.steps
+    body = "".join(f"{name} = {code}\n    " for name, code in steps) + f"return [{', '.join(program.outputs)}]"
+    return _MODULE.format(
+        imports="from scipy import special\n" * ("special." in body),
+        states=rates.states,
+        inputs=driving,
+        argument=", inputs" * bool(driving),
+        remark=" `inputs(t)` gives the INPUTS; pass it as `args=(inputs,)`." * bool(driving),
+        body=body,
+    )
