@@ -14,7 +14,7 @@ from ntdeap.engine.batching import Batched
 from ntdeap.equations.paths import CLEAN, Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
-from ntdeap.equations.terms import price_of, shape_of, values_of
+from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
 from ntdeap.fitting import costs
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
@@ -36,7 +36,7 @@ class Equations(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.problem: RunsProblem = toolbox.problem
-        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5, self.take_velocity: 1}
+        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5, self.take_velocity: 1, self.add_function: 2}
         self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
 
     def applies(self) -> bool:
@@ -79,6 +79,8 @@ class Equations(ByValue):
     def _edited(self, way: Any, tree: NeuralTree) -> tuple[NeuralTree]:
         """The first of the forms that `way` offers for one of the rates that has not been tried."""
         trial, limits = self.problem.trial(form_of(tree)), self.toolbox.answer_limits
+        if trial.cost == math.inf:
+            return (tree,)
         form = form_of(self._tree(trial.flat))
         # A rate whose pushes stand out from the noise has most to gain.
         estimate = trial.estimate
@@ -102,8 +104,17 @@ class Equations(ByValue):
         return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(-1, 2)))
 
     def drop_term(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
-        for term in self.rng.sample(form[k].terms, len(form[k].terms)):
-            yield _with_rate(form, k, [other for other in form[k].terms if other is not term])
+        """The least salient term goes, from whichever rate."""
+        return self.problem.without_a_term(form, estimate)
+
+    def add_function(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+        """A rate is chosen afresh about a term with inner constants, which would seldom be drawn right."""
+        random = np.random.default_rng(self.rng.getrandbits(64))
+        products, _, prices = self.problem.library.draw(estimate.rows[:1], random)
+        luck = random.gumbel(size=len(prices)) - prices / 2
+        curved = [(luck[j], j) for j, factors in enumerate(products) if count_constants(factors)]
+        kept = [Term(products[max(curved)[1]], 1e-9)] if curved else []
+        return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(0, 3)))
 
     def take_velocity(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
         """A rate is just another variable, as where both a position and its velocity are measured."""

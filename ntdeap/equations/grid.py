@@ -17,11 +17,14 @@ HOLE = 50  # a gap this many times those beside it parts a run in two
 
 
 class Grid:
-    """All the runs, end to end. A step of 0 begins a run, and `measured` is NaN where there is no value."""
+    """All the runs, end to end. A step of 0 begins a run, and `measured` is NaN where there is no value.
 
-    def __init__(self, runs: Sequence[MeasuredRun]) -> None:
+    A usual gap between the runs' times is divided into at least so many `parts`.
+    """
+
+    def __init__(self, runs: Sequence[MeasuredRun], parts: int = 1) -> None:
         count = sum(len(run.times) for run in runs)
-        pieces = [_refined(piece, FEWEST_TIMES / count) for run in runs for piece in _parted(run)]
+        pieces = [_refined(piece, max(FEWEST_TIMES / count, parts)) for run in runs for piece in _parted(run)]
         self.times, self.measured, self.inputs = map(np.concatenate, zip(*pieces, strict=True))
         self.steps = np.concatenate([np.diff(piece.times, prepend=piece.times[0]) for piece in pieces])
         self.rule, rough, self.derivative = (

@@ -17,6 +17,7 @@ from ntdeap.equations.search import Candidate, Found
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.files.json_checks import LIST, NULL, NUMBER, OBJECT, TEXT, checked, fields, within
+from ntdeap.fitting.marquardt import RIDGE
 from ntdeap.model import statement
 from ntdeap.model.estimates import Constant
 from ntdeap.model.fitted import Model
@@ -168,7 +169,9 @@ def _model(known: Known, candidate: Candidate) -> Model:
     rates = Model(tree, names).outputs(rows)
     model = Model(tree, names, input_ranges=np.quantile(rows, [0, 1], axis=0), output_ranges=np.quantile(rates, [0, 1], axis=0))
     freedom = max(estimate.grid.count - len(values) - estimate.path[estimate.grid.steps == 0].size, 1)
-    root, errors = _covariance_root(estimate.curvature * freedom / estimate.grid.count / estimate.memory)
+    root = estimate.covariance_root * math.sqrt(estimate.memory * estimate.grid.count / freedom)
+    errors = np.linalg.norm(root, axis=0)
+    errors[~(0 < (inflation := errors**2 * estimate.curvature.diagonal())) | (inflation > 0.01 / RIDGE)] = np.inf
     noise = np.broadcast_to(rates.std(axis=0) / 100, rates.shape)
     digits = deserved_digits(template.terms, rows, values, np.maximum(errors, FINEST * np.abs(values) * 100), noise) if len(values) else []
     stated = statement.Statement(
@@ -186,13 +189,3 @@ def _model(known: Known, candidate: Candidate) -> Model:
     record = known.columns._asdict() | {"variables": list(known.columns.variables), "inputs": list(known.columns.inputs)}
     record |= Findings({name: str(unit) for name, unit in units.items()}, [], [], [], "", [])._asdict()
     return replace(model, sections={statement.SECTION: stated.to_json(tree), SECTION: record})
-
-
-def _covariance_root(curvature: Floats) -> tuple[Floats, Floats]:
-    """And the standard errors, which are infinite for constants that the runs cannot tell apart."""
-    scales = np.sqrt(curvature.diagonal()) + 1e-300
-    strengths, directions = np.linalg.eigh(curvature / scales / scales[:, None])
-    is_flat = strengths < 1e-13
-    root = directions.T * (~is_flat / np.sqrt(np.abs(strengths) + 1e-300))[:, None] / scales
-    is_open = np.linalg.norm(directions[:, is_flat], axis=1) > 1e-4
-    return root, np.where(is_open, np.inf, np.linalg.norm(root, axis=0))

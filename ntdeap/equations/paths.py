@@ -7,14 +7,15 @@ As they come right the pushes vanish, and the path becomes one trajectory.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from ntdeap.algebra.expression import Expression, evaluate, labels, number
 from ntdeap.core.loss import Floats
-from ntdeap.equations.grid import Grid
+from ntdeap.equations.grid import RULE, Grid
 from ntdeap.fitting.marquardt import RIDGE, Damping, descend, solve
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
 from ntdeap.templates.starts import linear_constants
@@ -50,7 +51,8 @@ class Estimate:
     spreads: Floats  # of the states
     tolerance: float = FINEST  # the least noise of a measurement, as a share of those
     misfit: float = math.inf  # the negative log likelihood
-    curvature: Floats | None = None  # its Hessian by the constants
+    curvature: Floats = field(default_factory=lambda: np.empty((0, 0)))  # its Hessian by the constants
+    truncation: Floats | float = 0.0  # for each state, the variance of all the integration rule's errors
     memory: float = 1.0  # for how many measurements the surprises stay alike
 
     @property
@@ -73,18 +75,25 @@ class Estimate:
         """Whether the equations' own error stands out from the noise."""
         drifts, noise = np.array([self.drift, self.parts[1].sum(axis=0)]) / self.spreads**2
         noise[self.grid.measured.shape[1] :] = noise.max()
-        return bool(((drifts > noise) & ~self.is_exact).any())
+        return bool(((drifts > np.maximum(noise, CLEAN**2)) & ~self.is_exact).any())
 
     @property
     def is_exact(self) -> Floats:
         """For each state, whether its rate leaves next to nothing to chance."""
-        return self.drift < (100 * FINEST * self.spreads) ** 2
+        return self.drift < (10 * FINEST * self.spreads) ** 2 + self.truncation
 
     @property
     def is_clean(self) -> bool:
         """Whether the measurements have next to no noise."""
         misses = np.abs(self.grid.measured - self.path[:, : self.grid.measured.shape[1]])
         return bool((np.nanmedian(misses, axis=0) < CLEAN * self.spreads[: misses.shape[1]]).all())
+
+    @property
+    def covariance_root(self) -> Floats:
+        """`R` such that `RᵀR` is the constants' covariance. It is vast for those that cannot be told apart."""
+        scales = np.sqrt(self.curvature.diagonal()) + 1e-100
+        strengths, directions = np.linalg.eigh(self.curvature / scales / scales[:, None])
+        return directions.T / np.sqrt(np.maximum(strengths, RIDGE))[:, None] / scales
 
     @property
     def rows(self) -> Floats:
@@ -108,7 +117,9 @@ class Linearised:
         sizes = np.stack([np.ones((n_times, size)), estimate.path**2])
         self.shapes = np.stack([sizes * grid.steps[:, None], sizes])
         # The rule's own error is not signal, and a run may start anywhere.
-        self.least_pushes = (grid.truncation @ rates.reshape(size, n_times).T) ** 2
+        errors = grid.truncation @ rates.reshape(size, n_times).T
+        self.least_pushes = maximum_filter1d(errors**2, RULE[0], axis=0)  # they are not small where they change sign
+        self.truncation = self.least_pushes.sum(axis=0)
         self.least_pushes += np.where(grid.steps > 0, FINEST**2 / n_times, 1)[:, None] * estimate.spreads**2
         self.weigh(estimate.variances)
 
@@ -205,6 +216,7 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
             variances=variances,
             misfit=misfit,
             curvature=columns[:, 1:].T @ columns[:, 1:],
+            truncation=about.truncation,
             memory=_memory(surprises, precisions > 0),
         )
         doubt = abs(gain) + np.mean((change / estimate.spreads / NEAR) ** 2)

@@ -1,8 +1,9 @@
 """Measured runs as a problem for the toolbox."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ntdeap.fitting import costs
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
 
-ROUNDS = 8  # of a fit during the search
+ROUNDS, LAST_ROUNDS = 8, 12  # of a fit during the search, and after it
 HOPELESS = 30.0  # nats behind the best, at which a fit is given up
 
 
@@ -26,6 +27,9 @@ class Trial(NamedTuple):
     flat: bytes
     cost: float
     estimate: Estimate
+
+
+cost_of = attrgetter("cost")
 
 
 class RunsProblem(Simulation):
@@ -68,13 +72,13 @@ class RunsProblem(Simulation):
         return self.trials[key]
 
     def ranked(self) -> list[Trial]:
-        return sorted(self.trials.values(), key=lambda trial: trial.cost)
+        return sorted(self.trials.values(), key=cost_of)
 
     def fit(self, form: Form, start: Estimate, rounds: int, target: float = math.inf) -> Trial:
         system, slots = self.system_of(form)
         structure = self.structure(form) + (self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0)
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
-        if estimate.curvature is None or not math.isfinite(estimate.misfit):
+        if not math.isfinite(estimate.misfit):
             return Trial(write(form), math.inf, self.start)
         values = estimate.system.constants
         for slot, value in zip(slots[::-1], values[::-1].tolist(), strict=False):
@@ -82,6 +86,26 @@ class RunsProblem(Simulation):
         digits = np.linalg.slogdet(np.eye(len(values)) + values * estimate.curvature * values[:, None])[1] / 2
         cost = estimate.misfit + (structure + len(values)) * estimate.memory + digits
         return Trial(write(form), cost if math.isfinite(cost) else math.inf, estimate)
+
+    def finished(self, trial: Trial) -> Trial:
+        """Fitted until it settles, and without the terms that do not pay. The weakest go first."""
+        trial = min(trial, self.fit(read(trial.flat), trial.estimate, LAST_ROUNDS), key=cost_of)
+        for form in list(self.without_a_term(read(trial.flat), trial.estimate))[:2]:
+            shorter = self.fit(form, trial.estimate, LAST_ROUNDS, trial.cost)
+            if shorter.cost < trial.cost:
+                self.trials[key_of(form)] = shorter
+                return self.finished(shorter)
+        return trial
+
+    def without_a_term(self, form: Form, estimate: Estimate) -> Iterator[Form]:
+        """Copies of a fitted form that each lack one term, in the order of those terms' saliency."""
+        system, slots = self.system_of(form)
+        variances = np.square(estimate.covariance_root).sum(axis=0)
+        with np.errstate(all="ignore"):
+            strengths = (system.constants**2 / variances)[len(system.constants) - len(slots) :]
+        strength = {slot.owner: each for slot, each in zip(slots, strengths, strict=True) if slot.name == "weight"}
+        for term in sorted((t for rate in form for t in rate.terms), key=lambda t: strength.get(t, math.inf)):
+            yield read(write([Sum([other for other in rate.terms if other is not term]) for rate in form]))
 
     def structure(self, form: Form) -> float:
         """A term that another rate has too need only be pointed at."""

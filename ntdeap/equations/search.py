@@ -10,10 +10,10 @@ import numpy as np
 from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, read_lines, velocity_of
-from ntdeap.equations.paths import Estimate, System, first_estimate, fitted
-from ntdeap.equations.problem import HOPELESS, RunsProblem, Trial
+from ntdeap.equations.paths import FINEST, Estimate, System, first_estimate, fitted
+from ntdeap.equations.problem import HOPELESS, LAST_ROUNDS, cost_of, key_of, RunsProblem, Trial
 from ntdeap.equations.runs import Columns, MeasuredRun, sampled
-from ntdeap.algebra.forms import read
+from ntdeap.algebra.forms import read, slots, write
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import Model
@@ -33,7 +33,7 @@ MAX_TIME = 10.0  # seconds, unless generations are given
 SEARCH_SHARE = 0.85  # of the time
 PATIENCE = 8  # generations without a nat's gain, for each rate
 LOST_SHARE, CLOSE_SHARE = 0.3, 0.65  # of what is left, for a search that another will follow
-FINALISTS, LAST_ROUNDS = 6, 12
+FINALISTS = 6
 MOST_TOLERANCE = 0.05
 UNEXPLAINED = 0.1  # of a variable's changes: if its rate leaves more, the second order is tried
 # Every child has one of the breeder's edits. The fitness is the problem's cost, with no scaling of outputs.
@@ -107,9 +107,11 @@ def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Reque
         search.tolerate()
         search.run(deadline)
     candidates = [_as_printed(search.known, trial) for trial in search.trials]
-    if sum(len(run.times) for run in some) < sum(len(run.times) for run in runs):
-        smooth, best = first_estimate(Grid(runs), search.known.second_order), candidates[0].estimate
-        whole = fitted(replace(smooth, system=best.system, tolerance=best.tolerance), LAST_ROUNDS)
+    best, count = candidates[0].estimate, sum(len(run.times) for run in runs)
+    is_coarse = (best.truncation > best.parts[1].sum(axis=0) + (best.tolerance * best.spreads) ** 2).any()
+    if is_coarse or count > sum(len(run.times) for run in some):
+        smooth = first_estimate(Grid(runs, 4 if is_coarse and count <= 4 * SEARCH_ROWS else 1), search.known.second_order)
+        whole = fitted(replace(smooth, system=best.system, tolerance=best.tolerance), 2 * LAST_ROUNDS)
         candidates[0] = candidates[0]._replace(estimate=whole if whole.misfit < math.inf else best)
     return Found(search.known, candidates, closest, unexplained, search.interrupted)
 
@@ -173,12 +175,10 @@ class EquationSearch:
         self.population, self.interrupted = result.population, result.interrupted
         self.tried = [trial for trial in problem.ranked() if trial.cost < math.inf]
         close = [trial for trial in self.tried[:FINALISTS] if trial.cost < problem.least + HOPELESS]
-        again = [problem.fit(read(trial.flat), trial.estimate, LAST_ROUNDS) for trial in close]
-        self.trials = sorted((min(pair, key=_cost) for pair in zip(close, again, strict=True)), key=_cost)
-
-
-def _cost(trial: Trial) -> float:
-    return trial.cost
+        finished = [problem.finished(t) if t is close[0] or running_seconds() < deadline else t for t in close]
+        finished.sort(key=cost_of)
+        self.trials = list({key_of(read(trial.flat)): trial for trial in finished[::-1]}.values())
+        self.trials.sort(key=cost_of)
 
 
 def _as_printed(known: Known, trial: Trial) -> Candidate:
@@ -186,7 +186,12 @@ def _as_printed(known: Known, trial: Trial) -> Candidate:
     given, estimate = known.template, trial.estimate
     if not known.sought:
         return Candidate(given, estimate, trial.cost)
-    tree = NeuralTree(unflatten(trial.flat, Output([known.states[k] for k in known.sought]), known.names))
+    form = read(trial.flat)
+    for owner, name in slots(form) if estimate.is_exact.all() else ():
+        if abs(abs(getattr(owner, name)) - 1) < 10 * FINEST:
+            setattr(owner, name, round(getattr(owner, name)))
+            setattr(owner, f"free_{name}", False)
+    tree = NeuralTree(unflatten(write(form), Output([known.states[k] for k in known.sought]), known.names))
     ranges = np.quantile(estimate.rows, [0, 1], axis=0)
     own, values = template_of(Model(tree, known.names, input_ranges=ranges, output_ranges=ranges[:, known.sought]))
 

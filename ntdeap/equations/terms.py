@@ -8,7 +8,7 @@ import numpy as np
 
 from ntdeap.algebra.activations import COS, EXP, LOG, SIN, TANH
 from ntdeap.algebra.expression import Expression, evaluate, joined, number
-from ntdeap.algebra.forms import Factor, Form, Power, Slot, Sum, Term, is_unraised
+from ntdeap.algebra.forms import Factor, Form, Power, Slot, Sum, Term, is_unraised, slots
 from ntdeap.core.loss import Floats
 from ntdeap.fitting import costs
 from ntdeap.kernels.evidence import ACTIVATION_COST
@@ -17,19 +17,20 @@ from ntdeap.trees.nodes import activation_name
 
 FEWEST_TERMS, DRAWN_TERMS = 120, 60  # a library has the cheapest so many, and so many of the others
 MOST_PRODUCTS = 4000
+SMALL_ANGLE = 1.0  # below it, a wave is only a polynomial in disguise
 DRAWS = 12  # of the inner constants
 _SIGNS = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
 
 
 def expressions(form: Form, first: int = 0) -> tuple[list[Expression], list[Slot]]:
     """The form's sums, with its free numbers as the constants from `first` on; and where those stand."""
-    slots: list[Slot] = []
+    places: list[Slot] = []
 
     def value(owner: Term | Factor, name: str) -> Expression:
         if not getattr(owner, f"free_{name}"):
             return number(getattr(owner, name))
-        slots.append(Slot(owner, name))
-        return Expression("constant", (), first + len(slots) - 1)
+        places.append(Slot(owner, name))
+        return Expression("constant", (), first + len(places) - 1)
 
     def product(term: Term) -> Expression:
         weight = [value(term, "weight")] if term.free_weight or term.weight != 1 else []
@@ -48,7 +49,7 @@ def expressions(form: Form, first: int = 0) -> tuple[list[Expression], list[Slot
             return base
         return Expression("power", (base, value(factor, "exponent")), _SIGNS[factor.sign])
 
-    return list(map(raised, form)), slots
+    return list(map(raised, form)), places
 
 
 def shape_of(factors: Sequence[Factor]) -> Hashable:
@@ -93,8 +94,11 @@ def draw_factors(rows: Floats, random: np.random.Generator) -> list[Factor]:
         x, is_positive = Power(column, 1.0), values.min() > 0
         itself = [Term([x], 1.0, False)]
         factors += [replace(x, exponent=power) for power in range(1, 6)]
-        factors += [Sum(itself, activation=SIN), Sum(itself, activation=COS)]
-        factors += [Sum([*itself, Term([Power(k, 1.0)], -1.0, False)], activation=SIN) for k in range(column)]
+        if np.abs(values).max() > SMALL_ANGLE:
+            sine = Sum(itself, activation=SIN)
+            factors += [sine, Sum(itself, activation=COS), replace(sine, exponent=2)]
+        for k in np.flatnonzero(np.abs(rows.T[:column] - values).max(axis=1) > SMALL_ANGLE).tolist():
+            factors.append(Sum([*itself, Term([Power(k, 1.0)], -1.0, False)], activation=SIN))
         if is_positive:
             factors += [replace(x, exponent=-1), replace(x, exponent=0.5), Sum(itself, activation=LOG)]
             factors.append(replace(x, exponent=random.uniform(0, 3), free_exponent=True))
@@ -132,8 +136,7 @@ class TermLibrary:
 
     def price(self, factors: list[Factor]) -> float:
         """With that of its inner constants."""
-        n_constants = len(expressions([Sum([Term(factors, 1.0, False)])])[1])
-        return price_of(factors, self.n_inputs) + self.weight_price * n_constants
+        return price_of(factors, self.n_inputs) + self.weight_price * count_constants(factors)
 
     def draw(self, rows: Floats, random: np.random.Generator) -> tuple[list[list[Factor]], Floats, Floats]:
         """The cheapest products and some of the others, their values on the rows, and their prices."""
@@ -146,7 +149,11 @@ class TermLibrary:
         return products, math.prod(values[picks] for picks in self.picks[chosen].T), self.prices[chosen]
 
 
+def count_constants(factors: list[Factor]) -> int:
+    return len(slots([Sum([Term(factors, 1.0, False)])]))
+
+
 def values_of(products: Sequence[list[Factor]], rows: Floats) -> Floats:
     """With shape (products, rows)."""
-    terms, slots = expressions([Sum([Term(factors, 1.0, False)]) for factors in products])
-    return evaluate(terms, rows, np.array([[getattr(*slot) for slot in slots]]))[0].reshape(-1, len(rows))
+    terms, places = expressions([Sum([Term(factors, 1.0, False)]) for factors in products])
+    return evaluate(terms, rows, np.array([[getattr(*slot) for slot in places]]))[0].reshape(-1, len(rows))
