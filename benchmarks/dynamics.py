@@ -26,13 +26,21 @@ CONDITIONS = {"clean": (0.0, 0.0), "noisy": (0.05, 0.0), "sparse": (0.05, 0.5)} 
 
 def flow(rates, start, times=TIMES, tolerance=1e-8, steps=500):
     path, said = odeint(
-        lambda x, _: rates(x), start, times, rtol=tolerance, atol=tolerance / 100, mxstep=steps, full_output=True
+        lambda x, _: rates(x),
+        start,
+        times,
+        rtol=tolerance,
+        atol=tolerance / 100,
+        mxstep=steps,
+        full_output=True,
     )
     return path if said["message"].startswith("Integration successful") else np.full_like(path, np.nan)
 
 
 def r2(truth, path):
-    return float(np.nan_to_num(1 - np.square(truth - path).sum() / np.square(truth - truth.mean(0)).sum(), nan=-1))
+    return float(
+        np.nan_to_num(1 - np.square(truth - path).sum() / np.square(truth - truth.mean(0)).sum(), nan=-1)
+    )
 
 
 def fit_ntdeap(run):
@@ -53,24 +61,38 @@ def fit_pysindy(run):
     values = np.column_stack([np.interp(TIMES, run.index, run[name]) for name in run])
     scale, best = np.abs(run.to_numpy()) + 0.05 * run.abs().mean().to_numpy(), None
     libraries = [lambda degree=degree: pysindy.PolynomialLibrary(degree) for degree in (2, 3)]
-    libraries.append(lambda: pysindy.PolynomialLibrary(1) + pysindy.FourierLibrary() + pysindy.PolynomialLibrary(2, interaction_only=False, include_bias=False, include_interaction=False))
+    libraries.append(
+        lambda: (
+            pysindy.PolynomialLibrary(1)
+            + pysindy.FourierLibrary()
+            + pysindy.PolynomialLibrary(
+                2, interaction_only=False, include_bias=False, include_interaction=False
+            )
+        )
+    )
     for make, is_weak in itertools.product(libraries, (True, False)):
         library = make().fit(values)
         names = library.get_feature_names(list(run))
         terms = [sympy.sympify(name.replace("^", "**").replace(" ", "*")) for name in names]
         features = sympy.lambdify([sympy.symbols(list(run))], terms, "math")
         if is_weak:
-            weak = pysindy.WeakPDELibrary(function_library=make(), spatiotemporal_grid=TIMES, K=200, H_xt=0.25)
+            weak = pysindy.WeakPDELibrary(
+                function_library=make(), spatiotemporal_grid=TIMES, K=200, H_xt=0.25
+            )
             columns = np.asarray(weak.fit_transform(values))
             rates = np.asarray(weak.convert_u_dot_integral(values))
         else:
             is_clean = np.abs(np.diff(values, 4, axis=0)).mean() < 1e-2 * values.std()
-            rates = (pysindy.FiniteDifference(4) if is_clean else pysindy.SmoothedFiniteDifference())(values, TIMES)
+            rates = (pysindy.FiniteDifference(4) if is_clean else pysindy.SmoothedFiniteDifference())(
+                values, TIMES
+            )
             columns = np.asarray(library.transform(values))
         seen = set()
         for threshold, bagged in itertools.product(np.geomspace(1e-3, 3, 12), (False, True)):
             optimizer = pysindy.STLSQ(threshold, alpha=1e-6)
-            optimizer = pysindy.EnsembleOptimizer(optimizer, bagging=True, n_models=10) if bagged else optimizer
+            optimizer = (
+                pysindy.EnsembleOptimizer(optimizer, bagging=True, n_models=10) if bagged else optimizer
+            )
             weights = np.atleast_2d(optimizer.fit(columns, np.asarray(rates)).coef_)
             if (support := (weights != 0).tobytes()) in seen:
                 continue
@@ -79,14 +101,23 @@ def fit_pysindy(run):
             def model(x, weights=weights, features=features):
                 return weights @ features(x.tolist()) if np.abs(x).max() < 1e9 else x * np.nan
 
-            start = values[0] if not is_weak else values[:3].mean(axis=0) * 4 / 3 - values[3:6].mean(axis=0) / 3
+            start = (
+                values[0] if not is_weak else values[:3].mean(axis=0) * 4 / 3 - values[3:6].mean(axis=0) / 3
+            )
             misses = min(
-                np.nan_to_num(np.mean(np.square((flow(model, x, run.index, 1e-6, 100) - run.to_numpy()) / scale)), nan=np.inf)
+                np.nan_to_num(
+                    np.mean(np.square((flow(model, x, run.index, 1e-6, 100) - run.to_numpy()) / scale)),
+                    nan=np.inf,
+                )
                 for x in (run.to_numpy()[0], start)
             )
             bic = run.size * np.log(misses + 1e-12) + np.count_nonzero(weights) * np.log(run.size)
             if best is None or bic < best[0]:
-                best = bic, model, [f"d = {sympy.N(sympy.Matrix(terms).dot(row.tolist()), 4)}" for row in weights]
+                best = (
+                    bic,
+                    model,
+                    [f"d = {sympy.N(sympy.Matrix(terms).dot(row.tolist()), 4)}" for row in weights],
+                )
     return best[1:]
 
 
@@ -107,7 +138,10 @@ def is_true(found, sides):
 
     def shapes(text):
         rate = sympy.sympify(text)
-        forms = sympy.expand_mul(sympy.expand_multinomial(rate), deep=False), sympy.expand(rate, power_exp=False)
+        forms = (
+            sympy.expand_mul(sympy.expand_multinomial(rate), deep=False),
+            sympy.expand(rate, power_exp=False),
+        )
         return {shape(form) for form in forms}
 
     return len(found) == len(sides) and all(
@@ -131,7 +165,9 @@ def main():
     systems = named.get(args.systems) or [systems[int(k) - 1] for k in args.systems.split(",")]
     out = Path(args.out) if args.out else None
     rows = [json.loads(line) for line in out.read_text().splitlines()] if out and out.exists() else []
-    for condition, system, method in itertools.product(args.conditions.split(","), systems, args.only.split(",")):
+    for condition, system, method in itertools.product(
+        args.conditions.split(","), systems, args.only.split(",")
+    ):
         row = {"method": method, "condition": condition, "id": system["id"]}
         if any(row.items() <= old.items() for old in rows):
             continue

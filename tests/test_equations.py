@@ -44,7 +44,9 @@ def noisy(run, seed, additive=0.0, relative=0.0):
 def forms(dynamics):
     """The terms of each rate, without their constants."""
     sides = (side.replace(" - ", " + ").split(" + ") for side in dynamics.model_.statement.formulas)
-    return [sorted("*".join(sorted(set(t.split("*")) - set(dynamics.constants_.index))) for t in s) for s in sides]
+    return [
+        sorted("*".join(sorted(set(t.split("*")) - set(dynamics.constants_.index))) for t in s) for s in sides
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,9 @@ def test_the_recursions_agree_with_one_large_normal_distribution(seed, size, sti
     assert misfit == pytest.approx(-multivariate_normal(mean[seen], covariance).logpdf(misses.ravel()[seen]))
     pulls, _ = smooth(carries, spreads, gains, precisions, surprises[..., 0])
     expected = mean + prior[:, seen] @ np.linalg.solve(covariance, (misses.ravel() - mean)[seen])
-    np.testing.assert_allclose((arrivals + np.einsum("tij,tj->ti", covariances, pulls)).ravel(), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        (arrivals + np.einsum("tij,tj->ti", covariances, pulls)).ravel(), expected, atol=1e-9
+    )
 
 
 @SEEDS
@@ -88,14 +92,19 @@ def test_the_rule_integrates_on_uneven_times(seed):
     times = 1.7e9 + np.sort(np.random.default_rng(seed).uniform(0, 5, 200))
     grid = Grid([MeasuredRun(times, times[:, None], np.empty((200, 0)))])
     angles = grid.times - 1.7e9
-    np.testing.assert_allclose(grid.rule @ np.cos(angles), grid.changes(np.sin(angles)[:, None])[:, 0], atol=1e-9)
+    np.testing.assert_allclose(
+        grid.rule @ np.cos(angles), grid.changes(np.sin(angles)[:, None])[:, 0], atol=1e-9
+    )
 
 
 def test_the_beam_finds_a_pair_that_is_useless_apart():
     columns = np.random.default_rng(0).normal(size=(100, 12))
     noise = 1e-4 * np.random.default_rng(1).normal(size=100)
     columns[:, 7] = columns[:, 3] + 0.01 * columns[:, 7]
-    assert best_subsets(columns, columns[:, 7] - columns[:, 3] + noise, np.full(12, 5.0), 100, 4)[0][1] == (3, 7)
+    assert best_subsets(columns, columns[:, 7] - columns[:, 3] + noise, np.full(12, 5.0), 100, 4)[0][1] == (
+        3,
+        7,
+    )
 
 
 def test_clean_runs_give_the_equations_and_other_paths(found):
@@ -111,7 +120,9 @@ def test_noise_blanks_and_uneven_times_keep_the_form(seed):
     random = np.random.default_rng(seed)
     run = noisy(hunted(times=np.sort(random.uniform(0, 12, 240))), seed, relative=0.05)
     which = random.integers(2, size=len(run))  # each row has one variable alone
-    dynamics = NeuralTreeDynamics(generations=5, random_state=seed).fit(run.mask(np.eye(2, dtype=bool)[which]))
+    dynamics = NeuralTreeDynamics(generations=5, random_state=seed).fit(
+        run.mask(np.eye(2, dtype=bool)[which])
+    )
     assert forms(dynamics) == [["fox*prey", "prey"], ["fox", "fox*prey"]]
     assert [relative for _, relative in dynamics._rates.record.noise] == pytest.approx([0.05] * 2, rel=0.25)
     assert sum(rival.probability for rival in dynamics.rivals_) == pytest.approx(1)
@@ -275,7 +286,11 @@ def test_the_command_scores_draws_saves_and_exports(tmp_path, capsys, monkeypatc
     assert "data:image/svg+xml" in (tmp_path / "r.html").read_text()
     assert main(["show", "m.json"]) == 0
     assert capsys.readouterr().out == report
-    for form, part in [("latex", r"\frac{d\mathrm{prey}}{dt}"), ("c", "prey"), ("scipy", "def rates(t, states)")]:
+    for form, part in [
+        ("latex", r"\frac{d\mathrm{prey}}{dt}"),
+        ("c", "prey"),
+        ("scipy", "def rates(t, states)"),
+    ]:
         assert main(["export", "m.json", "--to", form]) == 0
         assert part in (code := capsys.readouterr().out)
     exec(code, module := {})

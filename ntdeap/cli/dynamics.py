@@ -25,7 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", help="a table with a header row, and a row for each time")
     add("--time", metavar="COLUMN", help="the column of times (default: found)")
     add("--group", help="a column that tells runs apart; repeat for several", **columns)
-    add("--input", help="an outside input, or the time if the rates may depend on it; repeat for more", **columns)
+    add(
+        "--input",
+        help="an outside input, or the time if the rates may depend on it; repeat for more",
+        **columns,
+    )
     add("--column", help="a variable; repeat for more (default: all other columns)", **columns)
     add("--no-score", action="store_true", help="skip the search without a held-out run or stretch")
     add = (known := parser.add_argument_group("what you know")).add_argument
@@ -57,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
     seconds = MAX_TIME if args.max_time is None and args.generations is None else args.max_time
     share = 0 if args.no_score else SCORING_SHARE
     known = args.order, args.template, dict(args.bound), units_of(args, table)
-    request = Request(*known, seconds and seconds * (1 - share), args.generations, args.max_weights, args.seed)
+    request = Request(
+        *known, seconds and seconds * (1 - share), args.generations, args.max_weights, args.seed
+    )
     with progress_bar(args.quiet) as callback:
         found = find_equations(runs, columns, request._replace(callback=callback))
     rates = RateModel.of(found)[0]
@@ -84,7 +90,9 @@ def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"]
         return tuple(table.names[table.position(name)] for name in names)
 
     if not (time := args.time or find_time(table)):
-        raise NtdeapError(f"say which column holds the times with --time; there are: {', '.join(table.names)}"[:500])
+        raise NtdeapError(
+            f"say which column holds the times with --time; there are: {', '.join(table.names)}"[:500]
+        )
     (time,), groups, inputs = spelt([time]), spelt(args.group), spelt(args.input)
     variables = spelt(args.column) or tuple(n for n in table.names if n not in (time, *groups, *inputs))
     for name in {time, *groups} & set(variables):
@@ -111,8 +119,15 @@ def _scored(rates: "RateModel", runs: list["MeasuredRun"], request: "Request") -
     if any((np.isfinite(run.values).sum(axis=0) < FEWEST_VALUES).any() for run in seen + unseen):
         return rates
     misses, variances = RateModel.of(find_equations(seen, rates.columns, request))[0].scores(unseen)
-    baselines = np.nanmean((np.vstack([r.values for r in unseen]) - np.nanmean(np.vstack([r.values for r in seen]), axis=0)) ** 2, axis=0)
-    errors = [[float(error**0.5) if error < np.inf else None for error in pair] for pair in zip(misses, baselines, strict=True)]
+    baselines = np.nanmean(
+        (np.vstack([r.values for r in unseen]) - np.nanmean(np.vstack([r.values for r in seen]), axis=0))
+        ** 2,
+        axis=0,
+    )
+    errors = [
+        [float(error**0.5) if error < np.inf else None for error in pair]
+        for pair in zip(misses, baselines, strict=True)
+    ]
     part = f"the last {len(unseen)} of {len(runs)} runs" if runs[1:] else "the last quarter of the run"
     return rates.noting(held_out=part, errors=errors)
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ntdeap.algebra.forms import Form, Power, Sum, Term, read, write
+from ntdeap.algebra.normal import normalise
 from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
+from ntdeap.core.problem import Problem
 from ntdeap.engine.batching import Batched
 from ntdeap.equations.paths import CLEAN, Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
@@ -18,12 +20,10 @@ from ntdeap.equations.terms import count_constants, price_of, shape_of, values_o
 from ntdeap.fitting import costs
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
-from ntdeap.trees import NeuralTree, Output, rewrite
-from ntdeap.trees.flat import flatten, under_root, unflatten
 from ntdeap.search.loop import evolve
 from ntdeap.search.toolbox import make_toolbox
-from ntdeap.core.problem import Problem
-from ntdeap.algebra.normal import normalise
+from ntdeap.trees import NeuralTree, Output, rewrite
+from ntdeap.trees.flat import flatten, under_root, unflatten
 
 PARENTS = 16
 MOST_TERMS = 6  # that one edit chooses
@@ -36,7 +36,15 @@ class Equations(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.problem: RunsProblem = toolbox.problem
-        ways = {self.choose_terms: 3, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1, self.breed_law: 0.5, self.take_velocity: 1, self.add_function: 2}
+        ways = {
+            self.choose_terms: 3,
+            self.exchange_terms: 4,
+            self.drop_term: 2,
+            self.borrow_rate: 1,
+            self.breed_law: 0.5,
+            self.take_velocity: 1,
+            self.add_function: 2,
+        }
         self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
 
     def applies(self) -> bool:
@@ -46,7 +54,10 @@ class Equations(ByValue):
         """The best terms for each rate about the smooth path, at several prices."""
         still = [Sum() for _ in self.problem.sought]
         forms = [
-            [next(self._proposals(still, self.problem.start, k, [], dearness), still)[k] for k in range(len(still))]
+            [
+                next(self._proposals(still, self.problem.start, k, [], dearness), still)[k]
+                for k in range(len(still))
+            ]
             for dearness in (0.1, 1.0, 10.0)
         ]
         return [self._tree(write(form)) for form in [still, *forms]]
@@ -135,33 +146,43 @@ class Equations(ByValue):
         rows, rates = estimate.rows, grid.derivative @ estimate.path[:, state]
         doubts = np.abs(grid.truncation @ rates)
         sure = doubts <= np.quantile(doubts, 0.9)
-        toolbox = make_toolbox(Problem(rows[sure], rates[sure]), seed=self.rng.getrandbits(32), breeders=["laws"], max_weights=8)
+        toolbox = make_toolbox(
+            Problem(rows[sure], rates[sure]), seed=self.rng.getrandbits(32), breeders=["laws"], max_weights=8
+        )
         model = evolve(toolbox, generations=LAW_GENERATIONS).model
         law = read(flatten(under_root(model.tree, Output())))
         (rate,) = normalise(law, (np.ptp(rows, axis=0) / 2).tolist())
         yield _with_rate(form, k, [Term(term.factors, term.weight) for term in rate.summands])
 
     @np.errstate(all="ignore")
-    def _proposals(self, form: Form, estimate: Estimate, k: int, kept: list[Term], dearness: float) -> Iterator[Form]:
+    def _proposals(
+        self, form: Form, estimate: Estimate, k: int, kept: list[Term], dearness: float
+    ) -> Iterator[Form]:
         """The form with other terms beside the `kept` ones of rate k, best first by a linearised fit."""
         problem, state = self.problem, self.problem.sought[k]
         about, random = Linearised(estimate), np.random.default_rng(self.rng.getrandbits(64))
         # With room for larger pushes, what the present terms have got wrong misleads less.
         variances = estimate.variances.copy()
         if estimate is not problem.start:
-            variances[0] += problem.start.variances[0] * 10 ** random.uniform(-9, -1) * (random.random() < 0.5)
+            variances[0] += (
+                problem.start.variances[0] * 10 ** random.uniform(-9, -1) * (random.random() < 0.5)
+            )
         about.weigh(variances)
         products, values, prices = problem.library.draw(about.rows, random)
         elsewhere = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
         known = [term.factors for rate in form for term in rate.terms if term not in kept]
-        discounts = [max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in elsewhere) for f in known]
+        discounts = [
+            max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in elsewhere) for f in known
+        ]
         products, values = products + known, np.vstack([values, values_of(known, about.rows)])
         prices = np.append(prices, np.subtract(list(map(problem.library.price, known)), discounts))
         system, _ = problem.system_of(_with_rate(form, k, kept))
         held = about.pushes(system, range(len(system.constants)))
         pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
         pushes[..., : held.shape[2]] = held
-        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.where(np.isfinite(values.sum(axis=1)), values.T, 0)
+        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.where(
+            np.isfinite(values.sum(axis=1)), values.T, 0
+        )
         columns = about.surprises(pushes)
         if not np.isfinite(columns.sum()):
             return iter([])
@@ -171,7 +192,11 @@ class Equations(ByValue):
         columns[:, 1:] *= np.linalg.norm(columns[:, 1:], axis=0) > 1e-9 * sizes[1:]
         target, columns = columns[:, 0], columns[:, held.shape[2] :]
         found = best_subsets(
-            columns, target, dearness * (prices + problem.library.weight_price), estimate.grid.count, 3 if kept else MOST_TERMS
+            columns,
+            target,
+            dearness * (prices + problem.library.weight_price),
+            estimate.grid.count,
+            3 if kept else MOST_TERMS,
         )
 
         def offers() -> Iterator[Form]:

@@ -45,7 +45,9 @@ def to_scipy(source: Any) -> str:
     cells += ["t" if name == columns.time else f"driving[{driving.index(name)}]" for name in columns.inputs]
     steps = [("driving", "np.atleast_1d(inputs(t))")] * bool(driving)
     steps += [(f"x{k}", f"np.float64({cells[k]})") for k in rates.model.used_inputs] + program.steps
-    body = "".join(f"{name} = {code}\n    " for name, code in steps) + f"return [{', '.join(program.outputs)}]"
+    body = (
+        "".join(f"{name} = {code}\n    " for name, code in steps) + f"return [{', '.join(program.outputs)}]"
+    )
     return _MODULE.format(
         imports="from scipy import special\n" * ("special." in body),
         states=rates.states,

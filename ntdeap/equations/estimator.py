@@ -122,12 +122,18 @@ class NeuralTreeDynamics(BaseEstimator):
             start = [start[name] for name in states if name in start]
         if (start := checked_numbers(start, "start").ravel()).shape != (len(states),):
             raise NtdeapError(f"start needs a value for each of {', '.join(states)}")
-        if times.ndim != 1 or not len(times) or not ((np.diff(times) > 0).all() or (np.diff(times) < 0).all()):
+        if (
+            times.ndim != 1
+            or not len(times)
+            or not ((np.diff(times) > 0).all() or (np.diff(times) < 0).all())
+        ):
             raise NtdeapError("times must be a list of numbers that rise, or that fall")
         driving = None
         if columns.inputs:
             if inputs is None and columns.inputs != (columns.time,):
-                raise NtdeapError(f"the rates need inputs: a DataFrame of {', '.join(columns.inputs)} by time")
+                raise NtdeapError(
+                    f"the rates need inputs: a DataFrame of {', '.join(columns.inputs)} by time"
+                )
             frame = pd.DataFrame(index=times) if inputs is None else inputs
             (driving,), _ = _read(_tables(frame, columns.time), columns._replace(variables=()))
             if driving.times[0] > times.min() or driving.times[-1] < times.max():
@@ -175,7 +181,9 @@ def _tables(runs: Any, time: str | None = None) -> list[Table]:
             frame = frame.set_index(own)
         time = time or str(frame.index.name or "t")
         if frame.index.nlevels > 1 or time in frame:
-            raise NtdeapError(f"a run's only index must be its time, and no column may be called {time!r} too")
+            raise NtdeapError(
+                f"a run's only index must be its time, and no column may be called {time!r} too"
+            )
         tables.append(as_table(frame.reset_index(names=time), f"run {k}"))
     return tables
 

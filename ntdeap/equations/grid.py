@@ -1,8 +1,8 @@
 """The times at which paths are worked out, and the rule that integrates rates between them."""
 
 import copy
-from itertools import pairwise
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,9 @@ def _rule(times: Floats, width: int, degree: int, differentiates: bool = False) 
     ends, orders = np.arange(len(times)), np.arange(min(degree + 1, width))
     near = np.clip(ends - width // 2, 0, len(times) - width)[:, None] + np.arange(width)
     centres, halves = (times[near[:, -1:]] + times[near[:, :1]]) / 2, np.ptp(times[near], axis=1)[:, None] / 2
-    begin, end, read = ((times[k] - centres) / halves for k in (ends.clip(1)[:, None] - 1, ends[:, None], near))
+    begin, end, read = (
+        (times[k] - centres) / halves for k in (ends.clip(1)[:, None] - 1, ends[:, None], near)
+    )
     if differentiates:
         wanted = orders * end ** (orders - 1).clip(0) / halves
     else:

@@ -17,10 +17,12 @@ from ntdeap.fitting.marquardt import descend
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.templates.functions import is_function
 from ntdeap.templates.starts import Starts
-from ntdeap.templates.template import Template, resolve
+from ntdeap.templates.template import resolve
 
 N_STARTS, N_FINALISTS = 48, 4
-_LINE = re.compile(r"""\s*(?:d(?P<twice>[2²]|\^2)?(?P<over>.+?)/d.*?|(?P<marked>.+?)(?P<marks>'{0,2}))\s*=(?!=)(?P<rate>.*)""")
+_LINE = re.compile(
+    r"""\s*(?:d(?P<twice>[2²]|\^2)?(?P<over>.+?)/d.*?|(?P<marked>.+?)(?P<marks>'{0,2}))\s*=(?!=)(?P<rate>.*)"""
+)
 
 
 def velocity_of(variable: str) -> str:
@@ -35,7 +37,7 @@ def read_lines(template: str | Sequence[str] | Mapping[str, str] | None, columns
     states, rates = [*columns.variables, *map(velocity_of, columns.variables)], {}
     for line in filter(str.strip, re.split(r"[;\n]", text)):
         if not (match := _LINE.match(line[:200]) and _LINE.match(line)):
-            raise NtdeapError(f"a template's line must be like \"dx/dt = -k*x\", not {line.strip()[:60]!r}")
+            raise NtdeapError(f'a template\'s line must be like "dx/dt = -k*x", not {line.strip()[:60]!r}')
         state = (match["over"] or match["marked"]).strip('"`() ')
         if state not in states:
             raise unknown_name("variable", state, columns.variables)
@@ -101,10 +103,16 @@ class Known:
         """The smooth estimate with the given rates, whose constants are the best from many starts."""
         terms, count, bounds = self.template.terms, len(self.template.constants), self.template.bounds
         rates = smooth.grid.derivative @ smooth.path
-        sets = Starts(terms, count, smooth.rows, rates, bounds).draw(N_STARTS, random) if count else np.empty((1, 0))
+        sets = (
+            Starts(terms, count, smooth.rows, rates, bounds).draw(N_STARTS, random)
+            if count
+            else np.empty((1, 0))
+        )
         squares = Surprises(Linearised(smooth), System(terms, sets[0], bounds))
         sets = descend(squares, sets[: 1 if len(squares.linear) == count else None], 20, 1e-4)[0]
-        fits = [fitted(replace(smooth, system=System(terms, each, bounds)), 20) for each in sets[:N_FINALISTS]]
+        fits = [
+            fitted(replace(smooth, system=System(terms, each, bounds)), 20) for each in sets[:N_FINALISTS]
+        ]
         best = min(fits, key=lambda fit: fit.misfit)
         if best.misfit == np.inf:
             raise NtdeapError("the template is undefined or infinite along the runs, whatever its constants")

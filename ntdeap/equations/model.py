@@ -48,11 +48,21 @@ class Findings(NamedTuple):
 def _read_findings(section: Any) -> Findings:
     kinds = dict.fromkeys(Findings._fields, LIST) | {"units": OBJECT, "held_out": TEXT}
     found = Findings(**fields(section, kinds))
-    pairs = [(found.noise, NUMBER, NUMBER), (found.rivals, TEXT, NUMBER), (found.errors, NUMBER + NULL, NUMBER)]
-    pairs += [([[text, 0] for text in found.units.values()], TEXT, NUMBER), ([[0, x] for x in found.unexplained], NUMBER, NUMBER)]
+    pairs = [
+        (found.noise, NUMBER, NUMBER),
+        (found.rivals, TEXT, NUMBER),
+        (found.errors, NUMBER + NULL, NUMBER),
+    ]
+    pairs += [
+        ([[text, 0] for text in found.units.values()], TEXT, NUMBER),
+        ([[0, x] for x in found.unexplained], NUMBER, NUMBER),
+    ]
     for entries, *kinds in pairs:
         for entry in entries:
-            fields(dict(zip("12", checked(entry, LIST, "an entry"), strict=False)), dict(zip("12", kinds, strict=True)))
+            fields(
+                dict(zip("12", checked(entry, LIST, "an entry"), strict=False)),
+                dict(zip("12", kinds, strict=True)),
+            )
     return found
 
 
@@ -74,13 +84,20 @@ class RateModel:
             self.model, self.columns = model, Columns(time, variables, inputs, tick)
             self.record = _read_findings(model.sections[SECTION])
             self.states = model.input_names[: len(model.output_names)]
-            self.second_order = [k for k, name in enumerate(variables) if velocity_of(name) in self.states[len(variables) :]]
+            self.second_order = [
+                k for k, name in enumerate(variables) if velocity_of(name) in self.states[len(variables) :]
+            ]
             velocities = (velocity_of(variables[k]) for k in self.second_order)
-            if (*variables, *velocities, *inputs) != (*self.states, *inputs) or model.input_names[len(self.states) :] != inputs:
+            if (*variables, *velocities, *inputs) != (*self.states, *inputs) or model.input_names[
+                len(self.states) :
+            ] != inputs:
                 raise NtdeapError("its variables are not the model's inputs")
             if not model.statement or model.input_ranges is None or tick not in ("", "day", "second"):
                 raise NtdeapError("it lacks its constants, its ranges or its unit of time")
-        self.statement, self.sizes = model.statement, np.abs(model.input_ranges).max(axis=0)[: len(self.states)]
+        self.statement, self.sizes = (
+            model.statement,
+            np.abs(model.input_ranges).max(axis=0)[: len(self.states)],
+        )
 
     @classmethod
     def of(cls, found: Found) -> tuple[Self, list[Rival]]:
@@ -118,11 +135,17 @@ class RateModel:
         """The states at the `times`, from `start` at the first. `driving` has the outside inputs."""
         from scipy.integrate import LSODA
 
-        known = [(driving.times[~np.isnan(u)] - times[0], u[~np.isnan(u)]) for u in driving.inputs.T] if driving else []
+        known = (
+            [(driving.times[~np.isnan(u)] - times[0], u[~np.isnan(u)]) for u in driving.inputs.T]
+            if driving
+            else []
+        )
         elapsed, sizes = times - times[0], np.maximum(self.sizes, np.abs(start))
 
         def rates(time: float, states: Floats) -> Any:
-            return np.atleast_1d(self.function(*states.tolist(), *(float(np.interp(time, *u)) for u in known)))
+            return np.atleast_1d(
+                self.function(*states.tolist(), *(float(np.interp(time, *u)) for u in known))
+            )
 
         longest = min((np.median(np.diff(at)) for at, _ in known if len(at) > 1), default=math.inf)
         tolerance = 1e-12 * np.where(sizes > 0, sizes, 1)
@@ -131,12 +154,20 @@ class RateModel:
         path[0] = start
         while done < len(times):
             cause = "the equations are too stiff or too fast there" * bool(solver.step())
-            cause = cause or "the equations are too fast there" * (solver.nfev > MOST_CALLS + 100 * len(times))
+            cause = cause or "the equations are too fast there" * (
+                solver.nfev > MOST_CALLS + 100 * len(times)
+            )
             if (lost := ~(np.abs(solver.y) <= FARTHEST * sizes + 1e-300)).any():
                 name = self.states[lost.argmax()]
-                cause = f"{name!r} grows without bound" if np.isfinite(solver.y).all() else "a rate is undefined there"
+                cause = (
+                    f"{name!r} grows without bound"
+                    if np.isfinite(solver.y).all()
+                    else "a rate is undefined there"
+                )
             if cause:
-                error = BlownUp(f"the path blows up near {self.columns.time} = {times[0] + solver.t:.6g}: {cause}")
+                error = BlownUp(
+                    f"the path blows up near {self.columns.time} = {times[0] + solver.t:.6g}: {cause}"
+                )
                 error.path = path
                 raise error
             reached = np.searchsorted(elapsed * solver.direction, solver.t * solver.direction, "right")
@@ -167,13 +198,26 @@ def _model(known: Known, candidate: Candidate) -> Model:
     outputs = [f"d{state}/d{known.columns.time}" for state in known.states]
     tree = as_tree(template.terms, values, names, outputs)
     rates = Model(tree, names).outputs(rows)
-    model = Model(tree, names, input_ranges=np.quantile(rows, [0, 1], axis=0), output_ranges=np.quantile(rates, [0, 1], axis=0))
+    model = Model(
+        tree,
+        names,
+        input_ranges=np.quantile(rows, [0, 1], axis=0),
+        output_ranges=np.quantile(rates, [0, 1], axis=0),
+    )
     freedom = max(estimate.grid.count - len(values) - estimate.path[estimate.grid.steps == 0].size, 1)
     root = estimate.covariance_root * math.sqrt(estimate.memory * estimate.grid.count / freedom)
     errors = np.linalg.norm(root, axis=0)
-    errors[~(0 < (inflation := errors**2 * estimate.curvature.diagonal())) | (inflation > 0.01 / RIDGE)] = np.inf
+    errors[~((inflation := errors**2 * estimate.curvature.diagonal()) > 0) | (inflation > 0.01 / RIDGE)] = (
+        np.inf
+    )
     noise = np.broadcast_to(rates.std(axis=0) / 100, rates.shape)
-    digits = deserved_digits(template.terms, rows, values, np.maximum(errors, FINEST * np.abs(values) * 100), noise) if len(values) else []
+    digits = (
+        deserved_digits(
+            template.terms, rows, values, np.maximum(errors, FINEST * np.abs(values) * 100), noise
+        )
+        if len(values)
+        else []
+    )
     stated = statement.Statement(
         formulas=named_formulas(template, model),
         constants=tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits)),
@@ -186,6 +230,9 @@ def _model(known: Known, candidate: Candidate) -> Model:
         freedom=freedom,
     )
     units = known.inference(template.sides, template.constants, values).units if known.units else {}
-    record = known.columns._asdict() | {"variables": list(known.columns.variables), "inputs": list(known.columns.inputs)}
+    record = known.columns._asdict() | {
+        "variables": list(known.columns.variables),
+        "inputs": list(known.columns.inputs),
+    }
     record |= Findings({name: str(unit) for name, unit in units.items()}, [], [], [], "", [])._asdict()
     return replace(model, sections={statement.SECTION: stated.to_json(tree), SECTION: record})

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from ntdeap.algebra.expression import Expression, evaluate, labels, number
+from ntdeap.algebra.expression import Expression, evaluate, number
 from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import RULE, Grid
 from ntdeap.fitting.marquardt import RIDGE, Damping, descend, solve
@@ -118,7 +118,9 @@ class Linearised:
         self.shapes = np.stack([sizes * grid.steps[:, None], sizes])
         # The rule's own error is not signal, and a run may start anywhere.
         errors = grid.truncation @ rates.reshape(size, n_times).T
-        self.least_pushes = maximum_filter1d(errors**2, RULE[0], axis=0)  # they are not small where they change sign
+        self.least_pushes = maximum_filter1d(
+            errors**2, RULE[0], axis=0
+        )  # they are not small where they change sign
         self.truncation = self.least_pushes.sum(axis=0)
         self.least_pushes += np.where(grid.steps > 0, FINEST**2 / n_times, 1)[:, None] * estimate.spreads**2
         self.weigh(estimate.variances)
@@ -190,7 +192,9 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
     for done in range(rounds):
         about, system, variances = Linearised(estimate), estimate.system, estimate.variances
         if not held and len((squares := Surprises(about, system)).linear) < len(system.constants):
-            system = system._replace(constants=descend(squares, system.constants[None], 3, 1e-5, NEARBY)[0][0])
+            system = system._replace(
+                constants=descend(squares, system.constants[None], 3, 1e-5, NEARBY)[0][0]
+            )
         pushes = about.pushes(system, range(len(system.constants) * (not held)))
         moved = np.zeros(pushes.shape[2] - 1)
         for again in range(2):
@@ -240,7 +244,9 @@ def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
     path = np.column_stack([part.path[:, state] for part, state in picks])
     variances = np.stack([part.variances[..., state] for part, state in picks], axis=-1)
     spreads = np.array([part.spreads[state] for part, state in picks])
-    pushes = (grid.changes(path) ** 2).sum(axis=0) / grid.steps.sum() + (FINEST * spreads) ** 2 / grid.steps.sum()
+    pushes = (grid.changes(path) ** 2).sum(axis=0) / grid.steps.sum() + (
+        FINEST * spreads
+    ) ** 2 / grid.steps.sum()
     variances[0] = pushes / 2, pushes / 2 / np.mean(path**2 + (FINEST * spreads) ** 2, axis=0)
     variances[0][:, list(second_order)] = 0
     rates = [number(0)] * len(picks)

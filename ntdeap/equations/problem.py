@@ -42,7 +42,13 @@ class RunsProblem(Simulation):
         n_dimensional: Counts the constants of a system that need a unit, if units are known.
     """
 
-    def __init__(self, start: Estimate, sought: Sequence[int], input_names: Sequence[str], n_dimensional: Callable[[System], float] | None = None) -> None:
+    def __init__(
+        self,
+        start: Estimate,
+        sought: Sequence[int],
+        input_names: Sequence[str],
+        n_dimensional: Callable[[System], float] | None = None,
+    ) -> None:
         super().__init__(self._cost, len(input_names), len(sought), input_names=input_names, name="runs")
         self.start, self.sought, self.n_dimensional = start, list(sought), n_dimensional
         self.trials: dict[Hashable, Trial] = {}
@@ -76,7 +82,9 @@ class RunsProblem(Simulation):
 
     def fit(self, form: Form, start: Estimate, rounds: int, target: float = math.inf) -> Trial:
         system, slots = self.system_of(form)
-        structure = self.structure(form) + (self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0)
+        structure = self.structure(form) + (
+            self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0
+        )
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
         if not math.isfinite(estimate.misfit):
             return Trial(write(form), math.inf, self.start)
@@ -103,7 +111,9 @@ class RunsProblem(Simulation):
         variances = np.square(estimate.covariance_root).sum(axis=0)
         with np.errstate(all="ignore"):
             strengths = (system.constants**2 / variances)[len(system.constants) - len(slots) :]
-        strength = {slot.owner: each for slot, each in zip(slots, strengths, strict=True) if slot.name == "weight"}
+        strength = {
+            slot.owner: each for slot, each in zip(slots, strengths, strict=True) if slot.name == "weight"
+        }
         for term in sorted((t for rate in form for t in rate.terms), key=lambda t: strength.get(t, math.inf)):
             yield read(write([Sum([other for other in rate.terms if other is not term]) for rate in form]))
 

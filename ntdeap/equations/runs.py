@@ -68,7 +68,9 @@ def read_runs(parts: Sequence[tuple[Table, Any]], columns: Columns) -> tuple[lis
         for name, column in zip(names, values.T, strict=True):
             _check(table, name, rows[~np.isnan(column)], times[~np.isnan(column)], columns)
         merged = pd.DataFrame(values).groupby(times).mean().dropna(how="all")
-        runs.append(MeasuredRun(merged.index.to_numpy(), *np.hsplit(merged.to_numpy(), [len(columns.variables)])))
+        runs.append(
+            MeasuredRun(merged.index.to_numpy(), *np.hsplit(merged.to_numpy(), [len(columns.variables)]))
+        )
     return runs, columns
 
 
@@ -92,7 +94,9 @@ def _check(table: Table, name: str, rows: Any, times: Floats, columns: Columns) 
         raise NtdeapError(f"{table.source}: {name!r} needs values at {fewest} times or more{where}")
     steps = np.diff(times)
     for row in rows[1:][steps * np.sign(np.sign(steps).sum() + 0.5) < 0]:
-        remedy = "name the column that tells runs apart with --group" if table.is_file else "give a list of runs"
+        remedy = (
+            "name the column that tells runs apart with --group" if table.is_file else "give a list of runs"
+        )
         raise table.fault(columns.time, row, f"the time turns back; {remedy}, or sort the rows")
 
 

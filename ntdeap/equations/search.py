@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.algebra.expression import Expression, rewritten
+from ntdeap.algebra.forms import read, slots, write
+from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, read_lines, velocity_of
 from ntdeap.equations.paths import FINEST, Estimate, System, first_estimate, fitted
-from ntdeap.equations.problem import HOPELESS, LAST_ROUNDS, cost_of, key_of, RunsProblem, Trial
+from ntdeap.equations.problem import HOPELESS, LAST_ROUNDS, RunsProblem, Trial, cost_of, key_of
 from ntdeap.equations.runs import Columns, MeasuredRun, sampled
-from ntdeap.algebra.forms import read, slots, write
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import Model
+from ntdeap.operators.by_value import improving
 from ntdeap.search.loop import evolve
 from ntdeap.search.run import Progress
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree, Output, count_weights
-from ntdeap.operators.by_value import improving
-from ntdeap.core.loss import Floats
 from ntdeap.trees.flat import unflatten
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
@@ -82,7 +82,11 @@ def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Reque
         require_number("max_time", request.max_time, 1e-6)
     seconds = request.max_time or (MAX_TIME if request.generations is None else math.inf)
     deadline, lines = running_seconds() + SEARCH_SHARE * seconds, read_lines(request.template, columns)
-    orders = request.order if isinstance(request.order, Mapping) else dict.fromkeys(columns.variables, request.order)
+    orders = (
+        request.order
+        if isinstance(request.order, Mapping)
+        else dict.fromkeys(columns.variables, request.order)
+    )
     for name, order in orders.items():
         if name not in columns.variables:
             raise unknown_name("variable", name, columns.variables)
@@ -93,14 +97,18 @@ def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Reque
     grid = Grid(some)
 
     def searched(second: list[str], doubts: list[int]) -> EquationSearch:
-        search = EquationSearch(Known(columns, second, lines, request.bounds or {}, request.units or {}), grid, request)
+        search = EquationSearch(
+            Known(columns, second, lines, request.bounds or {}, request.units or {}), grid, request
+        )
         search.run(deadline, lambda best: best.is_inexact, doubts)
         return search
 
     search = searched(second, doubts)
     if (lost := [columns.variables[k] for k in search.lost(doubts)]) and not search.interrupted:
         other = searched(second + lost, [])
-        is_better = other.trials[0].cost < search.trials[0].cost and not other.lost(range(len(other.known.states)))
+        is_better = other.trials[0].cost < search.trials[0].cost and not other.lost(
+            range(len(other.known.states))
+        )
         search = other if is_better else search
     closest, unexplained = search.best, search.unexplained()
     if closest.is_inexact and not search.interrupted:
@@ -110,7 +118,9 @@ def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Reque
     best, count = candidates[0].estimate, sum(len(run.times) for run in runs)
     is_coarse = (best.truncation > best.parts[1].sum(axis=0) + (best.tolerance * best.spreads) ** 2).any()
     if is_coarse or count > sum(len(run.times) for run in some):
-        smooth = first_estimate(Grid(runs, 4 if is_coarse and count <= 4 * SEARCH_ROWS else 1), search.known.second_order)
+        smooth = first_estimate(
+            Grid(runs, 4 if is_coarse and count <= 4 * SEARCH_ROWS else 1), search.known.second_order
+        )
         whole = fitted(replace(smooth, system=best.system, tolerance=best.tolerance), 2 * LAST_ROUNDS)
         candidates[0] = candidates[0]._replace(estimate=whole if whole.misfit < math.inf else best)
     return Found(search.known, candidates, closest, unexplained, search.interrupted)
@@ -122,7 +132,10 @@ class EquationSearch:
     def __init__(self, known: Known, grid: Grid, request: Request) -> None:
         self.known, self.request, self.interrupted = known, request, False
         smooth = first_estimate(grid, known.second_order)
-        self.start, self.still = known.fit(smooth, np.random.default_rng(request.seed)), fitted(smooth, LAST_ROUNDS)
+        self.start, self.still = (
+            known.fit(smooth, np.random.default_rng(request.seed)),
+            fitted(smooth, LAST_ROUNDS),
+        )
         self.trials: list[Trial] = []
         self.tried = self.trials
         self.population: list[NeuralTree] = []
@@ -143,18 +156,27 @@ class EquationSearch:
 
         That system is the one beyond which a further constant no longer halves the error.
         """
-        short = min((t.estimate for t in self.tried), key=lambda fit: fit.error * 2 ** len(fit.system.constants))
+        short = min(
+            (t.estimate for t in self.tried), key=lambda fit: fit.error * 2 ** len(fit.system.constants)
+        )
         turn = np.sqrt(np.mean(np.var(short.grid.changes(short.path), axis=0) / short.spreads**2))
         rows = 2 * math.pi / turn * np.mean(short.grid.is_measured)
         self.start = replace(self.start, tolerance=min(short.error * math.sqrt(max(rows, 1)), MOST_TOLERANCE))
 
-    def run(self, deadline: float, has_sequel: Callable[[Estimate], bool] = lambda best: False, doubts: Sequence[int] = ()) -> None:
+    def run(
+        self,
+        deadline: float,
+        has_sequel: Callable[[Estimate], bool] = lambda best: False,
+        doubts: Sequence[int] = (),
+    ) -> None:
         """It leaves a part of its time if another search is to follow: for `doubts`, or else as `has_sequel` says."""
         known, request, began = self.known, self.request, running_seconds()
         if not known.sought:
             self.trials = self.tried = [Trial(b"", 0.0, fitted(self.start, 2 * LAST_ROUNDS))]
             return
-        problem = RunsProblem(self.start, known.sought, known.names, known.n_dimensional if known.units else None)
+        problem = RunsProblem(
+            self.start, known.sought, known.names, known.n_dimensional if known.units else None
+        )
         least, idle = math.inf, 0
 
         def is_over(progress: Progress) -> bool:
@@ -162,7 +184,9 @@ class EquationSearch:
             self.trials = problem.ranked()
             least, idle = (problem.least, 0) if problem.least < least - 1 else (least, idle + 1)
             share = LOST_SHARE if self.lost(doubts) else CLOSE_SHARE if has_sequel(self.best) else 1
-            if (request.callback and request.callback(progress)) or running_seconds() > began + share * (deadline - began):
+            if (request.callback and request.callback(progress)) or running_seconds() > began + share * (
+                deadline - began
+            ):
                 return True
             patience = 1 if self.best.is_exact.all() and self.best.is_clean else PATIENCE
             return request.generations is None and idle >= patience * (1 + len(known.sought))
@@ -171,11 +195,15 @@ class EquationSearch:
         toolbox = make_toolbox(problem, seed=request.seed, **settings)
         seconds = max(deadline - began, 1e-3) if deadline < math.inf else None
         start = improving(sorted(self.population, key=count_weights))
-        result = evolve(toolbox, generations=request.generations, max_time=seconds, callback=is_over, start=start)
+        result = evolve(
+            toolbox, generations=request.generations, max_time=seconds, callback=is_over, start=start
+        )
         self.population, self.interrupted = result.population, result.interrupted
         self.tried = [trial for trial in problem.ranked() if trial.cost < math.inf]
         close = [trial for trial in self.tried[:FINALISTS] if trial.cost < problem.least + HOPELESS]
-        finished = [problem.finished(t) if t is close[0] or running_seconds() < deadline else t for t in close]
+        finished = [
+            problem.finished(t) if t is close[0] or running_seconds() < deadline else t for t in close
+        ]
         finished.sort(key=cost_of)
         self.trials = list({key_of(read(trial.flat)): trial for trial in finished[::-1]}.values())
         self.trials.sort(key=cost_of)
@@ -193,10 +221,14 @@ def _as_printed(known: Known, trial: Trial) -> Candidate:
             setattr(owner, f"free_{name}", False)
     tree = NeuralTree(unflatten(write(form), Output([known.states[k] for k in known.sought]), known.names))
     ranges = np.quantile(estimate.rows, [0, 1], axis=0)
-    own, values = template_of(Model(tree, known.names, input_ranges=ranges, output_ranges=ranges[:, known.sought]))
+    own, values = template_of(
+        Model(tree, known.names, input_ranges=ranges, output_ranges=ranges[:, known.sought])
+    )
 
     def moved(term: Expression) -> Expression:
-        return term._replace(label=term.label + len(given.constants)) if term.operation == "constant" else term
+        return (
+            term._replace(label=term.label + len(given.constants)) if term.operation == "constant" else term
+        )
 
     sides = dict(zip(known.sought, (rewritten(side, moved) for side in own.sides), strict=True))
     template = replace(

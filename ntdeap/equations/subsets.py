@@ -35,7 +35,9 @@ def best_subsets(
         beam, (members, added) = list(best), np.array(list(best.values())).T
         found += zip(scores[members, added].tolist(), beam, strict=True)
         roots = np.sqrt(squares[members, added])[:, None]
-        row = (products[added] - np.einsum("bk,bkc->bc", factors[members, :, added], factors[members])) / roots
+        row = (
+            products[added] - np.einsum("bk,bkc->bc", factors[members, :, added], factors[members])
+        ) / roots
         pulls = pulls[members] - row * pulls[members, added][:, None] / roots
         squares, factors = squares[members] - row**2, np.concatenate([factors[members], row[:, None]], axis=1)
         squares[np.arange(len(beam)), added] = 0
