@@ -1,6 +1,6 @@
 """Differential equations on ODEBench (d'Ascoli et al. 2024), beside PySINDy.
 
-    python benchmarks/dynamics.py odebench.json [--systems odd|even|all|1,2,3] [--only ntdeap] [--out rows.jsonl]
+    python benchmarks/dynamics.py odebench.json [--systems odd|even|all|1,2,3] [--only ntdeap] [--out FILE]
 
 A system is fitted to its first trajectory. It passes if the integrated model has a variance-weighted R² over
 0.9 against the clean trajectory, from the same start (reconstruction) or from the second (generalisation).

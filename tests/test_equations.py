@@ -124,7 +124,9 @@ def test_noise_blanks_and_uneven_times_keep_the_form(seed):
         run.mask(np.eye(2, dtype=bool)[which])
     )
     assert forms(dynamics) == [["fox*prey", "prey"], ["fox", "fox*prey"]]
-    assert [relative for _, relative in dynamics._rates.record.noise] == pytest.approx([0.05] * 2, rel=0.25)
+    assert [
+        each["relative_noise"] for each in dynamics.model_.sections["dynamics"]["variables"]
+    ] == pytest.approx([0.05] * 2, rel=0.25)
     assert sum(rival.probability for rival in dynamics.rivals_) == pytest.approx(1)
 
 
@@ -242,8 +244,8 @@ def test_a_saved_model_simulates_alike(found, tmp_path):
 
 def test_dates_and_a_column_of_times():
     run = solved(lambda t, s: [-0.25 * s[0]], [5], ["x"], np.arange(20.0))
-    for given in run.set_axis(pd.date_range("2020-01-01", periods=20)), run.reset_index(), run[::-1]:
-        assert NeuralTreeDynamics(generations=1).fit(given).formula(3) == "dx/dt = -0.25*x"
+    for frame in run.set_axis(pd.date_range("2020-01-01", periods=20)), run.reset_index(), run[::-1]:
+        assert NeuralTreeDynamics(generations=1).fit(frame).formula(3) == "dx/dt = -0.25*x"
 
 
 def test_a_constant_variable_has_no_rate():
@@ -292,7 +294,8 @@ def test_the_command_scores_draws_saves_and_exports(tmp_path, capsys, monkeypatc
         ("scipy", "def rates(t, states)"),
     ]:
         assert main(["export", "m.json", "--to", form]) == 0
-        assert part in (code := capsys.readouterr().out)
+        code = capsys.readouterr().out
+        assert part in code
     exec(code, module := {})
     assert module["rates"](0, [3, 1]) == pytest.approx(hunt(0, [3, 1]), rel=0.02)
     assert main(["dynamics", "runs.csv", "--column", "fox"]) == 1

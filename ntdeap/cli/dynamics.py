@@ -1,19 +1,19 @@
 """`ntdeap dynamics`: from measured runs in a table to their differential equations."""
 
 import argparse
+import math
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.knowledge_options import add_bound_option, add_units_options, units_of
+from ntdeap.cli.knowledge_options import add_template_options, given_units
 from ntdeap.cli.output import check_output, picture_format, save_picture
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
 from ntdeap.errors import NtdeapError
 
 if TYPE_CHECKING:
-    from ntdeap.equations.model import RateModel
     from ntdeap.equations.runs import Columns, MeasuredRun
-    from ntdeap.equations.search import Request
+    from ntdeap.model.fitted import Model
     from ntdeap.tables import Table
 
 SCORING_SHARE = 0.4  # of the time
@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = (known := parser.add_argument_group("what you know")).add_argument
     add("--order", type=int, choices=(1, 2), help="2 gives each variable a velocity (default: found)")
     add("--template", action="append", metavar="LINE", help='a rate, as in "dx/dt = -k*x"; repeat for more')
-    add_bound_option(known)
-    add_units_options(known)
+    add_template_options(known)
     add = parser.add_argument_group("files").add_argument
     add("--out", metavar="FILE", help="save the model, for `show` and `export`")
     add("--plot", metavar="FILE", help="draw the runs, their paths and the phase plane: .png, .svg or .pdf")
@@ -53,30 +52,31 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         picture_format(args.plot)
     from ntdeap.cli.show import print_model
-    from ntdeap.equations.model import RateModel
-    from ntdeap.equations.search import MAX_TIME, Request, find_equations
+    from ntdeap.equations.answer import find_equations, with_score
+    from ntdeap.equations.search import Request
 
     table = open_table(args.data, args, args.column)
     runs, columns = _read(table, args)
-    seconds = MAX_TIME if args.max_time is None and args.generations is None else args.max_time
-    share = 0 if args.no_score else SCORING_SHARE
-    known = args.order, args.template, dict(args.bound), units_of(args, table)
-    request = Request(
-        *known, seconds and seconds * (1 - share), args.generations, args.max_weights, args.seed
-    )
+    known = args.order, args.template, dict(args.bound), given_units(args, table)
+    request = Request(*known, args.max_time, args.generations, args.max_weights, args.seed)
+
+    def given(share: float, **changes: Any) -> Request:
+        seconds = share * request.seconds
+        return request._replace(max_time=seconds if seconds < math.inf else None, **changes)
+
     with progress_bar(args.quiet) as callback:
-        found = find_equations(runs, columns, request._replace(callback=callback))
-    rates = RateModel.of(found)[0]
-    if found.interrupted:
+        share = 1 if args.no_score else 1 - SCORING_SHARE
+        model, _, interrupted = find_equations(runs, columns, given(share, callback=callback))
+    if interrupted:
         note("the search was interrupted; the model is the best so far")
-    elif share:
-        rates = _scored(rates, runs, request._replace(max_time=seconds and seconds * share))
+    elif not args.no_score:
+        model = with_score(model, runs, given(SCORING_SHARE))
     if args.out:
-        rates.model.save(args.out)
-    print_model(rates.model)
+        model.save(args.out)
+    print_model(model)
     if args.plot or args.report:
-        _draw(rates, runs, args)
-    return INTERRUPTED if found.interrupted else 0
+        _draw(model, runs, args)
+    return INTERRUPTED if interrupted else 0
 
 
 def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"], "Columns"]:
@@ -99,44 +99,26 @@ def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"]
         raise NtdeapError(f"column {name!r} is given twice")
     for text in blank_sentinels(table):
         note(text)
-    labels = [table.levels(name)[0] for name in groups] or [np.zeros(table.n_rows)]
+    labels = [table.levels(name)[0] for name in groups] or [np.zeros(table.n_rows, int)]
     for name, codes in zip(groups, labels, strict=False):
-        for row in np.flatnonzero(codes == 0):
+        for row in np.flatnonzero(codes == 0).tolist():
             raise table.fault(name, row, "it is blank")
     parts = sorted(pd.Series(labels[0]).groupby(labels).indices.values(), key=min)
     return read_runs([(table, rows) for rows in parts], Columns(time, variables, inputs))
 
 
-def _scored(rates: "RateModel", runs: list["MeasuredRun"], request: "Request") -> "RateModel":
-    """With the misses of a whole new search on what it has not seen."""
-    import numpy as np
-
+def _draw(model: "Model", runs: list["MeasuredRun"], args: argparse.Namespace) -> None:
+    from ntdeap.cli.dynamics_report import dynamics_sections
+    from ntdeap.cli.page import write_sections
     from ntdeap.equations.model import RateModel
-    from ntdeap.equations.runs import FEWEST_VALUES, held_out
-    from ntdeap.equations.search import find_equations
-
-    seen, unseen = held_out(runs)
-    if any((np.isfinite(run.values).sum(axis=0) < FEWEST_VALUES).any() for run in seen + unseen):
-        return rates
-    misses, variances = RateModel.of(find_equations(seen, rates.columns, request))[0].scores(unseen)
-    baselines = np.nanmean(
-        (np.vstack([r.values for r in unseen]) - np.nanmean(np.vstack([r.values for r in seen]), axis=0))
-        ** 2,
-        axis=0,
-    )
-    errors = [
-        [float(error**0.5) if error < np.inf else None for error in pair]
-        for pair in zip(misses, baselines, strict=True)
-    ]
-    part = f"the last {len(unseen)} of {len(runs)} runs" if runs[1:] else "the last quarter of the run"
-    return rates.noting(held_out=part, errors=errors)
-
-
-def _draw(rates: "RateModel", runs: list["MeasuredRun"], args: argparse.Namespace) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
     from ntdeap.equations.plot import plot_runs
 
+    rates = RateModel(model)
     if args.plot:
         save_picture(plot_runs(rates, runs), args.plot)
+    if args.report:
+        title = f"Differential equations for {', '.join(rates.columns.variables)}"
+        caption = "The runs, and the free path from each one's start. The last panel is the phase plane."
+        write_sections(
+            args.report, title, model, dynamics_sections(rates)[1:], plot_runs(rates, runs), caption
+        )

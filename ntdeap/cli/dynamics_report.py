@@ -22,7 +22,7 @@ def _equations(rates: RateModel) -> Section:
 
 
 def _constants(rates: RateModel) -> Section:
-    statement, units = rates.statement, rates.record.units
+    statement, units = rates.statement, rates.model.units
     if not statement.constants:
         return Section("")
     rows = [("", "value", "standard error", "unit" * bool(units))]
@@ -39,36 +39,30 @@ def _constants(rates: RateModel) -> Section:
 
 def _noise(rates: RateModel) -> Section:
     rows, lines = [("", "noise of a measurement", "changes unexplained")], []
-    for name, noise, share in zip(
-        rates.columns.variables, rates.record.noise, rates.record.unexplained, strict=False
-    ):
-        parts = [f"{noise[0]:.2g}"] * bool(noise[0]) + [f"{100 * noise[1]:.2g}% of the value"] * bool(
-            noise[1]
+    for name, additive, relative, share, *_ in map(dict.values, rates.variables):
+        parts = [f"{additive:.2g}"] * bool(additive) + [f"{100 * relative:.2g}% of the value"] * bool(
+            relative
         )
         rows.append((printable(name), " and ".join(parts) or "none", f"{share:.1%}"))
         if share > UNEXPLAINED:
-            lines.append(
-                f"Much of what {printable(name)} does is left to chance: a cause may not be measured."
-            )
+            lines.append(f"Much of what {printable(name)} does is left to chance: a cause may be unmeasured.")
     return Section("Noise", rows, "<<>", lines)
 
 
 def _held_out(rates: RateModel) -> Section:
-    if not (errors := rates.record.errors):
+    if not rates.held_out:
         return Section("")
-    rows = [("", "free path", "the mean")]
-    rows += [(printable(name), *pair) for name, pair in zip(rates.columns.variables, errors, strict=False)]
-    worst = max(math.inf if own is None else own / (mean or math.inf) for own, mean in errors)
+    rows = [(printable(each["name"]), each["error"], each["error_of_mean"]) for each in rates.variables]
+    worst = max(math.inf if own is None else own / (mean or math.inf) for _, own, mean in rows)
     verdict = f"Its free paths miss by at most {worst:.1%} as much as the mean does."
     if worst >= 1:
-        verdict = (
-            "Its free paths blow up." if worst == math.inf else "Its free paths are no better than the mean."
-        )
+        verdict = f"Its free paths {'blow up' if worst == math.inf else 'are no better than the mean'}."
         verdict += " That is so of wrong equations, and over a long time of true chaotic ones too."
-    lines = ["They are those of a search that saw none of it.", verdict]
-    return Section(f"RMS error on {printable(rates.record.held_out)}", rows, "<>>", lines)
+    lines = ["These are the errors of a second search, which saw none of it.", verdict]
+    heading = f"RMS error on {printable(rates.held_out)}"
+    return Section(heading, [("", "free path", "the mean"), *rows], "<>>", lines)
 
 
 def _rivals(rates: RateModel) -> Section:
-    rows = [(f"{chance:.0%}", printable(text.replace("\n", "; "))) for text, chance in rates.record.rivals]
-    return Section("Other equations that the runs allow, with their probabilities", rows, "><")
+    rows = [(f"{p:.0%}", printable(text.replace("\n", "; "))) for p, text in map(dict.values, rates.rivals)]
+    return Section("Other equations that the runs allow, with their probabilities", rows, "<<")

@@ -139,7 +139,7 @@ class Equations(ByValue):
             yield _with_rate(form, k, form_of(other)[k].terms)
 
     def breed_law(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
-        """Where the path has next to no noise, the search for laws finds a rate of any form from its slopes."""
+        """Where the path has next to no noise, the search for laws finds any form from its slopes."""
         state, grid = self.problem.sought[k], estimate.grid
         if not estimate.is_clean or estimate.is_exact[state]:
             return

@@ -5,7 +5,7 @@ from typing import Any
 from ntdeap.equations.model import RateModel
 from ntdeap.export import Program, as_model
 
-_MODULE = '''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp(rates, span, start)`."""
+_MODULE = '''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp`."""
 
 import numpy as np
 {imports}

@@ -13,9 +13,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ntdeap.core.problem import checked_numbers
+from ntdeap.equations.answer import find_equations
 from ntdeap.equations.model import RateModel
 from ntdeap.equations.runs import Columns, MeasuredRun, find_time, read_runs
-from ntdeap.equations.search import Request, find_equations
+from ntdeap.equations.search import Request
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.model.file import load_model
@@ -76,7 +77,7 @@ class NeuralTreeDynamics(BaseEstimator):
 
     def fit(self, runs: Any, y: None = None) -> Self:
         """`runs` is a DataFrame indexed by time, or a list of them. NaN is a value that was not measured."""
-        vars(self).pop("_rates", None)  # a failed fit must not leave the old model in use
+        self.__dict__.pop("_rates", None)  # a failed fit must not leave the old model in use
         seed: Any = self.random_state
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
@@ -89,14 +90,14 @@ class NeuralTreeDynamics(BaseEstimator):
         found = find_equations(read, columns, Request(seed=seed, **settings))
         if found.interrupted:
             warnings.warn("the search was interrupted; the model is the best so far", stacklevel=2)
-        rates, self.rivals_ = RateModel.of(found)
-        return self._adopt(rates)
+        self.rivals_ = found.rivals
+        return self._adopt(RateModel(found.model))
 
     def _adopt(self, rates: RateModel) -> Self:
         self._rates, self.model_ = rates, rates.model
         constants = pd.DataFrame(rates.model.constants, columns=["name", "value", "std_error", "digits"])
         self.constants_ = constants.set_index("name").drop(columns="digits")
-        if units := rates.record.units:
+        if units := rates.model.units:
             self.constants_["unit"] = pd.Series(units)
         return self
 
@@ -138,12 +139,17 @@ class NeuralTreeDynamics(BaseEstimator):
             (driving,), _ = _read(_tables(frame, columns.time), columns._replace(variables=()))
             if driving.times[0] > times.min() or driving.times[-1] < times.max():
                 raise NtdeapError("the inputs must cover all the times")
-        path = self._rates.simulate(start, times, driving)
+        path = np.tile(start, (len(times), 1))
+        self._rates.simulate(path, times, driving)
         return pd.DataFrame(path, pd.Index(times, name=columns.time), list(states))
 
     def score(self, runs: Any, y: None = None) -> float:
         """The mean of the variables' R² along free paths from the runs' own starts, which are estimated."""
-        misses, variances = self._rates.scores(self._runs(runs))
+        runs = self._runs(runs)
+        misses, variances = (
+            self._rates.errors(runs),
+            np.nanvar(np.vstack([run.values for run in runs]), axis=0),
+        )
         return float(1 - np.mean(misses[variances > 0] / variances[variances > 0]))
 
     def plot(self, runs: Any) -> Any:

@@ -64,7 +64,7 @@ def _refined(run: MeasuredRun, least_parts: float) -> MeasuredRun:
 
 
 def _rule(times: Floats, width: int, degree: int, differentiates: bool = False) -> Any:
-    """From values to their integrals over the steps, or their slopes. Spare times keep close ones harmless."""
+    """From values to their integrals over the steps, or their slopes. Spare times make close ones safe."""
     width = min(width, len(times))
     ends, orders = np.arange(len(times)), np.arange(min(degree + 1, width))
     near = np.clip(ends - width // 2, 0, len(times) - width)[:, None] + np.arange(width)

@@ -11,7 +11,7 @@ from ntdeap.algebra.dimensions import Inference, parse_units, units_of
 from ntdeap.algebra.expression import Expression, number
 from ntdeap.algebra.parser import parse
 from ntdeap.equations.paths import Estimate, Linearised, Surprises, System, fitted
-from ntdeap.equations.runs import Columns
+from ntdeap.equations.runs import Columns, velocity_of
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.fitting.marquardt import descend
 from ntdeap.knowledge.known import Knowledge
@@ -25,12 +25,8 @@ _LINE = re.compile(
 )
 
 
-def velocity_of(variable: str) -> str:
-    return f"{variable}_dot"
-
-
 def read_lines(template: str | Sequence[str] | Mapping[str, str] | None, columns: Columns) -> dict[str, str]:
-    """The text of each given rate by its state, from lines such as `dx/dt = ...`, `x' = ...` or `x'' = ...`."""
+    """The text of each given rate by its state, from lines like `dx/dt = ...`, `x' = ...` or `x'' = ...`."""
     if isinstance(template, Mapping):
         template = [f"{left} = {right}" for left, right in template.items()]
     text = template if isinstance(template, str) else "\n".join(template or ())
@@ -96,6 +92,8 @@ class Known:
 
     def n_dimensional(self, system: System) -> float:
         """How many of its constants need a unit; infinite if no units make it consistent."""
+        if not self.units:
+            return 0
         found = self.inference(system.rates, [f"{k}" for k in range(len(system.constants))], system.constants)
         return np.inf if found.faults else found.n_dimensional
 

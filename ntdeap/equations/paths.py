@@ -11,11 +11,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
 from ntdeap.algebra.expression import Expression, evaluate, number
 from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import RULE, Grid
+from ntdeap.equations.runs import STRETCH, MeasuredRun
 from ntdeap.fitting.marquardt import RIDGE, Damping, descend, solve
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
 from ntdeap.templates.starts import linear_constants
@@ -78,7 +80,7 @@ class Estimate:
         return bool(((drifts > np.maximum(noise, CLEAN**2)) & ~self.is_exact).any())
 
     @property
-    def is_exact(self) -> Floats:
+    def is_exact(self) -> NDArray[np.bool_]:
         """For each state, whether its rate leaves next to nothing to chance."""
         return self.drift < (10 * FINEST * self.spreads) ** 2 + self.truncation
 
@@ -90,7 +92,7 @@ class Estimate:
 
     @property
     def covariance_root(self) -> Floats:
-        """`R` such that `RᵀR` is the constants' covariance. It is vast for those that cannot be told apart."""
+        """`R` such that `RᵀR` is the constants' covariance. It is vast where they cannot be told apart."""
         scales = np.sqrt(self.curvature.diagonal()) + 1e-100
         strengths, directions = np.linalg.eigh(self.curvature / scales / scales[:, None])
         return directions.T / np.sqrt(np.maximum(strengths, RIDGE))[:, None] / scales
@@ -253,6 +255,13 @@ def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
     for velocity, k in enumerate(second_order, len(parts)):
         rates[k] = Expression("input", (), velocity)
     return Estimate(grid, System(tuple(rates), np.empty(0)), path, variances, spreads)
+
+
+def estimated_start(run: MeasuredRun, system: System, second_order: Sequence[int]) -> Floats:
+    """The states at a run's first time, as its first measurements and the system show them."""
+    enough = max(STRETCH, 2 * np.isnan(run.values).argmin(axis=0).max())
+    smooth = first_estimate(Grid([run.part(slice(enough))]), second_order)
+    return fitted(replace(smooth, system=system), 10, held=True).path[0]
 
 
 def _smoothed(whole: Grid, k: int) -> Estimate:

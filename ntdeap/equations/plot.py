@@ -20,13 +20,8 @@ def plot_runs(rates: RateModel, runs: Sequence[MeasuredRun]) -> Any:
     for k, run in enumerate(runs[:MOST_RUNS]):
         times = np.linspace(run.times[0], run.times[-1], POINTS)
         path, shown = rates.follow(run, times), run.part(slice(None, None, 1 + len(run.times) // MOST_DOTS))
-        dots = {
-            "color": f"C{k}",
-            "marker": ".",
-            "ls": "",
-            "alpha": 0.5,
-            "ms": 8 if len(run.times) < 60 else 2,
-        }
+        dots: dict[str, Any] = {"color": f"C{k}", "marker": ".", "ls": "", "alpha": 0.5}
+        dots["markersize"] = 8 if len(run.times) < 60 else 2
         for ax, values, line in zip(panels, shown.values.T, path.T, strict=False):
             ax.plot(shown.times, values, **dots)
             ax.plot(times, line, color=f"C{k}", linewidth=1)

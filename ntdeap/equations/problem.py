@@ -1,7 +1,7 @@
 """Measured runs as a problem for the toolbox."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,13 +11,16 @@ import numpy as np
 from ntdeap.algebra.expression import Expression
 from ntdeap.algebra.forms import Form, Sum, Term, read, write
 from ntdeap.core.simulation import Simulation
+from ntdeap.equations.known import Known
 from ntdeap.equations.paths import Estimate, System, fitted
 from ntdeap.equations.terms import TermLibrary, expressions, price_of, shape_of
 from ntdeap.fitting import costs
+from ntdeap.kernels.jit import running_seconds
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
 
 ROUNDS, LAST_ROUNDS = 8, 12  # of a fit during the search, and after it
+FINALISTS = 6
 HOPELESS = 30.0  # nats behind the best, at which a fit is given up
 
 
@@ -33,24 +36,16 @@ cost_of = attrgetter("cost")
 
 
 class RunsProblem(Simulation):
-    """A tree's outputs are the rates that are `sought`, and its inputs the states and the outside inputs.
+    """A tree's outputs are the rates that are sought, and its inputs the states and the outside inputs.
 
-    Args:
-        start: An estimate whose system has the given rates and their constants, and 0 for the others.
-        sought: The states whose rates are left to the search.
-        input_names: For the tree's leaves.
-        n_dimensional: Counts the constants of a system that need a unit, if units are known.
+    The system of `start` has the `known` rates with their constants, and 0 for the others.
     """
 
-    def __init__(
-        self,
-        start: Estimate,
-        sought: Sequence[int],
-        input_names: Sequence[str],
-        n_dimensional: Callable[[System], float] | None = None,
-    ) -> None:
-        super().__init__(self._cost, len(input_names), len(sought), input_names=input_names, name="runs")
-        self.start, self.sought, self.n_dimensional = start, list(sought), n_dimensional
+    def __init__(self, start: Estimate, known: Known) -> None:
+        super().__init__(
+            self._cost, len(known.names), len(known.sought), input_names=known.names, name="runs"
+        )
+        self.start, self.known, self.sought = start, known, known.sought
         self.trials: dict[Hashable, Trial] = {}
         self.least = math.inf
         weight_price = costs.constant(start.grid.count) + 2 * costs.NODE
@@ -78,19 +73,27 @@ class RunsProblem(Simulation):
         return self.trials[key]
 
     def ranked(self) -> list[Trial]:
-        return sorted(self.trials.values(), key=cost_of)
+        return sorted((trial for trial in self.trials.values() if trial.cost < math.inf), key=cost_of)
+
+    def finalists(self, deadline: float) -> list[Trial]:
+        """The best few, best first. The leader is `finished`, and the others are while there is time."""
+        leader, *close = (t for t in self.ranked()[:FINALISTS] if t.cost < self.least + HOPELESS)
+        trials = [
+            self.finished(leader),
+            *(self.finished(t) if running_seconds() < deadline else t for t in close),
+        ]
+        distinct = {key_of(read(trial.flat)): trial for trial in sorted(trials, key=cost_of, reverse=True)}
+        return sorted(distinct.values(), key=cost_of)
 
     def fit(self, form: Form, start: Estimate, rounds: int, target: float = math.inf) -> Trial:
         system, slots = self.system_of(form)
-        structure = self.structure(form) + (
-            self.n_dimensional(system) * costs.NODE if self.n_dimensional else 0
-        )
+        structure = self.structure(form) + costs.NODE * self.known.n_dimensional(system)
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
         if not math.isfinite(estimate.misfit):
             return Trial(write(form), math.inf, self.start)
         values = estimate.system.constants
-        for slot, value in zip(slots[::-1], values[::-1].tolist(), strict=False):
-            setattr(*slot, value)
+        for (owner, name), value in zip(slots[::-1], values[::-1].tolist(), strict=False):
+            setattr(owner, name, value)
         digits = np.linalg.slogdet(np.eye(len(values)) + values * estimate.curvature * values[:, None])[1] / 2
         cost = estimate.misfit + (structure + len(values)) * estimate.memory + digits
         return Trial(write(form), cost if math.isfinite(cost) else math.inf, estimate)
@@ -119,7 +122,8 @@ class RunsProblem(Simulation):
 
     def structure(self, form: Form) -> float:
         """A term that another rate has too need only be pointed at."""
-        seen, price = set(), 0.0
+        seen: set[Hashable] = set()
+        price = 0.0
         for rate in form:
             shapes = {shape_of(term.factors): price_of(term.factors, self.n_inputs) for term in rate.terms}
             price += sum(min(own, costs.NODE) if shape in seen else own for shape, own in shapes.items())

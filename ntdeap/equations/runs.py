@@ -25,12 +25,15 @@ class MeasuredRun(NamedTuple):
     inputs: Floats
 
     def part(self, rows: Any) -> "MeasuredRun":
-        return MeasuredRun(self.times[rows], self.values[rows], self.inputs[rows])
+        return MeasuredRun(self.times[rows], self.values[rows], self.inputs_at(self.times[rows]))
+
+    def known_inputs(self) -> list[tuple[Floats, Floats]]:
+        """For each outside input, the times at which it has a value, and those values."""
+        return [(self.times[~np.isnan(u)], u[~np.isnan(u)]) for u in self.inputs.T]
 
     def inputs_at(self, times: Floats) -> Floats:
         """With shape (times, inputs). They go in straight lines between their values."""
-        columns = [np.interp(times, self.times[~np.isnan(u)], u[~np.isnan(u)]) for u in self.inputs.T]
-        return np.reshape(columns, (len(columns), len(times))).T
+        return np.reshape([np.interp(times, *known) for known in self.known_inputs()], (-1, len(times))).T
 
 
 class Columns(NamedTuple):
@@ -40,6 +43,10 @@ class Columns(NamedTuple):
     variables: tuple[str, ...]
     inputs: tuple[str, ...]
     tick: str = ""
+
+
+def velocity_of(variable: str) -> str:
+    return f"{variable}_dot"
 
 
 def find_time(table: Table) -> str | None:

@@ -21,7 +21,7 @@ def best_subsets(
     factors, pulls = np.empty((1, 0, len(prices))), (target @ columns)[None]
     squares, left, paid = products.diagonal()[None], np.array([total]), np.zeros(1)
     beam: list[tuple[int, ...]] = [()]
-    found = [(count / 2 * np.log(total), beam[0])]
+    found = [(count / 2 * float(np.log(total)), beam[0])]
     for _ in range(longest):
         after = np.maximum(left[:, None] - pulls**2 / np.maximum(squares, INDEPENDENT), INDEPENDENT * total)
         scores = np.where(squares > INDEPENDENT, count / 2 * np.log(after) + paid[:, None] + prices, np.inf)

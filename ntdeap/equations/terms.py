@@ -148,7 +148,7 @@ class TermLibrary:
         chosen = np.append(np.arange(len(self.prices))[:FEWEST_TERMS], drawn)
         products = [factors[a] + factors[b] + factors[c] for a, b, c in self.picks[chosen].tolist()]
         values = values_of(factors, rows)
-        return products, math.prod(values[picks] for picks in self.picks[chosen].T), self.prices[chosen]
+        return products, values[self.picks[chosen]].prod(axis=1), self.prices[chosen]
 
 
 def count_constants(factors: list[Factor]) -> int:

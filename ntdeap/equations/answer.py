@@ -1,0 +1,158 @@
+"""From a search's best trials to models, with their standard errors and their scores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ntdeap.algebra.expression import Expression, rewritten
+from ntdeap.algebra.forms import read, slots, write
+from ntdeap.equations.grid import Grid
+from ntdeap.equations.known import Known
+from ntdeap.equations.model import SECTION, RateModel
+from ntdeap.equations.paths import CLEAN, FINEST, Estimate, System, first_estimate, fitted
+from ntdeap.equations.problem import LAST_ROUNDS, Trial
+from ntdeap.equations.runs import FEWEST_VALUES, Columns, MeasuredRun, held_out
+from ntdeap.equations.search import SEARCH_ROWS, EquationSearch, Request, search_equations
+from ntdeap.export import formula
+from ntdeap.fitting.marquardt import RIDGE
+from ntdeap.model import statement
+from ntdeap.model.estimates import Constant
+from ntdeap.model.fitted import Model
+from ntdeap.search.rivals import Rival
+from ntdeap.templates.template import Template
+from ntdeap.templates.trees import as_tree
+from ntdeap.trees import NeuralTree, Output
+from ntdeap.trees.flat import unflatten
+from ntdeap.uncertainty.digits import deserved_digits
+from ntdeap.uncertainty.formulas import constant_names, named_formulas, template_of
+
+LEAST_ODDS = 0.01  # of a rival against the answer
+FINER = 4  # parts of a step, where the integration rule's error stands out from the noise
+
+
+class Found(NamedTuple):
+    """The answer, and the systems that the runs allow, among which it is the first."""
+
+    model: Model
+    rivals: list[Rival]
+    interrupted: bool
+
+
+def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Request) -> Found:
+    """The answer's constants are fitted to all the rows, though the search may have seen only some."""
+    search = search_equations(runs, columns, request)
+    known, odds = search.known, np.exp([search.trials[0].cost - trial.cost for trial in search.trials])
+    printed = [_as_printed(known, trial) for trial in search.trials[: np.count_nonzero(odds > LEAST_ODDS)]]
+    template, best = printed[0]
+    count = sum(np.count_nonzero(~np.isnan(run.values)) for run in runs)
+    is_coarse = (best.truncation > best.parts[1].sum(axis=0) + (best.tolerance * best.spreads) ** 2).any()
+    if is_coarse or count > best.grid.count:
+        grid = Grid(runs, FINER if is_coarse and len(best.path) <= SEARCH_ROWS else 1)
+        start = replace(
+            first_estimate(grid, known.second_order), system=best.system, tolerance=best.tolerance
+        )
+        printed[0] = template, whole if (whole := fitted(start, 2 * LAST_ROUNDS)).misfit < math.inf else best
+    models, chances = [_model(known, *each) for each in printed], odds / odds[: len(printed)].sum()
+    record = {"time": columns.time, "tick": columns.tick, "variables": _variables(search), "held_out": ""}
+    others = [
+        {"probability": p, "formula": formula(m)} for m, p in zip(models, chances.tolist(), strict=False)
+    ]
+    models = [_noting(model, **record, rivals=others[1:] * (model is models[0])) for model in models]
+    rivals = [
+        Rival(model, each["probability"], model is models[0])
+        for model, each in zip(models, others, strict=True)
+    ]
+    return Found(models[0], rivals, search.interrupted)
+
+
+def with_score(model: Model, runs: Sequence[MeasuredRun], request: Request) -> Model:
+    """With the misses of a whole new search on a part that it has not seen, if the runs can spare one."""
+    rates, (seen, unseen) = RateModel(model), held_out(runs)
+    if any((np.isfinite(run.values).sum(axis=0) < FEWEST_VALUES).any() for run in seen + unseen):
+        return model
+    errors = RateModel(find_equations(seen, rates.columns, request).model).errors(unseen) ** 0.5
+    means = np.nanmean(np.vstack([run.values for run in seen]), axis=0)
+    baselines = np.nanmean((np.vstack([run.values for run in unseen]) - means) ** 2, axis=0) ** 0.5
+    variables = [
+        variable | {"error": error if error < math.inf else None, "error_of_mean": baseline}
+        for variable, error, baseline in zip(
+            rates.variables, errors.tolist(), baselines.tolist(), strict=True
+        )
+    ]
+    part = f"the last {len(unseen)} of {len(runs)} runs" if runs[1:] else "the last quarter of the run"
+    return _noting(model, variables=variables, held_out=part)
+
+
+def _noting(model: Model, **record: Any) -> Model:
+    return replace(model, sections={**model.sections, SECTION: model.sections.get(SECTION, {}) | record})
+
+
+def _variables(search: EquationSearch) -> list[dict[str, Any]]:
+    """What the closest fit says of each. A part of the noise is named only where it counts."""
+    fit, names = search.closest, search.known.columns.variables
+    counts = fit.parts[1] > np.maximum(fit.parts[1].sum(axis=0) / 20, (CLEAN * fit.spreads) ** 2)
+    noise, shares = (np.sqrt(fit.variances[1]) * counts).T.tolist(), search.unexplained(fit)
+    shares[search.known.second_order] = shares[len(names) :]
+    return [
+        {"name": name, "noise": additive, "relative_noise": relative, "unexplained": share}
+        | dict.fromkeys(["error", "error_of_mean"])
+        for name, (additive, relative), share in zip(names, noise, shares.tolist(), strict=False)
+    ]
+
+
+def _as_printed(known: Known, trial: Trial) -> tuple[Template, Estimate]:
+    """Refitted in its normal form, so that the standard errors are those of the printed constants."""
+    given, fit, form = known.template, trial.estimate, read(trial.flat)
+    if not known.sought:
+        return given, fit
+    for owner, name in slots(form) if fit.is_exact.all() and fit.is_clean else ():
+        if abs(abs(getattr(owner, name)) - 1) < 10 * FINEST:
+            setattr(owner, name, round(getattr(owner, name)))
+            setattr(owner, f"free_{name}", False)
+    tree = NeuralTree(unflatten(write(form), Output([known.states[k] for k in known.sought]), known.names))
+    own, values = template_of(_with_ranges(Model(tree, known.names), fit))
+
+    def moved(term: Expression) -> Expression:
+        is_constant = term.operation == "constant"
+        return term._replace(label=term.label + len(given.constants)) if is_constant else term
+
+    sides = dict(enumerate(given.sides))
+    sides |= {k: rewritten(side, moved) for k, side in zip(known.sought, own.sides, strict=True)}
+    names = given.constants + constant_names(len(values), [*known.names, *given.constants])
+    template = replace(given, sides=tuple(sides.values()), constants=names)
+    constants = np.append(fit.system.constants[: len(given.constants)], values)
+    return template, fitted(
+        replace(fit, system=System(template.terms, constants, template.bounds)), LAST_ROUNDS
+    )
+
+
+def _with_ranges(model: Model, fit: Estimate) -> Model:
+    inputs, outputs = (np.quantile(rows, [0, 1], axis=0) for rows in (fit.rows, model.outputs(fit.rows)))
+    return replace(model, input_ranges=inputs, output_ranges=outputs)
+
+
+def _model(known: Known, template: Template, fit: Estimate) -> Model:
+    values, names = fit.system.constants, known.names
+    tree = as_tree(
+        template.terms, values, names, [f"d{state}/d{known.columns.time}" for state in known.states]
+    )
+    model = _with_ranges(Model(tree, names), fit)
+    freedom = max(fit.grid.count - len(values) - fit.path[fit.grid.steps == 0].size, 1)
+    root = fit.covariance_root * math.sqrt(fit.memory * fit.grid.count / freedom)
+    errors = np.linalg.norm(root, axis=0)
+    inflation = np.square(fit.covariance_root).sum(axis=0) * fit.curvature.diagonal()
+    errors[(inflation == 0) | (inflation > 0.01 / RIDGE)] = np.inf
+    rates, shown = model.outputs(fit.rows), np.maximum(errors, CLEAN * np.abs(values))
+    noise = np.broadcast_to(rates.std(axis=0) / 100, rates.shape)
+    digits = deserved_digits(template.terms, fit.rows, values, shown, noise) if len(values) else []
+    constants = tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits))
+    formulas, searched = named_formulas(template, model), bool(known.sought)
+    stated = statement.Statement(formulas, constants, searched, root, (), names, {}, root, freedom)
+    sections = {statement.SECTION: stated.to_json(tree)}
+    if known.units:
+        units = known.inference(template.sides, template.constants, values).units
+        sections["units"] = {"constants": {name: str(unit) for name, unit in units.items()}}
+    return replace(model, sections=sections)
