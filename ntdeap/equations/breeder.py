@@ -13,7 +13,7 @@ from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
 from ntdeap.core.problem import Problem
 from ntdeap.engine.batching import Batched
-from ntdeap.equations.paths import CLEAN, Estimate, Linearised
+from ntdeap.equations.paths import Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
 from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
@@ -95,8 +95,7 @@ class Equations(ByValue):
         form = form_of(self._tree(trial.flat))
         # A rate whose pushes stand out from the noise has most to gain.
         estimate = trial.estimate
-        noise = estimate.parts[1].sum(axis=0) + (max(estimate.tolerance, CLEAN) * estimate.spreads) ** 2
-        needs = 1 + np.minimum(estimate.drift / noise, 3)[self.problem.sought]
+        needs = 1 + 3 * estimate.chance[self.problem.sought]
         for offer in way(form, estimate, self.rng.choices(range(len(form)), needs)[0]):
             if key_of(offer) not in self.problem.trials and limits.allow(child := self._tree(write(offer))):
                 rewrite(tree, child)

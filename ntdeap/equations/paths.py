@@ -73,6 +73,12 @@ class Estimate:
         return float(np.max(np.sqrt(self.drift + self.parts[1].sum(axis=0)) / self.spreads))
 
     @property
+    def chance(self) -> Floats:
+        """For each state, the share of its error that is the pushes' and not the noise's."""
+        noise = self.parts[1].sum(axis=0) + (max(self.tolerance, CLEAN) * self.spreads) ** 2
+        return self.drift / (self.drift + noise + self.truncation)
+
+    @property
     def is_inexact(self) -> bool:
         """Whether the equations' own error stands out from the noise."""
         drifts, noise = np.array([self.drift, self.parts[1].sum(axis=0)]) / self.spreads**2

@@ -95,6 +95,7 @@ class RunsProblem(Simulation):
         for (owner, name), value in zip(slots[::-1], values[::-1].tolist(), strict=False):
             setattr(owner, name, value)
         digits = np.linalg.slogdet(np.eye(len(values)) + values * estimate.curvature * values[:, None])[1] / 2
+        digits += 2 * costs.constant(estimate.grid.count) * estimate.chance.sum()  # pushes have two variances
         cost = estimate.misfit + (structure + len(values)) * estimate.memory + digits
         return Trial(write(form), cost if math.isfinite(cost) else math.inf, estimate)
 
