@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.knowledge_options import add_template_options, given_units
+from ntdeap.cli.knowledge_options import _bound, given_units
 from ntdeap.cli.output import check_output, picture_format, save_picture
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
@@ -32,10 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--column", help="a variable; repeat for more (default: all other columns)", **columns)
     add("--no-score", action="store_true", help="skip the search without a held-out run or stretch")
-    add = (known := parser.add_argument_group("what you know")).add_argument
+    add = parser.add_argument_group("what you know").add_argument
     add("--order", type=int, choices=(1, 2), help="2 gives each variable a velocity (default: found)")
     add("--template", action="append", metavar="LINE", help='a rate, as in "dx/dt = -k*x"; repeat for more')
-    add_template_options(known)
+    add("--bound", action="append", default=[], type=_bound)
+    add("--units", action="append", default=[])
     add = parser.add_argument_group("files").add_argument
     add("--out", metavar="FILE", help="save the model, for `show` and `export`")
     add("--plot", metavar="FILE", help="draw the runs, their paths and the phase plane: .png, .svg or .pdf")
@@ -108,17 +109,16 @@ def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"]
 
 
 def _draw(model: "Model", runs: list["MeasuredRun"], args: argparse.Namespace) -> None:
+    import matplotlib
+
     from ntdeap.cli.dynamics_report import dynamics_sections
-    from ntdeap.cli.page import write_sections
+    from ntdeap.cli.page import write_dynamics_page
     from ntdeap.equations.model import RateModel
     from ntdeap.equations.plot import plot_runs
 
+    matplotlib.use("agg")
     rates = RateModel(model)
     if args.plot:
         save_picture(plot_runs(rates, runs), args.plot)
     if args.report:
-        title = f"Differential equations for {', '.join(rates.columns.variables)}"
-        caption = "The runs, and the free path from each one's start. The last panel is the phase plane."
-        write_sections(
-            args.report, title, model, dynamics_sections(rates)[1:], plot_runs(rates, runs), caption
-        )
+        write_dynamics_page(args.report, model, dynamics_sections(rates)[1:], lambda: plot_runs(rates, runs))

@@ -31,10 +31,8 @@ def _constants(rates: RateModel) -> Section:
         f"{printable(n)} = {side}"
         for n, side in zip(rates.model.output_names, statement.formulas, strict=True)
     ]
-    caveat = (
-        "The standard errors take these equations as true" + ", though they were chosen" * statement.searched
-    )
-    return Section("Constants", rows, "<>><", [*lines, f"{caveat}."])
+    caveat = statement.caveat if statement.searched else "The standard errors take the template as true."
+    return Section("Constants", rows, "<>><", [*lines, caveat])
 
 
 def _noise(rates: RateModel) -> Section:
@@ -43,7 +41,7 @@ def _noise(rates: RateModel) -> Section:
         parts = [f"{additive:.2g}"] * bool(additive) + [f"{100 * relative:.2g}% of the value"] * bool(
             relative
         )
-        rows.append((printable(name), " and ".join(parts) or "none", f"{share:.1%}"))
+        rows.append((printable(name), " and ".join(parts) or "none found", f"{share:.1%}"))
         if share > UNEXPLAINED:
             lines.append(f"Much of what {printable(name)} does is left to chance: a cause may be unmeasured.")
     return Section("Noise", rows, "<<>", lines)

@@ -2,7 +2,8 @@
 
 import base64
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from importlib.metadata import version
 from typing import Any
@@ -64,9 +65,7 @@ footer { margin-top: 3rem }
 
 def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     """With rows `X` and their targets `y` it also shows predictions and residuals."""
-    matplotlib.use("agg")
     targets = map(str, stored(model, "targets", list) or model.output_names)
-    title = escape(f"A formula for {printable(', '.join(targets))}")
     summary, *sections = sections_of(model)
     sections[1:1] = statistics_sections(model)
     verdict = [line for section in sections if section.heading == VERDICT for line in section.lines]
@@ -74,11 +73,9 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     notes = [f"{summary.heading}. {describe_output(model)}"]
     if model.input_ranges is not None and model.used_columns:
         notes.append("The data vouch for the formula only within the ranges of the columns below.")
-    parts = [f"<h1>{title}</h1>", f'<div class="verdict">{_paragraphs(verdict)}</div>', _typeset(model)]
+    parts = [f'<div class="verdict">{_paragraphs(verdict)}</div>', _typeset(model)]
     parts += _paragraphs([" ".join(notes)]), _folded("As text", f"<pre>{escape(formula(model))}</pre>")
-    # The browser draws the pictures' text, in whichever of its fonts has the letters.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _drawing():
         shows_curve, several = y is not None and has_curve(model), len(model.used_columns) > 1
         parts += _figures(["fit"], model, X, y) if shows_curve else ()
         if several or (model.used_columns and not shows_curve):
@@ -91,12 +88,35 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
         if model.front:
             front = Section("The best formula of each size (* chosen)", *front_table(model.front))
             parts.append(_folded("Other sizes", _section(front, model), _figure("front", model)))
+    _write(path, f"A formula for {', '.join(targets)}", parts)
+
+
+def write_dynamics_page(
+    path: str, model: Model, sections: Sequence[Section], draw: Callable[[], Any]
+) -> None:
+    """The equations, the picture that `draw` gives, and the `sections`."""
+    with _drawing():
+        parts = [_typeset(model), _image(draw(), "The runs, and the free path from each one's start.")]
+    _write(path, "Differential equations", parts + [_section(section, model) for section in sections])
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """The browser draws the pictures' text, in whichever of its fonts has the letters."""
+    matplotlib.use("agg")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _write(path: str, title: str, parts: list[str]) -> None:
+    title = escape(printable(title))
     parts.append(f"<footer>Written by ntdeap {version('ntdeap')}.</footer>")
     head = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
+        f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n<h1>{title}</h1>",
     ]
     write_atomically(path, "\n".join([*head, *parts, "</body>\n</html>\n"]))
 
@@ -125,11 +145,14 @@ def _figures(kinds: list[str], model: Model, *rows: Any) -> list[str]:
 def _figure(kind: str, *arguments: Any) -> str:
     """A picture that cannot be drawn gives its reason, and the rest of the page stands."""
     try:
-        figure = getattr(plots, f"plot_{kind}")(*arguments)
+        return _image(getattr(plots, f"plot_{kind}")(*arguments), _CAPTIONS[kind])
     except NtdeapError as error:
         return f"<p>No picture: {escape(str(error))}.</p>"
+
+
+def _image(figure: Any, caption: str) -> str:
     image = picture_bytes(figure, "svg", metadata={"Date": None, "Creator": None})
-    source, caption = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}", escape(_CAPTIONS[kind])
+    source, caption = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}", escape(caption)
     return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 

@@ -93,7 +93,8 @@ def _noting(model: Model, **record: Any) -> Model:
 def _variables(search: EquationSearch) -> list[dict[str, Any]]:
     """What the closest fit says of each. A part of the noise is named only where it counts."""
     fit, names = search.closest, search.known.columns.variables
-    counts = fit.parts[1] > np.maximum(fit.parts[1].sum(axis=0) / 20, (CLEAN * fit.spreads) ** 2)
+    scatter = fit.parts[1].sum(axis=0) + fit.drift * len(names) / fit.grid.count
+    counts = fit.parts[1] > np.maximum(scatter / 20, (CLEAN * fit.spreads) ** 2)
     noise, shares = (np.sqrt(fit.variances[1]) * counts).T.tolist(), search.unexplained(fit)
     shares[search.known.second_order] = shares[len(names) :]
     return [
