@@ -64,7 +64,11 @@ def describe_output(model: Model) -> str:
         return f"The class is {second!r} where the logit is above 0, and {first!r} elsewhere."
     if model.classes:
         return "The class is the one with the largest logit."
-    noise = _NOISES.get(model.loss.name)
+    noise, statement = _NOISES.get(model.loss.name), model.statement
+    if statement and "p_value" in statement.statistics:
+        noise = "the error bars give it"
+    elif noise and statement and statement.left:
+        noise += ", on the scale of the template's left side"
     return f"Fitted by {model.loss} loss{f', which takes the noise as {noise}' if noise else ''}."
 
 

@@ -169,7 +169,8 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
 
 def _residuals(model: Model, actual: Any, predicted: Any) -> tuple[Any, bool]:
     """Actual less predicted values, and whether they are shares of the prediction."""
-    is_relative = model.loss.unit_power == 0 and bool(predicted.all())
+    is_logged = bool(model.statement and model.statement.left.startswith("log"))
+    is_relative = (model.loss.unit_power == 0 or is_logged) and bool(predicted.all())
     return (actual - predicted) / (predicted if is_relative else 1), is_relative
 
 
