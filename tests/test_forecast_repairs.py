@@ -11,7 +11,7 @@ import pytest
 from ntdeap import NeuralTreeForecaster, NtdeapError, load_problem
 from ntdeap.cli import main
 from ntdeap.forecasting.history import History
-from ntdeap.forecasting.patterns import find_season
+from ntdeap.forecasting.preprocessing import find_season
 
 DATA = Path(__file__).parent / "data"
 STEPS = np.arange(108)

@@ -22,7 +22,9 @@ def test_growth_beyond_the_range_of_logarithms_continues(series):
 def test_growth_from_zero_continues(seed):
     mean = 2 * 1.12 ** np.arange(55) - 2
     counts = np.round(mean * np.random.default_rng(seed).normal(1, 0.03, 55))[:50]
-    np.testing.assert_allclose(fit(counts).predict(5), mean[50:], rtol=0.15)
+    np.testing.assert_allclose((fitted := fit(counts)).predict(5), mean[50:], rtol=0.15)
+    lower, upper = fitted.predict_interval(1, level=0.99)
+    assert lower < mean[50] < upper and upper - lower > 0.1 * mean[50]  # the noise grows with the level
 
 
 @SEEDS

@@ -27,8 +27,8 @@ from ntdeap.export import to_python
 from ntdeap.forecasting.baselines import forms_of
 from ntdeap.forecasting.history import History, Lag, Windows
 from ntdeap.forecasting.one_step import OneStepSearch, embed
-from ntdeap.forecasting.patterns import find_season
 from ntdeap.forecasting.plan import Plan
+from ntdeap.forecasting.preprocessing import find_season
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.model.prediction import predict
 

@@ -1,24 +1,27 @@
 """What the user asks for, and the rows and the errors by which every candidate is judged."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ntdeap.core.lags import checked_lags
 from ntdeap.core.problem import Floats
-from ntdeap.errors import NtdeapError, require_count, require_number
-from ntdeap.forecasting.history import MAX_HORIZON, History, Windows, spaced
-from ntdeap.forecasting.patterns import InputLags, Lags, choose_terms, has_trend
+from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
+from ntdeap.forecasting.history import MAX_HORIZON, History, Lag, Terms, Windows, spaced
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.model.fitted import Model
 from ntdeap.search.presets import load_preset
 from ntdeap.trees import Input, NeuralTree, Node, Output, sigma
 
-MOST_STATES, FEWEST_ROWS = 16, 4
+Lags = int | Iterable[int]
+InputLags = Lags | Mapping[str, Lags]
+MOST_STATES, FEWEST_ROWS, MAX_TERMS, MOST_RECENT = 16, 4, 500, 25
+TREND_SHARE = 0.5  # of the variance
 HELD_SHARE, HELD_ROWS = 0.2, 1000
 DEFAULT_HORIZONS = 10, 24  # the season, kept within these
 JUDGED_STEPS, SIMULATED_STEPS = 200, 1000
@@ -119,7 +122,11 @@ class Plan(Windows):
 
     @cached_property
     def trending(self) -> bool:
-        return has_trend(self.history, self.cut)
+        """Whether a straight line explains much of some target, in the first part of each recording."""
+        recordings = (self.history.targets[rows] for rows in self.history.recordings)
+        parts = (part for own in recordings if len(part := own[: math.ceil(self.cut * len(own))]) > 2)
+        shares = [[_trend_share(column) for column in part.T] for part in parts]
+        return bool(shares) and np.mean(shares, axis=0).max() > TREND_SHARE
 
     @cached_property
     def margin(self) -> float:
@@ -213,9 +220,13 @@ class Plan(Windows):
         return escapes(last, long) or escapes(spaced(rows, FREE_RUNS), short)
 
 
+def _trend_share(column: Floats) -> float:
+    return np.corrcoef(np.arange(len(column)), column / np.ptp(column))[0, 1] ** 2 if np.ptp(column) else 0.0
+
+
 def make_plan(history: History, season: int, settings: FitSettings) -> Plan:
     """Unless a horizon is given, a driven series is judged as a simulation, by long runs."""
-    windows = Windows(history, choose_terms(history, season, settings.lags, settings.input_lags))
+    windows = Windows(history, _chosen_terms(history, season, settings.lags, settings.input_lags))
     max_weights: Any = settings.max_weights
     max_weights = load_preset("default").max_weights if max_weights is None else max_weights
     require_count("max_weights", max_weights, history.n_targets)
@@ -228,3 +239,29 @@ def make_plan(history: History, season: int, settings: FitSettings) -> Plan:
         raise NtdeapError(f"{len(history.values)} values{parts} are too few for a lag of {reach}")
     steps = min(max(held, horizon) if simulates else JUDGED_STEPS, judged, max(history.lengths) - reach)
     return Plan(history, windows.terms, (), int(season), horizon, steps, cut, max_weights, simulates)
+
+
+def _chosen_terms(history: History, season: int, lags: Lags | None, input_lags: InputLags | None) -> Terms:
+    """The lags that were asked for; otherwise as many recent and seasonal ones as the length supports."""
+    names, shortest = history.names[: history.n_measured], min(history.lengths)
+    recent = 2 * len(history.values) ** (1 / 3) + 0.5 if season <= MOST_RECENT else MOST_RECENT
+    recent = max(1, int(min(recent, shortest / 5, MOST_RECENT, 2 * MOST_RECENT / len(names))))
+    if lags is None:
+        years = range(1, min(max(int(0.4 * shortest / season), 1), 3) + 1) if season > 1 else ()
+        seasonal = {year * season + after for year in years for after in range(min(recent, 3) + 1)}
+        own = sorted({*range(1, recent + 1), *(lag for lag in seasonal if lag < shortest - 3)})
+    else:
+        own = sorted(checked_lags(lags, shortest))
+    terms = [Lag(column, lag) for column in range(history.n_targets) for lag in own]
+    outside = names[history.n_targets :]
+    if input_lags is not None and not outside:
+        raise NtdeapError("input lags are given, but there are no outside inputs")
+    given: Any = input_lags if isinstance(input_lags, Mapping) else dict.fromkeys(outside, input_lags)
+    for name in given.keys() - set(outside):
+        raise unknown_name("outside input", name, outside)
+    for column, name in enumerate(outside, history.n_targets):
+        if (wanted := given.get(name)) is None:
+            wanted = range(min(recent if lags is None else max(own), MOST_RECENT) + 1)
+        terms += [Lag(column, lag) for lag in sorted(checked_lags(wanted, shortest, least=0))]
+    require_count("the number of lags, over all columns,", len(terms), 1, MAX_TERMS)
+    return *terms, *(Lag(column, 0) for column in range(len(names), len(history.names)))

@@ -1,6 +1,7 @@
 """What is done to a series before a model sees it, in a fit and in a forecast alike."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby, product
 from typing import Any, NamedTuple
@@ -24,6 +25,11 @@ MOST_SHARE, MOST_ANYWAY = 0.05, 3
 LAST_VALUE_DISCOUNT = 1.5  # the trend is less sure at the end
 LOG_ADVANTAGE = 0.8  # logarithms magnify dips towards 0, so without a season they must fit clearly closer
 INPUT_LAGS = 10
+LONGEST_SEASON, SEASON_ROWS = 400, 5000
+# The deviance that a period needs: any period, a common one, and one that the dates suggest.
+EVIDENCE, COMMON_EVIDENCE, CALENDAR_EVIDENCE = 16.0, 10.0, 2.0
+LEAST_AUTOCORRELATION, COMMON_SEASONS = 0.2, {4, 7, 12, 24, 48, 52, 96, 168, 288, 365}
+SHOCK = 2.0  # times the 90th percentile of the surprises
 
 
 class Outlier(NamedTuple):
@@ -228,3 +234,65 @@ def _explained(remainder: Floats, inputs: Floats, rows: Indices) -> Mask:
     leverages = hat[np.arange(len(rows)), rows]
     left_out = (remainder[rows] - hat @ remainder) / np.maximum(1 - leverages, 1e-9)
     return np.asarray((leverages > 0.5) | (left_out / remainder[rows] < 0.5))
+
+
+def find_season(history: History, likely: Collection[int] = ()) -> int:
+    """The period whose phases differ most clearly in their means, or 1 if none does."""
+    longest = max(history.lengths)
+    periods = [n for n in range(2, LONGEST_SEASON + 1) if n * (2 if n in likely else 2.5) <= longest]
+    if not periods:
+        return 1
+    columns = history.targets[history.recordings[history.lengths.index(longest)]][-SEASON_ROWS:].T
+    rests = [_detrended(np.log(column) if column.min() > 0 else column) for column in columns]
+    whitened = list(map(_whitened, rests))
+
+    def recurs(period: int) -> bool:
+        """A few cycles of a long period can look alike by chance, so it needs more than its deviance."""
+        if period <= 12 or period in likely:
+            return True
+        autocorrelation = max(float(x[period:] @ x[:-period] / (x @ x + 1e-300)) for x in rests)
+        # Outside inputs make slow swings of their own, which pass for a long season of no calendar.
+        is_free = not history.has_inputs and 5 * period <= longest
+        return autocorrelation > LEAST_AUTOCORRELATION and (period in COMMON_SEASONS or is_free)
+
+    def margin(period: int, known: int) -> float:
+        needed = COMMON_EVIDENCE if period in COMMON_SEASONS else EVIDENCE
+        deviance = max(_deviance(x, period, known) for x in whitened)
+        return deviance - (CALENDAR_EVIDENCE if period in likely else needed)
+
+    season, periods = 1, list(filter(recurs, periods))
+    while True:  # the clearest period may be a part of the season, as quarters are of a year
+        margins = {n: margin(n, season) for n in periods if n % season == 0 and n > season}
+        best = max(margins, key=margins.__getitem__, default=1)
+        if margins.get(best, 0) <= 0:
+            return season
+        season = best
+
+
+def _detrended(column: Floats) -> Floats:
+    time = np.linspace(-1, 1, len(column))
+    rest = (column - column.mean()) / (np.ptp(column) or 1)
+    return rest - time * (time @ rest) / (time @ time)
+
+
+def _whitened(rest: Floats) -> Floats:
+    """Without the part of each value that carries over from the one before, and with shocks cut short."""
+    rest = rest[1:] - rest[:-1] * max(float(rest[1:] @ rest[:-1]), 0) / (rest @ rest + 1e-300)
+    rest = rest - np.median(rest)
+    if (room := SHOCK * np.quantile(np.abs(rest), 0.9)) > 1e-9:
+        rest = rest.clip(-room, room)
+    return rest - rest.mean()
+
+
+def _deviance(column: Floats, period: int, known: int) -> float:
+    """About -2 log of the chance that noise would explain what `period` adds to a `known` part of it."""
+
+    def unexplained(period: int) -> float:
+        phases = np.arange(len(column)) % period
+        return float(column @ column - np.sum(np.bincount(phases, column) ** 2 / np.bincount(phases)))
+
+    before, added = unexplained(known), period - known
+    if before < 1e-12:
+        return 0.0
+    ratio = -(len(column) - (period + known) / 2) * math.log(max(unexplained(period) / before, 1e-9)) / added
+    return added * (ratio - 1 - math.log(ratio)) if ratio > 1 else 0.0

@@ -18,14 +18,14 @@ from ntdeap.forecasting.baselines import FOLD_ORIGINS, autoregressions, fit_line
 from ntdeap.forecasting.effects import Effects, find_effects, fit_effects
 from ntdeap.forecasting.fitted import Fitted
 from ntdeap.forecasting.history import History, Indices, Lag, spaced
-from ntdeap.forecasting.patterns import find_season
 from ntdeap.forecasting.plan import MARGIN, SIMULATED_STEPS, Contender, FitSettings, Plan, make_plan
-from ntdeap.forecasting.preprocessing import Adjusted, Preprocessing, adjusted
+from ntdeap.forecasting.preprocessing import Adjusted, Preprocessing, adjusted, find_season
 from ntdeap.forecasting.recordings import Recording, join, time_step
 from ntdeap.forecasting.recursion import Recursion, measure_spread, noise_factors, own_noise
 from ntdeap.forecasting.selection import compete
 
 SPREAD_STEPS, ORIGINS = 48, 512
+FEWEST_LAUNCHED, LAUNCH_SHARE = 24, 0.1  # the rows after a launch, and the share of the late values before it
 threadpools = cache(ThreadpoolController)  # looking for the libraries takes longer than a short series' fit
 SIZE_RATIO = 1.5  # recordings whose sizes or steps differ by more are scaled, unless that fits clearly worse
 SCALING_MARGIN = 0.05  # in log RMS error
@@ -139,6 +139,7 @@ def train(
     recordings: Sequence[Recording], targets: Sequence[str], inputs: Sequence[str], settings: FitSettings
 ) -> tuple[Fitted, Adjusted, bool]:
     """The forecaster, the series as it was learnt from, and whether Ctrl-C cut the search short."""
+    recordings = [_since_launch(*recordings)] if len(recordings) == 1 and not inputs else recordings
     raw, step = join(recordings, [*targets, *inputs], len(targets)), time_step(recordings)
     if min(raw.lengths) < 2:
         shape = f", and this has one row of {len(targets)} columns" * (len(targets) > 1)
@@ -158,6 +159,16 @@ def train(
     spread, table = measure_spread(errors, plan.trending), _comparison(draft, choice.stages[plan.cut])
     fitted = Fitted(final, raw.names, plan.season, plan.horizon, spread, table, choice.linear, step, steps)
     return fitted, draft.prepared, interrupted
+
+
+def _since_launch(recording: Recording) -> Recording:
+    """Without the zeros before growth set in, which would bar logarithms."""
+    values, unmeasured, future, calendar, first = recording
+    start = int(np.flatnonzero((values <= 0).any(axis=1)).max(initial=-1)) + 1
+    is_early = 0 < start <= len(values) - max(start, FEWEST_LAUNCHED) and values.min() == 0
+    if is_early and (values[:start] < LAUNCH_SHARE * values[-len(values) // 4 :].min(axis=0)).all():
+        return Recording(values[start:], unmeasured[start:], future, calendar, first + start)
+    return recording
 
 
 def _backtest(plan: Plan, choice: Contender, first: float) -> tuple[Floats, Indices]:
