@@ -12,7 +12,8 @@ from ntdeap.search.hall import Ranking
 
 NEARLY = 4  # times the error of an exact fit
 METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver's steps, may leave
-MISFIT = 3.0  # nats; noise fails the test of its signs about one time in twenty
+# The nats in favour of a law whose error is this many times smaller, if it has the rows to show that.
+MISFIT, CLOSER, ROWS_A_WEIGHT = 3.0, 3, 4
 
 
 def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
@@ -39,22 +40,21 @@ def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
 
 
 def without_corrections(ranking: Ranking, evaluator: Evaluator) -> None:
-    """A short law goes ahead of the best formula, if the residuals show that to correct or approximate it."""
+    """A short law goes ahead of the best formula, if that only corrects it, or plainly approximates it."""
     (sample, archive), dataset = ranking, evaluator.dataset
     best = archive.least_risky()
     if not best or dataset.loss.classifies or best.score.error < sample.exact_error:
         return
     short = [entry for entry in archive.leaders() if entry.score.n_weights <= SHAPED_LAW_WEIGHTS]
+    # On few rows a sigmoid's constants cost as much as a line's plain misfit, though no reader would agree.
+    for risk, score, tree in short:
+        is_closer = CLOSER * score.error < best.score.error and not is_empirical(score, dataset)
+        if is_closer and ROWS_A_WEIGHT * score.n_weights <= sample.count:
+            archive.niches[score.n_weights] = [Entry(charged(risk, -MISFIT, sample), score, tree)]
     # The error of a method is smooth, so more terms always shrink it. They must leave nothing, or noise.
     fine = METHOD_ERROR * dataset.target_variance * dataset.error_unit
-    corrected = [e for e in short if e.score.error < fine and 2 * e.score.n_weights <= best.score.n_weights]
-    # The criterion takes any residuals for noise, so on few rows it may prefer a curve that visibly misses.
-    bar = charged(best.risk, MISFIT, sample)
-    closer = [e for e in short if e.risk < bar and 2 * e.score.error < best.score.error]
-    laws = corrected or [
-        e for e in closer if not is_empirical(e.score, dataset) and is_noise(e.tree, dataset)
-    ]
+    laws = [e for e in short if e.score.error < fine and 2 * e.score.n_weights <= best.score.n_weights]
     if laws and not is_noise(best.tree, dataset):
         for size, niche in archive.niches.items():
-            least = laws[0].risk * (1 + abs(size - laws[0].score.n_weights) / sample.count)
+            least = laws[0].risk * (1 + max(size - laws[0].score.n_weights, 0) / sample.count)
             archive.niches[size] = [entry._replace(risk=max(entry.risk, least)) for entry in niche]
