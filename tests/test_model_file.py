@@ -72,7 +72,7 @@ def test_an_early_forecaster_gains_the_later_fields(version):
         "forecast"
     ]
     assert (section["n_states"], section["warm_up"]) == (0, 0)
-    assert not any(section["preprocessing"].values()) and len(section["preprocessing"]) == 6
+    assert not any(section["preprocessing"].values()) and len(section["preprocessing"]) == 7
     assert section.items() > document["sections"]["forecast"].items()
 
 
