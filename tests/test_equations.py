@@ -187,6 +187,18 @@ def test_the_second_order_is_found_from_positions(seed):
 
 
 @SEEDS
+def test_a_fall_that_never_turns_is_of_the_second_order(seed):
+    times = np.linspace(0, 4, 60)
+    falls = [
+        solved(lambda t, s: [s[1], 0.02 * s[1] ** 2 - 9.8], start, ["h", "v"], times)[["h"]]
+        for start in ([60, -2], [62, -2])
+    ]
+    dynamics = NeuralTreeDynamics(generations=4, random_state=seed)
+    dynamics.fit([noisy(fall, seed + k, additive=0.002) for k, fall in enumerate(falls)])
+    assert dynamics.formula(2) == "dh/dt = h_dot\ndh_dot/dt = 0.02*h_dot**2 - 9.8"
+
+
+@SEEDS
 def test_an_outside_input_drives_the_runs(seed, tmp_path):
     def heat(t):
         return np.sin(t) + np.sin(2.7 * t)

@@ -147,7 +147,7 @@ def _model(known: Known, template: Template, fit: Estimate) -> Model:
     inflation = np.square(fit.covariance_root).sum(axis=0) * fit.curvature.diagonal()
     errors[(inflation == 0) | (inflation > 0.01 / RIDGE)] = np.inf
     rates, shown = model.outputs(fit.rows), np.maximum(errors, CLEAN * np.abs(values))
-    noise = np.broadcast_to(rates.std(axis=0) / 100, rates.shape)
+    noise = np.broadcast_to(np.abs(rates).mean(axis=0) / 100, rates.shape)
     digits = deserved_digits(template.terms, fit.rows, values, shown, noise) if len(values) else []
     constants = tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits))
     formulas, searched = named_formulas(template, model), bool(known.sought)

@@ -26,6 +26,7 @@ FINEST = 1e-6  # of a variable's spread: no measurement is trusted more closely
 CLEAN = 1e-4
 NEAR = 0.01  # of a spread: a path that still moves so far costs a nat
 SETTLED = 0.2  # nats
+SEED = 0.02  # degrees of freedom that each variance keeps, or it could never grow back
 LARGEST_CHANGE = math.log(1e4)  # of a variance in one round
 NEARBY = Damping(first=1e-6, memory=0.0)
 
@@ -150,13 +151,13 @@ class Linearised:
         """Their first column has the residuals, and the others their slopes."""
         return integrate(*self.steps, *self.gains, pushes, self.misses)[0].reshape(-1, pushes.shape[2])
 
-    def corrections(self, pushes: Floats) -> tuple[Floats, Floats, Floats]:
-        """For one column: its surprises, the path's likeliest change, and the variances' log factors."""
+    def corrections(self, pushes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """For one column: its surprises, the path's likeliest change, and the variances' evidence."""
         surprises, arrivals = integrate(*self.steps, *self.gains, pushes, self.misses)
         pulls, evidence = smooth(*self.steps, *self.gains, surprises[..., 0])
         found, expected = np.einsum("kftd,kstd->fksd", evidence, self.shapes)
         change = arrivals + np.einsum("tij,tj->ti", self.covariances, pulls)
-        return surprises[..., 0], change, np.nan_to_num(np.log(found / expected), posinf=0)  # MacKay's rule
+        return surprises[..., 0], change, found, expected
 
 
 class Surprises:
@@ -211,10 +212,14 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
             columns = about.surprises(pushes)
             if not held:
                 moved[squares.linear] = _step(columns[:, [0, *(1 + k for k in squares.linear)]])
-            surprises, change, factors = about.corrections((pushes @ np.append(1, moved))[..., None])
+            surprises, change, found, expected = about.corrections((pushes @ np.append(1, moved))[..., None])
+            factors = np.nan_to_num(np.log(found / expected), posinf=0) * (variances > 0)  # MacKay's rule
             haste, last = np.where(factors * last > 0, np.minimum(2 * haste, 8), 1), factors
             leap = np.abs(factors) + (haste - 1) * np.minimum(np.abs(factors), 0.5)
             variances = variances * np.exp(np.sign(factors) * np.minimum(leap, LARGEST_CHANGE))
+            variances = np.where(
+                (variances > 0) & (expected > 0), np.fmax(variances, SEED / expected), variances
+            )
         precisions = about.gains[1]
         misfit = (np.sum(surprises**2) - np.log(precisions[precisions > 0]).sum()) / 2
         if not math.isfinite(misfit + change.sum() + moved.sum()):
@@ -233,7 +238,8 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
         )
         doubt = abs(gain) + np.mean((change / estimate.spreads / NEAR) ** 2)
         best = replace(estimate, misfit=misfit + doubt) if misfit + doubt < best.misfit + SETTLED else best
-        if doubt < SETTLED or (done > 1 and misfit - 3 * abs(gain) > target):
+        is_growing = (factors > 0.1).any()
+        if (doubt < SETTLED and not is_growing) or (done > 1 and misfit - 3 * abs(gain) > target):
             break
     return best
 

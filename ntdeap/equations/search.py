@@ -28,6 +28,7 @@ SEARCH_SHARE = 0.85  # of the time
 PATIENCE = 8  # generations without a nat's gain, for each rate
 LOST_SHARE, CLOSE_SHARE = 0.3, 0.65  # of what is left, for a search that another will follow
 MOST_TOLERANCE = 0.05  # of a variable's spread
+FEWEST_MISSES = 30  # that count as independent
 UNEXPLAINED = 0.1  # of a variable's changes: if its rate leaves more, the second order is tried
 # Every child has one of the breeder's edits. The fitness is the problem's cost, with no scaling of outputs.
 SETTINGS: dict[str, Any] = {"breeders": ("equations",), "population_size": 8, "restart_patience": None}
@@ -79,9 +80,18 @@ def search_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Req
         return EquationSearch(known, grid, request, deadline, doubts)
 
     search = searched(second, doubts)
-    if (lost := search.lost(doubts)) and not search.interrupted:
-        other = searched(second + [variables[k] for k in lost], [])
-        if other.trials[0].cost < search.trials[0].cost and not other.lost(range(len(other.known.states))):
+    lost = search.lost(doubts)
+    # Any lone path that does not turn has some rate of the first order, so an inexact one proves little.
+    if (
+        tried := lost or doubts * (len(variables) == 1 and search.best.is_inexact)
+    ) and not search.interrupted:
+        other = searched(second + [variables[k] for k in tried], [])
+        is_short = lost or len(other.best.system.constants) <= len(search.best.system.constants)
+        if (
+            is_short
+            and other.trials[0].cost < search.trials[0].cost
+            and not other.lost(range(len(other.known.states)))
+        ):
             search = other
     if search.closest.is_inexact and not search.interrupted:
         search.tolerate()
@@ -124,8 +134,10 @@ class EquationSearch:
         whole cycle of the path, so the rows of one count as one.
         """
         short = min(self.fits, key=lambda fit: fit.error * 2 ** len(fit.system.constants))
-        turn = np.sqrt(np.mean(np.var(short.grid.changes(short.path), axis=0) / short.spreads**2))
-        rows = max(2 * math.pi / turn * np.mean(short.grid.is_measured), 1)
+        turn = np.sqrt(np.mean((short.grid.changes(short.path) / short.spreads) ** 2))
+        rows = max(
+            min(2 * math.pi / turn * np.mean(short.grid.is_measured), short.grid.count / FEWEST_MISSES), 1
+        )
         self.start = replace(self.start, tolerance=min(short.error * math.sqrt(rows), MOST_TOLERANCE))
         self._run(lambda: 1)
 
