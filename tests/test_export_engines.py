@@ -331,10 +331,11 @@ def test_levels_that_differ_in_their_inner_spaces_stay_apart(engine, tmp_path):
     assert_same(predict_in(engine, summed(tmp_path / "t.csv")[0], columns), [10, 1, 1, 0, 0, 0, 10])
 
 
-@pytest.mark.parametrize("engine", sorted(ENGINES.keys() - {"spreadsheet"}))
+@every_engine
 def test_a_level_matches_between_spaces_of_any_width(engine):
     model = Model(NeuralTree.of(Input(0)), ("c=red",), rules=(InputRule("c", "red"),))
-    assert_same(predict_in(engine, model, {"c": ["red\u3000", "\u2009red\n", "r\u2009ed"]}), [1, 1, 0])
+    found = predict_in(engine, model, {"c": ["red\u3000", "\u2009red\n", "r\u2009ed", "red", ""]})
+    assert_same(found, [*[np.nan if engine == "spreadsheet" else 1] * 2, 0, 1, 0])
 
 
 def test_sql_reads_levels_that_duckdb_has_loaded_as_flags_and_times(tmp_path):

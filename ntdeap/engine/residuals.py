@@ -56,7 +56,10 @@ def gross_errors(tree: NeuralTree, dataset: Dataset, relative: bool) -> tuple[in
         deviations = 1.4826 * np.median(residuals, axis=0) * (1 + (8 + tree.n_weights) / len(X)) + rounding
         misses = np.nan_to_num(residuals / deviations).max(axis=1)
     robust = dataset.loss.curvature is None  # its slope levels off
-    rows = _beyond_a_gap(misses, MOST_EXPECTED if robust else MOST_OUTLIERS)
+    most = MOST_EXPECTED if robust else MOST_OUTLIERS
+    if np.mean(misses > GROSS) > 2 * most:  # as among many zeros, the median miss is not the noise's size
+        return ()
+    rows = _beyond_a_gap(misses, most)
     if not len(rows) or not np.ptp(np.delete(y, rows, axis=0), axis=0).all():  # or else they are the signal
         return ()
     ranks = _ranks(X)

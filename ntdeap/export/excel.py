@@ -1,6 +1,7 @@
 """A model as a spreadsheet formula, in functions that Excel has had since 2007."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from ntdeap.errors import NtdeapError
@@ -9,7 +10,7 @@ from ntdeap.export.program import Inline
 from ntdeap.export.walk import Exportable, as_model
 from ntdeap.model.fitted import Label, Model
 from ntdeap.model.reading import stored
-from ntdeap.tables.columns import NUMBER_BLANKS, InputRule
+from ntdeap.tables.columns import NUMBER_BLANKS, SPACES, InputRule
 from ntdeap.tables.spelling import letters_of
 
 LONGEST, DEEPEST, LONGEST_TEXT, MOST_COLUMNS = 8192, 64, 255, 16384  # Excel's limits
@@ -69,9 +70,11 @@ class _Sheet(Inline):
     def formula(self, result: Text) -> str:
         """The result, unless a column is not in its place or a cell is neither a number nor a blank."""
         filled = [rule for rule in self.rules if rule.level is None and rule.fill is not None]
+        trimmed = [_is_trimmed(self.cells[rule.column]) for rule in self.rules if rule.level is not None]
         # Where there is no room for the words that stand for a blank, they give an error value.
         for with_words in True, False:
-            text = _provided([self._is_readable(rule, with_words) for rule in filled], result.text, "#VALUE!")
+            tests = [self._is_readable(rule, with_words) for rule in filled] + trimmed
+            text = _provided(tests, result.text, "#VALUE!")
             text = "=" + _provided(self.headers, text, _quoted(WRONG_HEADER))
             if len(text) <= LONGEST and _depth(text) <= DEEPEST:
                 return text
@@ -137,6 +140,16 @@ def _spaced(cell: str) -> str:
 
 def _cleaned(cell: str) -> str:
     return f"TRIM({_spaced(f'CLEAN({cell})')})"
+
+
+def _is_trimmed(cell: str) -> str:
+    """TRIM leaves the spaces of other widths, and beside one a level would be taken for the base level."""
+    wide = "".join(space for space in SPACES if unicodedata.category(space) == "Zs" and space > "\xa0")
+    ends = (
+        f"FIND({end}({text}),{_quoted(wide)})"
+        for end, text in [("LEFT", f'{_cleaned(cell)}&"x"'), ("RIGHT", f'"x"&{_cleaned(cell)}')]
+    )
+    return f"COUNT({','.join(ends)})=0"
 
 
 def _clean(text: str) -> str:
