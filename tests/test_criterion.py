@@ -104,6 +104,15 @@ def test_a_heavy_tail_a_peak_and_rare_events_are_no_gross_errors():
         assert len(gross_errors(flat, dataset_of(X, y), relative=False)) <= 2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_large_values_among_many_zeros_are_no_gross_errors(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.integers(6, size=(600, 3)).astype(float)
+    y = generator.integers(50, size=600) * (generator.random(600) < 0.4)
+    y = y + 1000.0 * (X[:, 0] % 3 == 0) * (X[:, 1] % 3 == 0) * (generator.random(600) < 0.4)
+    assert gross_errors(NeuralTree.of(sigma(bias=0.0)), dataset_of(X, y), relative=False) == ()
+
+
 def test_a_misfit_is_told_from_noise():
     generator = np.random.default_rng(0)
     X, line = generator.uniform(0, 1, (600, 2)), NeuralTree.of(sigma(Input(0), Input(1)))

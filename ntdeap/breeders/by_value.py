@@ -152,14 +152,6 @@ class ByValue(Breeder):
         size = min(size, math.ceil(self.ration() / (1 + min(trials, math.sqrt(self.ration())))))
         return size, phase._replace(steps=min(steps, math.ceil(steps * self.ration() / size / (1 + trials))))
 
-    def unfinished(self) -> list[NeuralTree]:
-        """Members of the population whose copies join the children, for more local search."""
-        return []
-
-    def champion(self) -> NeuralTree | None:
-        """The answer so far, if it knows better than the last values do."""
-        return None
-
     def new_lineage(self, name: str) -> Lineage:
         return Lineage(self.evaluator.search_sample, Archive(1), name)
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ntdeap.cli import INTERRUPTED
 from ntdeap.cli.output import as_cell, check_output, picture_format, print_table, save_picture, write_csv
 from ntdeap.cli.search import add_budget_options, progress_bar
-from ntdeap.cli.table_options import add_table_options, count_of, note, open_table
-from ntdeap.errors import NtdeapError, require_count
+from ntdeap.cli.table_options import add_table_options, note, open_table
+from ntdeap.errors import NtdeapError, count_of, require_count
 from ntdeap.files.atomic import write_atomically
 
 if TYPE_CHECKING:

@@ -5,9 +5,6 @@ import sys
 from collections.abc import Collection
 
 import ntdeap
-from ntdeap.errors import count_of
-
-__all__ = ["add_table_options", "count_of", "note", "open_table"]
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.algebra.forms import read, slots, write
@@ -41,6 +42,7 @@ class Found(NamedTuple):
     interrupted: bool
 
 
+@threadpool_limits.wrap(1)  # the matrices are small, and threads would alter their last bits
 def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Request) -> Found:
     """The answer's constants are fitted to all the rows, though the search may have seen only some."""
     search = search_equations(runs, columns, request)

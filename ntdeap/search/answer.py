@@ -26,6 +26,7 @@ from ntdeap.search.toolbox import make_toolbox
 from ntdeap.trees import NeuralTree
 
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
+LAST_SECONDS = 0.25  # that a thorough conclusion may take, however small the budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +107,10 @@ def final_ranking(run: Run, hurried: bool) -> Ranking:
     return run.hall.final(extra, hurried)
 
 
-def conclude(run: Run, reason: str) -> Result:
-    toolbox, problem, hurried = run.toolbox, run.toolbox.problem, reason == "interrupted"
+def conclude(run: Run, reason: str, max_time: float | None = None) -> Result:
+    toolbox, problem = run.toolbox, run.toolbox.problem
+    is_late = reason == "time" and seconds_to_conclude(run) > max(max_time or 0, LAST_SECONDS)
+    hurried = reason == "interrupted" or is_late
     sample, _ = ranking = final_ranking(run, hurried)
     if (chosen := run.preferred(ranking)) is None:
         raise NtdeapError(f"the run found no tree with a finite error within the {toolbox.answer_limits}")

@@ -99,4 +99,10 @@ class Single(Run):
             objective.cut_short = None
         if objective.is_stale and not objective.is_random:
             self.attempt(self.refresh)
-        return self.attempt(lambda: (own_answer if objective.is_own else answer).conclude(self, reason))
+        return self.attempt(
+            lambda: (
+                own_answer.conclude(self, reason)
+                if objective.is_own
+                else answer.conclude(self, reason, self.budget.max_time)
+            )
+        )

@@ -7,7 +7,7 @@ from ntdeap.core.loss import Floats
 from ntdeap.model.estimates import Constant
 
 NOISE_SHARE = 0.05  # the most that rounding may move a prediction on the rows; it leaves room for other rows
-FINEST = 1e-10  # of the largest prediction: as much as an exact fit is printed to
+FINEST = 1e-10  # of each prediction: as much as an exact fit is printed to
 
 
 def deserved_digits(
@@ -18,8 +18,8 @@ def deserved_digits(
     `noise` is that of each output on each row of `X`.
     """
     exact, slopes = (part[0] for part in evaluate(terms, X, values[None], range(len(values))))
-    finest = FINEST * np.abs(exact).max() + 1e-290
-    errors = np.maximum(errors, 10 * finest / (np.abs(slopes).max(axis=1) + 1e-100))
+    finest = FINEST * (np.abs(exact) + np.quantile(np.abs(exact), 0.25)) + 1e-200
+    errors = np.maximum(errors, 10 / (np.abs(slopes / finest).max(axis=1) + 1e-100))
     digits = np.array([Constant.of("", *pair).digits for pair in zip(values, errors, strict=True)])
     room = np.maximum(NOISE_SHARE * noise.T.ravel(), finest)
     reach = np.abs(slopes / room).max(axis=1)
