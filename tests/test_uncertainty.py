@@ -240,3 +240,10 @@ def test_intervals_reach_a_rare_cluster_far_out():
         )
         held.append(np.mean((lower <= y) & (y <= upper)))
     assert np.mean(held) > 0.985
+
+
+def test_an_exact_law_is_printed_to_the_digits_of_its_small_values_too():
+    x = np.linspace(-60, -0.5, 200)
+    regressor = NeuralTreeRegressor(template="a*(1 - exp(-k*x0))", loss="relative")
+    regressor.fit(x[:, None], 3.276 * (1 - np.exp(-0.5 * x)))
+    assert regressor.formula() == "y = 3.276*(1 - exp(-0.5*x0))"

@@ -66,6 +66,8 @@ def read_runs(parts: Sequence[tuple[Table, Any]], columns: Columns) -> tuple[lis
     if not 0 < sum(len(rows) for _, rows in parts) <= MOST_ROWS:
         raise NtdeapError(f"the runs must have 1 to {MOST_ROWS:,} rows in all; thin them, or take a part")
     runs, read, names = [], {}, (*columns.variables, *columns.inputs)
+    if not names:
+        raise NtdeapError(f"there is no variable beside the time, {columns.time!r}")
     for table, rows in parts:
         if id(table) not in read:
             times, columns = _times(table, columns)
