@@ -20,8 +20,8 @@ _ONES = number(1), Expression("negate", (number(1),))
 
 
 @dataclass(frozen=True)
-class Unit:
-    """A product of powers of pint's units, and of unknown ones such as "[x]". `Unit()` is a pure number's.
+class PhysicalUnit:
+    """A product of powers of pint's units, and of unknown ones such as "[x]". A pure number has none.
 
     `zero` is the reading at absolute zero, such as -273.15 for °C.
     """
@@ -29,15 +29,15 @@ class Unit:
     powers: Mapping[str, float] = field(default_factory=dict)
     zero: float = 0.0
 
-    def __mul__(self, other: "Unit") -> "Unit":
+    def __mul__(self, other: "PhysicalUnit") -> "PhysicalUnit":
         sums = Counter(self.powers)
         sums.update(other.powers)
-        return Unit({key: power for key, power in sums.items() if abs(power) > 1e-9})
+        return PhysicalUnit({key: power for key, power in sums.items() if abs(power) > 1e-9})
 
-    def __pow__(self, exponent: float) -> "Unit":
-        return Unit() * Unit({key: power * exponent for key, power in self.powers.items()})
+    def __pow__(self, exponent: float) -> "PhysicalUnit":
+        return PhysicalUnit() * PhysicalUnit({key: power * exponent for key, power in self.powers.items()})
 
-    def __truediv__(self, other: "Unit") -> "Unit":
+    def __truediv__(self, other: "PhysicalUnit") -> "PhysicalUnit":
         return self * other**-1
 
     @property
@@ -48,7 +48,7 @@ class Unit:
     def dimension(self) -> Mapping[str, float]:
         """The powers of length, time and so on. An unknown unit is a dimension of its own."""
         factors = (_meaning(key)[0] ** power for key, power in self.powers.items())
-        return math.prod(factors, start=Unit()).powers
+        return math.prod(factors, start=PhysicalUnit()).powers
 
     @property
     def size(self) -> float:
@@ -73,28 +73,31 @@ def _registry() -> Any:
 
 
 @cache
-def _meaning(key: str) -> tuple[Unit, float, str]:
+def _meaning(key: str) -> tuple[PhysicalUnit, float, str]:
     """The dimension, the size and the symbol of one unit."""
     if key.startswith("["):
-        return Unit({key: 1}), 1.0, key
+        return PhysicalUnit({key: 1}), 1.0, key
     registry = _registry()
     size = registry.get_root_units(key, check_nonmult=False)[0]
-    return Unit(dict(registry.get_dimensionality(key))), float(size), registry.get_symbol(key)
+    return PhysicalUnit(dict(registry.get_dimensionality(key))), float(size), registry.get_symbol(key)
 
 
-def parse_units(texts: Mapping[str, str]) -> dict[str, Unit]:
+def parse_units(texts: Mapping[str, str]) -> dict[str, PhysicalUnit]:
     """Each column's unit, from text such as "m/s**2", "kg m-3" or "°C". A pure number has "1", "-" or ""."""
     return {column: _parsed(column, text) for column, text in texts.items()}
 
 
-def _parsed(column: str, text: str) -> Unit:
+def _parsed(column: str, text: str) -> PhysicalUnit:
     if not isinstance(text, str) or len(text) > LONGEST_UNIT:
         raise NtdeapError(f"the unit of {column!r} must be text of at most {LONGEST_UNIT} characters")
     spelt = re.sub(r"(?<=[A-Za-z])(-?[1-9])\b", r"**\1", text.strip())
     spelt = re.sub(r"(?a)(?<![\w.])[\d_]+(?![\w.])", r"\g<0>.0", spelt)  # whole powers could grow without end
     try:
         one = _registry().Quantity(1.0, _registry().parse_units("" if spelt == "-" else spelt))
-        unit, origin = Unit(dict(one.unit_items())), _registry().Quantity(0.0, one.u).to_root_units().m
+        unit, origin = (
+            PhysicalUnit(dict(one.unit_items())),
+            _registry().Quantity(0.0, one.u).to_root_units().m,
+        )
         if not 1e-100 < unit.size < 1e100 or any(abs(power) > 100 for power in unit.powers.values()):
             raise OverflowError
     except ImportError:
@@ -106,12 +109,12 @@ def _parsed(column: str, text: str) -> Unit:
         ) from None
     if origin and list(unit.dimension) != ["[temperature]"]:
         raise NtdeapError(f"the unit of {column!r}, {text!r}, is logarithmic; give '1', or convert it")
-    return Unit(unit.powers, -round(origin / unit.size, 9))
+    return PhysicalUnit(unit.powers, -round(origin / unit.size, 9))
 
 
-def units_of(names: Iterable[str], units: Mapping[str, Unit]) -> dict[str, Unit]:
+def units_of(names: Iterable[str], units: Mapping[str, PhysicalUnit]) -> dict[str, PhysicalUnit]:
     """A unit for each of the `names`: an unknown one of its own where `units` has none."""
-    return {name: units.get(name, Unit({f"[{name}]": 1})) for name in names}
+    return {name: units.get(name, PhysicalUnit({f"[{name}]": 1})) for name in names}
 
 
 class Inference:
@@ -133,17 +136,20 @@ class Inference:
     def __init__(
         self,
         sides: Sequence[Expression],
-        results: Sequence[Unit],
-        inputs: Mapping[str, Unit],
+        results: Sequence[PhysicalUnit],
+        inputs: Mapping[str, PhysicalUnit],
         constants: Sequence[str] = (),
         values: Any = None,
     ) -> None:
         self._names = {"input": list(inputs), "constant": list(constants)}
         self._open = [f"[[{k}]]" for k in range(len(constants))]
-        self._leaves = {"input": list(inputs.values()), "constant": [Unit({key: 1}) for key in self._open]}
+        self._leaves = {
+            "input": list(inputs.values()),
+            "constant": [PhysicalUnit({key: 1}) for key in self._open],
+        }
         self._values = np.log(np.arange(len(constants)) + math.pi) if values is None else np.asarray(values)
-        self._solved: dict[str, Unit] = {}
-        self._rather_pure: list[Unit] = []
+        self._solved: dict[str, PhysicalUnit] = {}
+        self._rather_pure: list[PhysicalUnit] = []
         self.faults: list[str] = []
         for side, result in zip(sides, results, strict=True):
             self._require(side, fold(side, self._visit), result, "the result is in {}")
@@ -157,46 +163,48 @@ class Inference:
         """How many constants need a unit. Each fault hides one more, whose value is 1."""
         return sum(bool(u.dimension and not u.unknowns) for u in self.units.values()) + len(self.faults)
 
-    def checked(self, what: str = "the formula") -> dict[str, Unit]:
+    def checked(self, what: str = "the formula") -> dict[str, PhysicalUnit]:
         """`units`, or an error that names the first inconsistent part."""
         for fault in self.faults:
             raise NtdeapError(f"the units of {what} do not agree: {fault}")
         return self.units
 
-    def _visit(self, term: Expression, found: list[Unit | None]) -> Unit | None:
+    def _visit(self, term: Expression, found: list[PhysicalUnit | None]) -> PhysicalUnit | None:
         """A part's unit; None for a bare number or the outcome of a test."""
         operation, parts, label = term
         if operation in self._leaves:
             return self._leaves[operation][label]
         if not any(found) or label in ("step", "threshold", "sign"):
             return None
-        units = [unit or Unit() for unit in found]
+        units = [unit or PhysicalUnit() for unit in found]
         if operation == "sum" or label in ("min", "max"):
             return self._common(parts, found)
         if operation in ("product", "negate", "invert"):
-            return math.prod(units, start=Unit()) ** (-1 if operation == "invert" else 1)
+            return math.prod(units, start=PhysicalUnit()) ** (-1 if operation == "invert" else 1)
         if label in _DEGREES:
             return units[0] ** _DEGREES[label]
         is_power = operation == "power" or label in ("pow", "signed_power")
         if is_power and all(part.operation not in ("input", "call") for part in walk(parts[1])):
-            self._require(parts[1], found[1], Unit(), "an exponent is a pure number")
+            self._require(parts[1], found[1], PhysicalUnit(), "an exponent is a pure number")
             self._rather_pure += units[:1] * bool(found[1])
             return units[0] ** value_of(parts[1], self._values)
         name = "a varying power" if is_power else label
         for part, unit in zip(parts, found, strict=True):
-            self._require(part, unit, Unit(), f"{name} takes pure numbers")
-        return Unit()
+            self._require(part, unit, PhysicalUnit(), f"{name} takes pure numbers")
+        return PhysicalUnit()
 
-    def _common(self, parts: Sequence[Expression], found: Sequence[Unit | None]) -> Unit:
+    def _common(self, parts: Sequence[Expression], found: Sequence[PhysicalUnit | None]) -> PhysicalUnit:
         pairs = zip(parts, found, strict=True)
-        alike = [(part, unit or Unit()) for part, unit in pairs if unit or part in _ONES]
+        alike = [(part, unit or PhysicalUnit()) for part, unit in pairs if unit or part in _ONES]
         (first, common), *others = sorted(alike, key=lambda pair: _has_typed_factor(pair[0]))
         for part, unit in others:
             self._require(part, unit, common, "it stands beside {1}, in {0}", first)
         self._rather_pure += [common] * (len(alike) < len(parts))
         return common
 
-    def _require(self, part: Expression, unit: Unit | None, wanted: Unit, why: str, *beside: Any) -> None:
+    def _require(
+        self, part: Expression, unit: PhysicalUnit | None, wanted: PhysicalUnit, why: str, *beside: Any
+    ) -> None:
         ratio = self._reduced((unit or wanted) / wanted)
         if ratio.unknowns:
             self._solve(ratio)
@@ -206,12 +214,12 @@ class Inference:
             found = f"in {text}" if (text := str(self._reduced(ratio * wanted))) != "1" else "a pure number"
             self.faults.append(f"{self._spelt(part)} is {found}, but {reason}; {remedy}")
 
-    def _solve(self, pure: Unit) -> None:
+    def _solve(self, pure: PhysicalUnit) -> None:
         """Eliminate one unknown, a constant's if there is any, given that this unit is a pure number's."""
         key = max(pure.unknowns, key=self._open.__contains__)
         self._solved[key] = pure ** (-1 / pure.powers[key])
 
-    def _reduced(self, unit: Unit) -> Unit:
+    def _reduced(self, unit: PhysicalUnit) -> PhysicalUnit:
         for key, change in self._solved.items():
             unit = unit * change ** unit.powers[key] if key in unit.powers else unit
         return unit

@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.knowledge_options import _bound, given_units
+from ntdeap.cli.knowledge_options import add_template_options, given_units
 from ntdeap.cli.output import check_output, picture_format, save_picture
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
@@ -32,11 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--column", help="a variable; repeat for more (default: all other columns)", **columns)
     add("--no-score", action="store_true", help="skip the search without a held-out run or stretch")
-    add = parser.add_argument_group("what you know").add_argument
+    add = add_template_options(parser, 'one rate, as in "dx/dt = -k*x"')
     add("--order", type=int, choices=(1, 2), help="2 gives each variable a velocity (default: found)")
-    add("--template", action="append", metavar="LINE", help='a rate, as in "dx/dt = -k*x"; repeat for more')
-    add("--bound", action="append", default=[], type=_bound)
-    add("--units", action="append", default=[])
     add = parser.add_argument_group("files").add_argument
     add("--out", metavar="FILE", help="save the model, for `show` and `export`")
     add("--plot", metavar="FILE", help="draw the runs, their paths and the phase plane: .png, .svg or .pdf")

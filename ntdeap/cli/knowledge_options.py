@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.errors import NtdeapError
@@ -12,23 +13,32 @@ if TYPE_CHECKING:
 
 
 def add_knowledge_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what you know").add_argument
-
-    def add_many(option: str, metavar: str, text: str, **more: Any) -> None:
-        more.setdefault("default", [])
-        add(option, action="append", metavar=metavar, help=f"{text}; repeat for more", **more)
-
     template = 'fit this, as in "Vmax*S/(Km + S)", or the best of several; f(a, b) is left to the search'
-    add_many("--template", "FORMULA", template, default=None)
-    add_many("--bound", "NAME=LOW:HIGH", "keep a constant within these, as in k=0:", type=_bound)
+    add = add_template_options(parser, template)
+    add_many = partial(_add_many, add)
     add_many("--derived", "FORMULA", 'report this function of the constants, as in "log(2)/k"')
     add_many("--start", "FORMULA", "fit this, and let the search begin from it")
-    add_many("--units", "COLUMN=UNIT", 'as in "g=m/s**2"; the word headers reads names such as "length [m]"')
     add("--sigma", metavar="COLUMN", help="the target's error bars, as standard deviations")
     add("--experiments", metavar="COLUMN", help="find which constants differ between this column's levels")
     add_many("--rising", "COLUMN", "the target never falls as this column rises")
     add_many("--falling", "COLUMN", "the target never rises as this column rises")
     add("--positive", action="store_true", help="the target is never negative")
+
+
+def add_template_options(parser: argparse.ArgumentParser, template: str) -> Any:
+    """`template` says what one is. Returns the group's `add_argument`, for a command to add its own."""
+    add = parser.add_argument_group("what you know").add_argument
+    _add_many(add, "--template", "FORMULA", template, default=None)
+    _add_many(add, "--bound", "NAME=LOW:HIGH", "keep a constant within these, as in k=0:", type=_bound)
+    _add_many(
+        add, "--units", "COLUMN=UNIT", 'as in "g=m/s**2"; the word headers reads names like "length [m]"'
+    )
+    return add
+
+
+def _add_many(add: Any, option: str, metavar: str, text: str, **more: Any) -> None:
+    more.setdefault("default", [])
+    add(option, action="append", metavar=metavar, help=f"{text}; repeat for more", **more)
 
 
 def _bound(text: str) -> tuple[str, tuple[float | None, ...]]:

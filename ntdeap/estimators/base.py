@@ -4,7 +4,7 @@ import copy
 import html
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -57,6 +57,7 @@ class NeuralTreeEstimator(BaseEstimator):
     preset: str = "default"
     fitness: str | FitnessVariant | None = None
     activations: Sequence[str] | None = None
+    _: KW_ONLY
     outliers: str = "keep"
     start: Sequence[str] | None = None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.dimensions import Unit
+from ntdeap.algebra.dimensions import PhysicalUnit
 from ntdeap.algebra.expression import Expression, joined, number, rewritten
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import as_loss
@@ -49,7 +49,7 @@ class Informed:
     training: Training
     knowledge: Knowledge
     columns: Sequence[str]
-    units: Mapping[str, Unit]
+    units: Mapping[str, PhysicalUnit]
     dropped: int
     gappy: tuple[str, ...]
 
@@ -66,7 +66,7 @@ class Informed:
         started = _named_columns(training, [s for text in knowledge.starts for s in _sides(text, training)])
         named = _named_columns(training, sides)
         numbers = {*ways, *(name for name in named if kind_of(table, name) != TEXT)}
-        numbers |= {name for name in training.columns if units.get(name, Unit()).powers}
+        numbers |= {name for name in training.columns if units.get(name, PhysicalUnit()).powers}
         numbers -= set(training.as_text)
         training = replace(training, as_number={*training.as_number, *numbers}, unpooled={*named, *started})
         if knowledge.template is not None:
@@ -97,11 +97,11 @@ class Informed:
         templates, units = self._templates(prepared), self._units(prepared)
         return found + (remarks_on_units(templates, prepared.problem, units) if units else [])
 
-    def _units(self, prepared: Prepared) -> Mapping[str, Unit]:
+    def _units(self, prepared: Prepared) -> Mapping[str, PhysicalUnit]:
         """Those that were given, if any. A level and a logit are pure numbers."""
         pure = [rule.name for rule in prepared.rules if rule.name != rule.column]
         pure += prepared.problem.output_names * bool(self.training.classes)
-        return self.units and {**self.units, **dict.fromkeys(pure, Unit())}
+        return self.units and {**self.units, **dict.fromkeys(pure, PhysicalUnit())}
 
     def _templates(self, prepared: Prepared) -> list[Template]:
         """The templates over that problem's inputs, with their bounds."""

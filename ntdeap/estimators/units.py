@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ntdeap.algebra.dimensions import Inference, Unit, parse_units, units_of
+from ntdeap.algebra.dimensions import Inference, PhysicalUnit, parse_units, units_of
 from ntdeap.algebra.expression import Expression, labels, rewritten, walk
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError, unknown_name
@@ -30,7 +30,7 @@ def units_in_headers(names: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def read_units(given: Any, columns: list[str], targets: list[str]) -> dict[str, Unit]:
+def read_units(given: Any, columns: list[str], targets: list[str]) -> dict[str, PhysicalUnit]:
     """From a mapping or "headers". A target that has no name takes the one key that is left over."""
     given = units_in_headers(columns + targets) if isinstance(given, str) and given == "headers" else given
     if not isinstance(given, Mapping):
@@ -46,7 +46,9 @@ def read_units(given: Any, columns: list[str], targets: list[str]) -> dict[str, 
     return parse_units(texts)
 
 
-def remarks_on_units(templates: list[Template], problem: Problem, units: Mapping[str, Unit]) -> list[str]:
+def remarks_on_units(
+    templates: list[Template], problem: Problem, units: Mapping[str, PhysicalUnit]
+) -> list[str]:
     """Of columns without one, and of a temperature that a template should perhaps count from absolute zero.
 
     An inconsistent template is refused. A free part may have any unit, and so may a transformed target.
@@ -77,11 +79,13 @@ def _without_free_parts(template: Template) -> tuple[list[Expression], list[str]
     return sides, [*template.constants, *(f"{part.label}(...)" for part in parts)]
 
 
-def _results(template: Template, names: Iterable[str], units: Mapping[str, Unit]) -> list[Unit]:
+def _results(
+    template: Template, names: Iterable[str], units: Mapping[str, PhysicalUnit]
+) -> list[PhysicalUnit]:
     return list(units_of(names, {} if template.left and labels([template.left], "call") else units).values())
 
 
-def with_units(model: Model, units: Mapping[str, Unit], columns: Iterable[str]) -> Model:
+def with_units(model: Model, units: Mapping[str, PhysicalUnit], columns: Iterable[str]) -> Model:
     """The model with a record of the unit of each column and constant, and of any part that lacks one."""
     record: dict[str, Any] = {"columns": {name: str(units[name]) for name in columns}}
     if (statement := model.statement) and statement.formulas:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ntdeap.algebra.dimensions import Unit
+from ntdeap.algebra.dimensions import PhysicalUnit
 from ntdeap.algebra.expression import Expression, joined, number, raised_to, rewritten, values_of
 from ntdeap.algebra.forms import read, write
 from ntdeap.algebra.fractions import cancel_fractions
@@ -27,9 +27,9 @@ class Buckingham:
     A temperature counts from absolute zero, and a column without a unit as a pure number.
     """
 
-    def __init__(self, problem: Problem, inputs: Sequence[Unit], target: Unit) -> None:
+    def __init__(self, problem: Problem, inputs: Sequence[PhysicalUnit], target: PhysicalUnit) -> None:
         self.problem, self.zero = problem, target.zero
-        units = [Unit() if unit.unknowns else unit for unit in (*inputs, target)]
+        units = [PhysicalUnit() if unit.unknowns else unit for unit in (*inputs, target)]
         lows, highs = ranges_of(problem.X) - [unit.zero for unit in inputs]
         rows: list[Floats] = []
         for row in _pure_products(units):  # the scale comes first
@@ -71,7 +71,7 @@ class Buckingham:
         return replace(model, tree=NeuralTree(unflatten(write(form), model.tree[0], problem.input_names)))
 
 
-def _pure_products(units: Sequence[Unit]) -> list[Floats]:
+def _pure_products(units: Sequence[PhysicalUnit]) -> list[Floats]:
     """Rows of exponents, the smallest first. The last is 1 in a scale for the last unit, and 0 in a group."""
     dimensions = [unit.dimension for unit in units]
     keys = "", *sorted(set().union(*dimensions))  # a matrix needs a row, even if all are pure

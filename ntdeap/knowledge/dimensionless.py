@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ntdeap.algebra.dimensions import Unit, units_of
+from ntdeap.algebra.dimensions import PhysicalUnit, units_of
 from ntdeap.algebra.expression import Expression, joined, number, values_of
 from ntdeap.algebra.poles import is_defined_between
 from ntdeap.core.problem import Problem
@@ -17,7 +17,7 @@ from ntdeap.engine.residuals import is_noise
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.buckingham import Buckingham
 from ntdeap.knowledge.candidates import Candidate, front_of, without
-from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, Entrant, entrant, model_of
+from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of
 from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
 from ntdeap.knowledge.solve import Search
 from ntdeap.model.fitted import FrontMember, Model
@@ -38,7 +38,7 @@ class UnitSearch:
     """A `Search` that is made of another, and knows the `units` of some of the columns."""
 
     search: Search
-    units: Mapping[str, Unit]
+    units: Mapping[str, PhysicalUnit]
     interrupted: bool = False
 
     def __call__(self, problem: Problem, share: float, steer: Any, start: Iterable[Any] = ()) -> Result:
@@ -107,14 +107,14 @@ class UnitSearch:
             found.append(Candidate(template, np.array([weights * values @ y / (weights @ values**2)])))
         return [basis.composed(each) for each in found if np.isfinite(each.values).all()]
 
-    def _ranked(self, models: Iterable[Model], problem: Problem, n_rows: int = ROWS) -> list[Entrant]:
+    def _ranked(self, models: Iterable[Model], problem: Problem, n_rows: int = ROWS) -> list[PricedModel]:
         inputs, target = units_of(problem.input_names, self.units), self.units[problem.output_names[0]]
         sample, found = rows_of(problem, some_rows(problem, n_rows)), []
         for model in models:
             with suppress(NtdeapError), np.errstate(all="ignore"):  # it is too long, or undefined
-                found.append(entrant(model, sample, inputs, target))
+                found.append(priced(model, sample, inputs, target))
 
-        def has_pole(each: Entrant) -> bool:
+        def has_pole(each: PricedModel) -> bool:
             """The search has already vouched for its own answer, which alone has a front."""
             return not (
                 each.model.front or is_defined_between(model_of(each.candidate, sample).tree, sample.X)
@@ -141,7 +141,7 @@ def _short_ones(result: Result) -> list[Model]:
     return [result.model, *(m.model for m in result.front if not m.chosen and m.n_weights <= most)]
 
 
-def _won_by(ranked: list[Entrant], result: Result, problem: Problem) -> Result:
+def _won_by(ranked: list[PricedModel], result: Result, problem: Problem) -> Result:
     """The result with the first as its answer and the likely others as rivals, all fitted to every row."""
     likely = [each for each in ranked if each.nats - ranked[0].nats < -np.log(LIKELY)]
     members: dict[str, tuple[FrontMember, float]] = {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.dimensions import Inference, Unit
+from ntdeap.algebra.dimensions import Inference, PhysicalUnit
 from ntdeap.algebra.expression import Expression, labels, number, rewritten, walk
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.errors import NtdeapError
@@ -31,7 +31,7 @@ _SIMPLE, _PRICES = np.transpose(
 )
 
 
-class Entrant(NamedTuple):
+class PricedModel(NamedTuple):
     """A formula for `model`, at its shortest. Its template's limits hold the numbers that were rounded."""
 
     nats: float
@@ -47,10 +47,12 @@ def simplest(values: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]
     return np.sign(values) * _SIMPLE[best], _PRICES[best], digits - nats.min(axis=1)
 
 
-def entrant(model: Model, problem: Problem, inputs: Mapping[str, Unit], target: Unit) -> Entrant:
+def priced(
+    model: Model, problem: Problem, inputs: Mapping[str, PhysicalUnit], target: PhysicalUnit
+) -> PricedModel:
     """Its pure constants become simple numbers, the surest first. Its least certain one may be dropped."""
     template, values = template_of(model)
-    losses, prices, found = Losses(template, problem), np.zeros(len(values)), list[Entrant]()
+    losses, prices, found = Losses(template, problem), np.zeros(len(values)), list[PricedModel]()
     is_short, structure = 0 < len(values) <= MOST_ROUNDED, _structure(template.sides[0])
     exact = problem.loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights) + 1e-300
     while True:
@@ -65,12 +67,12 @@ def entrant(model: Model, problem: Problem, inputs: Mapping[str, Unit], target: 
         nats = (
             costs.misfit(error, problem.n_rows, problem.loss.noise_power) + structure + digits + prices.sum()
         )
-        found.append(Entrant(nats + UNIT * units.n_dimensional, Candidate(held, values.copy()), model))
+        found.append(PricedModel(nats + UNIT * units.n_dimensional, Candidate(held, values.copy()), model))
         if is_short and free.all() and (surety := values**2 / variances).min() < 2 * MOST_MISFIT:
             with suppress(NtdeapError):  # it may be undefined without
                 smaller = Candidate(template, values * (surety > surety.min())).member(problem).model
                 if len(template_of(smaller)[1]) < len(values):
-                    found.append(entrant(smaller, problem, inputs, target))
+                    found.append(priced(smaller, problem, inputs, target))
         sizes = np.array([np.nan if unit.dimension else unit.size for unit in units.units.values()])
         aims, charges, gains = simplest(values * sizes, variances * sizes**2)
         if not (is_short and (worthwhile := free & (gains > 0)).any()):

@@ -98,7 +98,7 @@ def final_ranking(run: Run, hurried: bool) -> Ranking:
     for lineage in run.lineages:
         breeder, lineage.standing = run.breeder_of(lineage), run.hall.standing()
         with toolbox.evaluator.serving(lineage):
-            if not (hurried and breeder.finds_laws):
+            if not (hurried and breeder.finds_laws and run.hall.trees()):
                 run.nominate(breeder.finalists(), in_full=True)
             if not (is_settled or breeder.finds_laws or breeder.by_values):
                 extra += toolbox.founders()  # float32 may have dropped a line that it could not resolve

@@ -1,6 +1,7 @@
 """One run under a budget: a whole search, or one island of it."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from ntdeap.engine.objective import BUILT_IN, LAST_SHARE
@@ -99,10 +100,5 @@ class Single(Run):
             objective.cut_short = None
         if objective.is_stale and not objective.is_random:
             self.attempt(self.refresh)
-        return self.attempt(
-            lambda: (
-                own_answer.conclude(self, reason)
-                if objective.is_own
-                else answer.conclude(self, reason, self.budget.max_time)
-            )
-        )
+        by_table = partial(answer.conclude, max_time=self.budget.max_time)
+        return self.attempt(lambda: (own_answer.conclude if objective.is_own else by_table)(self, reason))
