@@ -17,7 +17,7 @@ from ntdeap.engine.residuals import is_noise
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.buckingham import Buckingham
 from ntdeap.knowledge.candidates import Candidate, front_of, without
-from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of
+from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of, priced
 from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
 from ntdeap.knowledge.solve import Search
 from ntdeap.model.fitted import FrontMember, Model
