@@ -14,7 +14,7 @@ import ntdeap
 from ntdeap import NeuralTreeDynamics, NtdeapError
 from ntdeap.cli import main
 from ntdeap.equations.grid import Grid
-from ntdeap.equations.runs import MeasuredRun
+from ntdeap.equations.runs import MeasuredRun, sampled
 from ntdeap.equations.subsets import best_subsets
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
 
@@ -95,6 +95,17 @@ def test_the_rule_integrates_on_uneven_times(seed):
     np.testing.assert_allclose(
         grid.rule @ np.cos(angles), grid.changes(np.sin(angles)[:, None])[:, 0], atol=1e-9
     )
+
+
+def test_a_sample_of_long_runs_spans_them_and_keeps_every_variable():
+    times = np.arange(20_000.0)
+    values = np.column_stack([np.sin(times / 2000), np.cos(times / 2000)])
+    values[np.random.default_rng(0).random(values.shape) < 0.1] = np.nan
+    (some,) = sampled([MeasuredRun(times, values, np.empty((len(times), 0)))], 1000)
+    assert len(some.times) <= 1000 and np.ptp(some.times) > 19_000
+    values[times % 3000 != 700, 1] = np.nan
+    some = sampled([MeasuredRun(times, values, np.empty((len(times), 0)))], 1000)
+    assert sum(np.isfinite(run.values[:, 1]).sum() for run in some) == np.isfinite(values[:, 1]).sum()
 
 
 def test_the_beam_finds_a_pair_that_is_useless_apart():

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
@@ -68,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
     if interrupted:
         note("the search was interrupted; the model is the best so far")
     elif not args.no_score:
-        model = with_score(model, runs, given(SCORING_SHARE))
+        with suppress(KeyboardInterrupt):  # the answer is kept
+            model = with_score(model, runs, given(SCORING_SHARE))
     if args.out:
         model.save(args.out)
     print_model(model)

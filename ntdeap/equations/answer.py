@@ -75,7 +75,9 @@ def with_score(model: Model, runs: Sequence[MeasuredRun], request: Request) -> M
     rates, (seen, unseen) = RateModel(model), held_out(runs)
     if any((np.isfinite(run.values).sum(axis=0) < FEWEST_VALUES).any() for run in seen + unseen):
         return model
-    errors = RateModel(find_equations(seen, rates.columns, request).model).errors(unseen) ** 0.5
+    if (found := find_equations(seen, rates.columns, request)).interrupted:
+        return model
+    errors = RateModel(found.model).errors(unseen) ** 0.5
     means = np.nanmean(np.vstack([run.values for run in seen]), axis=0)
     baselines = np.nanmean((np.vstack([run.values for run in unseen]) - means) ** 2, axis=0) ** 0.5
     variables = [

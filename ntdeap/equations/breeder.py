@@ -17,7 +17,9 @@ from ntdeap.equations.paths import Estimate, Linearised
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
 from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
+from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
+from ntdeap.kernels.jit import running_seconds
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
 from ntdeap.search.loop import evolve
@@ -145,11 +147,16 @@ class Equations(ByValue):
         rows, rates = estimate.rows, grid.derivative @ estimate.path[:, state]
         doubts = np.abs(grid.truncation @ rates)
         sure = doubts <= np.quantile(doubts, 0.9)
-        toolbox = make_toolbox(
-            Problem(rows[sure], rates[sure]), seed=self.rng.getrandbits(32), breeders=["laws"], max_weights=8
-        )
-        model = evolve(toolbox, generations=LAW_GENERATIONS).model
-        law = read(flatten(under_root(model.tree, Output())))
+        table, seed = Problem(rows[sure], rates[sure]), self.rng.getrandbits(32)
+        toolbox = make_toolbox(table, seed=seed, breeders=["laws"], max_weights=8)
+        left = max(self.toolbox.objective.deadline - running_seconds(), 1e-3)
+        try:
+            result = evolve(toolbox, generations=LAW_GENERATIONS, max_time=left if left < math.inf else None)
+        except NtdeapError:  # no law is finite on these rows
+            return
+        if result.interrupted:
+            raise KeyboardInterrupt  # which ends the run that this edit serves
+        law = read(flatten(under_root(result.model.tree, Output())))
         (rate,) = normalise(law, (np.ptp(rows, axis=0) / 2).tolist())
         yield _with_rate(form, k, [Term(term.factors, term.weight) for term in rate.summands])
 
@@ -162,10 +169,8 @@ class Equations(ByValue):
         about, random = Linearised(estimate), np.random.default_rng(self.rng.getrandbits(64))
         # With room for larger pushes, what the present terms have got wrong misleads less.
         variances = estimate.variances.copy()
-        if estimate is not problem.start:
-            variances[0] += (
-                problem.start.variances[0] * 10 ** random.uniform(-9, -1) * (random.random() < 0.5)
-            )
+        room = 10 ** random.uniform(-9, -1) * (random.random() < 0.5) if estimate is not problem.start else 0
+        variances[0] += room * problem.start.variances[0]
         about.weigh(variances)
         products, values, prices = problem.library.draw(about.rows, random)
         elsewhere = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
@@ -179,9 +184,8 @@ class Equations(ByValue):
         held = about.pushes(system, range(len(system.constants)))
         pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
         pushes[..., : held.shape[2]] = held
-        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ np.where(
-            np.isfinite(values.sum(axis=1)), values.T, 0
-        )
+        values[~np.isfinite(values.sum(axis=1))] = 0
+        pushes[:, state, held.shape[2] :] = estimate.grid.rule @ values.T
         columns = about.surprises(pushes)
         if not np.isfinite(columns.sum()):
             return iter([])

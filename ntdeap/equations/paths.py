@@ -196,14 +196,13 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
 
     Its system's constants stay as they are if they are `held`.
     """
-    haste, last = np.ones(estimate.variances.shape), np.zeros(estimate.variances.shape)
+    boost, last = np.ones(estimate.variances.shape), np.zeros(estimate.variances.shape)
     best = estimate = replace(estimate, misfit=math.inf)
     for done in range(rounds):
         about, system, variances = Linearised(estimate), estimate.system, estimate.variances
         if not held and len((squares := Surprises(about, system)).linear) < len(system.constants):
-            system = system._replace(
-                constants=descend(squares, system.constants[None], 3, 1e-5, NEARBY)[0][0]
-            )
+            (constants,), _ = descend(squares, system.constants[None], 3, 1e-5, NEARBY)
+            system = system._replace(constants=constants)
         pushes = about.pushes(system, range(len(system.constants) * (not held)))
         moved = np.zeros(pushes.shape[2] - 1)
         for again in range(2):
@@ -214,8 +213,9 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
                 moved[squares.linear] = _step(columns[:, [0, *(1 + k for k in squares.linear)]])
             surprises, change, found, expected = about.corrections((pushes @ np.append(1, moved))[..., None])
             factors = np.nan_to_num(np.log(found / expected), posinf=0) * (variances > 0)  # MacKay's rule
-            haste, last = np.where(factors * last > 0, np.minimum(2 * haste, 8), 1), factors
-            leap = np.abs(factors) + (haste - 1) * np.minimum(np.abs(factors), 0.5)
+            # That rule creeps, so a variance that keeps its direction takes ever longer steps.
+            boost, last = np.where(factors * last > 0, np.minimum(2 * boost, 8), 1), factors
+            leap = np.abs(factors) + (boost - 1) * np.minimum(np.abs(factors), 0.5)
             variances = variances * np.exp(np.sign(factors) * np.minimum(leap, LARGEST_CHANGE))
             variances = np.where(
                 (variances > 0) & (expected > 0), np.fmax(variances, SEED / expected), variances
@@ -258,9 +258,7 @@ def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
     path = np.column_stack([part.path[:, state] for part, state in picks])
     variances = np.stack([part.variances[..., state] for part, state in picks], axis=-1)
     spreads = np.array([part.spreads[state] for part, state in picks])
-    pushes = (grid.changes(path) ** 2).sum(axis=0) / grid.steps.sum() + (
-        FINEST * spreads
-    ) ** 2 / grid.steps.sum()
+    pushes = (np.sum(grid.changes(path) ** 2, axis=0) + (FINEST * spreads) ** 2) / grid.steps.sum()
     variances[0] = pushes / 2, pushes / 2 / np.mean(path**2 + (FINEST * spreads) ** 2, axis=0)
     variances[0][:, list(second_order)] = 0
     rates = [number(0)] * len(picks)

@@ -121,18 +121,22 @@ def held_out(runs: Sequence[MeasuredRun]) -> tuple[list[MeasuredRun], list[Measu
 def sampled(runs: Sequence[MeasuredRun], size: int) -> list[MeasuredRun]:
     """About so many rows. Those that hardly differ are thinned out, and then stretches are taken."""
     stride, total = 1, sum(len(run.times) for run in runs)
-    values = np.vstack([run.values for run in runs])
+    values = pd.DataFrame(np.vstack([run.values for run in runs]))
 
-    def change(lag: int) -> Floats:
-        return np.mean((values[lag:] - values[:-lag]) ** 2, axis=0)
+    def change(lag: int) -> Any:
+        return (values.diff(lag) ** 2).mean()
 
-    while total > stride * size and all(change(2 * stride) - change(1) < values.var(axis=0) * CLOSE**2):
+    while total > stride * size and all(change(2 * stride) - change(1) < values.var(ddof=0) * CLOSE**2):
         stride *= 2
-    runs = [run.part(slice(None, None, min(stride, -(-len(run.times) // STRETCH)))) for run in runs]
+    thinned = [run.part(slice(None, None, min(stride, -(-len(run.times) // STRETCH)))) for run in runs]
     stretches = [
         run.part(rows)
-        for run in runs
+        for run in thinned
         for rows in np.array_split(np.arange(len(run.times)), -(-len(run.times) // STRETCH))
     ]
-    step = sum(len(run.times) for run in runs) / size
-    return runs if step <= 1 else [stretches[int(k)] for k in np.arange(0, len(stretches), step)]
+    step = sum(len(run.times) for run in thinned) / size
+    some = thinned if step <= 1 else [stretches[int(k)] for k in np.arange(0, len(stretches), step)]
+    counts = sum(np.isfinite(run.values).sum(axis=0) for run in some)
+    return (
+        some if np.all(counts >= np.minimum(values.count(), STRETCH // 8)) else list(runs)
+    )  # a rare variable
