@@ -1,5 +1,6 @@
 """The breeder of differential equations, whose edits are guided by the surprises in the measurements."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -62,6 +63,8 @@ class Equations(ByValue):
             ]
             for dearness in (0.1, 1.0, 10.0)
         ]
+        for k in range(len(still)):
+            forms += itertools.islice(self.take_velocity(read(write(forms[-1])), self.problem.start, k), 2)
         return [self._tree(write(form)) for form in [still, *forms]]
 
     def population(self, n: int) -> list[NeuralTree]:
@@ -129,10 +132,19 @@ class Equations(ByValue):
         return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(0, 3)))
 
     def take_velocity(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
-        """A rate is just another variable, as where both a position and its velocity are measured."""
+        """A rate is just another variable, as where both a position and its velocity are measured.
+
+        The velocity's own rate then takes over what the dropped terms did.
+        """
         slopes = estimate.grid.derivative @ estimate.path[:, self.problem.sought[k]]
         for column in np.flatnonzero(np.std(estimate.rows.T - slopes, axis=1) < slopes.std() / 2).tolist():
-            yield _with_rate(form, k, [Term([Power(column, 1.0)], 1.0, False)])
+            trial = self.problem.trial(_with_rate(form, k, [Term([Power(column, 1.0)], 1.0, False)]))
+            yield (moved := read(trial.flat))
+            if column in self.problem.sought and trial.cost < math.inf:
+                own = self.problem.sought.index(column)
+                kept = [Term(term.factors, term.weight) for term in moved[own].terms]
+                offers = self._proposals(moved, trial.estimate, own, kept, 1.0)
+                yield from (offer for offer in offers if len(offer[own].terms) == len(kept) + 1)
 
     def borrow_rate(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
         """A rate comes from another member of the population."""

@@ -109,8 +109,8 @@ class _Latex(Readable):
             letter, index = self.symbols[name]
             index = index if len(index) < 2 or index.isdigit() else _upright(index)
             return _GREEK.get(letter, letter).strip("{}") + (index and f"_{{{index}}}")
-        if bare and (rate := re.fullmatch(r"d(.+)/d(.+)", name)) and rate[1] in self.names:
-            return rf"\frac{{d{self.symbol(rate[1])}}}{{d{self.symbol(rate[2])}}}"
+        if rate := self.rate(name):
+            return r"\frac{{d{}}}{{d{}}}".format(*map(self.symbol, rate))
         plain = PLAIN_NAME.fullmatch(name)
         if plain is None:
             return _upright(name) if bare else rf"\left[{_upright(name)}\right]"

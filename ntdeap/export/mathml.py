@@ -57,6 +57,8 @@ class _MathML(Readable):
     one = Text("<mn>1.0</mn>")
 
     def symbol(self, name: str) -> str:
+        if rate := self.rate(name):
+            return f"<mfrac>{''.join(f'<mrow><mi>d</mi>{self.symbol(part)}</mrow>' for part in rate)}</mfrac>"
         letter, index = self.symbols.get(name, (name, ""))
         return f"<msub>{_name(letter)}<mn>{index}</mn></msub>" if index else _name(letter)
 

@@ -166,6 +166,11 @@ class Readable(Infix):
         counts = Counter(found.values())
         return {name: symbol for name, symbol in found.items() if counts[symbol] == 1}
 
+    def rate(self, name: str) -> tuple[str, ...]:
+        """The input and the time, if an output's name is like `dx/dt`."""
+        found = re.fullmatch("d(.+)/d(.+)", name) if name in self.outputs else None
+        return found.groups() if found and found[1] in self.names else ()
+
     def input(self, index: int) -> Text:
         name = self.names[index]
         if index < 0:  # a constant, as it was typed
