@@ -22,7 +22,12 @@ imported where they use one. A `source` is a model, a front member or a tree."""
 EXPORTS = "to_text to_latex to_dot to_python to_c to_excel to_sql to_onnx guard_lines"
 WRITING_EXPORTS = "as_model expressions Notation Infix Program Text"
 SECTIONS = {
-    "Estimators": ["NeuralTreeRegressor", "NeuralTreeClassifier", "NeuralTreeForecaster"],
+    "Estimators": [
+        "NeuralTreeRegressor",
+        "NeuralTreeClassifier",
+        "NeuralTreeForecaster",
+        "NeuralTreeDynamics",
+    ],
     "Models": ["Model", "load_model", "formula", "to_sympy"],
     "Problems": ["Problem", "Simulation", "load_problem", "lag_windows"],
     "Searches": [
@@ -52,6 +57,7 @@ MEMBERS = {
     "NeuralTreeRegressor": "fit predict predict_interval predict_band formula constants_ statistics_ derived",
     "NeuralTreeClassifier": "fit predict predict_proba formula",
     "NeuralTreeForecaster": "fit predict predict_interval simulate formula plot export save load",
+    "NeuralTreeDynamics": "fit formula simulate score plot to_scipy save load",
     "Model": "predict predict_proba predict_interval outputs member save n_weights columns used_columns",
     "Problem": "with_loss",
     "Simulation": "score",

@@ -107,7 +107,7 @@ def test_a_heavy_tail_a_peak_and_rare_events_are_no_gross_errors():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_large_values_among_many_zeros_are_no_gross_errors(seed):
     generator = np.random.default_rng(seed)
-    X = generator.integers(6, size=(600, 3)).astype(float)
+    X = np.column_stack([generator.integers(6, size=(600, 2)), generator.random(600)])
     y = generator.integers(50, size=600) * (generator.random(600) < 0.4)
     y = y + 1000.0 * (X[:, 0] % 3 == 0) * (X[:, 1] % 3 == 0) * (generator.random(600) < 0.4)
     assert gross_errors(NeuralTree.of(sigma(bias=0.0)), dataset_of(X, y), relative=False) == ()

@@ -219,7 +219,7 @@ def test_an_outside_input_drives_the_runs(seed, tmp_path):
     dynamics = NeuralTreeDynamics(["u"], generations=3, random_state=seed).fit(given)
     assert forms(dynamics) == [["T", "u"]]
     np.testing.assert_allclose(dynamics.simulate([3], TIMES, given[0][["u"]]), runs[0], atol=0.04)
-    exec(ntdeap.core.registry.load_plugin("export", "scipy")(dynamics.model_), module := {})
+    exec(dynamics.to_scipy(), module := {})
     path = solve_ivp(module["rates"], (0, 12), [3], t_eval=TIMES, args=(heat,), rtol=1e-8).y.T
     np.testing.assert_allclose(path, runs[0], atol=0.04)
     with pytest.raises(NtdeapError, match="the inputs must cover all the times"):
@@ -303,7 +303,7 @@ def test_the_command_scores_draws_saves_and_exports(tmp_path, capsys, monkeypatc
     monkeypatch.chdir(tmp_path)
     runs = [noisy(hunted(start), 0, relative=0.01).assign(run=f"r{start}") for start in [(10, 5), (3, 1)]]
     pd.concat(runs).to_csv("runs.csv")
-    files = ["--out", "m.json", "--plot", "p.png", "--report", "r.html"]
+    files = ["--out", "m.json", "--plot", "p.png", "--report", "r.html", "--export", "f.py"]
     assert main(["dynamics", "runs.csv", "--group", "run", "--generations", "2", "-q", *files]) == 0
     report = capsys.readouterr().out
     assert "RMS error on the last 1 of 2 runs" in report
@@ -315,12 +315,11 @@ def test_the_command_scores_draws_saves_and_exports(tmp_path, capsys, monkeypatc
     for form, part in [
         ("latex", r"\frac{d\mathrm{prey}}{dt}"),
         ("c", "prey"),
-        ("scipy", "def rates(t, states)"),
     ]:
         assert main(["export", "m.json", "--to", form]) == 0
         code = capsys.readouterr().out
         assert part in code
-    exec(code, module := {})
+    exec((tmp_path / "f.py").read_text(), module := {})
     assert module["rates"](0, [3, 1]) == pytest.approx(hunt(0, [3, 1]), rel=0.02)
     assert main(["dynamics", "runs.csv", "--column", "fox"]) == 1
     assert "--group" in capsys.readouterr().err

@@ -11,9 +11,10 @@ from ntdeap.cli.output import check_output, picture_format, save_picture
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
 from ntdeap.errors import NtdeapError
+from ntdeap.files.atomic import write_atomically
 
 if TYPE_CHECKING:
-    from ntdeap.equations.runs import Columns, MeasuredRun
+    from ntdeap.equations.runs import MeasuredRun, RunColumns
     from ntdeap.model.fitted import Model
     from ntdeap.tables import Table
 
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--order", type=int, choices=(1, 2), help="2 gives each variable a velocity (default: found)")
     add = parser.add_argument_group("files").add_argument
     add("--out", metavar="FILE", help="save the model, for `show` and `export`")
+    add("--export", metavar="FILE", help="write the rates as a Python module for scipy's solve_ivp")
     add("--plot", metavar="FILE", help="draw the runs, their paths and the phase plane: .png, .svg or .pdf")
     add("--report", metavar="FILE", help="write the report with that picture as a web page")
     add_table_options(parser)
@@ -45,13 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     files = [args.data]
-    for path in args.out, args.plot, args.report:
+    for path in args.out, args.export, args.plot, args.report:
         check_output(path, *files)
         files.append(path)
     if args.plot:
         picture_format(args.plot)
     from ntdeap.cli.show import print_model
     from ntdeap.equations.answer import find_equations, with_score
+    from ntdeap.equations.code import to_scipy
+    from ntdeap.equations.model import RateModel
     from ntdeap.equations.search import Request
 
     table = open_table(args.data, args, args.column)
@@ -73,17 +77,19 @@ def run(args: argparse.Namespace) -> int:
             model = with_score(model, runs, given(SCORING_SHARE))
     if args.out:
         model.save(args.out)
+    if args.export:
+        write_atomically(args.export, to_scipy(RateModel(model)))
     print_model(model)
     if args.plot or args.report:
         _draw(model, runs, args)
     return INTERRUPTED if interrupted else 0
 
 
-def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"], "Columns"]:
+def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"], "RunColumns"]:
     import numpy as np
     import pandas as pd
 
-    from ntdeap.equations.runs import Columns, find_time, read_runs
+    from ntdeap.equations.runs import RunColumns, find_time, read_runs
     from ntdeap.tables.sentinels import blank_sentinels
 
     def spelt(names: list[str]) -> tuple[str, ...]:
@@ -104,7 +110,7 @@ def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"]
         for row in np.flatnonzero(codes == 0).tolist():
             raise table.fault(name, row, "it is blank")
     parts = sorted(pd.Series(labels[0]).groupby(labels).indices.values(), key=min)
-    return read_runs([(table, rows) for rows in parts], Columns(time, variables, inputs))
+    return read_runs([(table, rows) for rows in parts], RunColumns(time, variables, inputs))
 
 
 def _draw(model: "Model", runs: list["MeasuredRun"], args: argparse.Namespace) -> None:

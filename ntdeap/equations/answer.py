@@ -13,9 +13,9 @@ from ntdeap.algebra.forms import read, slots, write
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known
 from ntdeap.equations.model import SECTION, RateModel
-from ntdeap.equations.paths import CLEAN, FINEST, Estimate, System, first_estimate, fitted
+from ntdeap.equations.paths import CLEAN, FINEST, PathFit, System, first_estimate, fitted
 from ntdeap.equations.problem import LAST_ROUNDS, Trial
-from ntdeap.equations.runs import FEWEST_VALUES, Columns, MeasuredRun, held_out
+from ntdeap.equations.runs import FEWEST_VALUES, MeasuredRun, RunColumns, held_out
 from ntdeap.equations.search import SEARCH_ROWS, EquationSearch, Request, search_equations
 from ntdeap.export import formula
 from ntdeap.fitting.marquardt import RIDGE
@@ -43,7 +43,7 @@ class Found(NamedTuple):
 
 
 @threadpool_limits.wrap(1)  # the matrices are small, and threads would alter their last bits
-def find_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Request) -> Found:
+def find_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Request) -> Found:
     """The answer's constants are fitted to all the rows, though the search may have seen only some."""
     search = search_equations(runs, columns, request)
     known, odds = search.known, np.exp([search.trials[0].cost - trial.cost for trial in search.trials])
@@ -108,7 +108,7 @@ def _variables(search: EquationSearch) -> list[dict[str, Any]]:
     ]
 
 
-def _as_printed(known: Known, trial: Trial) -> tuple[Template, Estimate]:
+def _as_printed(known: Known, trial: Trial) -> tuple[Template, PathFit]:
     """Refitted in its normal form, so that the standard errors are those of the printed constants."""
     given, fit, form = known.template, trial.estimate, read(trial.flat)
     if not known.sought:
@@ -134,12 +134,12 @@ def _as_printed(known: Known, trial: Trial) -> tuple[Template, Estimate]:
     )
 
 
-def _with_ranges(model: Model, fit: Estimate) -> Model:
+def _with_ranges(model: Model, fit: PathFit) -> Model:
     inputs, outputs = (np.quantile(rows, [0, 1], axis=0) for rows in (fit.rows, model.outputs(fit.rows)))
     return replace(model, input_ranges=inputs, output_ranges=outputs)
 
 
-def _model(known: Known, template: Template, fit: Estimate) -> Model:
+def _model(known: Known, template: Template, fit: PathFit) -> Model:
     values, names = fit.system.constants, known.names
     tree = as_tree(
         template.terms, values, names, [f"d{state}/d{known.columns.time}" for state in known.states]

@@ -14,7 +14,7 @@ from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
 from ntdeap.core.problem import Problem
 from ntdeap.engine.batching import Batched
-from ntdeap.equations.paths import Estimate, Linearised
+from ntdeap.equations.paths import PathFit, Smoother
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
 from ntdeap.equations.subsets import best_subsets
 from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
@@ -61,7 +61,7 @@ class Equations(ByValue):
                 next(self._proposals(still, self.problem.start, k, [], dearness), still)[k]
                 for k in range(len(still))
             ]
-            for dearness in (0.1, 1.0, 10.0)
+            for dearness in (0.1, 0.3, 1.0, 10.0)
         ]
         for k in range(len(still)):
             forms += itertools.islice(self.take_velocity(read(write(forms[-1])), self.problem.start, k), 2)
@@ -107,22 +107,22 @@ class Equations(ByValue):
                 break
         return (tree,)
 
-    def choose_terms(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def choose_terms(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """A rate is chosen afresh."""
         return self._proposals(form, estimate, k, [], math.exp(self.rng.uniform(-1, 2)))
 
-    def exchange_terms(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def exchange_terms(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """Up to two terms make way for the best that there are."""
         kept = self.rng.sample(form[k].terms, max(len(form[k].terms) - self.rng.randrange(3), 0))
         for term in kept:
             term.free_weight = True
         return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(-1, 2)))
 
-    def drop_term(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def drop_term(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """The least salient term goes, from whichever rate."""
         return self.problem.without_a_term(form, estimate)
 
-    def add_function(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def add_function(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """A rate is chosen afresh about a term with inner constants, which would seldom be drawn right."""
         random = np.random.default_rng(self.rng.getrandbits(64))
         products, _, prices = self.problem.library.draw(estimate.rows[:1], random)
@@ -131,7 +131,7 @@ class Equations(ByValue):
         kept = [Term(products[max(curved)[1]], 1e-9)] if curved else []
         return self._proposals(form, estimate, k, kept, math.exp(self.rng.uniform(0, 3)))
 
-    def take_velocity(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def take_velocity(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """A rate is just another variable, as where both a position and its velocity are measured.
 
         The velocity's own rate then takes over what the dropped terms did.
@@ -146,12 +146,12 @@ class Equations(ByValue):
                 offers = self._proposals(moved, trial.estimate, own, kept, 1.0)
                 yield from (offer for offer in offers if len(offer[own].terms) == len(kept) + 1)
 
-    def borrow_rate(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def borrow_rate(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """A rate comes from another member of the population."""
         for other in self.select(self.evaluator.lineage.population, PARENTS):
             yield _with_rate(form, k, form_of(other)[k].terms)
 
-    def breed_law(self, form: Form, estimate: Estimate, k: int) -> Iterator[Form]:
+    def breed_law(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """Where the path has next to no noise, the search for laws finds any form from its slopes."""
         state, grid = self.problem.sought[k], estimate.grid
         if not estimate.is_clean or estimate.is_exact[state]:
@@ -174,11 +174,11 @@ class Equations(ByValue):
 
     @np.errstate(all="ignore")
     def _proposals(
-        self, form: Form, estimate: Estimate, k: int, kept: list[Term], dearness: float
+        self, form: Form, estimate: PathFit, k: int, kept: list[Term], dearness: float
     ) -> Iterator[Form]:
         """The form with other terms beside the `kept` ones of rate k, best first by a linearised fit."""
         problem, state = self.problem, self.problem.sought[k]
-        about, random = Linearised(estimate), np.random.default_rng(self.rng.getrandbits(64))
+        about, random = Smoother(estimate), np.random.default_rng(self.rng.getrandbits(64))
         # With room for larger pushes, what the present terms have got wrong misleads less.
         variances = estimate.variances.copy()
         room = 10 ** random.uniform(-9, -1) * (random.random() < 0.5) if estimate is not problem.start else 0

@@ -1,9 +1,7 @@
 """Differential equations as a right-hand side for scipy."""
 
-from typing import Any
-
 from ntdeap.equations.model import RateModel
-from ntdeap.export import Program, as_model
+from ntdeap.export import Program
 
 _MODULE = '''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp`."""
 
@@ -30,15 +28,11 @@ class _Numpy(Program):
         return f"np.where({condition}, {then}, {otherwise})"
 
 
-def to_scipy(source: Any) -> str:
+def to_scipy(rates: RateModel) -> str:
     """A Python module with `rates(t, states)`, which `scipy.integrate.solve_ivp` takes.
 
     With outside inputs it is `rates(t, states, inputs)`, where `inputs(t)` gives their values.
-
-    Args:
-        source: A model of differential equations.
     """
-    rates = RateModel(as_model(source))
     program, columns = _Numpy(rates.model), rates.columns
     driving = tuple(name for name in columns.inputs if name != columns.time)
     cells = [f"states[{k}]" for k in range(len(rates.states))]

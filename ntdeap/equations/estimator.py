@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ntdeap.core.problem import checked_numbers
 from ntdeap.equations.answer import find_equations
+from ntdeap.equations.code import to_scipy
 from ntdeap.equations.model import RateModel
-from ntdeap.equations.runs import Columns, MeasuredRun, find_time, read_runs
+from ntdeap.equations.runs import MeasuredRun, RunColumns, find_time, read_runs
 from ntdeap.equations.search import Request
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
@@ -85,7 +86,7 @@ class NeuralTreeDynamics(BaseEstimator):
         time, *names = tables[0].names
         inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
         inputs = tuple(tables[0].names[tables[0].position(name)] for name in inputs)
-        read, columns = _read(tables, Columns(time, tuple(n for n in names if n not in inputs), inputs))
+        read, columns = _read(tables, RunColumns(time, tuple(n for n in names if n not in inputs), inputs))
         settings = {name: value for name, value in self.get_params().items() if name in Request._fields}
         found = find_equations(read, columns, Request(seed=seed, **settings))
         if found.interrupted:
@@ -158,6 +159,11 @@ class NeuralTreeDynamics(BaseEstimator):
 
         return plot_runs(self._rates, self._runs(runs))
 
+    def to_scipy(self) -> str:
+        """A Python module with `rates(t, states)`, which `scipy.integrate.solve_ivp` takes."""
+        check_is_fitted(self)
+        return to_scipy(self._rates)
+
     def _runs(self, runs: Any) -> list[MeasuredRun]:
         check_is_fitted(self)
         return _read(_tables(runs, self._rates.columns.time), self._rates.columns)[0]
@@ -194,5 +200,5 @@ def _tables(runs: Any, time: str | None = None) -> list[Table]:
     return tables
 
 
-def _read(tables: list[Table], columns: Columns) -> tuple[list[MeasuredRun], Columns]:
+def _read(tables: list[Table], columns: RunColumns) -> tuple[list[MeasuredRun], RunColumns]:
     return read_runs([(table, np.arange(table.n_rows)) for table in tables], columns)

@@ -10,8 +10,8 @@ import numpy as np
 from ntdeap.algebra.dimensions import Inference, parse_units, units_of
 from ntdeap.algebra.expression import Expression, number
 from ntdeap.algebra.parser import parse
-from ntdeap.equations.paths import Estimate, Linearised, Surprises, System, fitted
-from ntdeap.equations.runs import Columns, velocity_of
+from ntdeap.equations.paths import PathFit, Smoother, Surprises, System, fitted
+from ntdeap.equations.runs import RunColumns, velocity_of
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.fitting.marquardt import descend
 from ntdeap.knowledge.known import Knowledge
@@ -25,7 +25,9 @@ _LINE = re.compile(
 )
 
 
-def read_lines(template: str | Sequence[str] | Mapping[str, str] | None, columns: Columns) -> dict[str, str]:
+def read_lines(
+    template: str | Sequence[str] | Mapping[str, str] | None, columns: RunColumns
+) -> dict[str, str]:
     """The text of each given rate by its state, from lines like `dx/dt = ...`, `x' = ...` or `x'' = ...`."""
     if isinstance(template, Mapping):
         template = [f"{left} = {right}" for left, right in template.items()]
@@ -52,7 +54,7 @@ class Known:
 
     def __init__(
         self,
-        columns: Columns,
+        columns: RunColumns,
         second_order: Sequence[str],
         lines: Mapping[str, str],
         bounds: Mapping[str, Any],
@@ -97,7 +99,7 @@ class Known:
         found = self.inference(system.rates, [f"{k}" for k in range(len(system.constants))], system.constants)
         return np.inf if found.faults else found.n_dimensional
 
-    def fit(self, smooth: Estimate, random: np.random.Generator) -> Estimate:
+    def fit(self, smooth: PathFit, random: np.random.Generator) -> PathFit:
         """The smooth estimate with the given rates, whose constants are the best from many starts."""
         terms, count, bounds = self.template.terms, len(self.template.constants), self.template.bounds
         rates = smooth.grid.derivative @ smooth.path
@@ -106,7 +108,7 @@ class Known:
             if count
             else np.empty((1, 0))
         )
-        squares = Surprises(Linearised(smooth), System(terms, sets[0], bounds))
+        squares = Surprises(Smoother(smooth), System(terms, sets[0], bounds))
         sets = descend(squares, sets[: 1 if len(squares.linear) == count else None], 20, 1e-4)[0]
         fits = [
             fitted(replace(smooth, system=System(terms, each, bounds)), 20) for each in sets[:N_FINALISTS]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.core.loss import Floats
-from ntdeap.equations.runs import Columns, MeasuredRun, velocity_of
+from ntdeap.equations.runs import MeasuredRun, RunColumns, velocity_of
 from ntdeap.errors import NtdeapError
 from ntdeap.files.json_checks import LIST, NULL, NUMBER, TEXT, fields, within
 from ntdeap.model.fitted import Model
@@ -44,7 +44,7 @@ class RateModel:
                 raise NtdeapError("its variables are not the model's inputs")
             if not model.statement or model.input_ranges is None or tick not in ("", "day", "second"):
                 raise NtdeapError("it lacks its constants, its ranges or its unit of time")
-        self.columns = Columns(time, names, model.input_names[len(self.states) :], tick)
+        self.columns = RunColumns(time, names, model.input_names[len(self.states) :], tick)
         self.statement, self.second_order = model.statement, list(map(names.index, second))
         self.sizes = np.abs(model.input_ranges).max(axis=0)[: len(self.states)]
 

@@ -40,7 +40,7 @@ class System(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PathFit:
     """A path on a grid, and the variances about it.
 
     `variances` has shape (push or measurement, additive or relative, state). Those of the pushes are for a
@@ -109,10 +109,10 @@ class Estimate:
         return np.asfortranarray(np.hstack([self.path, self.grid.inputs]))
 
 
-class Linearised:
+class Smoother:
     """Residuals about an estimate's path: the surprises that the measurements hold, given its variances."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, estimate: PathFit) -> None:
         self.estimate, self.grid, self.rows = estimate, estimate.grid, estimate.rows
         grid, (n_times, size), system = estimate.grid, estimate.path.shape, estimate.system
         rates, slopes = evaluate(system.rates, self.rows, system.constants[None], range(size), "input")
@@ -163,7 +163,7 @@ class Linearised:
 class Surprises:
     """The least squares of a system's constants, with the linear ones solved exactly."""
 
-    def __init__(self, about: Linearised, system: System) -> None:
+    def __init__(self, about: Smoother, system: System) -> None:
         self.about, self.system, self.bounds = about, system, system.bounds
         count = len(system.constants)
         free = range(count) if self.bounds is None else np.flatnonzero(np.isinf(self.bounds).all(axis=0))
@@ -191,7 +191,7 @@ def _step(columns: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = math.inf) -> Estimate:
+def fitted(estimate: PathFit, rounds: int, held: bool = False, target: float = math.inf) -> PathFit:
     """The estimate after up to that many rounds. It is given up once it is not on course for the `target`.
 
     Its system's constants stay as they are if they are `held`.
@@ -199,7 +199,7 @@ def fitted(estimate: Estimate, rounds: int, held: bool = False, target: float = 
     boost, last = np.ones(estimate.variances.shape), np.zeros(estimate.variances.shape)
     best = estimate = replace(estimate, misfit=math.inf)
     for done in range(rounds):
-        about, system, variances = Linearised(estimate), estimate.system, estimate.variances
+        about, system, variances = Smoother(estimate), estimate.system, estimate.variances
         if not held and len((squares := Surprises(about, system)).linear) < len(system.constants):
             (constants,), _ = descend(squares, system.constants[None], 3, 1e-5, NEARBY)
             system = system._replace(constants=constants)
@@ -251,7 +251,7 @@ def _memory(surprises: Floats, is_measured: np.ndarray) -> float:
     return (1 + alike) / (1 - alike)
 
 
-def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
+def first_estimate(grid: Grid, second_order: Sequence[int]) -> PathFit:
     """Smooth paths that no equation shapes, with a velocity for each variable of `second_order`."""
     parts = [_smoothed(grid, k) for k in range(grid.measured.shape[1])]
     picks = [(part, 0) for part in parts] + [(parts[k], 1) for k in second_order]
@@ -264,7 +264,7 @@ def first_estimate(grid: Grid, second_order: Sequence[int]) -> Estimate:
     rates = [number(0)] * len(picks)
     for velocity, k in enumerate(second_order, len(parts)):
         rates[k] = Expression("input", (), velocity)
-    return Estimate(grid, System(tuple(rates), np.empty(0)), path, variances, spreads)
+    return PathFit(grid, System(tuple(rates), np.empty(0)), path, variances, spreads)
 
 
 def estimated_start(run: MeasuredRun, system: System, second_order: Sequence[int]) -> Floats:
@@ -274,7 +274,7 @@ def estimated_start(run: MeasuredRun, system: System, second_order: Sequence[int
     return fitted(replace(smooth, system=system), 10, held=True).path[0]
 
 
-def _smoothed(whole: Grid, k: int) -> Estimate:
+def _smoothed(whole: Grid, k: int) -> PathFit:
     """One variable and its velocity, which wanders at random. That makes the path a smoothing spline."""
     grid, known = whole.of_variable(k), np.flatnonzero(whole.is_measured[:, k])
     values, step = grid.measured[known, 0], grid.steps.sum() / len(known)
@@ -284,4 +284,4 @@ def _smoothed(whole: Grid, k: int) -> Estimate:
     rough = np.mean(np.diff(values, min(2, len(values) - 1)) ** 2) / 12 + (FINEST * spread) ** 2
     variances = np.array([[[0, rough / step**3], [0, 0]], [[rough, 0], [rough / size**2, 0]]])
     system = System((Expression("input", (), 1), number(0)), np.empty(0))
-    return fitted(Estimate(grid, system, path, variances, np.array([spread, spread / step])), 10)
+    return fitted(PathFit(grid, system, path, variances, np.array([spread, spread / step])), 10)

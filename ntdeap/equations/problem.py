@@ -12,7 +12,7 @@ from ntdeap.algebra.expression import Expression
 from ntdeap.algebra.forms import Form, Sum, Term, read, write
 from ntdeap.core.simulation import Simulation
 from ntdeap.equations.known import Known
-from ntdeap.equations.paths import Estimate, System, fitted
+from ntdeap.equations.paths import PathFit, System, fitted
 from ntdeap.equations.terms import TermLibrary, expressions, price_of, shape_of
 from ntdeap.fitting import costs
 from ntdeap.kernels.jit import running_seconds
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
     flat: bytes
     cost: float
-    estimate: Estimate
+    estimate: PathFit
 
 
 cost_of = attrgetter("cost")
@@ -41,7 +41,7 @@ class RunsProblem(Simulation):
     The system of `start` has the `known` rates with their constants, and 0 for the others.
     """
 
-    def __init__(self, start: Estimate, known: Known) -> None:
+    def __init__(self, start: PathFit, known: Known) -> None:
         super().__init__(
             self._cost, len(known.names), len(known.sought), input_names=known.names, name="runs"
         )
@@ -85,7 +85,7 @@ class RunsProblem(Simulation):
         distinct = {key_of(read(trial.flat)): trial for trial in sorted(trials, key=cost_of, reverse=True)}
         return sorted(distinct.values(), key=cost_of)
 
-    def fit(self, form: Form, start: Estimate, rounds: int, target: float = math.inf) -> Trial:
+    def fit(self, form: Form, start: PathFit, rounds: int, target: float = math.inf) -> Trial:
         system, slots = self.system_of(form)
         structure = self.structure(form) + costs.NODE * self.known.n_dimensional(system)
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
@@ -109,7 +109,7 @@ class RunsProblem(Simulation):
                 return self.finished(shorter)
         return trial
 
-    def without_a_term(self, form: Form, estimate: Estimate) -> Iterator[Form]:
+    def without_a_term(self, form: Form, estimate: PathFit) -> Iterator[Form]:
         """Copies of a fitted form that each lack one term, in the order of those terms' saliency."""
         system, slots = self.system_of(form)
         variances = np.square(estimate.covariance_root).sum(axis=0)

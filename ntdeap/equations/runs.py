@@ -36,7 +36,7 @@ class MeasuredRun(NamedTuple):
         return np.reshape([np.interp(times, *known) for known in self.known_inputs()], (-1, len(times))).T
 
 
-class Columns(NamedTuple):
+class RunColumns(NamedTuple):
     """What the runs' columns are called. Dates are counted in units of `tick`."""
 
     time: str
@@ -61,7 +61,9 @@ def find_time(table: Table) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def read_runs(parts: Sequence[tuple[Table, Any]], columns: Columns) -> tuple[list[MeasuredRun], Columns]:
+def read_runs(
+    parts: Sequence[tuple[Table, Any]], columns: RunColumns
+) -> tuple[list[MeasuredRun], RunColumns]:
     """A run from each table's rows. Rows of one time are merged, so variables may have rows of their own."""
     if not 0 < sum(len(rows) for _, rows in parts) <= MOST_ROWS:
         raise NtdeapError(f"the runs must have 1 to {MOST_ROWS:,} rows in all; thin them, or take a part")
@@ -83,7 +85,7 @@ def read_runs(parts: Sequence[tuple[Table, Any]], columns: Columns) -> tuple[lis
     return runs, columns
 
 
-def _times(table: Table, columns: Columns) -> tuple[Floats, Columns]:
+def _times(table: Table, columns: RunColumns) -> tuple[Floats, RunColumns]:
     times = table.cells(columns.time)
     if times.dtype.kind == "O" and (table.date_format or not any(table.quantities(columns.time)[:-1])):
         times = table.dates(columns.time)
@@ -94,7 +96,7 @@ def _times(table: Table, columns: Columns) -> tuple[Floats, Columns]:
     return (elapsed / pd.Timedelta(1, tick)).to_numpy(), columns._replace(tick=tick)
 
 
-def _check(table: Table, name: str, rows: Any, times: Floats, columns: Columns) -> None:
+def _check(table: Table, name: str, rows: Any, times: Floats, columns: RunColumns) -> None:
     """A column's values in one run, which stand in those rows."""
     for row in rows[np.isnan(times)]:
         raise table.fault(columns.time, row, "it is blank")

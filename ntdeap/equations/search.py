@@ -10,9 +10,9 @@ import numpy as np
 from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, read_lines
-from ntdeap.equations.paths import Estimate, first_estimate, fitted
+from ntdeap.equations.paths import PathFit, first_estimate, fitted
 from ntdeap.equations.problem import LAST_ROUNDS, RunsProblem, Trial
-from ntdeap.equations.runs import Columns, MeasuredRun, sampled, velocity_of
+from ntdeap.equations.runs import MeasuredRun, RunColumns, sampled, velocity_of
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.operators.by_value import improving
@@ -57,7 +57,7 @@ class Request(NamedTuple):
         return self.max_time
 
 
-def search_equations(runs: Sequence[MeasuredRun], columns: Columns, request: Request) -> "EquationSearch":
+def search_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Request) -> "EquationSearch":
     """Unless its order is given, a variable that no rate explains is tried with a velocity of its own."""
     variables = columns.variables
     if not 0 < len(variables) <= MOST_VARIABLES:
@@ -117,10 +117,10 @@ class EquationSearch:
         self.closest = self.best
 
     @property
-    def best(self) -> Estimate:
+    def best(self) -> PathFit:
         return self.trials[0].estimate
 
-    def unexplained(self, fit: Estimate) -> Floats:
+    def unexplained(self, fit: PathFit) -> Floats:
         """For each state, its pushes as a share of those that it needs without any rate."""
         return np.minimum(fit.drift / (self.still.drift + 1e-300), 1) * ~self.still.is_exact
 

@@ -57,7 +57,7 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         experiments: str | int | None = None,
     ) -> None:
         search = max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
-        super().__init__(*search, outliers, start)
+        super().__init__(*search, outliers=outliers, start=start)
         self.class_weight = class_weight
         self.template = template
         self.monotonic = monotonic
