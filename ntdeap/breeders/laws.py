@@ -171,8 +171,11 @@ class Laws(Breeder):
         """What the turn's survey finds, if it has one. That also joins the lineage."""
         lineage, dataset, survey = self.lineage, self.evaluator.dataset, Survey(self.toolbox)
         standing, turn, sides = lineage.standing, len(lineage.risks), dataset.law_inputs.quantities
-        if standing.is_exact or dataset.root.arity > 1 or lineage.sample.view.power is not None:
+        if dataset.root.arity > 1 or lineage.sample.view.power is not None:
             return []
+        if standing.is_exact:  # a long one may be steep curves that imitate a switch
+            is_long = standing.leader and standing.leader.score.n_weights > SHAPED_LAW_WEIGHTS
+            return survey.first() if is_long and not lineage.epoch and turn <= min(SURVEYS) else []
         is_hopeful, found = self.prospect(standing) > PROSPECTS[0], []
         if not lineage.epoch:
             if turn in SURVEYS and (is_hopeful or SURVEYS[turn] is not Survey.grouped):  # that one is dear
