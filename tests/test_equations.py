@@ -131,7 +131,7 @@ def test_noise_blanks_and_uneven_times_keep_the_form(seed):
     random = np.random.default_rng(seed)
     run = noisy(hunted(times=np.sort(random.uniform(0, 12, 240))), seed, relative=0.05)
     which = random.integers(2, size=len(run))  # each row has one variable alone
-    dynamics = NeuralTreeDynamics(generations=5, random_state=seed).fit(
+    dynamics = NeuralTreeDynamics(generations=10, random_state=seed).fit(
         run.mask(np.eye(2, dtype=bool)[which])
     )
     assert forms(dynamics) == [["fox*prey", "prey"], ["fox", "fox*prey"]]
