@@ -90,7 +90,7 @@ class Model:
         if self.loss.classifies and not self.classes:
             object.__setattr__(self, "classes", tuple(range(max(2, len(self.output_names)))))
 
-    @property
+    @cached_property
     def n_weights(self) -> int:
         """The tree's free weights, biases and exponents."""
         return self.tree.n_weights
