@@ -87,9 +87,13 @@ def find_rivals(run: Run, ranking: Ranking, chosen: Entry, model_of: Callable[[E
                     curves.append(curve)
                     kept.append(entry)
                     kinds.add(_kind(entry))
+        # A form whose root or logarithm just reaches a row may lose that row to rounding as it is rewritten.
+        shown = [(entry, published(entry.tree, evaluator, False)) for entry in kept]
+        rows = run.toolbox.problem.X
+        shown = [(e, tree) for e, tree in shown if e is chosen or np.isfinite(predict(tree, rows)).all()]
+        kept, models = [entry for entry, _ in shown], [model_of(e._replace(tree=tree)) for e, tree in shown]
         lengths = np.array([nats(entry.risk, chosen.risk) for entry in kept])
         odds = np.exp(lengths.min() - lengths)
-        models = [model_of(entry._replace(tree=published(entry.tree, evaluator, False))) for entry in kept]
     rivals = map(Rival, models, (odds / odds.sum()).tolist(), (entry is chosen for entry in kept))
     return sorted(rivals, key=lambda rival: -rival.probability)
 
