@@ -10,7 +10,7 @@ from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, PI, PLAIN, SIGMA,
 from ntdeap.trees.nodes import activation_name
 
 ROUNDING = 4e-15  # numbers that differ by a smaller share are one number, worked out in two ways
-_SIGN_NAMES = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
+SIGN_NAMES = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
 _FLAGS = "kind", "free_weight", "free_bias", "free_exponent", "sign"
 _RECORD = struct_of(*_FLAGS, "label", "arity", "weight", "bias", "scale", "exponent")
 
@@ -173,7 +173,7 @@ def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expressi
         else:
             gain = (scales[factor.column] if scales else 1) / factor.scale
             base = times(gain, [Expression("input", (), factor.column)])
-        return raised_to(base, factor.exponent, _SIGN_NAMES[factor.sign])
+        return raised_to(base, factor.exponent, SIGN_NAMES[factor.sign])
 
     for total in reversed(sums_in([top])):
         net = joined("sum", [times(term.weight, list(map(raised, term.factors))) for term in total.summands])

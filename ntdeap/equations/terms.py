@@ -8,18 +8,16 @@ import numpy as np
 
 from ntdeap.algebra.activations import COS, EXP, LOG, SIN, TANH
 from ntdeap.algebra.expression import Expression, evaluate, joined, number
-from ntdeap.algebra.forms import Factor, Form, Power, Slot, Sum, Term, is_unraised, slots
+from ntdeap.algebra.forms import SIGN_NAMES, Factor, Form, Power, Slot, Sum, Term, is_unraised, slots
 from ntdeap.core.loss import Floats
 from ntdeap.fitting import costs
-from ntdeap.kernels.evidence import ACTIVATION_COST
-from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
+from ntdeap.kernels.layout import DROP, IDENTITY, PLAIN
 from ntdeap.trees.nodes import activation_name
 
 FEWEST_TERMS, DRAWN_TERMS = 120, 60  # a library has the cheapest so many, and so many of the others
 MOST_PRODUCTS = 4000
 SMALL_ANGLE = 1.0  # below it, a wave is only a polynomial in disguise
 DRAWS = 12  # of the inner constants
-_SIGNS = {PLAIN: "plain", KEEP: "keep", DROP: "drop"}
 
 
 def expressions(form: Form, first: int = 0) -> tuple[list[Expression], list[Slot]]:
@@ -47,7 +45,7 @@ def expressions(form: Form, first: int = 0) -> tuple[list[Expression], list[Slot
                 base = Expression("activate", (base,), activation_name(factor.activation))
         if is_unraised(factor):
             return base
-        return Expression("power", (base, value(factor, "exponent")), _SIGNS[factor.sign])
+        return Expression("power", (base, value(factor, "exponent")), SIGN_NAMES[factor.sign])
 
     return list(map(raised, form)), places
 
@@ -74,14 +72,16 @@ def price_of(factors: Sequence[Factor], n_inputs: int) -> float:
         if isinstance(factor, Power):
             base = costs.input_among(n_inputs)
         else:
-            base = ACTIVATION_COST * (factor.activation != IDENTITY) + costs.NODE * (len(factor.summands) - 1)
+            base = costs.ACTIVATION * (factor.activation != IDENTITY) + costs.NODE * (
+                len(factor.summands) - 1
+            )
             base += sum(price_of(term.factors, n_inputs) for term in factor.terms)
             base += costs.UNIT_WEIGHT * sum(not t.free_weight and abs(t.weight) != 1 for t in factor.summands)
         if factor.free_exponent or factor.exponent % 1:
             price += base + (costs.FREE_EXPONENT if factor.free_exponent else costs.exponent(factor.exponent))
         else:
             price += base + costs.input_among(n_inputs) * (abs(factor.exponent) - 1)
-        price += ACTIVATION_COST * (factor.exponent < 0 or factor.sign != PLAIN)
+        price += costs.ACTIVATION * (factor.exponent < 0 or factor.sign != PLAIN)
     return price
 
 

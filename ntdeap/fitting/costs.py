@@ -11,6 +11,7 @@ from ntdeap.core.loss import Floats
 from ntdeap.kernels import evidence
 
 NODE = evidence.NODE_COST
+ACTIVATION = evidence.ACTIVATION_COST
 FREE_EXPONENT = evidence.FREE_EXPONENT_COST  # besides its precision
 NO_INTERCEPT = evidence.NO_INTERCEPT_COST
 CHOICE = 0.8  # is paid of a nat of structure: the code has room for every tree, and a search tries few
