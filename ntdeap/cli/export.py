@@ -9,9 +9,6 @@ from ntdeap.cli.settings import add_settings_option, parameters_of, parse_settin
 from ntdeap.cli.table_options import add_table_options, open_table
 from ntdeap.errors import NtdeapError
 
-# Each flag, and the option that it gives to an export which takes one of that name.
-_FLAGS = {"digits": "digits", "name": "name", "probabilities": "probabilities"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     from importlib.metadata import entry_points  # the registry would import numpy, and slow `--help`
@@ -41,26 +38,24 @@ def run(args: argparse.Namespace) -> None:
 
     export = load_plugin("export", args.to)
     options = parse_settings(args.option, export, f"{args.to} option")
-    for flag, option in _FLAGS.items():
+    for flag in "digits", "name", "probabilities":
         if getattr(args, flag) is not None:
-            if option not in parameters_of(export):
+            if flag not in parameters_of(export):
                 raise NtdeapError(f"--{flag} does not apply to --to {args.to}")
-            options[option] = getattr(args, flag)
+            options[flag] = getattr(args, flag)
     check_output(args.out, args.model, args.data)
     model = load_model(args.model).member(args.weights)
     if args.data:
         table = open_table(args.data, args, model.used_columns)
-        found = {name: table.names[table.position(name)] for name in model.used_columns}
-        places = {name: {"cells": (), **table.origins.get(own, {})} for name, own in found.items()}
-        places = {
-            name: place | {"header": place.get("header") or found[name]} for name, place in places.items()
-        }
-        as_in_model = {own: name for name, own in found.items()}
-        layout = {"columns": [as_in_model.get(name, name) for name in table.names]}
+        names, places = list(table.names), {}
+        for name in model.used_columns:
+            own, names[table.position(name)] = table.names[table.position(name)], name
+            origin = table.origins.get(own, {})
+            places[name] = {"header": origin.get("header") or own, "cells": origin.get("cells", ())}
         rules = tuple(replace(rule, **places.get(rule.column, {})) for rule in model.rules)
-        model = replace(model, rules=rules, sections={**model.sections, "fit": layout})
+        model = replace(model, rules=rules, sections={**model.sections, "fit": {"columns": names}})
         if "columns" in parameters_of(export) and not any(place["cells"] for place in places.values()):
-            options |= layout
+            options["columns"] = names
     content = export(model, **options)
     if isinstance(content, str):
         if args.out and Path(args.out).suffix.lower() in (".xlsx", ".xls", ".ods"):

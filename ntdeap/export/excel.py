@@ -51,9 +51,8 @@ class _Sheet(Inline):
 
     def __init__(self, model: Model, columns: Sequence[str] | None) -> None:
         super().__init__(model)
-        names = (
-            (list(map(str, stored(model, "columns", list))) or model.columns) if columns is None else columns
-        )
+        fitted = list(map(str, stored(model, "columns", list)))
+        names = (fitted or model.columns) if columns is None else columns
         positions = {name: k for k, name in reversed(list(enumerate(names[:MOST_COLUMNS])))}
         self.headers, self.cells = [], {}
         for rule in self.rules:

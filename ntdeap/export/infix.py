@@ -20,8 +20,8 @@ class Text(NamedTuple):
 
     text: str
     binding: int = ATOM
-    negated: "Text | None" = None  # what follows a leading minus
-    value: float | None = None  # of a number
+    negated: "Text | None" = None
+    value: float | None = None
 
 
 class Infix(Notation):

@@ -1,0 +1,16 @@
+from .c import to_c as to_c
+from .diagram import to_dot as to_dot
+from .excel import to_excel as to_excel
+from .infix import Infix as Infix
+from .infix import Text as Text
+from .latex import to_latex as to_latex
+from .onnx_graph import to_onnx as to_onnx
+from .program import Program as Program
+from .python import to_python as to_python
+from .sql import to_sql as to_sql
+from .text import formula as formula
+from .text import guard_lines as guard_lines
+from .text import to_text as to_text
+from .walk import Notation as Notation
+from .walk import as_model as as_model
+from .walk import expressions as expressions
