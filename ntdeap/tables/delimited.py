@@ -10,12 +10,12 @@ import numpy as np
 
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.tables.columns import NUMBER_BLANKS, text_of
-from ntdeap.tables.decimals import needed_mark, settle_mark
 from ntdeap.tables.layout import Layout, is_empty, split_rows
-from ntdeap.tables.spelling import are_months, is_number, is_padded, letters_of
+from ntdeap.tables.spelling import MARKS, are_months, is_number, is_padded, letters_of, parse_quantity
 from ntdeap.tables.table import UNNAMED, Cells, Table
 
 _BLANK_SPELLINGS = sorted({*NUMBER_BLANKS, *map(str.upper, NUMBER_BLANKS), "NaN"})
+_ENDS_IN_ZERO = re.compile(r"\d[.,]\d\d0(?!\d)")
 
 
 class _Body:
@@ -122,8 +122,8 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
     body, names, typed = _Body(layout), layout.names, layout.typed
     samples = [layout.sampled(k) for k in range(len(names))]
     numeric = {k for k, cells in enumerate(samples) if all(map(_is_number_or_blank, cells[:20]))}
-    votes = {} if decimal else {k: needed_mark(cells[:200]) for k, cells in enumerate(samples)}
-    guess = decimal or max(".,", key=list(votes.values()).count)
+    votes = {} if decimal else {k: _needed_mark(cells[:200]) for k, cells in enumerate(samples)}
+    guess = decimal or max(MARKS, key=list(votes.values()).count)
     frame = body.parse(numeric, guess)
     used = [k for k, name in enumerate(names) if name or frame[k].notna().any()]
     columns = {k: frame[k].to_numpy()[body.kept] for k in used}
@@ -133,10 +133,10 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
     columns |= _codes_and_months(body, columns)
     if not decimal:
         undecided = _marked_cells(body, {k: columns[k] for k in used if not votes[k]}, guess)
-        votes |= {k: needed_mark(texts) for k, texts in undecided.items()}
+        votes |= {k: _needed_mark(texts) for k, texts in undecided.items()}
         doubtful = [(names[k], texts) for k, texts in undecided.items() if not votes[k]]
         usual = "." if layout.separator == "," or layout.aligned else None
-        if (decimal := settle_mark(votes.values(), doubtful, usual)) != guess:
+        if (decimal := _settled_mark([*votes.values()], doubtful, usual)) != guess:
             return read_delimited(layout, decimal, **details)
     details |= {"row_numbers": numbers[body.kept], "spelling": lambda k: body.written([used[k]])[used[k]]}
     table = Table([names[k] or f"{UNNAMED}{k}" for k in used], [*columns.values()], decimal=guess, **details)
@@ -178,3 +178,58 @@ def _marked_cells(body: _Body, columns: dict[int, Cells], mark: str) -> dict[int
     written = columns | body.written(parsed)
     found = ((k, _different(cells)) for k, cells in written.items() if cells.dtype == object)
     return {k: texts for k, texts in found if any(re.search(r"\d[.,]\d", text) for text in texts)}
+
+
+def _needed_mark(texts: list[str]) -> str | None:
+    """The one mark under which most of a column is numbers, as with `2,5`. `1.680` alone settles nothing."""
+    marked = [text for text in texts if "." in text or "," in text]
+    if not marked or are_months(marked):
+        return None
+    if all(text.startswith(("$", "£")) for text in marked):  # written first only where the mark is a point
+        return "."
+    point, comma = (sum(parse_quantity(text, mark) is not None for text in marked) for mark in MARKS)
+    if point == comma or 2 * max(point, comma) <= len(marked):
+        return None
+    return "." if point > comma else ","
+
+
+def _settled_mark(votes: list[str | None], columns: list[tuple[str, list[str]]], usual: str | None) -> str:
+    """The mark that most columns need, or else the `usual` one for the file's separator.
+
+    `columns` has the name and the cells of those that need neither. One that reads both ways is refused
+    unless the rest of the file, or custom, settles the mark and nothing in the column speaks against it.
+    """
+    needed = [vote for vote in votes if vote]
+    mark = max(MARKS, key=needed.count)
+    for name, texts in columns:
+        doubtful = [text for text in texts if _reads_two_ways(text)]
+        decimals = [text for text in doubtful if mark in text]
+        customary = not needed and usual == mark and (decimals == doubtful or _looks_grouped(texts, ","))
+        settled = len(set(needed)) == 1 or customary
+        if doubtful and (not settled or (decimals and _looks_grouped(texts, mark))):
+            raise NtdeapError(
+                f"column {name!r}: {doubtful[0]!r} may have a decimal mark or a thousands mark; "
+                "give the decimal mark with --decimal . or --decimal ,"
+            )
+    return mark
+
+
+def _reads_two_ways(text: str) -> bool:
+    if "." not in text and "," not in text:
+        return False
+    point, comma = (parse_quantity(text, mark) for mark in MARKS)
+    return bool(point and comma and point != comma)
+
+
+def _looks_grouped(texts: list[str], mark: str) -> bool:
+    """Whatever keeps the last zero of 1.680 as a decimal would also write 900 as 900.000.
+
+    Nor would the numbers with decimals all be small, and the whole ones all in the hundreds.
+    """
+    marked = [text for text in texts if mark in text]
+    plain = (parse_quantity(text, mark) for text in texts if mark not in text)
+    whole = [abs(found.value) for found in plain if found and found.value]
+    if not (marked and whole) or any(map(_ENDS_IN_ZERO.search, marked)):
+        return bool(marked and whole)
+    sizes = [abs(n.value) for text in marked if _reads_two_ways(text) and (n := parse_quantity(text, mark))]
+    return len(sizes) == len(marked) and bool(10 * np.median(sizes) < np.median(whole) <= max(whole) < 1000)
