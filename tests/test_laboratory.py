@@ -345,3 +345,9 @@ def test_a_broad_hump_that_most_starts_find_does_not_hide_the_better_peak(seed):
     )
     found = fit("A*exp(-((t - m)/w)**2) + c + d*t", {"t": t}, y, random_state=seed).constants_["value"]
     assert found["m"] == pytest.approx(7, abs=0.02)
+
+
+def test_a_saved_model_of_negative_targets_promises_no_positive_row():
+    model = fit("a + b*t", y=-RISE, loss="relative").model_
+    lower, upper = model.predict_interval({"t": [-3.0, 0.0, 3.0]}, 0.999)
+    assert (lower < upper).all() and upper.max() <= 0

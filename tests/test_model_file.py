@@ -18,7 +18,8 @@ from ntdeap.core.registry import load_loss
 from ntdeap.export import formula
 from ntdeap.migrations.models import STEPS, upgraded_model
 from ntdeap.model import document as model_file
-from ntdeap.model.file import from_json, to_json
+from ntdeap.model.document import to_json
+from ntdeap.model.file import from_json
 from ntdeap.model.fitted import FrontMember
 from ntdeap.model.stored_nodes import node_from_row, node_to_row
 

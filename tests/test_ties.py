@@ -26,7 +26,8 @@ from ntdeap.algebra.parser import parse
 from ntdeap.engine import tasks
 from ntdeap.kernels.marquardt import FitRule
 from ntdeap.kernels.trials import TrialRule
-from ntdeap.model.file import from_json, to_json
+from ntdeap.model.document import to_json
+from ntdeap.model.file import from_json
 from ntdeap.model.stored_nodes import node_from_row, node_to_row
 from ntdeap.operators.structure import grow
 from ntdeap.templates.trees import as_tree

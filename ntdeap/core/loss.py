@@ -113,7 +113,7 @@ class Loss:
                 step = 1e-6 * (np.abs(outputs - y).mean(axis=0) + 1e-6 * np.abs(outputs)) + 1e-300
                 rise = self.value(outputs + step, y, parameter) - self.value(outputs - step, y, parameter)
                 slopes = rise / (2 * step)
-            return slopes + np.exp(outputs - _log_normaliser(outputs)[:, None]) if self.classifies else slopes
+            return slopes + probabilities(outputs) if self.classifies else slopes
 
     def mean(self, outputs: Floats, y: Floats, row_weights: Floats | None = None) -> float:
         """The weighted mean of `by_row`; infinite unless it is finite on every row that has weight."""
@@ -154,5 +154,11 @@ def _unpickled(kind: type[Loss], arguments: bytes) -> Loss:
     return kind(**pickle.loads(arguments))
 
 
+def probabilities(logits: Floats) -> Floats:
+    """The probability of each logit's class, along the last axis."""
+    return np.exp(logits - _log_normaliser(logits)[..., None])
+
+
 def _log_normaliser(logits: Floats) -> Floats:
-    return np.logaddexp.reduce(logits, axis=1, initial=0 if logits.shape[1] == 1 else -np.inf)
+    """A lone logit stands against a fixed 0."""
+    return np.logaddexp.reduce(logits, axis=-1, initial=0 if logits.shape[-1] == 1 else -np.inf)

@@ -65,7 +65,7 @@ class Problem:
                 raise NtdeapError("the test rows have other columns than the training rows")
             self.X_test = _in_training_order(self.X_test, X_test, X, "X_test")
             self.y_test = _in_training_order(self.y_test, y_test, y, "y_test").reshape(-1, *self.y.shape[1:])
-        self.row_weights = None if row_weights is None else _checked_weights(row_weights, self.n_rows)
+        self.row_weights = None if row_weights is None else checked_weights(row_weights, self.n_rows)
         if input_names is None:
             input_names = _column_names(X)
         if output_names is None and self.n_outputs == 1:
@@ -126,9 +126,9 @@ def load_problem(name: str, /, **options: Any) -> Problem:
 def checked_numbers(values: Any, name: str) -> Floats:
     """`values` as a C-ordered float64 array, or an error that names the first bad cell."""
     try:
-        if np.iscomplexobj(values):
+        if np.iscomplexobj(values := np.asanyarray(values)):
             raise TypeError("it holds complex numbers")
-        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        if np.ma.is_masked(values):
             raise TypeError("it has masked cells")
         array = np.ascontiguousarray(values, dtype=np.float64)
     except (TypeError, ValueError, OverflowError) as error:
@@ -174,12 +174,13 @@ def _in_training_order(values: Floats, test_table: Any, training_table: Any, nam
     return np.ascontiguousarray(values[:, [places[column] for column in wanted]])
 
 
-def _checked_weights(values: ArrayLike, n_rows: int) -> Floats:
-    weights = checked_numbers(values, "row_weights")
+def checked_weights(values: ArrayLike | None, n_rows: int, name: str = "row_weights") -> Floats:
+    """A weight for each row, which is 1 if none are given."""
+    weights = np.ones(n_rows) if values is None else checked_numbers(values, name)
     if weights.shape != (n_rows,):
-        raise NtdeapError(f"row_weights must have shape ({n_rows},), not {weights.shape}")
+        raise NtdeapError(f"{name} must have shape ({n_rows},), not {weights.shape}")
     if weights.min() < 0 or weights.max() == 0:
-        raise NtdeapError("row_weights must not be negative or all zero")
+        raise NtdeapError(f"{name} must not be negative or all zero")
     return weights
 
 

@@ -3,7 +3,7 @@
 import copy
 import html
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ntdeap.core.problem import Floats, Problem, checked_numbers
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.score import FitnessVariant
 from ntdeap.errors import NtdeapError, require_number
 from ntdeap.estimators.fitting import Rows, Training
@@ -23,7 +23,6 @@ from ntdeap.export import formula, to_latex
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.report import COMPARED, cautions, comparison_of
-from ntdeap.knowledge.solve import Steer
 from ntdeap.model.fitted import Model
 from ntdeap.model.reading import describe_inputs, prediction_remarks
 from ntdeap.model.statement import Constant, Statement
@@ -60,6 +59,8 @@ class NeuralTreeEstimator(BaseEstimator):
     _: KW_ONLY
     outliers: str = "keep"
     start: Sequence[str] | None = None
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
+    experiments: str | int | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,9 +129,6 @@ class NeuralTreeEstimator(BaseEstimator):
             raise AttributeError("this estimator was fitted by a version that kept no standard errors")
         return self.model_.statement
 
-    def _knowledge(self) -> Knowledge:
-        raise NotImplementedError
-
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
@@ -154,28 +152,26 @@ class NeuralTreeEstimator(BaseEstimator):
             raise NtdeapError("X has no rows")
         return table, array
 
-    def _search(self, training: Training, started: float, units: Any = None) -> Self:
+    def _search(self, training: Training, started: float, known: Knowledge, units: Any = None) -> Self:
         seed = self.random_state
         if not (seed is None or isinstance(seed, Integral)):
             seed = check_random_state(seed).randint(2**31)
-        informed = Informed.of(training, self._knowledge(), units)
+        informed = Informed.of(training, known, units)
         training, seed = informed.training, None if seed is None else int(seed)
         _, rules, self.left_out_ = prepared = training.prepare()
         _warn(informed.remarks(prepared))
-        fields: dict[str, Any] = {} if self.max_weights is None else {"max_weights": self.max_weights}
+        fields: dict[str, Any] = {"seed": seed, "activations": self.activations}
+        fields["n_jobs"] = 1 if self.n_jobs is None else self.n_jobs
+        if self.max_weights is not None:
+            fields["max_weights"] = self.max_weights
         if self.outliers not in ("keep", "drop"):
             raise NtdeapError(f"outliers must be 'keep' or 'drop', not {self.outliers!r}")
         if load_preset(self.preset).screen_outliers != (self.outliers == "drop"):
             fields["screen_outliers"] = self.outliers == "drop"
-        fields |= {
-            "seed": seed,
-            "activations": self.activations,
-            "n_jobs": 1 if self.n_jobs is None else self.n_jobs,
-        }
         if self.max_time is not None:
             require_number("max_time", self.max_time, 1e-6)
 
-        def search(problem: Problem, share: float, steer: Steer | None, **options: Any) -> Result:
+        def search(problem: Problem, share: float, steer: Any, **options: Any) -> Result:
             nonlocal started
             fitness = copy.deepcopy(self.fitness)  # it may keep state, and parameters must not change
             toolbox = make_toolbox(problem, preset=self.preset, fitness=fitness, **fields)
@@ -223,19 +219,8 @@ def _warn(remarks: list[str]) -> None:
         warnings.warn(remark, stacklevel=4)  # at the user's call
 
 
-def checked_weights(n_rows: int, sample_weight: Any) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = checked_numbers(np.asarray(sample_weight), "sample_weight")
-    if weights.shape != (n_rows,):
-        raise NtdeapError(f"sample_weight must have shape ({n_rows},), not {weights.shape}")
-    return weights
-
-
 def weighted_rows(weights: Floats) -> tuple[Rows, Floats | None]:
     """The rows that have any weight, and their weights, of which only the ratios matter."""
-    if weights.min() < 0 or weights.max() == 0:
-        raise NtdeapError("the weights of the rows must not be negative, and must not all be zero")
     rows = np.flatnonzero(weights)
     if not np.ptp(weights[rows]):
         return rows, None

@@ -1,6 +1,7 @@
 """`NeuralTreeClassifier`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ntdeap.core.problem import Floats, checked_numbers
-from ntdeap.core.score import FitnessVariant
+from ntdeap.core.problem import Floats, checked_numbers, checked_weights
 from ntdeap.errors import NtdeapError
-from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
+from ntdeap.estimators.base import NeuralTreeEstimator, weighted_rows
 from ntdeap.estimators.fitting import Training, class_targets
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.knowledge.known import Knowledge
@@ -21,6 +21,7 @@ from ntdeap.model.metrics import winners
 from ntdeap.tables.inputs import unmasked
 
 
+@dataclass(eq=False, repr=False)
 class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
     """A scikit-learn classifier: a small formula for the logit of each class, tuned on log loss.
 
@@ -38,36 +39,9 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         ['same', 'opposite']
     """
 
-    def __init__(
-        self,
-        max_time: float | None = None,
-        max_weights: int | None = None,
-        generations: int | None = None,
-        n_jobs: int | None = 1,
-        random_state: int | np.random.RandomState | None = 0,
-        preset: str = "default",
-        fitness: str | FitnessVariant | None = None,
-        activations: Sequence[str] | None = None,
-        class_weight: Mapping[Label, float] | str | None = None,
-        template: str | Sequence[str] | None = None,
-        monotonic: Mapping[str | int, int] | None = None,
-        outliers: str = "keep",
-        start: Sequence[str] | None = None,
-        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-        experiments: str | int | None = None,
-    ) -> None:
-        search = max_time, max_weights, generations, n_jobs, random_state, preset, fitness, activations
-        super().__init__(*search, outliers=outliers, start=start)
-        self.class_weight = class_weight
-        self.template = template
-        self.monotonic = monotonic
-        self.bounds = bounds
-        self.experiments = experiments
-
-    def _knowledge(self) -> Knowledge:
-        monotonic = {} if self.monotonic is None else self.monotonic
-        bounds = {} if self.bounds is None else self.bounds
-        return Knowledge(self.template, monotonic, False, self.start or (), bounds, self.experiments)
+    class_weight: Mapping[Label, float] | str | None = None
+    template: str | Sequence[str] | None = None
+    monotonic: Mapping[str | int, int] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for formulas of `X`, an array or a frame, that tell the labels `y` apart.
@@ -80,11 +54,13 @@ class NeuralTreeClassifier(ClassifierMixin, NeuralTreeEstimator):
         labels = check_array(column, ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        classes, given = self.classes_.tolist(), checked_weights(table.n_rows, sample_weight)
-        rows, weights = weighted_rows(given * self._class_weights(classes, np.bincount(codes, given))[codes])
+        classes, given = self.classes_.tolist(), checked_weights(sample_weight, table.n_rows, "sample_weight")
+        given = given * self._class_weights(classes, np.bincount(codes, given))[codes]
+        rows, weights = weighted_rows(checked_weights(given, table.n_rows, "class_weight"))
         targets, names = class_targets(codes[rows], classes, "y")
         training = Training(table, table.names, rows, targets, names, classes, "log", weights, array=array)
-        return self._search(training, started)
+        known = Knowledge(self.template, self.monotonic, False, self.start, self.bounds, self.experiments)
+        return self._search(training, started, known)
 
     def _class_weights(self, classes: list[Label], totals: NDArray[Any]) -> NDArray[Any]:
         if self.class_weight == "balanced":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.algebra.dimensions import PhysicalUnit
-from ntdeap.algebra.expression import Expression, joined, number, rewritten
+from ntdeap.algebra.expression import Expression, joined, labels, number, rewritten
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError, count_of, unknown_name
@@ -17,25 +17,15 @@ from ntdeap.estimators.rivals import with_rivals
 from ntdeap.estimators.units import read_units, remarks_on_units, with_units
 from ntdeap.export.text import printable
 from ntdeap.knowledge.candidates import without
-from ntdeap.knowledge.comparison import best_compared
 from ntdeap.knowledge.dimensionless import UnitSearch
 from ntdeap.knowledge.known import Knowledge
-from ntdeap.knowledge.solve import Search, solve
+from ntdeap.knowledge.solve import Search, best_compared, solve
 from ntdeap.model.fitted import Model
 from ntdeap.search.answer import Result
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.kinds import TEXT, kind_of
 from ntdeap.templates.links import restored, transformed
-from ntdeap.templates.template import (
-    Template,
-    indices_in,
-    is_free,
-    names_in,
-    read_left,
-    read_sides,
-    resolve,
-    text_column,
-)
+from ntdeap.templates.template import Template, is_free, names_in, read_template, resolve
 from ntdeap.uncertainty.assess import Measurements, assessed, printed_formula
 
 
@@ -59,12 +49,12 @@ class Informed:
         table, columns = training.table, training.columns
         ways = {_monotonic_column(training, key): int(way) for key, way in knowledge.monotonic.items() if way}
         units = {} if units is None else read_units(units, list(table.names), _output_names(training))
-        sides = [side for text in knowledge.templates for side in _sides(text, training)]
-        sides += filter(None, (_left(text, training) for text in knowledge.templates))
-        group = _experiments(training, knowledge, sides)
+        sides = _sides(knowledge.templates, training)
+        named, group = _named_columns(training, sides), _experiments(training, knowledge, sides)
+        if group in (*named, *(training.output_names or ())):
+            raise NtdeapError(f"{group!r} marks the experiments, so it is neither the target nor an input")
         training = replace(training, experiments=group, columns=[name for name in columns if name != group])
-        started = _named_columns(training, [s for text in knowledge.starts for s in _sides(text, training)])
-        named = _named_columns(training, sides)
+        started = _named_columns(training, _sides(knowledge.starts, training))
         numbers = {*ways, *(name for name in named if kind_of(table, name) != TEXT)}
         numbers |= {name for name in training.columns if units.get(name, PhysicalUnit()).powers}
         numbers -= set(training.as_text)
@@ -118,20 +108,20 @@ class Informed:
         for column in dict.fromkeys(rule.column for rule in prepared.rules if rule.level is not None):
             rules = [rule for rule in prepared.rules if rule.column == column]
             inputs = {rule.name: known[rule.name] for rule in rules}
-            known[column] = text_column(column, inputs)
+            known[column] = Expression("name", tuple(inputs.values()), (column, *inputs))
             others = joined("sum", [number(1), *(Expression("negate", (term,)) for term in inputs.values())])
             for level in table.found_levels(column, slice(None)):
                 if level.name not in rules[0].reference:  # unless it is an input, these rows lack it
                     known.setdefault(InputRule(column, level.name).name, number(0))
                 elif len(rules[0].reference) == 1:
                     known[InputRule(column, level.name).name] = others
-        sides = _sides(text, self.training)
-        template = resolve(sides, known, self.columns)
-        if left := _left(text, self.training):
-            if (side := resolve([left], known, self.columns)).constants or side.free_parts:
+        typed = _read(text, self.training)
+        template = replace(resolve(typed.sides, known, self.columns), text=text)
+        if typed.left:
+            if (left := resolve([typed.left], known, self.columns)).constants or left.free_parts:
                 raise NtdeapError("the left side of a template can hold only the target, columns and numbers")
-            template = replace(template, left=side.sides[0])
-        if len(template.constants) > 1 and not (template.own or set(names_in(sides)) & known.keys()):
+            template = replace(template, left=left.sides[0])
+        if len(template.constants) > 1 and not (template.own or set(names_in(typed.sides)) & known.keys()):
             columns = ", ".join(map(repr, self.columns[:20]))
             raise NtdeapError(f"the template names no column; the columns are {columns}")
         return template
@@ -149,10 +139,10 @@ class Informed:
         def shared(problem: Problem, share: float, steer: Any, **options: Any) -> Result:
             return search(problem, share / max(searches, 1), steer, **options)
 
-        def result_for(text: str | None, template: Template | None) -> Result:
+        def result_for(template: Template | None) -> Result:
             rows = _on_scale(template.left, data) if template and template.left else data
             own = UnitSearch(shared, units) if units and not (template or levels) else shared
-            result, fitted = solve(rows, replace(self.knowledge, template=text), template, own, seed, starts)
+            result, fitted = solve(rows, self.knowledge, template, own, seed, starts)
             if assess and not self.knowledge:
                 result = with_rivals(result, prepared.problem, prepared.rules)
             else:  # what the search allows need not keep what is known
@@ -166,7 +156,7 @@ class Informed:
             model = assessed(result.model, rows, *formula, n_typed)
             return replace(result, model=with_units(model, units, self.units) if units else model)
 
-        results = list(map(result_for, self.knowledge.templates, templates)) or [result_for(None, None)]
+        results = [result_for(template) for template in templates] or [result_for(None)]
         return best_compared(results) if len(results) > 1 else results[0]
 
     def _filled_rows(self, prepared: Prepared, model: Model) -> np.ndarray:
@@ -189,35 +179,26 @@ def with_error_bars(training: Training, sigma: Floats) -> Training:
     return replace(training, weights=weights) if np.ptp(sigma) else training
 
 
-def _sides(text: str, training: Training) -> list[Expression]:
-    return read_sides(text, list(map(printable, _output_names(training))))
-
-
-def _left(text: str, training: Training) -> Expression | None:
-    left = read_left(text, list(map(printable, _output_names(training))))
-    if left and training.classes:
+def _read(text: str, training: Training) -> Template:
+    typed = read_template(text, list(map(printable, _output_names(training))))
+    if typed.left and training.classes:
         raise NtdeapError("a classifier's template gives the logit, so its left side cannot be transformed")
-    return left
+    return typed
+
+
+def _sides(texts: Sequence[str], training: Training) -> list[Expression]:
+    """All their sides, right and left."""
+    templates = (_read(text, training) for text in texts)
+    return [side for typed in templates for side in (*typed.sides, typed.left) if side]
 
 
 def _experiments(training: Training, knowledge: Knowledge, sides: list[Expression]) -> str | None:
     """The column that marks the experiments, as the user or an index in a template names it."""
-    given = [] if knowledge.experiments is None else [knowledge.experiments]
-    names = list(dict.fromkeys(_column(training, key) for key in [*indices_in(sides), *given]))
-    for other in names[1:]:
-        raise NtdeapError(
-            f"only one column can mark the experiments; join {names[0]!r} and {other!r} into one"
-        )
-    taken = {
-        *(training.output_names or ()),
-        *names_in(sides),
-        *(n.partition("=")[0] for n in names_in(sides)),
-    }
-    for name in taken.intersection(names):
-        raise NtdeapError(
-            f"column {name!r} marks the experiments, so it can be neither the target nor an input"
-        )
-    return names[0] if names else None
+    keys = [*(leaf.by for leaf in labels(sides, "name")), knowledge.experiments]
+    name, *others = dict.fromkeys(_column(training, key) for key in keys if key is not None) or [None]
+    if others:
+        raise NtdeapError(f"only one column can mark the experiments; join {name!r} and {others[0]!r}")
+    return name
 
 
 @np.errstate(all="ignore")

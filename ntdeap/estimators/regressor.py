@@ -10,9 +10,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
 from ntdeap.core.loss import Loss
-from ntdeap.core.problem import Floats, checked_numbers
+from ntdeap.core.problem import Floats, checked_numbers, checked_weights
 from ntdeap.errors import NtdeapError
-from ntdeap.estimators.base import NeuralTreeEstimator, checked_weights, weighted_rows
+from ntdeap.estimators.base import NeuralTreeEstimator, weighted_rows
 from ntdeap.estimators.fitting import Training, classifies
 from ntdeap.estimators.informed import with_error_bars
 from ntdeap.kernels.jit import running_seconds
@@ -64,14 +64,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
     template: str | Sequence[str] | None = None
     monotonic: Mapping[str | int, int] | None = None
     positive: bool = False
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
-    experiments: str | int | None = None
     units: Mapping[str | int, str] | str | None = None
-
-    def _knowledge(self) -> Knowledge:
-        monotonic = {} if self.monotonic is None else self.monotonic
-        bounds = {} if self.bounds is None else self.bounds
-        return Knowledge(self.template, monotonic, self.positive, self.start or (), bounds, self.experiments)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -86,7 +79,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         """
         started = running_seconds()
         table, array = self._read_table(X, y)
-        rows, weights = weighted_rows(checked_weights(table.n_rows, sample_weight))
+        rows, weights = weighted_rows(checked_weights(sample_weight, table.n_rows, "sample_weight"))
         labels = list(column_names(y)) or [getattr(y, "name", None)]
         names = labels if all(isinstance(label, str) and label for label in labels) else None
         targets = check_array(unmasked(y), ensure_2d=False, dtype=np.float64, input_name="y")
@@ -102,7 +95,8 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         training = Training(table, table.names, rows, targets, names, (), self.loss, weights, array=array)
         if sigma is not None:
             training = with_error_bars(training, _checked_bars(sigma, table.n_rows)[rows])
-        return self._search(training, started, self.units)
+        known = self.template, self.monotonic, self.positive, self.start, self.bounds, self.experiments
+        return self._search(training, started, Knowledge(*known), self.units)
 
     def predict(self, X: Any, n_weights: int | None = None) -> Floats:
         """Values in the shape of `y`, from the chosen model or from the front's model of `n_weights`."""
@@ -116,19 +110,16 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
         """
         model, outputs, rows = self._outputs(X, None)
         bars = None if sigma is None else _checked_bars(sigma, len(outputs))
-        return self._shaped(model.predict_interval(rows, level, bars), outputs)
+        return self._shaped(np.reshape(model.predict_interval(rows, level, bars), (2, *outputs.shape)))
 
     def predict_band(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """Ends, each in the shape of `y`, between which the true curve lies with confidence `level`."""
         model, outputs, rows = self._outputs(X, None)
-        return self._shaped(self._statement().band(model.inputs(rows), outputs, level), outputs)
+        band = self._statement().band(model.inputs(rows), outputs, level)
+        return self._shaped(model.signed(np.array(band)))
 
-    def _shaped(self, ends: tuple[Floats, Floats], outputs: Floats) -> tuple[Floats, Floats]:
-        """A model that keeps its sign keeps it in its ends too."""
-        both = np.reshape(ends, (2, *outputs.shape))
-        if (bounds := self.model_.output_bounds) is not None:
-            both = both.clip(np.where(bounds[0] >= 0, 0, -np.inf), np.where(bounds[1] < 0, 0, np.inf))
-        return (both[0, :, 0], both[1, :, 0]) if self._flat_target else (both[0], both[1])
+    def _shaped(self, ends: Floats) -> tuple[Floats, Floats]:
+        return tuple(ends[..., 0] if self._flat_target else ends)
 
 
 def _checked_bars(sigma: Any, n_rows: int) -> Floats:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.export.text import printable
 from ntdeap.fitting.squares import least_squares
 from ntdeap.knowledge.constraints import is_finite
+from ntdeap.model import reading
 from ntdeap.model.fitted import Model
 from ntdeap.tables.remarks import listed
 from ntdeap.templates.template import Template
@@ -26,19 +28,11 @@ SURPRISE = 0.01  # the chance of a χ², below which the fit and the error bars 
 COSTLY = 1.1  # a training loss this many times the unconstrained one is worth a warning
 POLE_BOXES = 2_000
 
-
-def _record(model: Model) -> dict[str, Any]:
-    """The model file does not vouch for the shape of a section."""
-    return record if isinstance(record := model.sections.get(SECTION), dict) else {}
-
-
-def stored(model: Model, key: str, kind: type) -> Any:
-    """What the fit stored, or an empty one."""
-    return value if isinstance(value := _record(model).get(key), kind) else kind()
+stored = partial(reading.stored, section=SECTION)
 
 
 def stored_keys(model: Model) -> set[str]:
-    return set(_record(model))
+    return set(record) if isinstance(record := model.sections.get(SECTION), dict) else set()
 
 
 def describe_claims(monotonic: Mapping[str, Any], positive: bool) -> str:

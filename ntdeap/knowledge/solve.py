@@ -1,12 +1,13 @@
 """From a problem and what is known of it to a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from deap import tools
+from scipy.special import softmax
 
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
@@ -18,16 +19,14 @@ from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.report import SECTION, describe_claims, findings
 from ntdeap.knowledge.steering import Search, best_within, search_within
 from ntdeap.model.fitted import Model
+from ntdeap.model.prediction import bounds_array
 from ntdeap.search.answer import Result
-from ntdeap.search.toolbox import Toolbox
 from ntdeap.templates.fit import fit_constants, fit_experiments
 from ntdeap.templates.losses import Losses
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree
 from ntdeap.uncertainty.all_rows import on_all_rows
 from ntdeap.uncertainty.assess import MAX_ROWS, Measurements
-
-Steer = Callable[[Toolbox], None]
 
 
 def solve(
@@ -53,8 +52,24 @@ def solve(
         front = [member._replace(model=_held_above_zero(member.model)) for member in model.front]
         model = replace(_held_above_zero(model), front=tuple(front))
     if knowledge:
-        model = replace(model, sections={**model.sections, SECTION: solver.record})
+        record = {"template": template and template.text} | solver.record
+        model = replace(model, sections={**model.sections, SECTION: record})
     return replace(result, model=model), fitted
+
+
+def best_compared(results: list[Result]) -> Result:
+    """Of several templates' results the one of least AIC, whose model records the table of them all."""
+    records = [result.model.sections[SECTION] for result in results]
+    figures = [result.model.statement.statistics if result.model.statement else {} for result in results]
+    if not all("aic" in found for found in figures):
+        needs = "more rows than constants, and squared, relative, Poisson or log loss"
+        raise NtdeapError(f"to compare templates takes {needs}")
+    aics = np.array([found["aic"] for found in figures])
+    weights, order = softmax(-aics / 2).tolist(), aics.argsort(kind="stable")
+    rows = [{"template": records[k]["template"], **figures[k], "weight": weights[k]} for k in order]
+    model = results[order[0]].model
+    model = replace(model, sections={**model.sections, SECTION: records[order[0]] | {"comparison": rows}})
+    return replace(results[order[0]], model=model.with_run(model.front, model.logbook))
 
 
 class _Solver:
@@ -64,8 +79,7 @@ class _Solver:
         self.data, self.problem, self.search, self.random = data, data.problem, search, random
         self.constraints = known.constraints(data.problem)
         self.last: Result | None = None
-        self.record: dict[str, Any] = {"template": next(iter(known.templates), None)}
-        self.record |= {"monotonic": dict(known.monotonic), "positive": bool(known.positive)}
+        self.record: dict[str, Any] = {"monotonic": dict(known.monotonic), "positive": bool(known.positive)}
 
     def starting_tree(self, start: Template) -> NeuralTree:
         if start.free_parts or start.own or start.left:
@@ -158,6 +172,5 @@ class _Solver:
 
 def _held_above_zero(model: Model) -> Model:
     """The proof covers the training ranges, and this guard covers the rest."""
-    free = np.repeat([[-np.inf], [np.inf]], len(model.output_names), axis=1)
-    bounds = free if model.output_bounds is None else model.output_bounds
+    bounds = bounds_array(model.output_bounds, len(model.output_names))
     return replace(model, output_bounds=np.maximum(bounds, 0))

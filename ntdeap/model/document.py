@@ -1,11 +1,13 @@
-"""The model file's text: versioned JSON, checked in full before a kernel sees any of it."""
+"""The model file's text: versioned JSON, checked in full before a kernel sees any of it.
+
+A `Model` saves itself through this module, which therefore cannot import that class.
+"""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import installed, load_loss
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files import json_checks
-from ntdeap.files.atomic import write_atomically
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
 from ntdeap.migrations.models import upgraded_model
 from ntdeap.model.stored_nodes import LONGEST_NAME, node_from_json, node_to_json
@@ -33,12 +34,7 @@ _RANGES = ("input_ranges", "output_ranges")
 _LOSS = {"name": TEXT, "options": OBJECT, "parameter": NUMBER + NULL, "label": TEXT, "link": TEXT}
 _OUTPUT = {"name": TEXT, "centre": NUMBER, "scale": NUMBER}
 _SCORES = {"error": NUMBER, "chosen": FLAG, "expected_error": NUMBER + NULL}
-
-
-class StoredModel(NamedTuple):
-    model: dict[str, Any]  # the arguments of `Model`, but for its run
-    front: list[tuple[dict[str, Any], dict[str, Any]]]  # each member's own arguments, and its scores
-    logbook: tuple[dict[str, Any], ...]
+Arguments = dict[str, Any]
 
 
 def check_size(rules: Sequence[InputRule]) -> None:
@@ -48,32 +44,23 @@ def check_size(rules: Sequence[InputRule]) -> None:
         raise NtdeapError(f"the columns' names and levels take {size:,} bytes, too many for a model file")
 
 
-def save_document(stored: StoredModel, path: str | PathLike[str]) -> None:
-    with within(f"cannot save {path}"):
-        data = write_document(stored).encode()
-        read_document(data)  # never write what could not be loaded
-    write_atomically(path, data)
-
-
-def write_document(stored: StoredModel) -> str:
+def to_json(model: Any) -> str:
     """The file's text, which names only the levels that its trees read."""
-    model = stored.model
-    loss = {key: getattr(model["loss"], key) for key in _LOSS}
+    loss = {key: getattr(model.loss, key) for key in _LOSS}
     loss["parameter"] = None if callable(loss["parameter"]) else loss["parameter"]
-    read = set(_inputs_of(model["tree"])).union(*(_inputs_of(own["tree"]) for own, _ in stored.front))
-    shown = zip(model["input_names"], model["rules"], naming_only(model["rules"], read), strict=True)
+    shown = zip(model.input_names, model.rules, naming_only(model.rules, model.read_inputs), strict=True)
     inputs = [(name if new.level == rule.level else new.name, new) for name, rule, new in shown]
     document = {
         "format": FORMAT,
         "version": VERSION,
         "loss": loss,
-        "classes": list(model["classes"]),
+        "classes": list(model.classes),
         "inputs": [{"name": name, **rule_to_json(rule)} for name, rule in inputs],
-        **_write_tree(model["tree"]),
-        **{key: _write_bounds(model[key]) for key in (*_BOUNDS, *_RANGES)},
-        "sections": dict(model["sections"]),
-        "front": [_write_member(own, scores, model) for own, scores in stored.front],
-        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in stored.logbook],
+        **_write_tree(model.tree),
+        **{key: _write_bounds(getattr(model, key)) for key in (*_BOUNDS, *_RANGES)},
+        "sections": dict(model.sections),
+        "front": [_write_member(member, model) for member in model.front],
+        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in model.logbook],
     }
     try:
         return "{\n" + ",\n".join(f' "{k}": {_one_item_a_line(v)}' for k, v in document.items()) + "\n}\n"
@@ -81,7 +68,8 @@ def write_document(stored: StoredModel) -> str:
         raise NtdeapError(f"the model holds something that JSON cannot: {error}") from None
 
 
-def read_document(data: bytes) -> StoredModel:
+def read_document(data: bytes) -> tuple[Arguments, list[tuple[Arguments, Arguments]]]:
+    """The arguments of `Model` but for its front; and each member's own arguments, and its scores."""
     if len(data) > MAX_BYTES:
         raise NtdeapError(f"a model file may have at most {MAX_BYTES:,} bytes")
     with within("not a model file"):
@@ -103,13 +91,9 @@ def read_document(data: bytes) -> StoredModel:
     tree = _read_tree(document, names)
     _check_classes(classes, loss, len(tree[0].names))
     fields(document, _BOUNDS)
-    model: dict[str, Any] = {"tree": tree, "input_names": names, "loss": loss, "rules": rules}
-    widths = dict.fromkeys(("input_bounds", "input_ranges"), len(names))
-    widths |= dict.fromkeys(("output_bounds", "output_ranges"), len(tree[0].names))
-    model |= _bounds_in(document, **widths)
-    for key in _RANGES:
-        if model.get(key) is not None and np.isinf(model[key]).any():
-            raise NtdeapError(f"{key}: each must be a number")
+    model: Arguments = {"tree": tree, "input_names": names, "loss": loss, "rules": rules}
+    for key in (*_BOUNDS, *_RANGES):
+        model[key] = _read_bounds(document, key, len(names if key.startswith("input") else tree[0].names))
     require_count("the size of the front", len(front), 0, MAX_FRONT)
     members = []
     for position, entry in enumerate(front):
@@ -118,7 +102,7 @@ def read_document(data: bytes) -> StoredModel:
     with within("logbook"):
         entries = (checked(row, OBJECT, "a row").items() for row in logbook)
         rows = tuple({key: math.nan if value is None else value for key, value in row} for row in entries)
-    return StoredModel(model | {"classes": tuple(classes), "sections": sections}, members, rows)
+    return model | {"classes": tuple(classes), "sections": sections, "logbook": rows}, members
 
 
 def _write_tree(tree: Any) -> dict[str, Any]:
@@ -130,19 +114,15 @@ def _write_tree(tree: Any) -> dict[str, Any]:
     return {"outputs": entries, "nodes": list(map(node_to_json, nodes))}
 
 
-def _inputs_of(tree: NeuralTree) -> list[int]:
-    return sorted({node.index for node in tree if isinstance(node, Input)})
-
-
-def _write_member(member: dict[str, Any], scores: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+def _write_member(member: Any, model: Any) -> dict[str, Any]:
     """Of a wide table's inputs a member reads few, and only their bounds are repeated."""
-    entry = {key: _or_null(value) for key, value in scores.items() if key in _SCORES}
-    entry |= {"chosen": bool(scores["chosen"]), **_write_tree(member["tree"])}
+    entry = {key: _or_null(getattr(member, key)) for key in _SCORES}
+    entry |= {"chosen": bool(member.chosen), **_write_tree(member.tree)}
     for key in _BOUNDS:
-        if np.array_equal(own := member[key], model[key]):
+        if np.array_equal(own := getattr(member.model, key), getattr(model, key)):
             continue
         if key == "input_bounds" and own is not None:
-            key, own = "used_input_bounds", np.asarray(own)[:, _inputs_of(member["tree"])]
+            key, own = "used_input_bounds", np.asarray(own)[:, list(member.model.used_inputs)]
         entry[key] = _write_bounds(own)
     return entry
 
@@ -183,13 +163,14 @@ def _absent_loss(prediction: Any, target: Any, parameter: Any) -> Any:
     raise NtdeapError("the model's loss is not an installed plugin, and its file holds no code")
 
 
-def _read_member(entry: Any, model: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read_member(entry: Any, model: Arguments) -> tuple[Arguments, Arguments]:
     scores = fields(entry, _SCORES)
     n_inputs, tree = len(model["input_names"]), _read_tree(entry, model["input_names"])
     if tree[0].names != model["tree"][0].names:
         raise NtdeapError("its outputs are not the model's")
-    used, n_outputs = _inputs_of(tree), len(tree[0].names)
-    own = _bounds_in(entry, input_bounds=n_inputs, used_input_bounds=len(used), output_bounds=n_outputs)
+    used = sorted({node.index for node in tree if isinstance(node, Input)})
+    widths = {"input_bounds": n_inputs, "used_input_bounds": len(used), "output_bounds": len(tree[0].names)}
+    own = {key: _read_bounds(entry, key, width) for key, width in widths.items() if key in entry}
     if (used_bounds := own.pop("used_input_bounds", None)) is not None:
         shared = model["input_bounds"]
         own["input_bounds"] = np.tile(_UNBOUNDED, n_inputs) if shared is None else shared.copy()
@@ -212,23 +193,18 @@ def _read_tree(entry: Any, input_names: tuple[str, ...]) -> NeuralTree:
     return NeuralTree(nodes)
 
 
-def _bounds_in(entry: Mapping[str, Any], **widths: int) -> dict[str, Any]:
-    """Whichever of the named bounds `entry` gives."""
-    found = {}
-    for key in filter(entry.__contains__, widths):
-        with within(key):
-            found[key] = None if entry[key] is None else _read_bounds(entry[key], widths[key])
-    return found
-
-
-def _read_bounds(sides: Any, count: int) -> Floats:
-    if [len(checked(side, LIST, "each side")) for side in checked(sides, LIST, "it")] != [count, count]:
-        raise NtdeapError(f"it must be two lists, lows then highs, of length {count}")
-    bounds = np.array([[checked(value, NUMBER + NULL, "a bound") for value in side] for side in sides], float)
-    bounds = np.where(np.isnan(bounds), _UNBOUNDED, bounds)
-    if (bounds[0] > bounds[1]).any():
-        raise NtdeapError("a low bound is above its high bound")
-    return bounds
+def _read_bounds(entry: dict[str, Any], key: str, count: int) -> Any:
+    """None, or lows and highs. A guard may have an open end, and a range may not."""
+    if (sides := entry.get(key)) is None:
+        return None
+    kinds = NUMBER if key in _RANGES else NUMBER + NULL
+    with within(key):
+        if [len(checked(side, LIST, "each side")) for side in checked(sides, LIST, "it")] != [count, count]:
+            raise NtdeapError(f"it must be two lists, lows then highs, of length {count}")
+        bounds = np.array([[checked(value, kinds, "a bound") for value in side] for side in sides], float)
+        if (bounds[0] > bounds[1]).any():
+            raise NtdeapError("a low bound is above its high bound")
+    return np.where(np.isnan(bounds), _UNBOUNDED, bounds)
 
 
 def _check_classes(classes: list[Any], loss: Loss, n_outputs: int) -> None:

@@ -1,11 +1,11 @@
-"""Between a model and its file's text."""
+"""Loading a model from its file."""
 
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from ntdeap.files.json_checks import within
-from ntdeap.model.document import MAX_BYTES, read_document, write_document
+from ntdeap.model.document import MAX_BYTES, read_document
 from ntdeap.model.fitted import FrontMember, Model
 
 
@@ -21,12 +21,8 @@ def load_model(path: str | PathLike[str]) -> Model:
         return from_json(file.read(MAX_BYTES + 1))
 
 
-def to_json(model: Model) -> str:
-    return write_document(model._stored())
-
-
 def from_json(data: bytes) -> Model:
-    stored = read_document(data)
-    model = Model(**stored.model)
-    front = (FrontMember(replace(model, **own), **scores) for own, scores in stored.front)
-    return replace(model, front=tuple(front), logbook=stored.logbook)
+    arguments, front = read_document(data)
+    model = Model(**arguments)
+    members = (FrontMember(replace(model, logbook=(), **own), **scores) for own, scores in front)
+    return replace(model, front=tuple(members))

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from ntdeap.core.loss import Floats, Loss
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
-from ntdeap.files.json_checks import OBJECT, TEXT, checked
-from ntdeap.model.blanks import blank_rows, widened_for_blanks
-from ntdeap.model.document import StoredModel, save_document
+from ntdeap.files.atomic import write_atomically
+from ntdeap.files.json_checks import OBJECT, TEXT, checked, within
+from ntdeap.model.document import read_document, to_json
 from ntdeap.model.metrics import winners
 from ntdeap.model.rivalry import widened_for_rivals
 from ntdeap.model.statement import SECTION, Constant, Statement, read_statement
@@ -196,20 +196,38 @@ class Model:
             raise NtdeapError(
                 "this model has no record of its noise: only the chosen model of a fit has, since version 0.2"
             )
-        inputs = self.inputs(X)
-        ends = np.array(self.statement.interval(inputs, self.outputs(X), level, sigma))
+        inputs, outputs = self.inputs(X), self.outputs(X)
+        ends = np.array(self.statement.interval(inputs, outputs, level, sigma))
         known = inputs, self.input_names, self.used_inputs
-        ends = widened_for_rivals(ends, self.outputs(X), level, self.sections, *known)
-        quantiles = self.statement.input_quantiles
-        swept = {k: quantiles[name] for k in self.used_inputs if (name := self.input_names[k]) in quantiles}
-        blanks = [(k, rows, swept[k]) for k, rows in blank_rows(X, self.rules, swept).items()]
-        lower, upper = widened_for_blanks(replace(self, rules=()).outputs, inputs, blanks, ends, level)
-        if self.output_bounds is not None:  # a model that is never negative promises no negative row either
-            lower, upper = np.maximum((lower, upper), np.where(self.output_bounds[0] >= 0, 0, -np.inf))
-            if self.states_bounds:  # the constants' errors run as wild as the formula would have
-                room = np.ptp(self.output_bounds, axis=0) * [[-1], [1]]
-                lower, upper = np.clip((lower, upper), *(self.output_bounds + room))
-        return (lower[:, 0], upper[:, 0]) if lower.shape[1] == 1 else (lower, upper)
+        ends = widened_for_rivals(ends, outputs, level, self.sections, *known)
+        self._widen_for_blanks(ends, X, inputs, self.statement.input_quantiles, level)
+        ends = self.signed(ends)
+        if self.states_bounds:  # the constants' errors run as wild as the formula would have
+            low, high = np.asarray(self.output_bounds)
+            ends = ends.clip(2 * low - high, 2 * high - low)
+        return tuple(ends[..., 0] if outputs.shape[1] == 1 else ends)
+
+    def _widen_for_blanks(self, ends: Floats, X: Any, inputs: Floats, quantiles: Any, level: float) -> None:
+        """A blank input is swept through its training `quantiles`, and that reach is added in quadrature."""
+        columns, outputs = self.columns, replace(self, rules=()).outputs
+        table = as_table(X) if has_names(X) else Table(columns, list(as_rows(X, len(columns), False).T))
+        for k in self.used_inputs:
+            rule, values = self.rules[k], quantiles.get(self.input_names[k])
+            is_number = values is not None and rule.level is None and not rule.flags_blank
+            if not (is_number and (rows := np.isnan(table.numbers(rule.column, rule.spellings))).any()):
+                continue
+            centres, is_swept = outputs(inputs[rows]), np.arange(inputs.shape[1]) == k
+            moves = [outputs(np.where(is_swept, value, inputs[rows])) - centres for value in values]
+            defined = np.where(np.isfinite(moves), moves, 0)
+            below, above = np.quantile(defined, [(1 - level) / 2, (1 + level) / 2], axis=0, method="hazen")
+            reach = np.hypot(ends[:, rows] - centres, [np.minimum(below, 0), np.maximum(above, 0)])
+            ends[:, rows] = centres + reach * [[[-1]], [[1]]]
+
+    def signed(self, ends: Floats) -> Floats:
+        """The ends of intervals, by output along a last axis, on any side of 0 that the guards keep to."""
+        if (bounds := self.output_bounds) is None:
+            return ends
+        return ends.clip(np.where(bounds[0] >= 0, 0, -np.inf), np.where(bounds[1] < 0, 0, np.inf))
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability, with shape (rows, classes)."""
@@ -246,10 +264,9 @@ class Model:
 
         If that fails, a file already at `path` is left as it was.
         """
-        save_document(self._stored(), path)
-
-    def _stored(self) -> StoredModel:
-        return StoredModel(vars(self), [(vars(m.model), m._asdict()) for m in self.front], self.logbook)
+        with within(f"cannot save {path}"):
+            read_document(data := to_json(self).encode())  # never write what could not be loaded
+        write_atomically(path, data)
 
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.output_names)}: {self.n_weights} weights, {self.loss} loss>"

@@ -18,9 +18,9 @@ from ntdeap.tables.targets import read_classes
 RANGE_MARGIN = 0.25  # a value is well outside a range when it is this share of the range beyond an end
 
 
-def stored(model: Model, key: str, kind: type) -> Any:
-    """What `fit` stored, or an empty one: the model file does not vouch for the shape of a section."""
-    record = model.sections.get("fit")
+def stored(model: Model, key: str, kind: type, section: str = "fit") -> Any:
+    """What a fit stored, or an empty one: the model file does not vouch for the shape of a section."""
+    record = model.sections.get(section)
     value = record.get(key) if isinstance(record, dict) else None
     return value if isinstance(value, kind) else kind()
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ntdeap.algebra.expression import evaluate
-from ntdeap.core.loss import Floats, Loss
+from ntdeap.core.loss import Floats, Loss, probabilities
 from ntdeap.core.problem import Problem
 from ntdeap.fitting.levels import Codes, lengths_of, solution, triangles_by_level
 from ntdeap.fitting.marquardt import pressed
@@ -180,12 +180,6 @@ def working_response(loss: Loss, outputs: Floats | None, targets: Floats) -> tup
         misses = np.abs(outputs - targets)
         curvatures = np.abs(slopes) / np.maximum(misses, 1e-6 * np.median(misses, -2, keepdims=True) + 1e-300)
     return outputs - np.where(curvatures > 0, slopes / curvatures, 0), curvatures / 2
-
-
-def probabilities(logits: Floats) -> Floats:
-    """The probability of each logit's class. A lone logit stands against a fixed 0."""
-    fixed = 0 if logits.shape[-1] == 1 else -np.inf
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, initial=fixed, keepdims=True))
 
 
 def telling(loss: Loss, slopes: Floats, outputs: Floats) -> Floats:

@@ -28,7 +28,8 @@ class Template:
     """`sides` has one term for each output, as typed. Its constants are positions in `constants`.
 
     `limits` has the position, the low and the high of each bounded constant. The `own` constants have a value
-    for each experiment. With a `left` side, the one side is to equal that and not the target.
+    for each experiment. With a `left` side, the one side is to equal that and not the target. `text` is what
+    the user typed, if anything.
     """
 
     sides: tuple[Expression, ...]
@@ -36,6 +37,7 @@ class Template:
     limits: tuple[tuple[int, float, float], ...] = ()
     own: tuple[int, ...] = ()
     left: Expression | None = None
+    text: str | None = None
 
     @cached_property
     def bounds(self) -> Floats | None:
@@ -74,8 +76,8 @@ def is_free(term: Expression) -> bool:
     return term.operation == "call" and bool(FREE_PART.fullmatch(term.label))
 
 
-def read_sides(text: str, outputs: Sequence[str]) -> list[Expression]:
-    """The right side for each output, with names unresolved. `outputs` are spelt as a formula prints them."""
+def read_template(text: str, outputs: Sequence[str]) -> Template:
+    """With its names unresolved. `outputs` are spelt as a formula prints them."""
     if not isinstance(text, str):
         raise NtdeapError(f"a template must be text, not a {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
@@ -89,19 +91,18 @@ def read_sides(text: str, outputs: Sequence[str]) -> list[Expression]:
         named.sort(key=lambda pair: outputs.index(pair[0]))
     elif len(outputs) > 1 and set(lefts) & set(outputs):
         raise NtdeapError(f"the template's lines must start with {', '.join(f'{o} =' for o in outputs)}")
-    return [parse(right, is_function) for _, right in named]
+    sides = tuple(parse(right, is_function) for _, right in named)
+    is_transformed = len(outputs) == 1 and not (lefts[0] in outputs or _is_plain(lefts[0]))
+    return Template(sides, (), left=_left_side(lefts[0], outputs[0]) if is_transformed else None, text=text)
 
 
-def read_left(text: str, outputs: Sequence[str]) -> Expression | None:
-    """The left side if it is a function of the only target, with the other names unresolved."""
-    if len(outputs) > 1 or (left := _split(text.strip(), outputs)[0]) in outputs or _is_plain(left):
-        return None
+def _left_side(left: str, output: str) -> Expression | None:
     side = parse(left, is_function)
-    target = outputs[0] if outputs[0] in names_in([side]) else "y"
+    target = output if output in names_in([side]) else "y"
     if target not in names_in([side]):
         if _LOGIT.fullmatch(left):  # of a class, under another spelling
             return None
-        raise NtdeapError(f"the left side of the template, {left[:40]!r}, lacks the target {outputs[0]!r}")
+        raise NtdeapError(f"the left side of the template, {left[:40]!r}, lacks the target {output!r}")
 
     def with_target(term: Expression) -> Expression:
         if term.operation == "call" and term.label == "logit" and len(term.parts) == 1:
@@ -136,18 +137,13 @@ def names_in(sides: Iterable[Expression]) -> list[str]:
     return list(dict.fromkeys(name.text for name in labels(list(sides), "name")))
 
 
-def indices_in(sides: Iterable[Expression]) -> list[str]:
-    """What stands in square brackets after a name."""
-    return list(dict.fromkeys(name.by for name in labels(list(sides), "name") if name.by is not None))
-
-
 def resolve(
     sides: Sequence[Expression], known: dict[str, Expression], columns: Iterable[str] = ()
 ) -> Template:
     """Give each name its meaning in `known`, and make the rest constants.
 
-    A name that looks like a slip for one of `columns` is refused. The meaning of a column of text is a
-    call of its levels, which can only stand as an argument of a free part.
+    A name that looks like a slip for one of `columns` is refused. A column of text means a name whose
+    parts are its levels' inputs, labelled with its own name and theirs. Only a free part can take one.
     """
     used, columns = set(names_in(sides)), list(columns)
     parts = [part for side in sides for part in walk(side)]
@@ -191,11 +187,6 @@ def resolve(
     template = Template(resolved, tuple(constants), own=tuple(own))
     _check_free_parts(template)
     return template
-
-
-def text_column(name: str, levels: dict[str, Expression]) -> Expression:
-    """The meaning of a column of text, from its inputs by their names."""
-    return Expression("name", tuple(levels.values()), (name, *levels))
 
 
 def _refuse_text(term: Expression) -> Expression:
