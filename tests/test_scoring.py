@@ -206,7 +206,7 @@ def test_an_interrupted_scoring_keeps_the_finished_model(fit, monkeypatch, capsy
         raise KeyboardInterrupt
 
     formula = fit(line_of(30), "--holdout 0")["formula"]
-    monkeypatch.setattr("ntdeap.estimators.validation.validate", interrupt)
+    monkeypatch.setattr("ntdeap.cli.fit_searches.hold_out", interrupt)
     line = "fit t.csv --target y --json --out kept.json --generations 2 --jobs 1 -q"
     assert main(line.split()) == 130
     report = json.loads(capsys.readouterr().out)

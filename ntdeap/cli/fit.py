@@ -1,32 +1,24 @@
 """`ntdeap fit`: from a table to a saved model, with a score on unseen rows beside a linear baseline."""
 
 import argparse
-import gc
 import json
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
 from ntdeap.cli.knowledge_options import add_knowledge_options, given_units, knowledge_of
 from ntdeap.cli.output import check_output
-from ntdeap.cli.search import add_loss_options, add_search_options, search
+from ntdeap.cli.search import add_loss_options, add_search_options
 from ntdeap.cli.show import print_model, summarise
 from ntdeap.cli.table_options import add_table_options, note, open_table
 from ntdeap.errors import NtdeapError, require_count, require_number
 
 if TYPE_CHECKING:
-    from ntdeap.core.loss import Loss
-    from ntdeap.core.problem import Problem
-    from ntdeap.estimators.fitting import Prepared, Training
-    from ntdeap.estimators.informed import Informed
-    from ntdeap.knowledge.solve import Search
-    from ntdeap.search.answer import Result
+    from ntdeap.estimators.fitting import Training
 
 MOST_FOLDS = 100
-COLLECTED_CELLS = 50_000  # a smaller table's memory is not worth a collection's tenth of a second
-SAVED_SHARE = 0.5  # of --max-time, for the search whose model is saved; the scoring gets the rest
 REPORT_SHARE = 0.05  # of --max-time, kept for saving and printing
-SCORING_SECONDS = 5.0  # with no budget, the scoring may take this long, or as long as the first search took
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
     import numpy as np
 
+    from ntdeap.cli.fit_searches import Searches
     from ntdeap.cli.fit_table import choose_split, read_training, roles_of
     from ntdeap.estimators.informed import Informed
     from ntdeap.estimators.splits import Split
@@ -107,29 +100,30 @@ def run(args: argparse.Namespace) -> int:
     left_out.pop(training.experiments or "", None)
     record: dict[str, Any] = {"targets": roles["target"], "columns": table.names, "left_out": left_out}
     record |= {"train_rows": problem.n_rows, "test_rows": 0, "test": None, "baseline": None}
-    loss, started = problem.loss, running_seconds()
-    result = informed.solve(prepared, _search(args, deadline, SAVED_SHARE if split.folds else 1), args.seed)
-    model, interrupted = training.finish(result, rules, fit=record), result.interrupted
-    outputs = model.outputs(table)[training.rows] if training.experiments else result.model.outputs(problem.X)
-    record["train"] = score(outputs, problem.targets, loss)
-    if not loss.classifies and np.isfinite(outputs).all():
-        record["serial_correlation"] = serial_correlation(outputs, problem.targets)
-    for key, rows in ("outliers", result.outliers), ("suspects", result.suspects):
-        record[key] = sorted(int(table.row_numbers[training.rows[at]]) for at in rows)
-    record |= begun.scores(result) if begun else {}
-    del prepared, problem, result, outputs
-    if interrupted:
-        note("the search was interrupted; the model is the best so far")
-    elif split.folds:
-        if args.out:
-            model.save(args.out)  # whatever becomes of the searches that score it
-        try:
-            seconds = max(running_seconds() - started, SCORING_SECONDS) / len(split.folds)
-            record |= _validate(informed, split.folds, loss, args, deadline, seconds)
-            record["split"] = {"method": split.method, "folds": len(split.folds), "by": split_by}
-        except KeyboardInterrupt:
-            interrupted = True
-            note("the scoring was interrupted; the model is finished, and has no score on unseen rows")
+    with closing(Searches(informed, problem, split.folds, args, deadline)) as searches:
+        loss, result = problem.loss, searches.answer(prepared)
+        model, interrupted = training.finish(result, rules, fit=record), result.interrupted
+        outputs = (
+            model.outputs(table)[training.rows] if training.experiments else result.model.outputs(problem.X)
+        )
+        record["train"] = score(outputs, problem.targets, loss)
+        if not loss.classifies and np.isfinite(outputs).all():
+            record["serial_correlation"] = serial_correlation(outputs, problem.targets)
+        for key, rows in ("outliers", result.outliers), ("suspects", result.suspects):
+            record[key] = sorted(int(table.row_numbers[training.rows[at]]) for at in rows)
+        record |= begun.scores(result) if begun else {}
+        del prepared, problem, result, outputs
+        if interrupted:
+            note("the search was interrupted; the model is the best so far")
+        elif split.folds:
+            if args.out:
+                model.save(args.out)  # whatever becomes of the searches that score it
+            try:
+                record |= searches.scores(loss)
+                record["split"] = {"method": split.method, "folds": len(split.folds), "by": split_by}
+            except KeyboardInterrupt:
+                interrupted = True
+                note("the scoring was interrupted; the model is finished, and has no score on unseen rows")
     if args.out:
         model.save(args.out)
     if args.json:
@@ -167,44 +161,3 @@ def _with_sigma(training: "Training", column: str) -> "Training":
     if not (bars > 0).all():
         raise table.fault(name, training.rows[(bars > 0).argmin()], "an error bar must be a number above 0")
     return with_error_bars(replace(training, columns=[c for c in training.columns if c != name]), bars)
-
-
-def _search(args: argparse.Namespace, deadline: float | None, part: float, seconds: float = 0) -> "Search":
-    """Searches that together take that `part` of the time left, or `seconds` in place of the preset's."""
-    from ntdeap.kernels.jit import running_seconds
-
-    budget = None if deadline is None else max(part * (deadline - running_seconds()), 1e-3)
-
-    def run_search(problem: "Problem", share: float, steer: Any, start: Any = ()) -> "Result":
-        if share < 1 and args.checkpoint:
-            raise NtdeapError("this fit needs several searches, and --checkpoint can hold only one")
-        settings = args.set + [("max_time", str(share * seconds))] * bool(seconds)
-        own = vars(args) | {"max_time": budget and share * budget, "set": settings}
-        return search(problem, argparse.Namespace(**own), steer, start)
-
-    return run_search
-
-
-def _validate(
-    informed: "Informed", folds: list[Any], loss: "Loss", args: Any, deadline: float | None, seconds: float
-) -> dict[str, Any]:
-    import numpy as np
-    from tqdm import tqdm
-
-    from ntdeap.estimators.validation import validate
-
-    silent = argparse.Namespace(**vars(args) | {"quiet": True, "checkpoint": None})
-    training, turns = informed.training, iter(enumerate(folds))
-
-    def search_fold(prepared: "Prepared") -> "Result":
-        done, held = next(turns)
-        own, part = _search(silent, deadline, 1 / (len(folds) - done), seconds), ~np.asarray(held)
-        return informed.solve(
-            training.prepare(part) if training.experiments else prepared, own, args.seed, part
-        )
-
-    if len(folds[0]) * len(training.columns) > COLLECTED_CELLS:
-        gc.collect()  # a finished run holds its rows in cycles
-    bar = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  scoring on unseen rows"
-    with tqdm(folds, bar_format=bar, disable=args.quiet) as shown:
-        return validate(replace(training, spelt_out=True), shown, search_fold, loss)

@@ -1,7 +1,7 @@
 """How the whole search, and a linear baseline, score on rows that they never saw."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,30 +19,43 @@ SIGNIFICANCE = 0.05
 ROUNDING = 1e-12  # of a constant's loss; two exact fits differ by less
 
 
+class HeldOut(NamedTuple):
+    """What the search, the linear baseline and the best constant predict for a fold's rows."""
+
+    ours: Floats
+    linear: Floats
+    constant: Floats
+    y: Floats
+    units: Codes
+    hurried: list[bool]
+
+
 def validate(
     training: Training, folds: Iterable[Held], search: Callable[[Prepared], Result], loss: Loss
 ) -> dict[str, Any]:
-    """The scores of all the folds' held-out rows together. Each fold learns its own column rule and model.
+    return pooled_scores([hold_out(training, fold, search) for fold in folds], loss)
 
-    The best constant stands in for a prediction that is undefined, so all are scored on every row.
-    """
-    found, hurried = [], 0
-    for fold in folds:
-        held, units = np.asarray(fold), getattr(fold, "units", None)
-        problem, rules, _ = prepared = training.prepare(~held)
-        by_name = {rule.name: rule for rule in rules}
-        X = encode(training.table, [by_name[name] for name in problem.input_names], rows=training.rows[held])
-        linear, constant = linear_baseline(problem).outputs(X), _constant(problem, len(X))
-        result = search(prepared)
-        if result.interrupted:
-            raise KeyboardInterrupt
-        units = np.flatnonzero(held) if units is None else units[held]
-        found.append((result.model.outputs(X), linear, constant, training.y[held], units))
-        hurried += result.stop_reason == "time"
-        del prepared, problem, result, X
-    ours, linear, constant, y, units = map(np.concatenate, zip(*found, strict=True))
+
+def hold_out(training: Training, fold: Held, search: Callable[[Prepared], Result]) -> HeldOut:
+    """Each fold learns its own column rule and model."""
+    held, units = np.asarray(fold), getattr(fold, "units", None)
+    problem, rules, _ = prepared = training.prepare(~held)
+    by_name = {rule.name: rule for rule in rules}
+    X = encode(training.table, [by_name[name] for name in problem.input_names], rows=training.rows[held])
+    baselines = linear_baseline(problem).outputs(X), _constant(problem, len(X))
+    if (result := search(prepared)).interrupted:
+        raise KeyboardInterrupt
+    units = np.flatnonzero(held) if units is None else units[held]
+    return HeldOut(
+        result.model.outputs(X), *baselines, training.y[held], units, [result.stop_reason == "time"]
+    )
+
+
+def pooled_scores(folds: Sequence[HeldOut], loss: Loss) -> dict[str, Any]:
+    """The best constant stands in for a prediction that is undefined, so all are scored on every row."""
+    ours, linear, constant, y, units, hurried = map(np.concatenate, zip(*folds, strict=True))
     units = np.unique(units, return_inverse=True)[1]
-    record: dict[str, Any] = {"test_rows": len(y), "hurried": hurried}
+    record: dict[str, Any] = {"test_rows": len(y), "hurried": int(hurried.sum())}
     costs = {}
     for part, outputs in {"test": ours, "baseline": linear, "constant": constant}.items():
         undefined = ~np.isfinite(outputs).all(axis=1) | ~np.isfinite(loss.by_row(outputs, y))
