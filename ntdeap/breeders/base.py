@@ -14,12 +14,14 @@ from ntdeap.engine.sample import Sample
 from ntdeap.errors import NtdeapError, require_number
 from ntdeap.operators import basics, local_search, mutation, selection, structure
 from ntdeap.operators.control import SMALL_GAIN, Logbook, Phase
+from ntdeap.operators.finishing import LAW_WEIGHTS
 from ntdeap.trees import NeuralTree
 
 Trees = Sequence[NeuralTree]
 Edited = list[tuple[NeuralTree]]
 SAMPLE_SPAN = 4  # generations over which progress on a sample is judged
 SPAN, LEAP = 12, 0.25  # without noise, a start ends after so many generations that lack such a gain
+LEAST_LENGTH = 1 / 3  # of the longest law; a shorter formula is sought for no less long
 AMPLE_ROWS, FEW_ROWS = 600, 100  # between them, patience shrinks as a mean's precision does
 
 
@@ -216,8 +218,13 @@ class Breeder:
         """Other breeders' laws have entered the hall of fame."""
 
     def prospect(self, standing: Standing) -> float:
-        """Multiplies its share of the work, and its patience. Few rows pay only for a short formula."""
-        return math.sqrt(min(max(standing.n_rows, FEW_ROWS), AMPLE_ROWS) / AMPLE_ROWS)
+        """Multiplies its share of the work, and its patience. Few rows pay only for a short formula.
+
+        Where a formula leaves only noise, all that remains is to shorten it.
+        """
+        length = standing.leader.score.n_weights / LAW_WEIGHTS if standing.leader and standing.noise else 1
+        rows = math.sqrt(min(max(standing.n_rows, FEW_ROWS), AMPLE_ROWS) / AMPLE_ROWS)
+        return rows * min(max(length, LEAST_LENGTH), 1)
 
     def odds(self, edit: Edit) -> float:
         return edit.odds

@@ -74,7 +74,8 @@ def _take_turn(run: Run, lineage: Lineage, size: int, start: list[NeuralTree]) -
         lineage.population = toolbox.survive(lineage.population, offspring)
     run.rescore()
 
-    after, standing = lineage.archive.least_risky(), run.hall.standing(breeder.finds_laws)
+    after = lineage.archive.least_risky()
+    standing = run.hall.standing(with_noise=not (breeder.by_values or lineage.sample.loss.classifies))
     preferred = lineage.archive.preferred(toolbox.evaluator.fitness)
     lineage.note(
         run.cost(lineage.population) if breeder.by_values else preferred.risk if preferred else WORST

@@ -42,19 +42,22 @@ class Scheduler:
     def settle(self, name: str, work: float, gain: float, own_gain: float, prospect: float) -> None:
         """Book a turn. `gain` is the run's, and `own_gain` that of a breeder which is still catching up.
 
-        Even one that gains nothing is expected to gain a little, times its `prospect`.
+        Even one that gains nothing is expected to gain a little, times its `prospect`. A turn that takes
+        several times another breeder's work counts as so many.
         """
         account, others = self.accounts[name], [a for key, a in self.accounts.items() if key != name]
-        account.gain, account.work = MEMORY * account.gain + (1 - MEMORY) * max(gain, own_gain), work
+        turns = work / min([work, *(other.work for other in others if other.work)])
+        memory, account.work = MEMORY**turns, work
+        account.gain = memory * account.gain + (1 - memory) * max(gain, own_gain) / turns
         usual_work = (work + sum(other.work or work for other in others)) / len(self.accounts)
         for other in others:  # one that had stalled does not save up turns
             other.clock = max(other.clock, account.clock)
-        account.clock += work / (prospect * (account.gain * usual_work / work + SMALL_GAIN))
+        account.clock += work / (prospect * (account.gain * turns * usual_work / work + SMALL_GAIN))
         self.progress += gain
         if self.progress > SMALL_GAIN:
             self.progress = account.idle = 0.0
         elif account.gain <= SMALL_GAIN:
-            account.idle += 1 / prospect
+            account.idle += turns / prospect
 
     def idle(self, names: list[str]) -> float:
         return min(self.accounts[name].idle for name in names)
