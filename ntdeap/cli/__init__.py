@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. As the script of `python -m scoop`, it exits instead."""
     if argv is not None:
         return _run(argv)
+    # Its matrices are small, and BLAS's idle threads would spin on the cores that the searches need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if not scoop_link.is_running():
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` does what Ctrl-C does

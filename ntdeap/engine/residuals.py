@@ -16,6 +16,7 @@ MOST_EXPECTED = 1 / 3  # the same share under a robust loss, whose user expects 
 STRAGGLERS = 0.3  # for each outlier, the rows that may lie between half its distance and it
 N_NEIGHBOURS, ISOLATION = 6, 3.0  # an outlier misses by this many times what its neighbours do
 SMOOTH_ISOLATION = 10.0  # the same where the misfit is smooth, and so has peaks of its own
+CACHED_ROWS = 32  # whose distances to all the others stay in the cache
 CLUSTERED = 0.002  # the chance below which outliers are not spread over the inputs as other rows are
 
 
@@ -26,7 +27,8 @@ def _ranks(X: Floats) -> Floats:
 def _neighbours(ranks: Floats, rows: np.ndarray, count: int = N_NEIGHBOURS) -> np.ndarray:
     """Of some rows, among the first ones. Ranks are whole numbers, which keeps the sums exact."""
     pool = ranks[: 2 * EXACT_ROWS]
-    distances = np.square(pool).sum(axis=1) - 2 * ranks[rows] @ pool.T
+    distances = -2 * ranks[rows] @ pool.T
+    distances += np.square(pool).sum(axis=1)
     distances[np.flatnonzero(rows < len(pool)), rows[rows < len(pool)]] = np.inf
     return distances.argmin(axis=1) if count == 1 else np.argpartition(distances, count)[:, :count]
 
@@ -36,7 +38,9 @@ def is_noise(tree: NeuralTree, dataset: Dataset) -> bool:
     X, y, _ = dataset.raw_rows(EXACT_ROWS)
     signs, rows = np.sign(np.nan_to_num(y - predict(tree, X))), np.arange(min(len(X), EXACT_ROWS // 2))
     used = sorted({node.index for node in tree if isinstance(node, Input)})
-    nearest = _neighbours(_ranks(X[:, used] if used else X), rows, 1)
+    ranks = _ranks(X[:, used] if used else X)
+    parts = np.split(rows, range(CACHED_ROWS, len(rows), CACHED_ROWS))
+    nearest = np.concatenate([_neighbours(ranks, part, 1) for part in parts])
     return bool(np.mean(signs[rows] * signs[nearest]) < max(LIKENESS, CHANCE / math.sqrt(len(rows))))
 
 
