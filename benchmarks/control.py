@@ -16,6 +16,7 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from itertools import product
+from operator import mul
 from pathlib import Path
 
 import numpy as np
@@ -94,8 +95,8 @@ def with_cma(problem, seed, budgets):
     import cma
 
     def policy(weights):
-        matrix = np.reshape(weights, (problem.n_outputs, -1))
-        return lambda *inputs: _outputs(matrix @ (*inputs, 1.0))
+        rows = np.reshape(weights, (problem.n_outputs, -1)).tolist()
+        return lambda *inputs: tuple(sum(map(mul, row, inputs)) + row[-1] for row in rows)
 
     n_weights, generator = (problem.n_inputs + 1) * problem.n_outputs, np.random.default_rng(seed)
     strategy = cma.CMAEvolutionStrategy(np.zeros(n_weights), 1.0, {"seed": seed + 1, "verbose": -9})
@@ -118,11 +119,11 @@ def with_neat(problem, seed, budgets):
         parts = neat.DefaultGenome, neat.DefaultReproduction, neat.DefaultSpeciesSet, neat.DefaultStagnation
         config = neat.Config(*parts, str(file))
     population, generator, bests, spent = neat.Population(config), np.random.default_rng(seed), [], [0]
-    reach = getattr(problem.cost.env.action_space, "high", 1.0)
+    reach = float(np.max(getattr(problem.cost.env.action_space, "high", 1.0)))
 
     def policy(genome):
         network = neat.nn.FeedForwardNetwork.create(genome, config)
-        return lambda *inputs: _outputs(reach * np.array(network.activate(inputs)))
+        return lambda *inputs: tuple(reach * output for output in network.activate(inputs))
 
     def evaluate(genomes, config):
         episode = int(generator.integers(2**31))
@@ -136,10 +137,6 @@ def with_neat(problem, seed, budgets):
         while spent[0] + len(population.population) <= budget:
             population.run(evaluate, 1)
         yield bests[-1]
-
-
-def _outputs(values):
-    return float(values[0]) if len(values) == 1 else tuple(values.tolist())
 
 
 METHODS = {"ntdeap": with_ntdeap, "CMA-ES": with_cma, "NEAT": with_neat}

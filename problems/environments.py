@@ -87,19 +87,20 @@ class Player:
 
     def policy(self, f: Callable[..., Any]) -> Callable[[Any], Any]:
         """The action that the compiled tree `f` takes on an observation."""
-        space = self.env.action_space
+        space, is_discrete, numbers = self.env.action_space, self.is_discrete, self._numbers
+        # On a few numbers, Python's own min and max take a third of the time of numpy's.
+        lows, highs = ([], []) if is_discrete else (space.low.ravel().tolist(), space.high.ravel().tolist())
+        shape, dtype = space.shape, space.dtype
 
         def act(observation: Any) -> Any:
-            outputs = f(*self._numbers(observation))
-            if math.isnan(sum(outputs) if isinstance(outputs, tuple) else outputs):
+            outputs = f(*numbers(observation))
+            outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+            if math.isnan(sum(outputs)):
                 raise FloatingPointError("the policy is undefined here")
-            if self.is_discrete:
-                return space.start + (
-                    outputs.index(max(outputs)) if isinstance(outputs, tuple) else outputs > 0
-                )
-            return np.minimum(np.maximum(np.reshape(outputs, space.shape), space.low), space.high).astype(
-                space.dtype
-            )
+            if is_discrete:
+                return space.start + (outputs.index(max(outputs)) if len(outputs) > 1 else outputs[0] > 0)
+            action = np.array([*map(min, map(max, outputs, lows), highs)], dtype)
+            return action if len(shape) == 1 else action.reshape(shape)
 
         return act
 
