@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ntdeap.core.loss import Floats
-from ntdeap.fitting.squares import SINGULAR
 
+SINGULAR = 1e-13  # with unit columns, a direction this much weaker than the strongest is only rounding
 Codes = NDArray[np.intp]  # each row's level, from 0, with none unused
 
 

@@ -14,11 +14,11 @@ from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.export.text import printable
-from ntdeap.fitting.squares import least_squares
 from ntdeap.knowledge.constraints import is_finite
 from ntdeap.model import reading
 from ntdeap.model.fitted import Model
 from ntdeap.tables.remarks import listed
+from ntdeap.templates.losses import least_squares
 from ntdeap.templates.template import Template
 
 SECTION = "knowledge"

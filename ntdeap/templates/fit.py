@@ -9,8 +9,7 @@ from ntdeap.core.loss import Floats
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.marquardt import Damping, descend
-from ntdeap.fitting.squares import Squares
-from ntdeap.templates.losses import Losses, rows_of, some_rows, working_response
+from ntdeap.templates.losses import Losses, Squares, rows_of, some_rows, working_response
 from ntdeap.templates.starts import Starts
 from ntdeap.templates.template import Template
 from ntdeap.templates.twins import FittedCurve

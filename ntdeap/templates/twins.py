@@ -10,7 +10,7 @@ import numpy as np
 from ntdeap.algebra.expression import Expression, compacted, evaluate, walk
 from ntdeap.core.loss import Floats
 from ntdeap.fitting.marquardt import RIDGE, descend, normal_equations, solve
-from ntdeap.fitting.squares import Squares
+from ntdeap.templates.losses import Squares
 
 MOST_SWAPPED = 12  # curved constants, of which every pair is tried
 
