@@ -18,9 +18,8 @@ from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels
 from ntdeap.core.loss import Floats
 from ntdeap.core.problem import LARGEST_VALUE, Problem
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import Candidate, Filling, losses_for, ranges_of
-from ntdeap.knowledge.constraints import Claim, Constraints
-from ntdeap.knowledge.steering import Search, search_within
+from ntdeap.knowledge.candidates import Candidate, Filling, losses_for
+from ntdeap.knowledge.steering import Search
 from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS
 from ntdeap.templates.functions import expanded
@@ -49,7 +48,7 @@ class FreeParts:
         self.current, self.sample = min(fits, key=lambda pair: pair[0].length(pair[1]))
         self.problem = problem.with_loss(self.sample.loss)
 
-    def search(self, search: Search, share: float, constraints: Any) -> tuple[list[Candidate], Result]:
+    def search(self, search: Search, share: float, positive: bool) -> tuple[list[Candidate], Result]:
         """Whole formulas of many sizes, the best first; and the last search's result."""
         turns = self.parts * (1 if self._needs_one_search() else 2)
         found: list[tuple[float, Candidate]] = []
@@ -58,11 +57,9 @@ class FreeParts:
             inner, noise = _problem_of(part, self.current, self.problem)
             if part in searched and _moved(inner, searched[part]) < SAME_TARGETS * noise:
                 continue
-            searched[part], claims = inner, constraints and self._claims_on(part, constraints, inner)
-            result = search_within(claims, inner, share / len(turns), search)[0]
+            searched[part], result = inner, search(inner, share / len(turns), None)
             fillings = list(_fillings(result, part))
-            # Staying above 0 may need an offset that the rows did not, or the part could only go flat.
-            if constraints and Claim(None) in constraints.claims:
+            if positive:  # that may need an offset which the rows did not, or the part could only go flat
                 fillings += filter(None, [filling.with_offset() for filling in fillings])
             tried = [self._filled(self.current, part, f).settled(self.sample, **REFIT) for f in fillings]
             usable = [(length, fit) for fit in tried if (length := fit.length(self.sample)) < math.inf]
@@ -116,19 +113,6 @@ class FreeParts:
         shifted = self.current._replace(values=1.01 * self.current.values)
         near, far = (_problem_of(self.parts[0], fit, self.sample)[0] for fit in (self.current, shifted))
         return _moved(near, far) <= 1e-18 * near.y.var()
-
-    def _claims_on(self, part: Expression, whole: Constraints, inner: Problem) -> Constraints | None:
-        """Those that fall to a part alone. They only steer its search: the proof is of the whole formula."""
-        (own, outputs, gains), claims = _around(part, self.current, whole.probes), []
-        way = int((gains >= 0).all()) - int((gains <= 0).all())
-        elsewhere = labels(_replaced(part, number(0), self.current), "input")
-        for position, direction in whole.claims if way else ():
-            holders = [argument for argument in part.parts if position in labels([argument], "input")]
-            if position is None and way > 0 and np.allclose(outputs, gains * own, atol=0):
-                claims.append(Claim(None))
-            elif holders == [Expression("input", (), position)] and position not in elsewhere:
-                claims.append(Claim(part.parts.index(holders[0]), direction * way))
-        return Constraints(tuple(claims), ranges_of(inner.X)) if claims else None
 
     def _without_redundancy(self, formula: Candidate) -> Candidate:
         """Other constants take over a filling's offset or scale if they can, as `k` does in `k*f(x)`."""
@@ -192,21 +176,16 @@ def _polynomial(features: Sequence[Expression], logarithms: bool, values: Any = 
     return Filling(growth if logarithms else joined("sum", [level, *terms]), values)
 
 
-def _around(part: Expression, formula: Candidate, X: Floats) -> tuple[Floats, Floats, Floats]:
-    """A part's values as a column; and the outputs and their slopes by it, of shape (rows, outputs)."""
-    term, values = _filling_of(part, formula)
-    own, last = _values_of([term], X, values), X.shape[1]
-    terms = list(map(expanded, _replaced(part, Expression("input", (), last), formula)))
-    found = evaluate(terms, np.hstack([X, own]), formula.values[None], [last], "input")
-    return own, found[0].reshape(len(terms), -1).T, found[1].reshape(len(terms), -1).T
-
-
 def _problem_of(part: Expression, formula: Candidate, problem: Problem) -> tuple[Problem, float]:
     """The targets and weights that one Gauss-Newton step asks of a part; and its filling's error on them."""
     arguments = _arguments(part, problem)
     if [side.label for side in formula.template.sides] == [part.label]:
         return Problem(arguments, problem.y, row_weights=problem.row_weights, loss=problem.loss), 0.0
-    own, outputs, gains = _around(part, formula, problem.X)
+    (term, values), last = _filling_of(part, formula), problem.n_inputs
+    own = _values_of([term], problem.X, values)
+    terms = list(map(expanded, _replaced(part, Expression("input", (), last), formula)))
+    found = evaluate(terms, np.hstack([problem.X, own]), formula.values[None], [last], "input")
+    outputs, gains = (each.reshape(len(terms), -1).T for each in found)  # gains are slopes by the part
     gains = telling(problem.loss, gains[..., None], outputs)[..., 0]
     targets, weights = working_response(problem.loss, outputs, problem.targets)
     if problem.loss.curvature is None and not problem.loss.classifies:

@@ -89,7 +89,7 @@ class _Solver:
 
     def searched(self) -> tuple[Result, Candidate | None]:
         """A smaller model of the front is chosen if error bars show it to be enough."""
-        result, fitted, free_error = search_within(self.constraints, self.problem, 1, self.search)
+        result, fitted, free_error = search_within(self.constraints, self.problem, self.search)
         self.record |= {"error": result.train_error, "unconstrained_error": free_error}
         if not (self.data.sigma and result.front):
             return result, fitted
@@ -117,7 +117,8 @@ class _Solver:
         """The best formula, and then any others for the front."""
         if template.free_parts:
             parts = FreeParts(template, self.problem, self.random)
-            (found, self.last), self.problem = parts.search(self.search, 1, self.constraints), parts.problem
+            found, self.last = parts.search(self.search, 1, self.record["positive"])
+            self.problem = parts.problem
             if sigma := self.data.sigma:
                 sizes, errors = [len(c.values) for c in found], [c.error(self.problem) for c in found]
                 found.insert(0, found.pop(enough(sizes, errors, self.problem, sigma)))
@@ -149,7 +150,7 @@ class _Solver:
 
         def propose(rows: Problem, share: float) -> tuple[list[Candidate], Result]:
             if template:
-                return FreeParts(template, rows, random).search(self.search, share, None)
+                return FreeParts(template, rows, random).search(self.search, share, False)
             return list(forms_of(result := self.search(rows, share, None), rows)), result
 
         forms = Forms(problem, codes, random, template.own if template else ())

@@ -85,12 +85,12 @@ class Steering:
 
 
 def search_within(
-    constraints: Constraints | None, problem: Problem, share: float, search: Search
+    constraints: Constraints | None, problem: Problem, search: Search
 ) -> tuple[Result, Candidate | None, float]:
     """The steered search's result; its formula, if that was changed; and the error without constraints."""
     if not constraints:
-        return (result := search(problem, share, None)), None, result.train_error
-    result = search(problem, share, steering := Steering(constraints))
+        return (result := search(problem, 1, None)), None, result.train_error
+    result = search(problem, 1, steering := Steering(constraints))
     problem = problem.with_loss(result.model.loss)
     clean = without(result.outliers, problem)
     sample = rows_of(clean, some_rows(clean, RANKED_ROWS))
