@@ -23,15 +23,34 @@ def lightgbm(X, y, seed):
 
 
 def elastic_net(X, y, folds):
-    """On standardised data, with the kind and the strength of its penalty set by cross-validation."""
-    from sklearn.compose import TransformedTargetRegressor
-    from sklearn.linear_model import ElasticNetCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    """On standardised data, with the kind and the strength of its penalty set by cross-validation.
 
-    net = ElasticNetCV(l1_ratio=[0.02, 0.5, 1], alphas=np.logspace(1, -4, 21), cv=folds, tol=1e-3)
-    model = TransformedTargetRegressor(make_pipeline(StandardScaler(), net), transformer=StandardScaler())
-    return model.fit(X, y)
+    With thousands of levels, the weakest penalties are slow to fit and far from the best. So the columns are
+    kept sparse, and a path ends once its error has been more than 1% above its least for a decade.
+    """
+    from scipy.sparse import csc_array
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.linear_model import ElasticNet
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+    columns = make_pipeline(FunctionTransformer(csc_array), StandardScaler(with_mean=False))
+    columns = columns if np.count_nonzero(X) < X.size / 10 else StandardScaler()
+    Z, z, trials = columns.fit_transform(X), (y - y.mean()) / y.std(), []
+    for l1_ratio in 0.02, 0.5, 1:
+        nets, path = [ElasticNet(l1_ratio=l1_ratio, tol=1e-3, warm_start=True) for _ in folds], []
+        for alpha in np.logspace(1, -4, 21):
+            misses = (
+                net.set_params(alpha=alpha).fit(Z[train], z[train]).predict(Z[test]) - z[test]
+                for net, (train, test) in zip(nets, folds, strict=True)
+            )
+            path.append(np.mean([np.mean(part**2) for part in misses]))
+            trials.append((path[-1], alpha, l1_ratio))
+            if min(path[-4:]) > 1.01 * min(path):
+                break
+    _, alpha, l1_ratio = min(trials)
+    model = make_pipeline(columns, ElasticNet(alpha, l1_ratio=l1_ratio, tol=1e-3))
+    return TransformedTargetRegressor(model, transformer=StandardScaler()).fit(X, y)
 
 
 def logistic(X, y, folds, strengths=(0.01, 0.1, 1, 10, 100, 1000)):
