@@ -3,10 +3,7 @@
 import keyword
 import math
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from ntdeap.algebra.expression import Expression, labels
 from ntdeap.export.infix import PRODUCT, SUM, Infix, Text
@@ -14,15 +11,10 @@ from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.outline import Outline
 from ntdeap.export.textbook.printed import DIGITS, Digits, Printed, written
 from ntdeap.export.walk import Exportable, as_model, bounds_of
+from ntdeap.model.estimates import plain_number
 from ntdeap.model.fitted import Model
 
 PLAIN_NAME = re.compile(r"(?P<stem>[^\W\d]\w*)(?:\[(?P<time>t(?:[-+]\d+)?)\])?")
-GREEK = {
-    unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
-    for letter in "αβγδεζηθικλμνξπρστυφχψω"
-}
-GREEK |= {name.title(): letter.upper() for name, letter in GREEK.items() if letter.upper() in "ΓΔΘΛΞΠΣΦΨΩ"}
-_SYMBOL = re.compile(rf"({'|'.join(GREEK)}|[A-Za-z{''.join(GREEK.values())}])(?:_?([0-9]+)|_([A-Za-z0-9]+))?")
 
 
 def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> str:
@@ -46,40 +38,18 @@ def formula(source: Exportable, digits: Digits = None, clamps: bool = True) -> s
     return "\n".join(f"{name} = {side.text}" for name, side in zip(names, sides, strict=True))
 
 
-def formula_lines(source: Exportable) -> list[str]:
+def formula_lines(source: Exportable, named: bool = False) -> list[str]:
     """The lines of `formula`, or if that is long, a line for each term of its named parts."""
     lines = []
-    for name, (first, *rest) in equations(source, Readable(as_model(source))):
+    for name, (first, *rest) in Readable(as_model(source)).equations(source, named=named):
         lines += [f"{printable(name)} = {first}", *(" " * len(printable(name)) + line for line in rest)]
     return lines
 
 
-def equations(
-    source: Exportable, notation: "Readable", digits: Digits = None, named: bool = False
-) -> list[tuple[str, list[str]]]:
-    """Each output and each part, with the lines of its right side. All but the first begin with a sign.
-
-    If `named`, the statement's constants stand by their names. Those that differ by experiment always do.
-    """
-    printed = Printed(source)
-    model, outline, numbers = printed.model, Outline(printed), {} if named else printed.rounded(digits)
-    notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
-    for k in model.statement.form.own if model.statement and model.statement.groups else ():
-        numbers.pop(Expression("constant", (), k), None)
-    found = []
-    for k, (name, terms) in enumerate(outline.definitions):
-        first, *rest = (written(term, notation, numbers) for term in terms)
-        if model.states_bounds and k < len(model.output_names) and not named:
-            first = notation.clip(first, model.output_bounds, k)
-        signed = (notation.sum([Text(""), term]).text for term in rest)
-        found.append((name, [notation.bound(first, SUM), *signed]))
-    return found
-
-
 def terms_of_constants(model: Model) -> list[str]:
     """For each of the `constants`, its line in `formula_lines`, with names. Empty if the formula is short."""
-    outline, notation = Outline(Printed(model)), Readable(model)
-    notation.names = (*outline.names, *(constant.name for constant in reversed(model.constants)))
+    outline = Outline(Printed(model))
+    notation = Readable(model, outline.names)
     found = {
         k: f"{printable(name)}: {written(term, notation, {}).text}"
         for name, terms in reversed(outline.definitions)
@@ -134,42 +104,39 @@ def guards_of(model: Model) -> Iterator[tuple[str, float, float]]:
             yield name, float(f"{low:.{digits}g}"), float(f"{high:.{digits}g}")
 
 
-def plain_number(value: float) -> str:
-    """The shortest text of a number that is already rounded."""
-    plain = repr(value).removesuffix(".0")
-    if plain.endswith("00000"):
-        plain = f"{value:.{len(plain.strip('-0'))}g}"
-    return re.sub(r"e\+?(-?)0*", r"e\1", plain)
-
-
 def printable(name: str) -> str:
     """A user's text on one line: backslashes, line breaks and control characters are escaped."""
     return "".join(c if c.isprintable() and c != "\\" else repr(c)[1:-1] for c in name)
 
 
 class Readable(Infix):
-    """The inputs' own names, and activations by name."""
+    """The inputs' own names, and activations by name. Other `names` end with the constants', in reverse."""
 
     one = Text("1.0")
     for_people = True  # it writes `log10`, comparisons and `where`
     tests = tuple(f" {test} " for test in TESTS)
 
-    def __init__(self, model: Model) -> None:
-        self.names, self.outputs = model.input_names, model.output_names
+    def __init__(self, model: Model, names: Sequence[str] = ()) -> None:
+        self.names, self.outputs = names or model.input_names, model.output_names
 
-    @cached_property
-    def symbols(self) -> dict[str, tuple[str, str]]:
-        """The letter and the subscript of each name like `x1`, `k_on` or `theta` that no other has too."""
-        stems = (name.partition("[")[0] for name in (*self.names, *self.outputs))
-        matches = (_SYMBOL.fullmatch(stem) for stem in stems if stem != "pi")
-        found = {m[0]: (GREEK.get(m[1], m[1]), m[2] or m[3] or "") for m in matches if m}
-        counts = Counter(found.values())
-        return {name: symbol for name, symbol in found.items() if counts[symbol] == 1}
+    def equations(
+        self, source: Exportable, digits: Digits = None, named: bool = False
+    ) -> list[tuple[str, list[str]]]:
+        """Each output and each part, with the lines of its right side. All but the first begin with a sign.
 
-    def rate(self, name: str) -> tuple[str, ...]:
-        """The input and the time, if an output's name is like `dx/dt`."""
-        found = re.fullmatch("d(.+)/d(.+)", name) if name in self.outputs else None
-        return found.groups() if found and found[1] in self.names else ()
+        If `named`, the statement's constants stand by their names. Those that differ by experiment always do.
+        """
+        outline = Outline(printed := Printed(source))
+        model, numbers, self.names = printed.model, {} if named else printed.rounded(digits), outline.names
+        for k in model.statement.form.own if model.statement else ():
+            numbers.pop(Expression("constant", (), k), None)
+        found = []
+        for k, (name, terms) in enumerate(outline.definitions):
+            first, *rest = (written(term, self, numbers) for term in terms)
+            if model.states_bounds and k < len(model.output_names) and (outline.is_long or not named):
+                first = self.clip(first, model.output_bounds, k)
+            found.append((name, [self.bound(first, SUM), *(self.sum([Text(""), t]).text for t in rest)]))
+        return found
 
     def input(self, index: int) -> Text:
         name = self.names[index]

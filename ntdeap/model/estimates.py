@@ -1,6 +1,7 @@
 """A fitted constant with its error, and the noise about a prediction."""
 
 import math
+import re
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -33,6 +34,14 @@ class Constant(NamedTuple):
         """The value and its standard error as a paper would give them, as in 212.7 and 6.9."""
         error = _significant(self.std_error, 2) if math.isfinite(self.std_error) else "not determined"
         return _significant(self.value, self.digits), error
+
+
+def plain_number(value: float, digits: int = 17) -> str:
+    """The shortest text of a number, once it is rounded to so many significant digits."""
+    plain = repr(float(f"{value:.{digits}g}")).removesuffix(".0")
+    if plain.endswith("00000"):
+        plain = f"{float(plain):.{len(plain.strip('-0'))}g}"
+    return re.sub(r"e\+?(-?)0*", r"e\1", plain)
 
 
 def _significant(value: float, digits: int) -> str:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, unknown_name
-from ntdeap.export.text import plain_number
 from ntdeap.export.walk import Exportable, as_model, bounds_of
+from ntdeap.model.estimates import plain_number
 from ntdeap.model.prediction import predict
 from ntdeap.plots import style
 from ntdeap.plots.style import BLUE, GREY, label, output_position, spaced, spans_decades

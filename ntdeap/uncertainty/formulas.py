@@ -10,7 +10,6 @@ from ntdeap.algebra.expression import fold, walk
 from ntdeap.algebra.parser import MAX_NESTING
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.export.infix import Text
 from ntdeap.export.text import Readable
 from ntdeap.export.textbook.printed import Printed, written
 from ntdeap.model.fitted import Model
@@ -41,13 +40,5 @@ def constant_names(count: int, taken: Collection[str]) -> tuple[str, ...]:
 
 def named_formulas(template: Template, model: Model) -> tuple[str, ...]:
     """Each side as text, with its constants by name."""
-    notation = _Named(model)
-    notation.names = (*model.input_names, *reversed(template.constants))
+    notation = Readable(model, (*model.input_names, *reversed(template.constants)))
     return tuple(written(side, notation, {}).text for side in template.explicit.sides)
-
-
-class _Named(Readable):
-    """A constant's name is written as it was typed, with any index."""
-
-    def input(self, index: int) -> Text:
-        return Text(self.names[index]) if index < 0 else super().input(index)

@@ -1,17 +1,16 @@
 """A long formula in named parts, with a term on each line and the largest effects first."""
 
 import itertools
-from collections import Counter
 
 import numpy as np
 
 from ntdeap.algebra.expression import Expression, evaluate, fold, labels, parts_of, rewritten
-from ntdeap.core.problem import Floats
 from ntdeap.export.textbook.cases import TESTS, as_cases
 from ntdeap.export.textbook.printed import PROBES, Printed
 from ntdeap.templates.functions import checked_call, expanded
 
 LONGEST_SIDE, LONGEST_TERM = 80, 60  # in characters, roughly
+MOST_FACTORS = 6  # on a line that they do not fit
 _Sized = tuple[Expression, int]
 
 
@@ -19,7 +18,7 @@ class Outline:
     """The `definitions` of the outputs, and then those of the parts in the order of their first mention.
 
     Each is a name and its summands, which have a line each; a short side is its own only one. A part stands
-    in a term as one more input, and `names` has the names of both.
+    in a term as one more input, and `names` has the names of both, and then the constants' in reverse.
     """
 
     def __init__(self, printed: Printed) -> None:
@@ -27,8 +26,8 @@ class Outline:
         self._inputs, self._parts = model.input_names, list[Expression]()
         sides = list(map(as_cases, statement.form.sides if statement and statement.groups else printed.sides))
         self.is_long = max(fold(side, self._width) for side in sides) > LONGEST_SIDE
-        self.names = model.input_names
         self.definitions = [(name, [side]) for name, side in zip(model.output_names, sides, strict=True)]
+        self.names = (*model.input_names, *(constant.name for constant in reversed(model.constants)))
         if not self.is_long:
             return
         sides = [fold(side, self._shortened)[0] for side in sides]
@@ -44,12 +43,14 @@ class Outline:
             for label in (k for k in labels(terms, "input") if k >= first):
                 places[Expression("input", (), label)] = Expression("input", (), first + len(places))
                 listed.append(sums[label - first])
-        taken = {*model.columns, *model.input_names, *model.output_names, *(c.name for c in model.constants)}
-        free = (name for k in itertools.count(1) if (name := f"part{k}") not in taken)
-        self.names += tuple(itertools.islice(free, count))
+        taken = {*model.columns, *model.output_names, *self.names}
+        names = list(
+            itertools.islice((n for k in itertools.count(1) if (n := f"part{k}") not in taken), count)
+        )
+        self.names = (*self.names[:first], *names, *self.names[first:])
         self.definitions = [
             (name, [rewritten(term, lambda t: t if t.parts else places.get(t, t)) for term in terms])
-            for name, terms in zip((*model.output_names, *self.names[first:]), listed, strict=True)
+            for name, terms in zip((*model.output_names, *names), listed, strict=True)
         ]
 
     def _width(self, term: Expression, widths: list[int]) -> int:
@@ -71,7 +72,11 @@ class Outline:
             if width > LONGEST_TERM / 4 and any(p.parts or inner.operation == "sum" for p in inner.parts):
                 name = self._named(inner)
                 parts[k] = name if inner is part else part._replace(parts=(name,)), self._width(name, [])
-        return term._replace(parts=tuple(p for p, _ in parts)), self._width(term, [w for _, w in parts])
+        operands, width = tuple(part for part, _ in parts), self._width(term, [width for _, width in parts])
+        if term.operation == "product" and width > LONGEST_TERM and len(parts) > MOST_FACTORS:
+            name = self._named(term._replace(parts=operands[:MOST_FACTORS]))
+            return self._shortened(term, [(name, self._width(name, [])), *parts[MOST_FACTORS:]])
+        return term._replace(parts=operands), width
 
     def _lines(self, part: Expression) -> list[Expression]:
         """A part such as `1 + u` keeps to one line."""
@@ -84,7 +89,7 @@ class Outline:
 
     def _sort(self, sums: list[list[Expression]], printed: Printed) -> None:
         """By a term's mean distance from its median. The parts come first, each after those that it holds."""
-        X = np.hstack([_like_rows(printed), np.empty((4 * PROBES, len(sums)))])
+        X = np.hstack([printed.probes, np.empty((PROBES, len(sums)))])
         for k, terms in enumerate(sums):
             runnable = [expanded(rewritten(term, _in_steps)) for term in terms]
             found = evaluate(runnable, X, np.array([printed.constants]))[0]
@@ -98,21 +103,3 @@ class Outline:
 
 def _in_steps(term: Expression) -> Expression:
     return checked_call(term) if term.operation == "call" and term.label in ("where", *TESTS) else term
-
-
-def _like_rows(printed: Printed) -> Floats:
-    """Inputs drawn from their quantiles where the fit kept those, and otherwise from their ranges."""
-    model, random, count = printed.model, np.random.default_rng(0), 4 * PROBES
-    quantiles = model.statement.input_quantiles if model.statement else {}
-    X, levels = np.zeros((count, len(model.rules))), Counter(rule.column for rule in model.rules)
-    shares = (np.arange(count) + 0.5) / count
-    for k in model.used_inputs:
-        rule, (low, high) = model.rules[k], printed.ranges[:, k]
-        if (known := quantiles.get(model.input_names[k])) is not None:
-            values = known[(shares * len(known)).astype(int)]
-        elif rule.level is None:
-            values = low + shares * (high - low)
-        else:
-            values = shares < 1 / (levels[rule.column] + 1)
-        X[:, k] = random.permutation(values)
-    return X

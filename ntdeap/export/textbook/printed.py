@@ -1,6 +1,7 @@
 """A model's formula as a reader sees it, ready for any notation."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -22,7 +23,7 @@ from ntdeap.trees import Input
 
 DIGITS, ALL_DIGITS = 6, 17
 TYPED_DIGITS = 12  # a fixed number this short was typed, and is printed whole
-PROBES = 64  # points within the ranges, at which cancellation is measured
+PROBES = 256  # made-up rows, on which cancellation and the terms' effects are measured
 Digits = int | Sequence[int] | None
 # A part of a formula, its values at the probes, and by how much it magnifies each operand's relative error.
 _Probed = tuple[Expression, Floats, list[tuple[float, Any]]]
@@ -79,12 +80,22 @@ class Printed:
         }
 
     @cached_property
+    def probes(self) -> Floats:
+        """Inputs drawn from their quantiles where the fit kept those, and otherwise from their ranges."""
+        model, random, shares = self.model, np.random.default_rng(0), (np.arange(PROBES) + 0.5) / PROBES
+        quantiles = model.statement.input_quantiles if model.statement else {}
+        X, levels = np.zeros((PROBES, len(model.rules))), Counter(rule.column for rule in model.rules)
+        for k in model.used_inputs:
+            rule, known = model.rules[k], quantiles.get(model.input_names[k], self.ranges[:, k])
+            is_even = rule.level is not None and model.input_names[k] not in quantiles
+            values = shares < 1 / (levels[rule.column] + 1) if is_even else np.quantile(known, shares)
+            X[:, k] = random.permutation(values)
+        return X
+
+    @cached_property
     def lost_digits(self) -> dict[Expression, int]:
         """For each leaf, the digits by which its rounding grows on the way to the output's spread."""
-        used, (lows, highs) = list(self.model.used_inputs), self.ranges
-        X, constants = np.zeros((PROBES, len(lows))), np.array([self.constants])
-        shares = np.random.default_rng(0).random((len(used), PROBES)).T
-        X[:, used] = lows[used] + shares * (highs - lows)[used]
+        X, constants = self.probes, np.array([self.constants])
 
         def visit(term: Expression, operands: list[_Probed]) -> _Probed:
             if not operands:
