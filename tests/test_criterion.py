@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from ntdeap import Input, NeuralTree, Problem, evolve, make_toolbox, pi, sigma
+from ntdeap.engine.archive import Entry
 from ntdeap.engine.residuals import gross_errors, is_noise
 from ntdeap.export.textbook.printed import Printed
+from ntdeap.search import choice
 from ntdeap.search.formula_hall import FormulaHall
 
 
@@ -283,3 +285,15 @@ def test_no_wave_passes_through_a_few_labels(seed):
                 assert any(
                     getattr(leaf, "index", 0) == 1 for leaf in member.tree[member.tree.searchSubtree(at)]
                 )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_gain_that_is_the_same_on_every_row_is_not_doubted():
+    X = np.array([[a, b] for a in (-1e5, 1e5) for b in (-1e5, 1e5)])
+    evaluator = make_toolbox(Problem(X, X)).evaluator
+    trees = [NeuralTree.of(Input(0), Input(1, weight)) for weight in (0.5, 0.0)]
+    for tree in trees:
+        evaluator.codec.adopt(tree)
+    with evaluator.serving(evaluator.search_sample):
+        better, worse = map(Entry, (0.0, 0.0), evaluator.measure_all(trees), trees)
+        assert choice._doubted(better, worse, evaluator, (1, choice.BULK)) == 0

@@ -151,10 +151,12 @@ def test_pictures_show_the_guards():
     notes = texts(plots.plot_tree(model))[-1].get_text()
     assert "a is held at or above -1." in notes and "y is held between -2 and 2." in notes
     for figure in plots.plot_predictions(model, X, LINE.predict(X)), plots.plot_effects(model, X):
-        assert [list(line.get_ydata()) for line in figure.axes[0].lines if line.get_label() == "guard"][
-            -2:
-        ] == [[-2, -2], [2, 2]]
-        assert figure.axes[0].get_legend().get_texts()[0].get_text() == "guard"
+        assert [
+            list(line.get_ydata())
+            for line in figure.axes[0].lines
+            if line.get_label() == "held at this limit"
+        ][-2:] == [[-2, -2], [2, 2]]
+        assert figure.axes[0].get_legend().get_texts()[0].get_text() == "held at this limit"
 
 
 def test_the_command_draws_each_kind(tmp_path, capsys):
@@ -201,6 +203,13 @@ def test_a_second_input_of_many_values_is_cut_into_quarters_and_a_third_is_refus
     assert len(plots.plot_fit(LINE, X, LINE.predict(X)).axes[0].lines) == 4
     with pytest.raises(NtdeapError, match="one or two columns"):
         plots.plot_fit(NeuralTree.of(sigma(Input(0), Input(1), Input(2))), X, X[:, 0])
+
+
+@pytest.mark.parametrize(("n_values", "n_curves"), [(5, 5), (60, 4)])
+def test_whole_numbers_are_groups_only_if_they_are_few(n_values, n_curves):
+    rows = np.column_stack([np.linspace(0, 1, 600), np.arange(600) % n_values, np.zeros(600)])
+    above, _ = plots.plot_fit(LINE, rows, LINE.predict(rows)).axes
+    assert len(above.lines) == n_curves and above.get_title() == "600 rows"
 
 
 def test_a_flag_for_blanks_stays_out_of_its_columns_curve():

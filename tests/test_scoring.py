@@ -225,3 +225,14 @@ def test_outliers_are_named_by_their_rows_in_the_file(fit):
         NeuralTreeRegressor(generations=12, outliers="drop").fit(
             frame[["x"]], frame["y"].fillna(0), frame["y"].notna()
         )
+
+
+def test_far_from_zero_the_report_keeps_its_digits_and_gives_the_miss_in_the_targets_units(fit):
+    x = np.linspace(1, 5, 60)
+    y = 3e12 + 2.44 * x + np.random.default_rng(0).normal(0, 0.1, 60)
+    report = fit(pd.DataFrame({"x": x, "y": y}))
+    printed = float(re.search(r"([\d.]+)\*x", report["formula"])[1])
+    assert printed == pytest.approx(np.polyfit(x, y - 3e12, 1)[0], abs=0.02)  # two standard errors
+    text = "\n".join(line for section in sections_of(load_model("m.json")) for line in section.lines)
+    assert float(re.search(r"missed by (\S+)", text)[1]) == pytest.approx(report["test_mse"] ** 0.5, rel=0.01)
+    assert all(float(low) < float(high) for low, high in re.findall(r"from (\S+) to (\S+):", text))

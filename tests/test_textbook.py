@@ -398,3 +398,13 @@ def test_every_engine_raises_to_powers_and_reports_undefined_rows(tmp_path):
                 values[rows], expected[rows], 1e-7, 1e-9, err_msg=f"{engine}: {formula(model)}"
             )
     assert 20 < undefined < 400
+
+
+def test_a_long_product_is_split_into_parts_that_equal_it():
+    tree = NeuralTree.of(ntdeap.pi(*(Input(k, exponent=2 + k % 2) for k in range(30))))
+    lines, values = formula_lines(tree), {f"x{k}": 1 + k / 100 for k in range(30)}
+    assert max(map(len, lines)) < 80
+    for line in reversed(lines):
+        name, side = line.split(" = ")
+        values[name] = eval(side, {}, values)
+    assert values["y"] == pytest.approx(np.prod([values[f"x{k}"] ** (2 + k % 2) for k in range(30)]))

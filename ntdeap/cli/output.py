@@ -5,11 +5,12 @@ import csv
 import io
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import ntdeap
 from ntdeap.errors import NtdeapError
@@ -19,6 +20,27 @@ if TYPE_CHECKING:
     from ntdeap.model.fitted import FrontMember, Label
 
 _FORMULA_WIDTH, _FORMULA_OUTPUTS = 80, 12  # no more outputs fit in that width
+
+
+class Section(NamedTuple):
+    """A part of a report: the model's formula, a table, and sentences below it. Any may be empty.
+
+    `align` has a `<` or `>` for each column. A table of figures begins with a header, unless it is `bare`.
+    """
+
+    heading: str
+    rows: Sequence[Sequence[object]] = ()
+    align: str = ""
+    lines: Sequence[str] = ()
+    formula: Literal["", "values", "names"] = ""  # what stands for its constants
+    bare: bool = False
+
+    @property
+    def has_header(self) -> bool:
+        return ">" in self.align and not self.bare
+
+    def __bool__(self) -> bool:
+        return bool(self.formula or self.rows[self.has_header :] or self.lines)
 
 
 def check_output(path: str | None, *inputs: str | None) -> None:
@@ -86,26 +108,28 @@ def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
         print("  " + "  ".join(padded).rstrip())
 
 
-def format_cell(value: object) -> str:
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+def format_cell(value: object, digits: int = 4) -> str:
+    if isinstance(value, float):
+        return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.{digits}g}")
+    return "-" if value is None else str(value)
 
 
 def print_front(front: Sequence["FrontMember"]) -> None:
-    print("Front (* chosen)")
-    print_table(*front_table(front))
+    print((section := front_section(front)).heading)
+    print_table(section.rows, section.align)
 
 
-def front_table(front: Sequence["FrontMember"]) -> tuple[list[Sequence[object]], str]:
-    """The rows and the alignment for the best model of each size, with a star at the chosen one."""
+def front_section(front: Sequence["FrontMember"]) -> Section:
+    """The best model of each size."""
     label, expects = front[0].model.loss.label, any(m.expected_error is not None for m in front)
     errors = [f"training {label}", "leave-one-out"][: 1 + expects]
     rows: list[Sequence[object]] = [("", "weights", *errors, "formula")]
     for member in front:
         text = "; ".join(ntdeap.formula(_opening(member), digits=3).splitlines())
         text = text if len(text) <= _FORMULA_WIDTH else text[: _FORMULA_WIDTH - 4] + " ..."
-        figures = [float(member.error), _finite(member.expected_error)][: len(errors)]
+        figures = [float(member.error), finite(member.expected_error)][: len(errors)]
         rows.append(("*" if member.chosen else "", member.n_weights, *figures, text))
-    return rows, "<>" + ">" * len(errors) + "<"
+    return Section("Front (* chosen)", rows, "<>" + ">" * len(errors) + "<")
 
 
 def _opening(member: "FrontMember") -> "FrontMember":
@@ -119,14 +143,15 @@ def _opening(member: "FrontMember") -> "FrontMember":
     return member._replace(model=replace(model, tree=ntdeap.NeuralTree([root, *model.tree[1:end]])))
 
 
-def _finite(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
+    """JSON has null for what is infinite."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 
 def summarise_front(front: Sequence["FrontMember"]) -> list[dict[str, Any]]:
     """The front for `--json`."""
     keys = "n_weights", "train_error", "expected_error", "chosen", "formula"
-    rows = ((m.n_weights, m.error, _finite(m.expected_error), m.chosen, ntdeap.formula(m)) for m in front)
+    rows = ((m.n_weights, m.error, finite(m.expected_error), m.chosen, ntdeap.formula(m)) for m in front)
     return [dict(zip(keys, row, strict=True)) for row in rows]
 
 

@@ -2,8 +2,7 @@
 
 import base64
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.metadata import version
 from typing import Any
@@ -11,9 +10,8 @@ from typing import Any
 import matplotlib
 
 from ntdeap import plots
-from ntdeap.cli.output import format_cell, front_table, picture_bytes
-from ntdeap.cli.sections import VERDICT, Section, describe_output, named_lines, sections_of, stored
-from ntdeap.cli.statistics import statistics_sections
+from ntdeap.cli.output import Section, format_cell, front_section, picture_bytes
+from ntdeap.cli.sections import VERDICT, sections_of, stored
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.export.mathml import to_mathml
@@ -38,23 +36,19 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1a202c; background: white; 
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.7rem }
 h2 { font-size: 1.2rem; margin: 2.2rem 0 .5rem; border-bottom: 1px solid #cbd5e0 }
-h2 small, figcaption, footer { color: #596273; font-size: .9rem; font-weight: normal }
+h2 small, summary, figcaption, footer { color: #596273; font-size: .9rem; font-weight: normal }
 .verdict { padding: .3rem 1.2rem; margin: 1rem 0; border-left: 4px solid #2b6cb0; font-size: 1.1rem }
 .formula { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: .5rem .3rem; background: #f3f7fc;
            align-items: baseline; font-size: 1.3rem; line-height: 1.8; padding: .8rem 1.2rem }
-.formula > :nth-child(odd) { text-align: right }
+.formula > :nth-child(odd), .number { text-align: right }
 .formula.long { font-size: 1rem }
-.formula > div { min-width: 0 }
-math { margin: .15em 0 }
 mtd { text-align: left; text-align: -webkit-left }
-summary { cursor: pointer; color: #596273 }
 .name { font-style: italic }
 pre { white-space: pre-wrap; font-size: .85rem; user-select: all }
 .table, .formula { overflow-x: auto; margin: .6rem 0 }
 table { border-collapse: collapse }
 th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; vertical-align: top; overflow-wrap: break-word }
-.number { text-align: right; font-variant-numeric: tabular-nums }
-td.number { white-space: nowrap }
+td.number { white-space: nowrap; font-variant-numeric: tabular-nums }
 th { border-bottom: 1px solid #cbd5e0; vertical-align: bottom }
 p { margin: .4rem 0 }
 figure { margin: 1rem 0 2rem; break-inside: avoid }
@@ -67,27 +61,25 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     """With rows `X` and their targets `y` it also shows predictions and residuals."""
     targets = map(str, stored(model, "targets", list) or model.output_names)
     summary, *sections = sections_of(model)
-    sections[1:1] = statistics_sections(model)
-    verdict = [line for section in sections if section.heading == VERDICT for line in section.lines]
-    verdict = verdict or ["The formula has no verdict from rows that it has not seen."]
-    notes = [f"{summary.heading}. {describe_output(model)}"]
+    verdict = (
+        sections.pop().lines if sections[-1].heading == VERDICT else ["The formula is untested on new rows."]
+    )
+    notes = [f"{summary.heading}.", *summary.lines]
     if model.input_ranges is not None and model.used_columns:
         notes.append("The data vouch for the formula only within the ranges of the columns below.")
     parts = [f'<div class="verdict">{_paragraphs(verdict)}</div>', _typeset(model)]
     parts += _paragraphs([" ".join(notes)]), _folded("As text", f"<pre>{escape(formula(model))}</pre>")
-    with _drawing():
-        shows_curve, several = y is not None and has_curve(model), len(model.used_columns) > 1
-        parts += _figures(["fit"], model, X, y) if shows_curve else ()
-        if several or (model.used_columns and not shows_curve):
-            kinds = ["effects", "importance"] if several else ["effects"]
-            parts += "<h2>What each column does</h2>", *_figures(kinds, model, X)
-        parts += (_section(section, model) for section in sections if section.heading != VERDICT)
-        if y is not None:
-            kinds = ["predictions"] if model.classes else ["predictions", "residuals"]
-            parts += "<h2>How well it fits</h2>", *_figures(kinds, model, X, y)
-        if model.front:
-            front = Section("The best formula of each size (* chosen)", *front_table(model.front))
-            parts.append(_folded("Other sizes", _section(front, model), _figure("front", model)))
+    shows_curve, several = y is not None and has_curve(model), len(model.used_columns) > 1
+    parts += _figures(["fit"], model, X, y) if shows_curve else ()
+    if several or (model.used_columns and not shows_curve):
+        parts += "<h2>What each column does</h2>", *_figures(["importance"] * several + ["effects"], model, X)
+    parts += (_section(section, model) for section in sections)
+    if y is not None:
+        kinds = ["predictions"] if model.classes else ["predictions", "residuals"]
+        parts += "<h2>How well it fits</h2>", *_figures(kinds, model, X, y)
+    if model.front:
+        front = _section(front_section(model.front), model)
+        parts.append(_folded("Other sizes", front, _figure(_CAPTIONS["front"], plots.plot_front, model)))
     _write(path, f"A formula for {', '.join(targets)}", parts)
 
 
@@ -95,18 +87,8 @@ def write_dynamics_page(
     path: str, model: Model, sections: Sequence[Section], draw: Callable[[], Any]
 ) -> None:
     """The equations, the picture that `draw` gives, and the `sections`."""
-    with _drawing():
-        parts = [_typeset(model), _image(draw(), "The runs, and the free path from each one's start.")]
+    parts = [_typeset(model), _figure("The runs, and the free path from each one's start.", draw)]
     _write(path, "Differential equations", parts + [_section(section, model) for section in sections])
-
-
-@contextmanager
-def _drawing() -> Iterator[None]:
-    """The browser draws the pictures' text, in whichever of its fonts has the letters."""
-    matplotlib.use("agg")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
 
 
 def _write(path: str, title: str, parts: list[str]) -> None:
@@ -139,35 +121,33 @@ def _typeset(model: Model, named: bool = False) -> str:
 
 def _figures(kinds: list[str], model: Model, *rows: Any) -> list[str]:
     outputs = [None] if model.classes else model.output_names[:MOST_OUTPUTS]
-    return [_figure(kind, model, *rows, output) for output in outputs for kind in kinds]
+    pictures = [(_CAPTIONS[kind], getattr(plots, f"plot_{kind}")) for kind in kinds]
+    return [_figure(*picture, model, *rows, output) for output in outputs for picture in pictures]
 
 
-def _figure(kind: str, *arguments: Any) -> str:
+@matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"})
+def _figure(caption: str, draw: Callable[..., Any], *arguments: Any) -> str:
     """A picture that cannot be drawn gives its reason, and the rest of the page stands."""
+    matplotlib.use("agg")
     try:
-        return _image(getattr(plots, f"plot_{kind}")(*arguments), _CAPTIONS[kind])
+        with warnings.catch_warnings():  # the browser draws the text, in a font that has the letters
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            image = picture_bytes(draw(*arguments), "svg", metadata={"Date": None, "Creator": None})
     except NtdeapError as error:
         return f"<p>No picture: {escape(str(error))}.</p>"
-
-
-def _image(figure: Any, caption: str) -> str:
-    image = picture_bytes(figure, "svg", metadata={"Date": None, "Creator": None})
     source, caption = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}", escape(caption)
     return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
 def _section(section: Section, model: Model) -> str:
-    """The formula with its constants by name is typeset, above the table."""
-    named = set(named_lines(model)).intersection(section.lines)
     heading, bracket, detail = section.heading.partition(" (")
     parts = [f"<h2>{escape(heading)}{f' <small>({escape(detail)}</small>' if bracket else ''}</h2>"]
-    parts += [_typeset(model, named=True)] if named else []
+    parts += [_typeset(model, section.formula == "names")] if section.formula else []
     if section.rows:
-        # A table of figures has a header, and one that is all text has none.
-        tags = ["th" if ">" in section.align else "td", *["td"] * (len(section.rows) - 1)]
+        tags = ["th" if section.has_header else "td", *["td"] * (len(section.rows) - 1)]
         rows = "\n".join(_row(row, section.align, tag) for row, tag in zip(section.rows, tags, strict=True))
         parts.append(f'<div class="table"><table>\n{rows}\n</table></div>')
-    return "\n".join([*parts, _paragraphs(line for line in section.lines if line not in named)])
+    return "\n".join([*parts, _paragraphs(section.lines)])
 
 
 def _row(cells: Sequence[object], align: str, tag: str) -> str:

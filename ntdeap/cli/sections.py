@@ -1,18 +1,23 @@
 """What the report of a model says, apart from how it is laid out."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from ntdeap.cli.output import format_cell
+from ntdeap.cli.output import Section, format_cell
 from ntdeap.errors import count_of
 from ntdeap.export import guard_lines
-from ntdeap.export.text import formula_lines, printable, terms_of_constants
-from ntdeap.knowledge.report import notes
+from ntdeap.export.text import printable, terms_of_constants
+from ntdeap.files.json_checks import LIST, checked
+from ntdeap.knowledge.report import COMPARED, comparison_of, describe_error_bars, notes, stored_keys
+from ntdeap.model.estimates import Constant, plain_number, told_apart
 from ntdeap.model.fitted import Model
+from ntdeap.model.groups import Groups
 from ntdeap.model.reading import describe_inputs, stored
-from ntdeap.model.statement import Constant
+from ntdeap.model.rivalry import stored_rivals
+from ntdeap.model.statement import Statement
 from ntdeap.tables.remarks import listed
+from ntdeap.uncertainty.derived import derived
 
 HEADINGS = {"mse": "MSE", "r2": "R²", "log_loss": "log loss", "accuracy": "accuracy"}
 HEADINGS |= {f"{key}_error": f"standard error of {heading}" for key, heading in HEADINGS.items()}
@@ -26,26 +31,19 @@ _NOISES = {"squared": "additive: of one size throughout", "relative": "relative:
 VERDICT = "Verdict"
 PARTS = "train", "test", "baseline"
 _ALIKE = 0.5  # at this serial correlation, three rows tell as much of a mean as one independent row
-_MOST_COLUMNS = 200  # beyond this, the inputs that the formula does not use are only counted
+_MOST_COLUMNS = 30  # beyond this, the inputs that the formula does not use are only counted
+_MOST_PAIRS, _MOST_LEVELS, _MOST_RIVALS = 10, 100, 8
+_CORRELATED, _UNLIKELY = 0.5, 0.001  # weaker correlations are not listed, nor are less probable forms
+_GOODNESS = {"chi2": "χ²", "dof": "degrees of freedom", "aic": "AIC", "bic": "BIC"}
 
 
-class Section(NamedTuple):
-    """A table, with a `<` or `>` in `align` for each column, and sentences below it. Either may be empty."""
-
-    heading: str
-    rows: Sequence[Sequence[object]] = ()
-    align: str = ""
-    lines: Sequence[str] = ()
-
-
-def sections_of(model: Model) -> list[Section]:
+def sections_of(model: Model, quantities: Sequence[str] = ()) -> list[Section]:
     """Those that have anything to say, in order."""
     outliers = "Outliers (left out of the fit as gross errors, but not out of the scores)"
     suspects = "Suspects (far from the formula, and kept; --outliers drop leaves them out)"
-    size = count_of(model.n_weights, "weight")
     found = [
-        Section(f"Model of {size}", lines=[*formula_lines(model), describe_output(model)]),
-        _constants(model),
+        Section(f"Model of {count_of(model.n_weights, 'weight')}", lines=[*_legend(model)], formula="values"),
+        *(_of_the_constants(model, model.statement, quantities) if model.statement else ()),
         Section("What was given", lines=notes(model)),
         Section("Guards", lines=guard_lines(model)),
         _columns(model),
@@ -55,37 +53,115 @@ def sections_of(model: Model) -> list[Section]:
         Section(suspects, lines=_name_rows(stored(model, "suspects", list))),
         _verdict(model),
     ]
-    return [section for section in found if section.rows or section.lines]
+    return list(filter(None, found))
 
 
-def describe_output(model: Model) -> str:
+def _legend(model: Model) -> Iterator[str]:
+    """What it takes to read the formula."""
+    for k in [k for k in model.used_inputs if model.rules[k].level is not None][:1]:
+        yield f"A name such as {printable(model.input_names[k])} is 1 in the rows where that holds, else 0."
     if len(model.classes) == 2:
-        first, second = model.classes
-        return f"The class is {second!r} where the logit is above 0, and {first!r} elsewhere."
-    if model.classes:
-        return "The class is the one with the largest logit."
-    noise, statement = _NOISES.get(model.loss.name), model.statement
-    if statement and "p_value" in statement.statistics:
-        noise = "the error bars give it"
-    elif noise and statement and statement.left:
-        noise += ", on the scale of the template's left side"
-    return f"Fitted by {model.loss} loss{f', which takes the noise as {noise}' if noise else ''}."
+        yield "The class is {1!r} where the logit is above 0, and {0!r} elsewhere.".format(*model.classes)
+    elif model.classes:
+        yield "The class is the one with the largest logit."
+    else:
+        noise, statement = _NOISES.get(model.loss.name), model.statement
+        if statement and "p_value" in statement.statistics:
+            noise = "the error bars give it"
+        elif noise and statement and statement.left:
+            noise += ", on the scale of the template's left side"
+        yield f"Fitted by {model.loss} loss{f', which takes the noise as {noise}' if noise else ''}."
 
 
-def _constants(model: Model) -> Section:
+def _of_the_constants(model: Model, statement: Statement, quantities: Sequence[str]) -> Iterator[Section]:
     """A long formula is not written again with names: each constant has its term beside it."""
-    if not (model.statement and model.constants):
-        return Section("Constants")
     rows = [("", "value", "standard error"), *((c.name, *c.texts()) for c in model.constants)]
-    if model.statement.searched and (terms := terms_of_constants(model)):
+    if statement.searched and (terms := terms_of_constants(model)):
         beside = [(*row, term) for row, term in zip(rows, ["in", *terms], strict=True)]
-        return Section("Constants", beside, "<>><", [model.statement.caveat])
-    return Section("Constants", rows, "<>>", [*named_lines(model), model.statement.caveat])
+        yield Section("Constants", beside, "<>><", [statement.caveat])
+    elif model.constants:
+        yield Section("Constants", rows, "<>>", [statement.caveat], formula="names")
+    if model.units:
+        yield _units(model)
+    yield _rivals(model)
+    if statement.groups:
+        yield _experiments(statement, statement.groups)
+    found = [(printable(c.name), _cell(c)) for text in quantities for c in derived(statement, text)]
+    yield Section("Derived quantities", found, "<>", bare=True)
+    if "error" in stored_keys(model) or "p_value" in statement.statistics:
+        yield _goodness(model, statement)
+        spans = [(printable(name), *ends) for name, ends in statement.profiles.items()]
+        yield Section("Lopsided errors (95% profile intervals)", [("", "from", "to"), *spans], "<>>")
+        yield from (_correlations(statement), _compared(model))
 
 
-def named_lines(model: Model) -> list[str]:
-    sides = zip(model.output_names, model.statement.formulas if model.statement else (), strict=False)
-    return [f"{printable(name)} = {side}" for name, side in sides]
+def _cell(constant: Constant) -> str:
+    return " ± ".join(constant.texts()) if math.isfinite(constant.value) else "undefined"
+
+
+def _units(model: Model) -> Section:
+    units = model.units
+    rows = [(c.name, _cell(c), printable(units.get(c.name.partition("[")[0], ""))) for c in model.constants]
+    columns = *model.output_names, *model.used_columns
+    rows += [(printable(name), "", printable(units.get(name, "?"))) for name in columns]
+    faults = checked(model.sections["units"].get("faults", []), LIST, "the units' faults")
+    causes = (printable(str(fault).partition(";")[0]) for fault in faults[:3])
+    lines = [f"The formula holds only in these units: {cause}." for cause in causes]
+    return Section("Units", rows, "<><", lines, bare=True)
+
+
+def _experiments(statement: Statement, groups: Groups) -> Section:
+    own, levels = [statement.constants[k] for k in groups.own], statement.by_group
+    rows = [(printable(groups.column), *(c.name.partition("[")[0] for c in own))]
+    rows += [(printable(level), *map(_cell, row)) for level, row in list(levels.items())[:_MOST_LEVELS]]
+    lines = [f"and {len(levels) - _MOST_LEVELS:,} more, which --json lists"] * (len(levels) > _MOST_LEVELS)
+    lines.append("A new level gets the median, and the scatter between the levels as its error.")
+    rows.append(("(new)", *map(_cell, own)))
+    return Section("Constants by experiment", rows, "<" + ">" * len(own), lines)
+
+
+def _goodness(model: Model, statement: Statement) -> Section:
+    found = statement.statistics
+    total = "residual sum of squares" if model.loss.name == "squared" else "deviance"
+    names = (
+        _GOODNESS if "p_value" in found else _GOODNESS | {"chi2": total if "aic" in found else "summed loss"}
+    )
+    rows = [(name, format_cell(found[key], 7)) for key, name in names.items() if key in found]
+    return Section("Goodness of fit", rows, "<>", describe_error_bars(model), bare=True)
+
+
+def _correlations(statement: Statement) -> Section:
+    matrix, names = statement.correlations, [constant.name for constant in statement.constants]
+    pairs = [
+        pair for pair in itertools.combinations(range(len(names)), 2) if abs(matrix[pair]) >= _CORRELATED
+    ]
+    pairs = sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:_MOST_PAIRS]
+    rows = [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in pairs]
+    return Section("Strongest correlations", rows, "<<>", bare=True)
+
+
+def _compared(model: Model) -> Section:
+    rows: list[tuple[str, ...]] = [("χ²", "freedom", "AIC", "BIC", "weight", "template")]
+    for row in comparison_of(model):
+        cells = (format_cell(row.get(key), 2 if key == "weight" else 6) for key in COMPARED)
+        rows.append((*cells, printable(row["template"])))
+    lines = ["The first is the model. A weight is that template's share of the evidence, by AIC."]
+    return Section("Templates compared", rows, ">>>>><", lines if rows[1:] else ())
+
+
+def _rivals(model: Model) -> Section:
+    (forms, partings), rows = stored_rivals(model.sections), [("probability", "weights", "formula")]
+    shown = [form for form in forms[:_MOST_RIVALS] if form["chosen"] or form["probability"] >= _UNLIKELY]
+    for form in shown:
+        text = printable(form["formula"]) + "  (chosen)" * form["chosen"]
+        rows.append((f"{form['probability']:.1%}", form["n_weights"], text))
+    lines = [f"--json lists {count_of(len(forms) - len(shown), 'more form')}."] * (forms != shown)
+    for name, at, low, high in map(dict.values, partings):
+        span = "from {} to {}".format(*told_apart(low, high, 3))
+        lines.append(
+            f"They part at {printable(name)} = {format_cell(at, 3)}, predicting {span}: measure there."
+        )
+    return Section("Forms that the rows allow", rows, ">><", lines)
 
 
 def describe_columns(model: Model) -> dict[str, str]:
@@ -101,7 +177,11 @@ def _columns(model: Model) -> Section:
     lines, used = describe_columns(model), set(model.used_columns)
     idle = set(model.columns) - used if len(lines) > _MOST_COLUMNS else set()
     rows = [("*" * (name in used), repr(name), printable(lines[name])) for name in lines if name not in idle]
-    more = [f"and {count_of(len(idle), 'more input')}, which --json describes"] if idle else []
+    more = (
+        [f"and {count_of(len(idle), 'more input')} outside the formula, which --json describes"]
+        if idle
+        else []
+    )
     return Section("Columns (* in the formula)", rows, "<<<", more)
 
 
@@ -117,8 +197,8 @@ def _scores(model: Model) -> Section:
     labels = "this model, training", f"{scored}, held out", f"{_baseline(model)}, held out"
     found = ([_score_text(model, part, key) for key in headings] for part in PARTS)
     rows = [[label, *row] for label, row in zip(labels, found, strict=True) if set(row) != {None}]
-    table = rows and [["", *headings.values()], *rows]
-    return Section(f"Scores ({_describe_split(model)})", table, "<" + ">" * len(headings), [*_caveats(model)])
+    heading, align = f"Scores ({_describe_split(model)})", "<" + ">" * len(headings)
+    return Section(heading, [["", *headings.values()], *rows], align, [*_caveats(model)])
 
 
 def _caveats(model: Model) -> Iterator[str]:
@@ -138,7 +218,7 @@ def _score_text(model: Model, part: str, key: str) -> str | float | None:
     """A score with its standard error, to the digits that this leaves it."""
     value, error = stored_score(model, part, key), stored_score(model, part, f"{key}_error")
     if not (value and error and 0 < error < math.inf and math.isfinite(value)):
-        return value
+        return round(value, 12) if value and key == "r2" else value  # a constant's is 0 but for rounding
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
     return " ± ".join(Constant(key, value, error, min(max(digits, 1), 6)).texts())
 
@@ -155,7 +235,18 @@ def _verdict(model: Model) -> Section:
             lines.append(f"On held-out rows this search {_VERDICTS[verdict].format(name)}: {figures}.")
     if lines and found.get("constant") != "better":
         lines.append("So the held-out rows do not show that the formula predicts anything.")
-    return Section(VERDICT, lines=lines)
+    return Section(VERDICT, lines=lines and [*_in_plain_words(model), *lines])
+
+
+def _in_plain_words(model: Model) -> Iterator[str]:
+    opening = "On rows that it had not seen, the search"
+    right, share, error = (stored_score(model, "test", key) for key in ("accuracy", "r2", "mse"))
+    if right is not None:
+        yield f"{opening} named the right class for {right:.1%}."
+    elif share is not None and error is not None:
+        percent = "none" if share < 0.001 else "over 99.9%" if share > 0.999 else f"{share:.1%}"
+        miss = f", and typically missed by {plain_number(abs(error) ** 0.5, 3)} (root mean square)"
+        yield f"{opening} explained {percent} of the variance{miss * (len(model.output_names) == 1)}."
 
 
 def _describe_split(model: Model) -> str:

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ntdeap.cli.output import add_member_option, print_front, print_table, summarise_front
+from ntdeap.cli.output import add_member_option, finite, front_section, print_table, summarise_front
 
 if TYPE_CHECKING:
     from ntdeap.model.fitted import Model
@@ -41,20 +40,22 @@ def member_to_show(saved: "Model", n_weights: int | None) -> "Model":
     return saved if model is saved else replace(model, sections={"fit": record})
 
 
-def summarise(model: "Model", derived: Sequence[str] = ()) -> dict[str, Any]:
+def summarise(model: "Model", quantities: Sequence[str] = ()) -> dict[str, Any]:
+    """The report for `--json`."""
     from ntdeap.cli.sections import HEADINGS, PARTS, describe_columns, stored, stored_recall, stored_score
-    from ntdeap.cli.statistics import summarise_statistics
     from ntdeap.export import formula
-    from ntdeap.knowledge.report import notes
+    from ntdeap.knowledge.report import comparison_of, notes
+    from ntdeap.model.rivalry import stored_rivals
+    from ntdeap.uncertainty.derived import derived
+
+    def entries(constants: Any) -> dict[str, Any]:
+        return {c.name: {"value": finite(c.value), "std_error": finite(c.std_error)} for c in constants}
 
     summary: dict[str, Any] = {
         "task": "classification" if model.classes else "regression",
         "formula": formula(model),
         "n_weights": model.n_weights,
-        "constants": {
-            c.name: {"value": c.value, "std_error": c.std_error if c.std_error < math.inf else None}
-            for c in model.constants
-        },
+        "constants": entries(model.constants),
         "named_formulas": model.statement.formulas if model.statement else (),
         "notes": notes(model),
         "loss": str(model.loss),
@@ -70,12 +71,23 @@ def summarise(model: "Model", derived: Sequence[str] = ()) -> dict[str, Any]:
         summary |= {f"{part}_{key}": stored_score(model, part, key) for key in HEADINGS}
         if model.classes:
             summary[f"{part}_recall"] = stored_recall(model, part)
-    return summary | summarise_statistics(model, derived) | {"front": summarise_front(model.front)}
+    if statement := model.statement:
+        summary |= {
+            "statistics": statement.statistics,
+            "units": model.units,
+            "by_group": {level: entries(constants) for level, constants in statement.by_group.items()},
+            "profiles": {name: list(map(finite, ends)) for name, ends in statement.profiles.items()},
+            "correlations": [list(map(finite, row)) for row in statement.correlations],
+            "derived": entries(c for text in quantities for c in derived(statement, text)),
+            "comparison": comparison_of(model),
+            "rivals": dict(zip(("forms", "partings"), stored_rivals(model.sections), strict=True)),
+        }
+    return summary | {"front": summarise_front(model.front)}
 
 
-def print_model(model: "Model", derived: Sequence[str] = ()) -> None:
+def print_model(model: "Model", quantities: Sequence[str] = ()) -> None:
     from ntdeap.cli.sections import sections_of
-    from ntdeap.cli.statistics import statistics_sections
+    from ntdeap.export.text import formula_lines
 
     if "dynamics" in model.sections:
         from ntdeap.cli.dynamics_report import dynamics_sections
@@ -83,12 +95,10 @@ def print_model(model: "Model", derived: Sequence[str] = ()) -> None:
 
         sections = dynamics_sections(RateModel(model))
     else:
-        sections = sections_of(model)
-        sections[2:2] = statistics_sections(model, derived)
-    if model.front:
-        print_front(model.front)
-    for at, section in enumerate(sections):
-        print("\n" * bool(at or model.front) + section.heading)
+        sections = sections_of(model, quantities)
+    for at, section in enumerate([front_section(model.front), *sections] if model.front else sections):
+        print("\n" * bool(at) + section.heading)
         print_table(section.rows, section.align)
-        for line in section.lines:
+        equations = formula_lines(model, section.formula == "names") if section.formula else []
+        for line in *equations, *section.lines:
             print("  " + line)

@@ -9,7 +9,7 @@ from ntdeap.export.text import guards_of, printable
 from ntdeap.export.textbook.printed import Digits
 from ntdeap.export.typeset import GREEK, Typeset
 from ntdeap.export.walk import Exportable, as_model
-from ntdeap.model.statement import Constant
+from ntdeap.model.estimates import Constant, told_apart
 
 _COMMANDS = {name: "\\" + name for name in ("exp", "log", "max", "min", "sinh", "cosh", "tanh")}
 _COMMANDS |= {arc[:1] + name: f"\\{arc}{name}" for arc in ("", "arc") for name in ("sin", "cos", "tan")}
@@ -41,7 +41,8 @@ def to_latex(
     model = as_model(source)
     latex = _Latex(model)
     rows = latex.rows(source, digits)
-    for name, low, high in guards_of(model) if guards else ():
+    for name, least, most in guards_of(model) if guards else ():
+        low, high = map(float, told_apart(least, most))
         start = r"(-\infty" if math.isinf(low) else "[" + latex.number(low).text
         end = r"\infty)" if math.isinf(high) else latex.number(high).text + "]"
         rows.append(rf"&\quad {latex.symbol(name)} \text{{ is held in }} {start}, {end}")

@@ -3,15 +3,15 @@
 import keyword
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ntdeap.algebra.expression import Expression, labels
 from ntdeap.export.infix import PRODUCT, SUM, Infix, Text
 from ntdeap.export.textbook.cases import TESTS
 from ntdeap.export.textbook.outline import Outline
-from ntdeap.export.textbook.printed import DIGITS, Digits, Printed, written
+from ntdeap.export.textbook.printed import Digits, Printed, written
 from ntdeap.export.walk import Exportable, as_model, bounds_of
-from ntdeap.model.estimates import plain_number
+from ntdeap.model.estimates import plain_number, told_apart
 from ntdeap.model.fitted import Model
 
 PLAIN_NAME = re.compile(r"(?P<stem>[^\W\d]\w*)(?:\[(?P<time>t(?:[-+]\d+)?)\])?")
@@ -85,23 +85,19 @@ def guard_lines(source: Exportable) -> list[str]:
     for name, low, high in guards_of(as_model(source)):
         one_end = "at or above {0}" if math.isfinite(low) else "at or below {1}"
         span = "between {0} and {1}" if math.isfinite(high - low) else one_end
-        lines.append(f"{printable(name)} is held {span.format(plain_number(low), plain_number(high))}")
+        lines.append(f"{printable(name)} is held {span.format(*told_apart(low, high))}")
     return lines
 
 
-def guards_of(model: Model) -> Iterator[tuple[str, float, float]]:
-    """What each guard bounds, and its ends, with more digits if it is narrow and far from zero."""
+def guards_of(model: Model) -> list[tuple[str, float, float]]:
+    """What each guard bounds, and its ends."""
     found, less = [], " less the largest logit" * model.bounds_are_relative
     for k in model.used_inputs:
         low, high = bounds_of(model.input_bounds, k)
         if model.rules[k].level is None or low > 0 or high < 1:  # else it cannot act on the level's 0 or 1
             found.append((model.input_names[k], low, high))
     found += [(name + less, *bounds_of(model.output_bounds, k)) for k, name in enumerate(model.output_names)]
-    for name, low, high in found:
-        size, width = max(abs(low), abs(high)), high - low
-        digits = DIGITS + (int(math.log10(size / width)) if 0 < width < size else 0)
-        if math.isfinite(low) or math.isfinite(high):
-            yield name, float(f"{low:.{digits}g}"), float(f"{high:.{digits}g}")
+    return [(name, low, high) for name, low, high in found if math.isfinite(low) or math.isfinite(high)]
 
 
 def printable(name: str) -> str:

@@ -44,6 +44,13 @@ def plain_number(value: float, digits: int = 17) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", plain)
 
 
+def told_apart(low: float, high: float, digits: int = 6) -> tuple[str, str]:
+    """The ends of a range, with more digits if it is narrow and far from zero."""
+    size, width = max(abs(low), abs(high)), high - low
+    digits += int(math.log10(size / width)) if 0 < width < size else 0
+    return plain_number(low, digits), plain_number(high, digits)
+
+
 def _significant(value: float, digits: int) -> str:
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     if not -5 < int(exponent) < 6:

@@ -21,8 +21,10 @@ def mse(outputs: Floats, y: Floats, weights: Floats | None = None) -> float:
 
 def nrmse(outputs: Floats, y: Floats, weights: Floats | None = None) -> float | None:
     """The root mean squared error over the targets' deviation; None if they are all constant."""
-    share = _unexplained(outputs, y, weights)
-    return None if share is None else math.sqrt(share)
+    y = _table(y)
+    variance = mse(np.broadcast_to(np.average(y, axis=0, weights=weights), y.shape), y, weights)
+    varies = np.ptp(y if weights is None else y[weights > 0], axis=0).any()
+    return math.sqrt(mse(outputs, y, weights) / variance) if varies and variance else None
 
 
 def winners(logits: Floats) -> np.ndarray:
@@ -51,40 +53,36 @@ def hit_rate(outputs: Floats, y: Floats, training_y: Floats, weights: Floats | N
     return float(np.average(hits.all(axis=1), weights=weights))
 
 
+@np.errstate(all="ignore")
 def scores(outputs: Floats, y: Floats, loss: Loss) -> dict[str, Any]:
     """Log loss and accuracy for classes; else the MSE, and the outputs' mean R² if no target is constant."""
-    if loss.classifies:
-        return {"log_loss": load_loss("log").mean(outputs, y), "accuracy": accuracy(outputs, y)}
-    shares = [_unexplained(*pair, None) for pair in zip(_table(outputs).T, _table(y).T, strict=True)]
-    return {"mse": mse(outputs, y), "r2": None if None in shares else 1 - float(np.mean(np.array(shares)))}
+    return {key: _finite(values.mean()) for key, values in _by_row(outputs, y, loss).items()}
 
 
+@np.errstate(all="ignore")
 def standard_errors(outputs: Floats, y: Floats, loss: Loss, units: np.ndarray) -> dict[str, float | None]:
     """Those of `scores` and of the mean loss, as `mse_error` and so on; None where the rows cannot tell.
 
     `units` numbers the rows from 0. Those that share a number need not be independent.
     """
-    with np.errstate(all="ignore"):
-        if loss.classifies:
-            by_row = {"log_loss": load_loss("log").by_row(outputs, y)}
-            by_row["accuracy"] = (winners(outputs) == class_codes(y)).astype(float)
-        else:
-            missed, spread = _table(outputs - y) ** 2, _table(y - y.mean(axis=0)) ** 2
-            # R² is a ratio of two means, and this is how each row moves it.
-            shares = (missed - spread * missed.mean(axis=0) / spread.mean(axis=0)) / spread.mean(axis=0)
-            by_row = {"mse": missed.mean(axis=1), "r2": shares.mean(axis=1)}
-        by_row["loss"] = loss.by_row(outputs, y)
-        sums = {key: np.bincount(units, values - values.mean()) for key, values in by_row.items()}
-        errors = {key: np.sqrt(s @ s * len(s) / (len(s) - 1)) / len(y) for key, s in sums.items()}
-    return {f"{key}_error": float(e) if np.isfinite(e) else None for key, e in errors.items()}
+    by_row = _by_row(outputs, y, loss) | {"loss": loss.by_row(outputs, y)}
+    sums = {f"{key}_error": np.bincount(units, values - values.mean()) for key, values in by_row.items()}
+    return {key: _finite(np.sqrt(s @ s * len(s) / (len(s) - 1)) / len(y)) for key, s in sums.items()}
 
 
-def _unexplained(outputs: Floats, y: Floats, weights: Floats | None) -> float | None:
-    y = _table(y)
-    if not np.ptp(y if weights is None else y[weights > 0], axis=0).any():
-        return None
-    variance = mse(np.broadcast_to(np.average(y, axis=0, weights=weights), y.shape), y, weights)
-    return mse(outputs, y, weights) / variance if variance else None
+def _by_row(outputs: Floats, y: Floats, loss: Loss) -> dict[str, Floats]:
+    if loss.classifies:
+        right = winners(outputs) == class_codes(y)
+        return {"log_loss": load_loss("log").by_row(outputs, y), "accuracy": right.astype(float)}
+    missed, spread = _table(outputs - y) ** 2, _table(y - y.mean(axis=0)) ** 2 * (np.ptp(y, axis=0) > 0)
+    # R² is a ratio of two means, to which this adds how each row moves it.
+    shares = missed.mean(axis=0) / spread.mean(axis=0)
+    shares = shares + (missed - spread * shares) / spread.mean(axis=0)
+    return {"mse": missed.mean(axis=1), "r2": 1 - shares.mean(axis=1)}
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
 def _table(values: Floats) -> Floats:

@@ -12,7 +12,7 @@ from ntdeap.export.walk import Exportable, as_model, bounds_of
 from ntdeap.model.estimates import plain_number
 from ntdeap.model.prediction import predict
 from ntdeap.plots import style
-from ntdeap.plots.style import BLUE, GREY, label, output_position, spaced, spans_decades
+from ntdeap.plots.style import BLUE, GREY, label, output_position, scale_of, spaced
 from ntdeap.tables.columns import by_column
 
 MOST_BARS, MOST_PANELS, MOST_CURVES, MOST_LEVELS = 30, 12, 10, 13
@@ -34,10 +34,12 @@ class Effect(NamedTuple):
 
 
 class Probe:
-    """A model with a seeded sample of its inputs, in which one column at a time is changed."""
+    """One of a model's outputs, on a seeded sample of its inputs in which a column at a time is changed."""
 
-    def __init__(self, source: Exportable, X: Any) -> None:
+    def __init__(self, source: Exportable, X: Any, output: str | None = None) -> None:
         self.model = model = as_model(source)
+        self.output = output_position(model, output)
+        self.name = "probability" if model.classes else label(model.output_names[self.output])
         self.positions: dict[str, list[int]] = {column: [] for column in model.used_columns}
         for k in sorted(model.used_inputs, key=lambda k: model.rules[k].flags_blank):  # a number comes first
             self.positions[model.rules[k].column].append(k)
@@ -77,15 +79,15 @@ class Probe:
             values = self.model.probabilities(values) if self.model.classes else values
         return np.where(np.isfinite(values), values, np.nan)
 
-    def importance(self, output: str | None = None) -> dict[str, float]:
-        k, rng = output_position(self.model, output), np.random.default_rng(0)
+    def importance(self) -> dict[str, float]:
+        rng = np.random.default_rng(0)
         base, changed, found = self.predict(self.inputs), self.inputs.copy(), {}
         for column, positions in self.positions.items():
             moves = []
             for _ in range(min(SHUFFLED_ROWS // len(base), 100)):
                 changed[:, positions] = rng.permutation(self.inputs[:, positions])
                 change = np.abs(self.predict(changed) - base)
-                moves.append(change.sum(axis=1) / 2 if self.model.classes else change[:, k])
+                moves.append(change.sum(axis=1) / 2 if self.model.classes else change[:, self.output])
             changed[:, positions] = self.inputs[:, positions]
             defined = np.ma.masked_invalid(moves).compressed()
             found[column] = float(defined.mean()) if len(defined) else 0.0
@@ -130,7 +132,7 @@ def importance(source: Exportable, X: Any = None, output: str | None = None) -> 
         >>> list(ntdeap.plots.importance(tree, np.random.default_rng(0).normal(size=(100, 2))))
         ['x1', 'x0']
     """
-    return Probe(source, X).importance(output)
+    return Probe(source, X, output).importance()
 
 
 def effect(source: Exportable, column: str, X: Any = None) -> Effect:
@@ -164,17 +166,16 @@ def plot_importance(
         >>> tree = ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5))
         >>> figure = ntdeap.plots.plot_importance(tree, [[1], [2], [3]])
     """
-    probe = _probe(source, X)
-    model, found = probe.model, probe.importance(output)
+    probe = _probe(source, X, output)
+    found = probe.importance()
     columns = list(found)[:MOST_BARS]
     ax = ax or style.new_axes((6.4, 1.3 + 0.3 * len(columns)))
     bars = ax.barh(range(len(columns)), [found[column] for column in columns], color=BLUE, height=0.6)
-    ax.bar_label(bars, fmt=lambda change: plain_number(float(f"{change:.3g}")), padding=3, fontsize=9)
+    ax.bar_label(bars, fmt=lambda change: plain_number(change, 3), padding=3, fontsize=9)
     ax.set_yticks(range(len(columns)), map(label, columns), parse_math=False)
     ax.margins(x=0.15)
     ax.invert_yaxis()
-    moved = "probability" if model.classes else label(model.output_names[output_position(model, output)])
-    ax.set_xlabel(f"mean change in {moved} when the column is shuffled", parse_math=False)
+    ax.set_xlabel(f"mean change in {probe.name} when the column is shuffled", parse_math=False)
     ax.set_title(f"Importance{_scope(len(columns), len(found), X)}")
     return ax.figure
 
@@ -194,65 +195,56 @@ def plot_effects(
         >>> tree = ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5))
         >>> figure = ntdeap.plots.plot_effects(tree, [[1], [2], [3]])
     """
-    probe = _probe(source, X)
-    model, k = probe.model, output_position(probe.model, output)
-    effects = {name: probe.effect(name) for name in columns or list(probe.importance(output))[:MOST_PANELS]}
-    several = len(model.classes) > 2
-    curves = [1] if len(model.classes) == 2 else range(len(model.classes))[:MOST_CURVES] if several else [k]
+    probe = _probe(source, X, output)
+    effects = {name: probe.effect(name) for name in columns or list(probe.importance())[:MOST_PANELS]}
+    classes = probe.model.classes
+    curves = [1] if len(classes) == 2 else range(len(classes))[:MOST_CURVES] or [probe.output]
     panels = style.new_panels(len(effects), sharey=True)
-    for ax, (column, (values, mean, low, high)) in zip(panels, effects.items(), strict=True):
-        below = label(column)
-        if probe.is_text(column) and len(values) > MOST_LEVELS:  # evenly, from the lowest to the highest
-            shown = np.argsort(mean[:, curves[0]])[np.linspace(0, len(values) - 1, MOST_LEVELS).astype(int)]
-            below += f" ({MOST_LEVELS} of {len(values):,} levels)"
-            values, mean, low, high = [values[j] for j in shown], mean[shown], low[shown], high[shown]
-        for position, j in enumerate(curves):
-            points = (mean[:, j], "o") if probe.is_text(column) else (values, mean[:, j])
-            ax.plot(*points, color=f"C{position}" if several else BLUE)
-        if probe.is_text(column):
-            if not several:
-                ax.vlines(range(len(values)), low[:, j], high[:, j], color=BLUE, alpha=0.25, linewidth=6)
-            slant: dict[str, Any] = {"rotation": 50, "ha": "right"} if len("  ".join(values)) > 24 else {}
-            ax.set_xticks(range(len(values)), map(label, values), parse_math=False, **slant)
-            ax.margins(x=0.2)
-        else:
-            if not several:
-                ax.fill_between(values, low[:, j], high[:, j], color=BLUE, alpha=0.15, linewidth=0)
-            _number_axis(ax, probe, column, values)
-        ax.set_xlabel(below, parse_math=False)
-        ax.grid(alpha=0.25)
+    for ax, (column, found) in zip(panels, effects.items(), strict=True):
+        _draw_effect(ax, probe, column, found, curves)
     figure: Any = panels[0].figure
-    if several:
-        style.side_legend(figure, panels[0].lines[: len(curves)], map(label, model.classes))
-    if model.classes:
-        name = "probability" if several else f"probability of {label(model.classes[1])}"
-    else:
-        name = label(model.output_names[k])
-        lows, highs = zip(*((e.low[:, k].min(), e.high[:, k].max()) for e in effects.values()), strict=True)
-        if spans_decades(min(lows), max(highs)):
-            panels[0].set_yscale("log")
+    if len(classes) > 2:
+        style.side_legend(figure, panels[0].lines[: len(curves)], map(label, classes))
+    elif not classes:
+        panels[0].set_yscale(
+            scale_of(np.vstack([[*e.low, *e.high] for e in effects.values()])[:, probe.output])
+        )
         for ax in panels:
-            style.mark_guards(ax, bounds_of(model.output_bounds, k))
-    style.explain_guards(panels)
+            style.mark_guards(ax, bounds_of(probe.model.output_bounds, probe.output))
+    name = f"probability of {label(classes[1])}" if len(classes) == 2 else probe.name
     figure.supylabel(name, parse_math=False, fontsize="medium")
     figure.suptitle(f"Effect of each column{_scope(len(effects), len(columns or probe.positions), X)}")
     return figure
 
 
-def _number_axis(ax: Axes, probe: Probe, column: str, values: Any) -> None:
-    """A tick where each of some rows lies, and the input's guard."""
-    index = probe.positions[column][0]
-    if spans_decades(values[0], values[-1]):
-        ax.set_xscale("log")
+def _draw_effect(ax: Axes, probe: Probe, column: str, found: Effect, curves: Sequence[int]) -> None:
+    """A lone curve has a band. Numbers have a tick where each of some rows lies."""
+    (values, mean, low, high), below, first = found, label(column), curves[0]
+    if is_text := probe.is_text(column):
+        shown = np.arange(len(values))
+        if len(values) > MOST_LEVELS:  # evenly, from the lowest to the highest
+            shown = np.argsort(mean[:, first])[np.linspace(0, len(values) - 1, MOST_LEVELS).astype(int)]
+            below += f" ({MOST_LEVELS} of {len(values):,} levels)"
+        style.name_places(ax, [values[j] for j in shown])
+        values, mean, low, high = range(len(shown)), mean[shown], low[shown], high[shown]
+    for position, j in enumerate(curves):
+        ax.plot(values, mean[:, j], "o" if is_text else "-", color=f"C{position}" if position else BLUE)
+    if len(curves) == 1:
+        band = ax.vlines if is_text else ax.fill_between
+        band(values, low[:, first], high[:, first], color=BLUE, alpha=0.2, linewidth=6 * is_text)
+    if is_text:
+        ax.margins(x=0.2)
     else:
-        ax.locator_params(axis="x", nbins=4)
-    rows = probe.inputs[:CURVE_ROWS, index]
-    ax.plot(rows, [0.02] * len(rows), "|", color=GREY, alpha=0.4, transform=ax.get_xaxis_transform())
-    style.mark_guards(ax, bounds_of(probe.model.input_bounds, index), vertical=True)
+        index = probe.positions[column][0]
+        rows = probe.inputs[:CURVE_ROWS, index]
+        ax.plot(rows, [0.02] * len(rows), "|", color=GREY, alpha=0.4, transform=ax.get_xaxis_transform())
+        style.set_xscale(ax, values)
+        style.mark_guards(ax, bounds_of(probe.model.input_bounds, index), vertical=True)
+    ax.set_xlabel(below, parse_math=False)
 
 
-def _probe(source: Exportable, X: Any) -> Probe:
-    probe = Probe(source, X)
+def _probe(source: Exportable, X: Any, output: str | None) -> Probe:
+    probe = Probe(source, X, output)
     if not probe.positions:
         raise NtdeapError("the model is a constant, so no column has an effect")
     return probe

@@ -1,24 +1,54 @@
 """Pictures of a model's predictions against the truth."""
 
-from statistics import NormalDist
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from ntdeap.core.problem import checked_numbers
 from ntdeap.errors import NtdeapError
 from ntdeap.export.walk import Exportable, as_model, bounds_of
+from ntdeap.model.estimates import plain_number
 from ntdeap.model.fitted import Model
 from ntdeap.plots import style
 from ntdeap.plots.effects import Probe
-from ntdeap.plots.style import BLUE, GREY, MOST_DOTS, ORANGE, label, output_position, spaced, spans_decades
+from ntdeap.plots.style import BLUE, DOTS, GREY, MOST_DOTS, ORANGE, label, scale_of, spaced
 
 MOST_CLASSES, MOST_COLUMNS = 40, 6
 ROWS_IN_BIN, MOST_BINS, QUARTERS = 15, 20, 4
+MOST_VALUES = 12  # of a second input, if each is to have its own curve
 _COLOURS = [BLUE, *(plt.get_cmap("tab20")(k) for k in (*range(2, 20, 2), *range(1, 20, 2)))]
+
+
+class _Rows:
+    """One output's `actual` and `predicted` values, at the `places` of the rows that have both."""
+
+    def __init__(self, source: Exportable, X: Any, y: ArrayLike, output: str | None) -> None:
+        self.probe = probe = Probe(source, X, output)
+        model, actual = probe.model, np.asarray(y)
+        predicted, k = model.predict(X), 0 if model.classes else probe.output
+        if actual.shape[:1] != predicted.shape[:1] or actual.size != predicted.size:
+            raise NtdeapError(f"y has shape {actual.shape}, but the predictions have shape {predicted.shape}")
+        actual, predicted = (values[:, k] if values.ndim == 2 else values for values in (actual, predicted))
+        defined = np.isfinite(model.outputs(X)).all(axis=1) if model.classes else np.isfinite(predicted)
+        self.places = places = np.flatnonzero(pd.notna(actual) & defined)
+        if not len(places):
+            raise NtdeapError("no row has an actual value and a prediction to draw")
+        self.title = f"{len(places):,} rows" + f" ({(~defined).sum():,} more undefined)" * (not defined.all())
+        self.actual = actual[places] if model.classes else checked_numbers(actual[places], "y")
+        self.predicted = predicted[places]
+
+    def residuals(self) -> tuple[Any, str]:
+        """Actual less predicted values, and words for that. Under relative noise they are shares."""
+        model = self.probe.model
+        is_logged = model.statement and model.statement.left.startswith("log")
+        if (model.loss.unit_power == 0 or is_logged) and self.predicted.all():
+            return self.actual / self.predicted - 1, "data / fit − 1"
+        return self.actual - self.predicted, "data − fit"
 
 
 def has_curve(model: Model) -> bool:
@@ -44,14 +74,16 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
     """
     if not has_curve(model := as_model(source)):
         raise NtdeapError("a curve is of a quantity, one or two columns of numbers and at most one of text")
-    k, probe = output_position(model, output), Probe(model, X)
-    actual, predicted, rows, title = _paired(model, X, y, k)
-    residuals, is_relative = _residuals(model, actual, predicted)
-    table, places = probe.table[rows], {c: at[0] for c, at in probe.positions.items() if not probe.is_text(c)}
-    along, *second = sorted(places, key=lambda column: -len(np.unique(table[:, places[column]])))
+    rows = _Rows(model, X, y, output)
+    probe, k, (residuals, meaning) = rows.probe, rows.probe.output, rows.residuals()
+    table, places = probe.table[rows.places], {c: at[0] for c, at in probe.positions.items()}
+    counts = {
+        column: len(np.unique(table[:, at])) for column, at in places.items() if not probe.is_text(column)
+    }
+    along, *second = sorted(counts, key=lambda column: -counts[column])
     x = table[:, places[along]].copy()
     table[:, places[along]] = 0
-    if is_cut := bool(second) and len(np.unique(table[:, places[second[0]]])) > max(len(x) / 3, QUARTERS):
+    if is_cut := any(counts[column] > np.clip(len(x) / 3, QUARTERS, MOST_VALUES) for column in second):
         other = table[:, places[second[0]]]
         other[:] = np.quantile(other, (np.argsort(np.argsort(other)) * QUARTERS // len(x) + 0.5) / QUARTERS)
     _, firsts, groups = np.unique(table[:, model.used_inputs], axis=0, return_index=True, return_inverse=True)
@@ -69,15 +101,15 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
             ends = (model.guarded(end)[:, k] for end in model.statement.band(grid, curve))
             above.fill_between(across, *ends, color=colour, alpha=0.15, linewidth=0)
         own, size = own[:: -(-len(x) // MOST_DOTS)], 18 if len(x) < 300 else 6
-        for ax, values in (above, actual), (below, residuals):
+        for ax, values in (above, rows.actual), (below, residuals):
             ax.scatter(x[own], values[own], s=size, color=colour, linewidths=0, rasterized=len(x) > 300)
     if len(firsts) > 1:
         style.side_legend(figure, above.lines, [line.get_label() for line in above.lines], fontsize="small")
-    title += f"; {len(_COLOURS)} of {len(firsts):,} groups" * (len(firsts) > len(_COLOURS))
-    above.set(xscale=_scale(x), yscale=_scale(actual), title=title)
+    title = rows.title + f"; {len(_COLOURS)} of {len(firsts):,} groups" * (len(firsts) > len(_COLOURS))
+    above.set(xscale=_scale(x), yscale=_scale(rows.actual), title=title)
     below.axhline(0, color=GREY, linewidth=1)
-    above.set_ylabel(label(model.output_names[k]), parse_math=False)
-    below.set_ylabel("data / fit − 1" if is_relative else "data − fit")
+    above.set_ylabel(probe.name, parse_math=False)
+    below.set_ylabel(meaning)
     below.set_xlabel(label(along), parse_math=False)
     return figure
 
@@ -98,15 +130,13 @@ def plot_predictions(
         >>> tree = ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5))
         >>> figure = ntdeap.plots.plot_predictions(tree, [[1], [2], [3]], [2.4, 5.2, 7.4])
     """
-    model = as_model(source)
-    k = output_position(model, output)
-    actual, predicted, _, title = _paired(model, X, y, k)
-    if model.classes:
-        return _draw_counts(model, actual.tolist(), predicted.tolist(), title, ax)
-    ax, both = ax or style.new_axes((5, 5)), np.append(actual, predicted)
-    scale: Any = "log" if spans_decades(both.min(), both.max()) else "linear"
+    rows = _Rows(source, X, y, output)
+    probe, actual, predicted = rows.probe, rows.actual, rows.predicted
+    if probe.model.classes:
+        return _draw_counts(probe.model.classes, rows, ax)
+    ax, scale = ax or style.new_axes((5, 5)), scale_of([actual, predicted])
     if len(actual) <= MOST_DOTS:
-        ax.scatter(actual, predicted, s=12, color=BLUE, alpha=0.5, linewidths=0, rasterized=True)
+        ax.scatter(actual, predicted, s=12, alpha=0.5, **DOTS)
         ax.set(xscale=scale, yscale=scale)
     else:
         options: dict[str, Any] = {"xscale": scale, "yscale": scale, "linewidths": 0.1, "rasterized": True}
@@ -116,11 +146,11 @@ def plot_predictions(
     ax.plot([low, high], [low, high], color=GREY, linewidth=1)
     error, spread = np.mean((predicted - actual) ** 2), actual.var()
     ax.set(xlim=(low, high), ylim=(low, high), aspect="equal")
-    style.mark_guards(ax, bounds_of(model.output_bounds, k))
-    style.explain_guards([ax])
-    ax.set_title(f"{title}: MSE {error:.3g}" + (f", R² {1 - error / spread:.4f}" if spread else ""))
-    ax.set_xlabel(f"actual {label(model.output_names[k])}", parse_math=False)
-    ax.set_ylabel(f"predicted {label(model.output_names[k])}", parse_math=False)
+    style.mark_guards(ax, bounds_of(probe.model.output_bounds, probe.output))
+    fit = f", R² {1 - error / spread:.4f}" if spread else ""
+    ax.set_title(f"{rows.title}: MSE {plain_number(error, 3)}{fit}")
+    ax.set_xlabel(f"actual {probe.name}", parse_math=False)
+    ax.set_ylabel(f"predicted {probe.name}", parse_math=False)
     return ax.figure
 
 
@@ -140,94 +170,65 @@ def plot_residuals(source: Exportable, X: Any, y: ArrayLike, output: str | None 
         >>> tree = ntdeap.NeuralTree.of(ntdeap.Input(0, 2.5))
         >>> figure = ntdeap.plots.plot_residuals(tree, [[1], [2], [3]], [2.4, 5.2, 7.4])
     """
-    model = as_model(source)
-    if model.classes:
+    if as_model(source).classes:
         raise NtdeapError("a classifier has no residuals; draw its predictions instead")
-    k = output_position(model, output)
-    actual, predicted, rows, title = _paired(model, X, y, k)
-    (residuals, is_relative), name = _residuals(model, actual, predicted), label(model.output_names[k])
-    probe = Probe(model, X)
-    columns = [column for column in probe.importance(output) if not probe.is_text(column)][:MOST_COLUMNS]
-    by_prediction, by_row, by_law, *by_column = panels = style.new_panels(3 + len(columns), sharey=True)
-    _draw_residuals(by_prediction, predicted, residuals, f"predicted {name}")
-    _draw_residuals(by_row, rows + 1, residuals, "row", allow_log=False)
+    rows = _Rows(source, X, y, output)
+    probe, (residuals, meaning) = rows.probe, rows.residuals()
+    columns = [column for column in probe.importance() if not probe.is_text(column)][:MOST_COLUMNS]
+    by_prediction, by_row, by_law, *by_column = style.new_panels(3 + len(columns), sharey=True)
+    _draw_residuals(by_prediction, rows.predicted, residuals, f"predicted {probe.name}")
+    _draw_residuals(by_row, rows.places + 1, residuals, "row")
+    style.set_xscale(by_row, 0)
     for ax, column in zip(by_column, columns, strict=True):
-        _draw_residuals(ax, probe.table[rows, probe.positions[column][0]], residuals, label(column))
-    ranks = np.unique(np.linspace(0, len(rows) - 1, MOST_DOTS).round().astype(int))
-    normal = np.array([NormalDist().inv_cdf((rank + 0.5) / len(rows)) for rank in ranks])
-    by_law.scatter(normal, np.sort(residuals)[ranks], s=8, color=BLUE, linewidths=0, rasterized=True)
+        _draw_residuals(ax, probe.table[rows.places, probe.positions[column][0]], residuals, label(column))
+    ranks = _some_of(len(residuals))
+    normal = ndtri((ranks + 0.5) / len(residuals))
+    by_law.scatter(normal, np.sort(residuals)[ranks], s=8, **DOTS)
     by_law.plot(normal, residuals.mean() + residuals.std() * normal, color=GREY, linewidth=1)
     by_law.set_xlabel("quantile of the normal law")
-    for ax in panels:
-        ax.grid(alpha=0.25)
     figure: Any = by_law.figure
-    meaning = f"actual / predicted {name} − 1" if is_relative else f"actual − predicted {name}"
-    figure.supylabel(meaning, parse_math=False, fontsize="medium")
-    figure.suptitle(f"Residuals of {title}")
+    figure.supylabel(f"{probe.name}: {meaning}", parse_math=False, fontsize="medium")
+    figure.suptitle(f"Residuals of {rows.title}")
     return figure
 
 
-def _residuals(model: Model, actual: Any, predicted: Any) -> tuple[Any, bool]:
-    """Actual less predicted values, and whether they are shares of the prediction."""
-    is_logged = bool(model.statement and model.statement.left.startswith("log"))
-    is_relative = (model.loss.unit_power == 0 or is_logged) and bool(predicted.all())
-    return (actual - predicted) / (predicted if is_relative else 1), is_relative
-
-
-def _paired(model: Model, X: Any, y: ArrayLike, k: int) -> tuple[Any, Any, Any, str]:
-    """One output's actual and predicted values where it has both, those rows, and words for their number."""
-    import pandas as pd
-
-    predicted, actual = model.predict(X), np.asarray(y)
-    if actual.shape[:1] != predicted.shape[:1] or actual.size != predicted.size:
-        raise NtdeapError(f"y has shape {actual.shape}, but the predictions have shape {predicted.shape}")
-    k = 0 if model.classes else k
-    actual, predicted = (values[:, k] if values.ndim == 2 else values for values in (actual, predicted))
-    defined = np.isfinite(model.outputs(X)).all(axis=1) if model.classes else np.isfinite(predicted)
-    rows = np.flatnonzero(pd.notna(actual) & defined)
-    if not len(rows):
-        raise NtdeapError("no row has an actual value and a prediction to draw")
-    title = f"{len(rows):,} rows" + ("" if defined.all() else f" ({(~defined).sum():,} more undefined)")
-    return actual[rows] if model.classes else checked_numbers(actual[rows], "y"), predicted[rows], rows, title
-
-
 def _scale(values: Any) -> str:
-    """Logarithmic where they span decades, and half of them would crowd into a tenth of a linear axis."""
-    is_crowded = spans_decades(values.min(), values.max()) and np.median(values) < values.max() / 10
-    return "log" if is_crowded else "linear"
+    """Logarithmic only where half of them would crowd into a tenth of a linear axis."""
+    return scale_of(values) if np.median(values) < values.max() / 10 else "linear"
 
 
-def _draw_residuals(ax: Axes, x: Any, residuals: Any, name: str, allow_log: bool = True) -> None:
-    # Of many rows an even sample is drawn, with the largest residuals, which are what one looks for.
-    sample = np.linspace(0, len(x) - 1, MOST_DOTS).round().astype(int)
-    shown = np.union1d(sample, np.argsort(np.abs(residuals))[-100:])
-    ax.scatter(x[shown], residuals[shown], s=8, color=BLUE, alpha=0.4, linewidths=0, rasterized=True)
+def _some_of(count: int) -> Any:
+    return np.unique(np.linspace(0, count - 1, MOST_DOTS).round().astype(int))
+
+
+def _draw_residuals(ax: Axes, x: Any, residuals: Any, name: str) -> None:
+    shown = np.union1d(_some_of(len(x)), np.argsort(np.abs(residuals))[-100:])  # one looks for the largest
+    ax.scatter(x[shown], residuals[shown], s=8, alpha=0.4, **DOTS)
     ax.axhline(0, color=GREY, linewidth=1)
     if (count := min(len(x) // ROWS_IN_BIN, MOST_BINS)) > 2:
         # Equal values share a bin, or the rows' order would show as a trend.
         bins = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
-        members = [bins == k for k in np.unique(bins)]
-        ax.plot([x[m].mean() for m in members], [residuals[m].mean() for m in members], color=ORANGE)
-    if allow_log and spans_decades(x.min(), x.max()):
-        ax.set_xscale("log")
+        ax.plot(*pd.DataFrame({0: x, 1: residuals}).groupby(bins).mean().to_numpy().T, color=ORANGE)
+    style.set_xscale(ax, x)
     ax.set_xlabel(name, parse_math=False)
 
 
-def _draw_counts(model: Model, actual: list[Any], predicted: list[Any], title: str, ax: Axes | None) -> Any:
-    positions = {name: k for k, name in enumerate(dict.fromkeys([*model.classes, *actual]))}
-    if len(positions) > MOST_CLASSES:
-        raise NtdeapError(f"there are {len(positions)} classes, and a picture holds at most {MOST_CLASSES}")
-    counts = np.zeros((len(positions), len(model.classes)), int)
-    np.add.at(counts, ([positions[name] for name in actual], [positions[name] for name in predicted]), 1)
-    ax = ax or style.new_axes((max(5, 2 + 0.45 * len(positions)),) * 2)
+def _draw_counts(classes: tuple[Any, ...], rows: _Rows, ax: Axes | None) -> Any:
+    names = {name: k for k, name in enumerate(dict.fromkeys([*classes, *rows.actual.tolist()]))}
+    if len(names) > MOST_CLASSES:
+        raise NtdeapError(f"there are {len(names)} classes, and a picture holds at most {MOST_CLASSES}")
+    counts = np.zeros((len(names), len(classes)), int)
+    np.add.at(
+        counts, tuple([names[name] for name in side.tolist()] for side in (rows.actual, rows.predicted)), 1
+    )
+    ax = ax or style.new_axes((max(5, 2 + 0.45 * len(names)),) * 2)
     ax.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if count > counts.max() / 2 else "black"
         ax.text(column, row, str(count), ha="center", va="center", color=colour)
-    labels = list(map(label, positions))
-    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, labels)) > 4 else {}
-    ax.set_xticks(range(len(model.classes)), labels[: len(model.classes)], parse_math=False, **slant)
-    ax.set_yticks(range(len(labels)), labels, parse_math=False)
-    title += f": {np.trace(counts) / len(actual):.1%} right"
-    ax.set(title=title, xlabel="predicted", ylabel="actual")
+    style.name_places(ax, classes)
+    ax.set_yticks(range(len(names)), map(label, names), parse_math=False)
+    ax.set(
+        title=f"{rows.title}: {counts.trace() / counts.sum():.1%} right", xlabel="predicted", ylabel="actual"
+    )
     return ax.figure

@@ -14,6 +14,8 @@ from ntdeap.model.fitted import Model
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#777777"
 MOST_DOTS, LONGEST_LABEL = 5000, 40
+LIMIT = "held at this limit"
+DOTS: dict[str, Any] = {"color": BLUE, "linewidths": 0, "rasterized": True}
 
 
 def new_axes(size: tuple[float, ...] = (6.4, 4.2)) -> Axes:
@@ -28,6 +30,8 @@ def new_panels(count: int, **options: Any) -> list[Axes]:
     _, grid = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False, **options)
     for spare in grid.flat[count:]:
         spare.remove()
+    for ax in grid.flat:
+        ax.grid(alpha=0.25)
     return list(grid.flat[:count])
 
 
@@ -47,27 +51,39 @@ def output_position(model: Model, output: str | None) -> int:
     return 0 if output is None else model.output_names.index(output)
 
 
-def spans_decades(low: float, high: float) -> bool:
-    return low > 0 and high > 100 * low
+def scale_of(values: Any) -> str:
+    """Logarithmic where they span decades."""
+    return "log" if 0 < 100 * np.min(values) < np.max(values) else "linear"
+
+
+def set_xscale(ax: Axes, values: Any) -> None:
+    """The scale that suits the values, with few enough ticks for a narrow panel."""
+    ax.set_xscale(scale := scale_of(values))
+    if scale == "linear":
+        ax.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
 
 
 def spaced(values: Any, count: int = 200) -> Any:
     """Points from the least of the values to the greatest, evenly on the scale that suits them."""
-    low, high = values.min(), values.max()
-    return (np.geomspace if spans_decades(low, high) else np.linspace)(low, high, count)
+    return (np.geomspace if scale_of(values) == "log" else np.linspace)(values.min(), values.max(), count)
 
 
 def mark_guards(ax: Axes, ends: tuple[float, float], vertical: bool = False) -> None:
     """A dashed line at each end of a guard that lies within the view."""
     (low, high), draw = (ax.get_xlim(), ax.axvline) if vertical else (ax.get_ylim(), ax.axhline)
     for end in (end for end in ends if low <= end <= high):
-        draw(end, color=ORANGE, linestyle="--", linewidth=1, label="guard")
+        line = draw(end, color=ORANGE, linestyle="--", linewidth=1, label=LIMIT)
+        if not any(panel.get_legend() for panel in ax.figure.axes):
+            ax.legend(handles=[line], fontsize="small")
 
 
-def explain_guards(panels: Sequence[Axes]) -> None:
-    """One legend for all the dashed lines, if there are any."""
-    if guards := [(ax, line) for ax in panels for line in ax.lines if line.get_label() == "guard"]:
-        guards[0][0].legend(handles=[guards[0][1]], fontsize="small")
+def name_places(ax: Axes, names: Sequence[object]) -> None:
+    """Users' texts below the places 0, 1 and so on, slanted if they would not fit."""
+    labels = list(map(label, names))
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(
+        range(len(labels)), labels, parse_math=False, **(slant if len("  ".join(labels)) > 24 else {})
+    )
 
 
 def side_legend(figure: Any, lines: Sequence[Any], names: Iterable[str], **options: Any) -> None:

@@ -75,9 +75,9 @@ def _doubted(entry: Entry, smaller: Entry, evaluator: Evaluator, shares: Sequenc
     sample, t_squared = evaluator.sample, 0.0
     X, y, weights = evaluator.dataset.raw_rows(sample.size, sample.view.outliers)
     gains = sample.loss.by_row(predict(smaller.tree, X), y) - sample.loss.by_row(predict(entry.tree, X), y)
-    for values in (gains.clip(-most, most) for most in np.quantile(np.abs(gains), shares)):
+    for values in (gains.clip(-most, most) / (most or 1) for most in np.quantile(np.abs(gains), shares)):
         mean = np.average(values, weights=weights)
-        variance = np.average((values - mean) ** 2, weights=weights) + 1e-300
+        variance = np.average((values - mean) ** 2, weights=weights) + 1e-30  # all rows may gain alike
         t_squared = max(t_squared, float(sample.count * max(mean, 0) ** 2 / variance))
     gain = _misfit(smaller.score.error, sample) - _misfit(entry.score.error, sample)
     return max(gain - costs.SQUARED_T * t_squared, 0)
