@@ -1,7 +1,10 @@
 """The score that `ntdeap fit` reports is one of rows that the search never saw."""
 
 import json
+import multiprocessing
+import os
 import re
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +18,7 @@ from ntdeap.cli.show import print_model
 from ntdeap.estimators.fitting import Training
 from ntdeap.estimators.splits import split_at_random, split_by_time, times_of, units_of
 from ntdeap.estimators.validation import score, validate
+from ntdeap.parallel.forks import CAN_FORK, HeadStart
 from ntdeap.tables import as_table
 
 
@@ -236,3 +240,27 @@ def test_far_from_zero_the_report_keeps_its_digits_and_gives_the_miss_in_the_tar
     text = "\n".join(line for section in sections_of(load_model("m.json")) for line in section.lines)
     assert float(re.search(r"missed by (\S+)", text)[1]) == pytest.approx(report["test_mse"] ** 0.5, rel=0.01)
     assert all(float(low) < float(high) for low, high in re.findall(r"from (\S+) to (\S+):", text))
+
+
+@pytest.mark.parametrize("options", ["", "--holdout 0.3"])
+def test_spare_cores_give_the_model_and_the_score_of_one(fit, options):
+    frame = line_of(40)
+    assert fit(frame, f"{options} --jobs 3") == fit(frame, f"{options} --jobs 1")
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.skipif(not CAN_FORK, reason="copies are made only on Linux")
+@pytest.mark.parametrize("fate", ["succeeds", "raises", "dies"])
+def test_jobs_that_a_copy_leaves_undone_are_done_here(fate):
+    here = os.getpid()
+
+    def job(place):
+        if os.getpid() != here and fate != "succeeds":
+            raise ValueError if fate == "raises" else os._exit(1)
+        return place**2, os.getpid() == here
+
+    with closing(HeadStart(job, 3)) as jobs:
+        jobs.start(1)
+        for copy in multiprocessing.active_children():
+            copy.join(20)
+        assert dict(jobs.results()) == {k: (k**2, fate != "succeeds") for k in range(3)}

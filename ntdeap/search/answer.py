@@ -25,8 +25,8 @@ from ntdeap.search.screening import screen
 from ntdeap.search.toolbox import make_toolbox
 from ntdeap.trees import NeuralTree
 
+CHECKING_GENERATIONS = 3  # take about as long as the checks on a front
 LOGGED_GENERATIONS = 500  # the most that a model keeps of its run
-LAST_SECONDS = 0.25  # that a thorough conclusion may take, however small the budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +107,8 @@ def final_ranking(run: Run, hurried: bool) -> Ranking:
     return run.hall.final(extra, hurried)
 
 
-def conclude(run: Run, reason: str, max_time: float | None = None) -> Result:
+def conclude(run: Run, reason: str, hurried: bool = False) -> Result:
     toolbox, problem = run.toolbox, run.toolbox.problem
-    is_late = reason == "time" and seconds_to_conclude(run) > max(max_time or 0, LAST_SECONDS)
-    hurried = reason == "interrupted" or is_late
     sample, _ = ranking = final_ranking(run, hurried)
     if (chosen := run.preferred(ranking)) is None:
         raise NtdeapError(f"the run found no tree with a finite error within the {toolbox.answer_limits}")
@@ -155,12 +153,13 @@ def _last_population(run: Run, answer: NeuralTree) -> list[NeuralTree]:
     return first.population + [run.toolbox.clone(answer)] * (answer not in first.population)
 
 
-def seconds_to_conclude(run: Run) -> float:
-    """A rough forecast of what `conclude` will take, for a time budget to set aside."""
+def seconds_to_conclude(run: Run, pace: float) -> float:
+    """A rough forecast of what `conclude` will take, where a generation of networks takes `pace`."""
     problem, sizes = run.toolbox.problem, [e.score.n_weights for e in run.hall.leading.archive.front()]
     errors = problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + problem.n_inputs / 2))
     finalists = [entry.score.n_weights for entry in run.lineages[0].archive.thinned_front()]
-    return run.hall.seconds_to_finish(finalists) + errors * 1e-9 + len(sizes) * 3e-4
+    checks = CHECKING_GENERATIONS * pace * isinstance(run.hall, FormulaHall)
+    return max(run.hall.seconds_to_finish(finalists), checks) + errors * 1e-9 + len(sizes) * 3e-4
 
 
 def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:

@@ -15,6 +15,7 @@ from ntdeap.search.toolbox import Toolbox
 from ntdeap.trees import NeuralTree
 
 SMALL_GENERATION = 16
+LAST_SECONDS = 0.1  # that a thorough conclusion may take, however small the budget
 IDLE_GENERATIONS = 50  # without a new tree, after which a budget of evaluations would never be spent
 
 
@@ -33,6 +34,7 @@ class Single(Run):
     def __init__(self, toolbox: Toolbox, size: int, start: list[NeuralTree], budget: Budget) -> None:
         super().__init__(toolbox)
         self.size, self.start, self.budget = size, start, budget
+        self.pace = 0.0  # the seconds of the first breeder's last generation
 
     @property
     def n_evaluations(self) -> int:
@@ -73,19 +75,21 @@ class Single(Run):
         if not self.logbook:  # the starting trees also enter the archive as they are
             self.take_in(self.lineages[0].breeder, list(map(self.toolbox.clone, self.start)))
         if max_time is not None:
-            reserve = 0.0 if objective.is_own else answer.seconds_to_conclude(self)
+            reserve = 0.0 if objective.is_own else answer.seconds_to_conclude(self, self.pace)
             reserve += LAST_SHARE * max_time * objective.is_random
             deadline = started + max_time - min(reserve, max_time / 2)
         try:
-            if running_seconds() < deadline:
+            if (now := running_seconds()) < deadline:
                 objective.limit_time(deadline)
                 advance(self, self.size, self.start)
+                self.pace = running_seconds() - now if self.lineage is self.lineages[0] else self.pace
                 return True
         except OutOfTime:
             pass
         finally:
             objective.limit_time(math.inf)
         if not self.logbook:  # there was no time for it, so a small one gives the answer
+            self.pace = running_seconds() - started
             if objective.kind != BUILT_IN:
                 objective.most_evaluations = objective.n_evaluations + min(objective.n_left, SMALL_GENERATION)
             advance(self, min(self.size, SMALL_GENERATION), self.start)
@@ -100,5 +104,8 @@ class Single(Run):
             objective.cut_short = None
         if objective.is_stale and not objective.is_random:
             self.attempt(self.refresh)
-        by_table = partial(answer.conclude, max_time=self.budget.max_time)
+        allowed = max((self.budget.max_time or 0) / 2, LAST_SECONDS)
+        is_late = reason == "time" and not objective.is_own
+        is_late = is_late and answer.seconds_to_conclude(self, self.pace) > allowed
+        by_table = partial(answer.conclude, hurried=is_late or reason == "interrupted")
         return self.attempt(lambda: (own_answer.conclude if objective.is_own else by_table)(self, reason))
