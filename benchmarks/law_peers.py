@@ -4,8 +4,9 @@
 
 A peer gets 200 rows, which makes it faster than 1,000, one thread, and those of its functions that occur in
 Feynman's laws. Any member of its front may be the law, and to a looser tolerance than ours. All fits share
-one process, whose first fit, which may compile, is not counted. PySR and psrn stop at an exact fit; eggp
-cannot, so its seconds say nothing. psrn is made for a GPU, and here has as many slots as a CPU can serve.
+one process, whose first fit, which may compile, is not counted. Only PySR stops at an exact fit, so
+the others' seconds say nothing. psrn is made for a GPU: its usual three layers take too long on a CPU, and it
+has no arcsine. Seconds are those of the clock, so run nothing else meanwhile.
 """
 
 import argparse
@@ -63,16 +64,10 @@ def eggp_front(X, y, seconds, seed):
     from eggp import EGGP
 
     functions = "add,sub,mul,div,sin,cos,exp,log,sqrt,square,tanh,asin"
-    model = EGGP(
-        gen=10**6,
-        nPop=100,
-        maxSize=30,
-        nonterminals=functions,
-        optIter=30,
-        optRepeat=1,
-        max_time=round(seconds),
-    )
-    return list(model.fit(X, y).results.Expression)
+    limit = round(seconds) + 5  # it stops 5 s early
+    model = EGGP(10**4, 100, 30, nonterminals=functions, optIter=30, optRepeat=1, max_time=limit)
+    own = {"square": lambda x: x**2, "recip": lambda x: 1 / x, "cube": lambda x: x**3, "abs": sympy.Abs}
+    return [sympy.sympify(text.lower(), own) for text in model.fit(X, y).results.Expression]
 
 
 def psrn_front(X, y, seconds, seed):
@@ -87,20 +82,19 @@ def psrn_front(X, y, seconds, seed):
         "SemiSub",
         "SemiDiv",
         "Identity",
-        "Neg",
-        "Inv",
         "Sin",
         "Cos",
         "Exp",
         "Log",
         "Sqrt",
-        "Pow3",
+        "Pow2",
+        "Tanh",
     ]
-    stage = {"operators": operators, "time_limit": seconds, "n_psrn_inputs": 5, "n_sample_variables": 3}
+    stage = {"operators": operators, "time_limit": seconds, "n_psrn_inputs": 8, "n_sample_variables": 3}
     model = PSRN_Regressor(
         variables=[f"x{k}" for k in range(X.shape[1])],
         use_const=True,
-        n_symbol_layers=int(os.environ.get("LAYERS", 2)),
+        n_symbol_layers=2,
         device=torch.device("cpu"),
         token_generator_config={"base": {"has_const": True, "tokens": operators}},
         stage_config={"default": stage, "stages": [{}]},
