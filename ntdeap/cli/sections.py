@@ -58,8 +58,8 @@ def sections_of(model: Model, quantities: Sequence[str] = ()) -> list[Section]:
 
 def _legend(model: Model) -> Iterator[str]:
     """What it takes to read the formula."""
-    for k in [k for k in model.used_inputs if model.rules[k].level is not None][:1]:
-        yield f"A name such as {printable(model.input_names[k])} is 1 in the rows where that holds, else 0."
+    if levels := [model.input_names[k] for k in model.used_inputs if model.rules[k].level is not None]:
+        yield f"A name such as {printable(min(levels, key=len))} is 1 in the rows where that holds, else 0."
     if len(model.classes) == 2:
         yield "The class is {1!r} where the logit is above 0, and {0!r} elsewhere.".format(*model.classes)
     elif model.classes:

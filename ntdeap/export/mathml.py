@@ -1,5 +1,6 @@
 """A model as MathML, which browsers typeset with no script."""
 
+import re
 from html import escape
 
 from ntdeap.export.infix import Text
@@ -7,22 +8,26 @@ from ntdeap.export.text import printable
 from ntdeap.export.typeset import Typeset
 from ntdeap.export.walk import Exportable, as_model
 
-_MATH = '<math displaystyle="true">{}</math>'
-
 
 def to_mathml(source: Exportable, named: bool = False) -> list[tuple[str, list[str]]]:
     """The left side of each output and part, and the lines of its right. `named` is as for `equations`."""
-    notation, found = _MathML(as_model(source)), []
-    for name, (first, *rest) in notation.equations(source, named=named):
-        lines = (line.replace("<mn>-", "<mn>−") for line in (f"<mo>=</mo>{first}", *rest))
-        found.append((_MATH.format(notation.symbol(name)), list(map(_MATH.format, lines))))
-    return found
+    notation = _MathML(as_model(source))
+    return [
+        (_math(notation.symbol(name)), list(map(_math, [f"<mo>=</mo>{first}", *rest])))
+        for name, (first, *rest) in notation.equations(source, named=named)
+    ]
+
+
+def _math(markup: str) -> str:
+    """Brackets and the sign of a negative term take no space, and an exponent has a true minus."""
+    markup = re.sub("<mo>(?=[][()|/−])", '<mo lspace="0" rspace="0">', markup).replace("<mn>-", "<mn>−")
+    return f'<math displaystyle="true">{markup}</math>'
 
 
 class _MathML(Typeset):
     column, one = 2, Text("<mn>1.0</mn>")
     plus, minus, times = (f'<mo form="infix">{sign}</mo>' for sign in "+−⋅")
-    negative, comma = '<mo form="prefix" lspace="0" rspace="0">−</mo>', "<mo>,</mo>"
+    negative, comma = "<mo>−</mo>", "<mo>,</mo>"
     brackets = "<mrow><mo>(</mo>", "<mo>)</mo></mrow>"
     tests = "<mo>≥</mo>", "<mo>&lt;</mo>", "<mo>≤</mo>", "<mo>&gt;</mo>"
 

@@ -24,7 +24,7 @@ _LAYOUTS = {
     "level": (ATOM, r"\left[#0\right]", "<mrow><mo>[</mo>#0<mo>]</mo></mrow>"),
     "index": (ATOM, "[#0]", "<mrow><mo>[</mo>#0<mo>]</mo></mrow>"),
     "rate": (ATOM, r"\frac{d#0}{d#1}", "<mfrac><mrow><mi>d</mi>#0</mrow><mrow><mi>d</mi>#1</mrow></mfrac>"),
-    "slash": (PRODUCT, "#0/#1", '#0<mo lspace="0" rspace="0">/</mo>#1'),
+    "slash": (PRODUCT, "#0/#1", "#0<mo>/</mo>#1"),
     "fraction": (POWER, r"\frac{#0}{#1}", "<mfrac><mrow>#0</mrow><mrow>#1</mrow></mfrac>"),
     "power": (POWER, "#0^{#1}", "<msup><mrow>#0</mrow><mrow>#1</mrow></msup>"),
     "abs": (ATOM, r"\left|#0\right|", "<mrow><mo>|</mo>#0<mo>|</mo></mrow>"),

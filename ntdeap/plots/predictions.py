@@ -85,7 +85,8 @@ def plot_fit(source: Exportable, X: Any, y: ArrayLike, output: str | None = None
     table[:, places[along]] = 0
     if is_cut := any(counts[column] > np.clip(len(x) / 3, QUARTERS, MOST_VALUES) for column in second):
         other = table[:, places[second[0]]]
-        other[:] = np.quantile(other, (np.argsort(np.argsort(other)) * QUARTERS // len(x) + 0.5) / QUARTERS)
+        middles = (np.argsort(np.argsort(other)) * QUARTERS // len(x) + 0.5) / QUARTERS
+        other[:] = np.quantile(other, middles, method="nearest")
     _, firsts, groups = np.unique(table[:, model.used_inputs], axis=0, return_index=True, return_inverse=True)
     order = np.argsort(firsts) if any(map(probe.is_text, probe.positions)) else range(len(firsts))
     figure = plt.figure(figsize=(8, 5.6), layout="constrained")
