@@ -5,8 +5,6 @@ import csv
 import gzip
 import io
 import lzma
-import subprocess
-import sys
 import unicodedata
 
 import numpy as np
@@ -61,11 +59,8 @@ SAME = {
 }
 
 
-@pytest.fixture(params=["small", "large"])
-def read(tmp_path, request, monkeypatch):
-    """Small files and large ones have different parsers, which must agree."""
-    monkeypatch.setattr("ntdeap.tables.delimited.LARGE", 0 if request.param == "large" else np.inf)
-
+@pytest.fixture
+def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "data.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -108,8 +103,6 @@ def test_every_form_gives_the_same_table(read, form):
         ("1.5 2\n3 4\n", "row 1 holds numbers; add a header"),
         (gzip.compress(b"x,y\n1,2\n")[:-5], "damaged or cut short"),
         ("Title\n\nx,y\n1,2\n\nabout 3,4\n5,6\n", "row 6, column 'x': 'about 3' is not a number"),
-        ("x,y\n" + "1,2\n" * 30 + "1_000,3\n", "row 32, column 'x': '1_000' is not a number"),
-        ('x,y\n1,2\n3,"4', "row 3: a quote is never closed"),
         ("x,y\n1,2\ninf,3\n", "row 3, column 'x': inf is not a finite number"),
         ("x,y\ntrue,2\n5,3\n", "row 2, column 'x': 'true' is not a number"),
         ("x,x\n1,2\n", "2 columns are named 'x'"),
@@ -391,10 +384,3 @@ def test_counts_that_sum_by_chance_are_no_subtotals(read):
 )
 def test_neighbours_that_are_alike_or_double_are_no_subtotals(read, values):
     assert read("x,a,b\n" + "".join(f"{value},1,1\n" for value in values)).n_rows == 30
-
-
-def test_a_small_file_is_read_without_pandas(tmp_path):
-    (path := tmp_path / "data.csv").write_text(CLEAN.replace("ü", "u"))
-    script = "import sys, ntdeap.tables as t; table = t.read_table(sys.argv[1])\n"
-    script += "t.encode(table, t.learn_rules(table, table.names)[0]); assert 'pandas' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script, path], check=True)

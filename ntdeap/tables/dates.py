@@ -60,10 +60,9 @@ def _forms_of(sample: Any) -> list[str]:
 
 
 def read_dates(texts: Any, form: str) -> Any:
-    """Texts in one format, as a series. A year of two digits is taken to lie no more than ten years ahead."""
+    """A series of texts in one format. A year of two digits is taken to lie no more than ten years ahead."""
     import pandas as pd
 
-    texts = pd.Series(texts, dtype=object)
     if "%d" in form and "%y" not in form.lower():  # Python 3.15 refuses a day without a year
         texts, form = texts.map("1904 {}".format), f"%Y {form}"
     dates = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
@@ -84,16 +83,14 @@ def numbered_dates(numbers: Floats, name: str, are_times: bool = False) -> Any:
     Digits like 20240131 and 202405 speak for themselves. Any number might count days or seconds, so that
     reading needs a name like `date`; for Unix time it is enough that the numbers `are_times`.
     """
-    low, high, is_named = numbers.min(), numbers.max(), _DATE_NAME.search(" ".join(words_of(name)))
-    is_whole, digits = 0 < low <= high < 2**63 and not (numbers % 1).any(), len(f"{high:.0f}")
-    starts_with_year = is_whole and low / 10 ** (digits - 4) >= FIRST_YEAR and f"{high:.0f}" < str(LAST_YEAR)
-    if not ((is_packed := starts_with_year and digits in _PACKED) or is_named or are_times):
-        return None
     import pandas as pd
 
+    low, high, is_named = numbers.min(), numbers.max(), _DATE_NAME.search(" ".join(words_of(name)))
     if is_named and _SPREADSHEET_DAYS[0] < low <= high < _SPREADSHEET_DAYS[1]:
         return pd.to_datetime(numbers, unit="D", origin="1899-12-30").round("s")
-    if is_packed:
+    is_whole, digits = 0 < low <= high < 2**63 and not (numbers % 1).any(), len(f"{high:.0f}")
+    starts_with_year = is_whole and low / 10 ** (digits - 4) >= FIRST_YEAR and f"{high:.0f}" < str(LAST_YEAR)
+    if starts_with_year and digits in _PACKED:
         codes, different = pd.factorize(numbers.astype(np.int64))
         dates = pd.to_datetime(different.astype(str), format=_PACKED[digits], errors="coerce")
         are_telling = len(dates) >= FEWEST_DATES and dates.min().year >= 1900

@@ -3,9 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import compress, islice, zip_longest
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -16,114 +14,107 @@ from ntdeap.tables.layout import Layout, is_empty, split_rows
 from ntdeap.tables.spelling import MARKS, are_months, is_number, is_padded, letters_of, parse_quantity
 from ntdeap.tables.table import UNNAMED, Cells, Table
 
-LARGE = 1_000_000  # bytes, from which pandas' parser repays the third of a second that its import takes
-_BLANK_SPELLINGS = {*NUMBER_BLANKS, *map(str.upper, NUMBER_BLANKS), "NaN"}
-_TO_PYTHON = {".": str.maketrans("_", "x"), ",": str.maketrans("_.,", "xx.")}  # it would read 1_000 and 1.000
+_BLANK_SPELLINGS = sorted({*NUMBER_BLANKS, *map(str.upper, NUMBER_BLANKS), "NaN"})
 _ENDS_IN_ZERO = re.compile(r"\d[.,]\d\d0(?!\d)")
 
 
 class _Body:
-    """The rows below the header. `filled` flags those that are not empty."""
+    """The rows below the header."""
 
     def __init__(self, layout: Layout) -> None:
-        self.names, self.separator, self.first_row = layout.names, layout.separator, layout.header + 2
+        self.layout, self.names, self.first_row = layout, layout.names, layout.header + 2
         above = split_rows(layout.data, layout.separator)
         list(islice(above, layout.header + 1))
         self.data = b"".join(layout.data.split(b"\n", above.line_num)[above.line_num :])
-        self.width = max(map(len, layout.rows[layout.header :]))
-        self.texts: list[Cells] = []  # of a small file
+        self.kept: Any = slice(None)
 
-    def parse(self, numeric: set[int], decimal: str) -> list[Cells]:
-        """The columns of the filled rows. Those that are to be `numeric` are numbers if they can be."""
-        if len(self.data) > LARGE:
-            return self._parse_large(numeric, decimal)
-        rows = list(self._checked_rows())
-        self.filled = np.array(list(map(bool, rows)))
-        columns = zip_longest(self.names, *filter(None, rows), fillvalue="")
-        self.texts = [np.array(cells[1:], object) for cells in columns]
-        return [_parsed(cells, decimal) if k in numeric else cells for k, cells in enumerate(self.texts)]
+    def parse(self, numeric: set[int], decimal: str) -> Any:
+        import pandas as pd
+
+        try:
+            if not sum(self._check_cells(row, cells) for row, cells in self.layout.body):
+                raise NtdeapError("it has a header but no rows of data")
+            width = max(len(self.names), *(len(cells) for _, cells in self.layout.body))
+            frame = self._frame(
+                width,
+                decimal=decimal,
+                dtype={k: object for k in range(width) if k not in numeric},
+                na_values={k: _BLANK_SPELLINGS if k in numeric else [""] for k in range(width)},
+            )
+        except (pd.errors.ParserError, NtdeapError) as error:
+            # The first row that is at fault says more than pandas does.
+            self._check_quotes()
+            for row, cells in enumerate(split_rows(self.data, self.layout.separator), self.first_row):
+                self._check_cells(row, cells)
+            cause = "a quote is never closed" if "EOF inside" in str(error) else str(error).strip()
+            raise NtdeapError(cause) from None
+        self.kept = self._filled_rows(frame)
+        return frame
 
     def written(self, positions: list[int]) -> dict[int, Cells]:
-        if self.texts or not positions:
-            return {k: self.texts[k] for k in positions}
+        if not positions:
+            return {}
         texts = self._frame(max(positions) + 1, usecols=positions, dtype=object, na_filter=False)
-        return {k: texts[k].to_numpy()[self.filled] for k in positions}
-
-    def _parse_large(self, numeric: set[int], decimal: str) -> list[Cells]:
-        """pandas pads short rows, so any that end blank are read again."""
-        texts = {k: object for k in range(self.width) if k not in numeric}
-        blanks = dict.fromkeys(numeric, _BLANK_SPELLINGS)
-        frame = self._frame(self.width, decimal=decimal, dtype=texts, na_values=blanks)
-        last = max(k for k, name in enumerate(self.names) if name)
-        blank = (frame.iloc[:, last:].isna() | frame.iloc[:, last:].eq("")).to_numpy()
-        if self.data.count(b"\n") + 1 == len(frame):
-            self.filled = ~blank[:, 0] & blank[:, len(self.names) - last :].all(axis=1)
-            lines = b"".join(compress(io.BytesIO(self.data), (~self.filled).tolist()))
-            numbers = (np.flatnonzero(~self.filled) + self.first_row).tolist()
-            self.filled[~self.filled] = list(map(self._is_filled, numbers, split_rows(lines, self.separator)))
-        else:
-            self.filled = np.array(list(map(bool, self._checked_rows())))
-        kept = slice(None) if self.filled.all() else self.filled  # a slice copies nothing
-        columns = [frame[k].to_numpy()[kept] for k in range(self.width)]
-        failed = self.written([k for k in numeric if columns[k].dtype.kind not in "fiu"])
-        return [failed.get(k, cells) for k, cells in enumerate(columns)]
+        return {k: texts[k].to_numpy()[self.kept] for k in positions}
 
     def _frame(self, width: int, **options: Any) -> Any:
         import pandas as pd
 
-        options |= {"sep": self.separator, "header": None, "names": range(width), "index_col": False}
+        options |= {"sep": self.layout.separator, "header": None, "names": range(width), "index_col": False}
         options |= {"skip_blank_lines": False, "skipinitialspace": True, "keep_default_na": False}
         if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # its default then lost a digit
             options["float_precision"] = "round_trip"
         # A first row that is empty would tell pandas that there is only one column.
-        padded = self.separator.encode() * (width - 1) if self.data[:1] == b"\n" else b""
-        try:
-            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                return pd.read_csv(io.BytesIO(padded + self.data), **options)
-        except pd.errors.ParserError as error:
-            sum(map(bool, self._checked_rows()))  # the first row that is at fault says more than pandas does
-            raise NtdeapError(str(error).strip()) from None
+        padded = self.layout.separator.encode() * (width - 1) if self.data[:1] == b"\n" else b""
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(io.BytesIO(padded + self.data), **options)
 
-    def _checked_rows(self) -> Iterator[list[str]]:
-        """Each row's cells, or none if it is empty."""
-        lines, start = self.data.decode().split("\n"), 0
-        rows = split_rows(self.data + b"\n\n", self.separator)  # only an open quote reaches the added line
+    def _filled_rows(self, frame: Any) -> Any:
+        """An index of the rows that are not empty. pandas pads short rows, so any that end blank are read."""
+        names, separator = self.names, self.layout.separator
+        cells_span_lines = self.data.count(b"\n") + 1 != len(frame)
+        if cells_span_lines:
+            self._check_quotes()
+        last = max(k for k, name in enumerate(names) if name)
+        doubtful = (frame[last].isna() | frame.iloc[:, len(names) :].notna().any(axis=1)).to_numpy()
+        if not doubtful.any():
+            return slice(None)
+        if cells_span_lines:
+            rows = compress(split_rows(self.data, separator), doubtful.tolist())
+        else:
+            rows = split_rows(b"".join(compress(io.BytesIO(self.data), doubtful.tolist())), separator)
+        numbers = (np.flatnonzero(doubtful) + self.first_row).tolist()
+        filled = ~doubtful
+        # A lone blank cell is written in quotes, to tell it from an empty row.
+        filled[doubtful] = [
+            self._check_cells(row, cells) or (len(names) == 1 and cells == [""] and b'""' in self.data)
+            for row, cells in zip(numbers, rows, strict=True)
+        ]
+        return slice(None) if filled.all() else filled
+
+    def _check_cells(self, row: int, cells: list[str]) -> bool:
+        """Whether the row holds anything. With a cell too many or too few, the others may have moved."""
+        width = len(self.names)
+        if not is_empty(cells) and (any(self.names[len(cells) :]) or not is_empty(cells[width:])):
+            raise NtdeapError(f"row {row} has {count_of(len(cells), 'cell')} but the header has {width}")
+        return not is_empty(cells)
+
+    def _check_quotes(self) -> None:
+        """A cell in quotes may span lines, but not lines that are themselves rows of the table."""
+        separator, width = self.layout.separator, len(self.names)
+        rows, lines, start = split_rows(self.data, separator), self.data.decode().split("\n"), 0
         for row, cells in enumerate(rows, self.first_row):
             spanned, start = lines[start : rows.line_num], rows.line_num
-            if not spanned:
-                break
-            if start > len(lines) or (len(spanned) > 1 and self._are_rows(spanned, cells)):
+            if len(spanned) < 2:
+                continue
+            whole = [parts for line in spanned if len(parts := line.split(separator)) >= width > 1]
+            if any(map(is_number, cells)):
+                whole = [parts for parts in whole if any(map(is_number, parts))]
+            if 3 * len(whole) > 2 * len(spanned) or (width == 1 and is_number(spanned[1])):
                 raise NtdeapError(
                     f"row {row}: a quote is never closed there, and takes in the rows below; "
                     'delete it, or write a lone " as """"'
                 )
-            yield cells if self._is_filled(row, cells) else []
-
-    def _is_filled(self, row: int, cells: list[str]) -> bool:
-        """With a cell too many or too few, the others may have moved."""
-        width = len(self.names)
-        if is_empty(cells):  # a lone blank cell is written in quotes, to tell it from an empty row
-            return width == 1 and cells == [""] and b'""' in self.data
-        if any(self.names[len(cells) :]) or not is_empty(cells[width:]):
-            raise NtdeapError(f"row {row} has {count_of(len(cells), 'cell')} but the header has {width}")
-        return True
-
-    def _are_rows(self, spanned: list[str], cells: list[str]) -> bool:
-        """A cell in quotes may span lines, but not lines that are themselves rows of the table."""
-        width = len(self.names)
-        whole = [parts for line in spanned if len(parts := line.split(self.separator)) >= width > 1]
-        if any(map(is_number, cells)):
-            whole = [parts for parts in whole if any(map(is_number, parts))]
-        return 3 * len(whole) > 2 * len(spanned) or (width == 1 and is_number(spanned[1]))
-
-
-def _parsed(cells: Cells, decimal: str) -> Cells:
-    column = "\0".join(["nan" if cell in _BLANK_SPELLINGS else cell for cell in cells])
-    texts = column.translate(_TO_PYTHON[decimal]).split("\0")  # cell by cell, this takes twice as long
-    for kind in np.int64, np.float64:
-        with suppress(ValueError, OverflowError):
-            return np.array(texts, kind)
-    return cells
 
 
 def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table:
@@ -133,11 +124,12 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
     numeric = {k for k, cells in enumerate(samples) if all(map(_is_number_or_blank, cells[:20]))}
     votes = {} if decimal else {k: _needed_mark(cells[:200]) for k, cells in enumerate(samples)}
     guess = decimal or max(MARKS, key=list(votes.values()).count)
-    parsed = zip(names, body.parse(numeric, guess), strict=False)
-    columns = {k: cells for k, (name, cells) in enumerate(parsed) if name or _holds_anything(cells)}
-    used, numbers = list(columns), np.arange(len(body.filled)) + body.first_row
-    if not body.filled.any():
-        raise NtdeapError("it has a header but no rows of data")
+    frame = body.parse(numeric, guess)
+    used = [k for k, name in enumerate(names) if name or frame[k].notna().any()]
+    columns = {k: frame[k].to_numpy()[body.kept] for k in used}
+    numbers = np.arange(body.first_row, body.first_row + len(frame))
+    del frame
+    columns |= body.written([k for k in used if k in numeric and columns[k].dtype.kind not in "fiu"])
     columns |= _codes_and_months(body, columns)
     if not decimal:
         undecided = _marked_cells(body, {k: columns[k] for k in used if not votes[k]}, guess)
@@ -146,9 +138,10 @@ def read_delimited(layout: Layout, decimal: str | None, **details: Any) -> Table
         usual = "." if layout.separator == "," or layout.aligned else None
         if (decimal := _settled_mark([*votes.values()], doubtful, usual)) != guess:
             return read_delimited(layout, decimal, **details)
-    details |= {"row_numbers": numbers[body.filled], "spelling": lambda k: body.written([used[k]])[used[k]]}
+    details |= {"row_numbers": numbers[body.kept], "spelling": lambda k: body.written([used[k]])[used[k]]}
     table = Table([names[k] or f"{UNNAMED}{k}" for k in used], [*columns.values()], decimal=guess, **details)
-    table.empty_rows = np.setdiff1d(numbers[~body.filled], layout.skipped).astype(np.intp)
+    if len(numbers) > table.n_rows:
+        table.empty_rows = np.setdiff1d(numbers[~body.kept], layout.skipped)
     headers, rows = {text_of(cell): cell for cell in typed}, (layout.header + 1, table.row_numbers[0])
     is_moved = rows != (1, 2) or used[-1] >= len(used)
     for k, name in zip(used, table.names, strict=True):
@@ -161,17 +154,15 @@ def _is_number_or_blank(text: str) -> bool:
     return text.lower() in NUMBER_BLANKS or is_number(text)
 
 
-def _holds_anything(cells: Cells) -> bool:
-    return any(cells) if cells.dtype == object else not np.isnan(cells).all()
-
-
 def _different(cells: Cells) -> list[str]:
-    return [text for text in map(text_of, dict.fromkeys(cells)) if text]
+    import pandas as pd
+
+    return [text for text in map(text_of, pd.unique(cells)) if text]
 
 
 def _codes_and_months(body: _Body, columns: dict[int, Cells]) -> dict[int, Cells]:
     """The columns like `007` and `01.2020`, which only look like numbers, as they are written."""
-    padded = [re.escape(lead).encode() + rb"0\d" for lead in {body.separator, "\n", " ", '"'}]
+    padded = [re.escape(lead).encode() + rb"0\d" for lead in {body.layout.separator, "\n", " ", '"'}]
     if not re.match(rb"0\d", body.data) and not any(re.search(pattern, body.data) for pattern in padded):
         return {}
     numeric = {k: cells for k, cells in columns.items() if cells.dtype.kind in "fiu"}

@@ -86,8 +86,6 @@ def _decompressed(raw: bytes) -> bytes:
 
 
 def _decoded(raw: bytes, encoding: str | None, notes: list[str]) -> str:
-    if raw.isascii() and not encoding:  # ftfy takes a while to import
-        return raw.decode()
     from ftfy import guess_bytes
 
     try:

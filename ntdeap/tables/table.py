@@ -88,27 +88,20 @@ class Table:
 
     def distinct(self, name: str) -> tuple[Codes, list[Any]]:
         """Each row's position in a list of the column's different cells, and that list. A blank is ""."""
-        if (position := self.position(name)) not in self._distinct:
-            cells = self.columns[position]
-            if self._spelling:  # a file of text, which may be read without pandas
-                cells = cells if cells.dtype == object else self._spelling(position)
-                found = list(filter(None, dict.fromkeys(cells)))
-                places = {cell: place for place, cell in enumerate([*found, ""])}
-                codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
-            else:
-                codes, found = self._factorized(name)
-            self._distinct[position] = codes, [*found, ""]
-        return self._distinct[position]
-
-    def _factorized(self, name: str) -> tuple[Codes, list[Any]]:
         import pandas as pd
 
-        try:
-            codes, found = pd.factorize(self.cells(name))
-        except TypeError as error:
-            cause = f"holds neither numbers nor text: {error}"
-            raise NtdeapError(f"{self.source}, column {name!r} {cause}") from None
-        return np.where(codes < 0, len(found), codes), found.tolist()
+        position = self.position(name)
+        if position not in self._distinct:
+            cells = self.columns[position]
+            if self._spelling and cells.dtype.kind in "fiu":
+                cells = self._spelling(position)
+            try:
+                codes, found = pd.factorize(cells)
+            except TypeError as error:
+                cause = f"holds neither numbers nor text: {error}"
+                raise NtdeapError(f"{self.source}, column {name!r} {cause}") from None
+            self._distinct[position] = np.where(codes < 0, len(found), codes), [*found.tolist(), ""]
+        return self._distinct[position]
 
     def texts(self, name: str, rows: Any = slice(None)) -> tuple[list[str], NDArray[np.intp]]:
         """The text of each of the `distinct` cells, and in how many of `rows` it stands."""
@@ -215,10 +208,12 @@ class Table:
 
     def has_date_format(self, name: str) -> bool:
         """Whether `date_format` is given, and reads all the column's numbers or most of its texts."""
+        import pandas as pd
+
         if not self.date_format:
             return False
         texts = [text for text in self.texts(name)[0][:1000] if not self.is_blank(text)]
-        read = read_dates(texts, self.date_format).count()
+        read = read_dates(pd.Series(texts, dtype=object), self.date_format).count()
         return 2 * read > len(texts) and (read == len(texts) or self.cells(name).dtype == object)
 
     def dates(self, name: str) -> Cells:
