@@ -161,4 +161,7 @@ def probabilities(logits: Floats) -> Floats:
 
 def _log_normaliser(logits: Floats) -> Floats:
     """A lone logit stands against a fixed 0."""
-    return np.logaddexp.reduce(logits, axis=-1, initial=0 if logits.shape[-1] == 1 else -np.inf)
+    if logits.shape[-1] == 1:
+        return np.logaddexp(logits[..., 0], 0)
+    peak = logits.max(axis=-1, keepdims=True)
+    return peak[..., 0] + np.log(np.exp(logits - peak).sum(axis=-1))
