@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ntdeap.algebra.activations import EXP, RELU, SIN, THRESHOLD
-from ntdeap.algebra.forms import Power, Sum, read, sums_in, write
+from ntdeap.algebra.forms import Power, Sum, read, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.breeders.base import Breeder, Trees
 from ntdeap.core.limits import Limits
@@ -28,7 +28,7 @@ from ntdeap.laws.edits import edit_laws, quick_edit
 from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, fit_reciprocals, work_of
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.jumps import fast_waves, switches
-from ntdeap.laws.rational import rational_forms
+from ntdeap.laws.rational import exact_ratios, small_ratios
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import solved
 from ntdeap.laws.styles import STYLES, compressed, founding_laws
@@ -94,23 +94,26 @@ class Survey:
 
     @_small_algebra()
     def ratios(self) -> list[Entry]:
-        return self._best(rational_forms(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
+        exact = exact_ratios(self._table(EXACT_ROWS, unrounded=True))
+        return self._best(exact or small_ratios(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
 
     @_small_algebra()
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:
         """An exact law, if a short search finds one for that input which can be solved for the target."""
         own, table = self.evaluator, self._table(EXACT_ROWS)
-        X = table.columns.T * table.inputs.scales
+        X = table.columns.T.copy()
         X[:, column] = table.target
         dataset = Dataset(Problem(X, table.columns[column]), "uncentred")
         workers = own.workers.sibling(dataset)
         workers.alone, workers.deadline = True, own.workers.deadline
         evaluator = Evaluator(dataset, own.dispatcher.activations, own.fitness, workers, own.criterion, False)
-        side, given = Survey(self.toolbox, evaluator), Power(column, table.inputs.scales[column])
-        given.scale *= dataset.root.scales[0]
+        side, given = Survey(self.toolbox, evaluator), Power(column, dataset.root.scales[0])
         laws = [solved(evaluator.codec.encode(law), dataset.law_inputs, given) for law in side._bred(rng)]
+        laws = [law for law in laws if law]
+        for power in {power for term in terms_in(laws) for power in term.powers}:
+            power.scale *= table.inputs.scales[power.column]
         self.work += side.work
-        return self._best(list(filter(None, laws)), FEW_ROWS, count=1)
+        return self._best(laws, FEW_ROWS, count=1)
 
     def _bred(self, rng: random.Random) -> list[NeuralTree]:
         """The exact laws of a few generations, the last of which is that of the surveys."""
@@ -146,14 +149,17 @@ class Survey:
     def _sample(self, n_rows: int, loss: Loss | None = None) -> Sample:
         return Sample(self.dataset, n_rows, True, loss, self.evaluator.sample.view.outliers)
 
-    def _table(self, n_rows: int, loss: Loss | None = None) -> SurveyRows:
-        root, inputs, rows = self.dataset.root, self.dataset.law_inputs, self.dataset.raw_rows(n_rows)
-        kept = ~np.isin(np.arange(len(rows[0])), self.evaluator.sample.view.outliers)
-        X, y, weights = (part[kept] for part in rows)
-        target = (y[:, 0] - root.centres[0]) / root.scales[0]
+    def _table(self, n_rows: int, loss: Loss | None = None, unrounded: bool = False) -> SurveyRows:
+        dataset, inputs = self.dataset, self.dataset.law_inputs
+        (X, y), (raw_X, raw_y, weights) = dataset.own_rows(n_rows), dataset.raw_rows(n_rows)
+        X, y = X / inputs.own_scales, dataset.scaled_targets(y)
+        if unrounded:
+            X, y = raw_X / inputs.scales, (raw_y - dataset.root.centres) / dataset.root.scales
+        kept = ~np.isin(np.arange(len(X)), self.evaluator.sample.view.outliers)
+        X, target, weights = X[kept], y[kept, 0], weights[kept]
         is_relative = (loss or self.dataset.loss).unit_power == 0 and target.all()
         weights = np.sqrt(weights) / np.abs(target) ** is_relative
-        return SurveyRows(inputs, (X / inputs.scales).T, target, weights)
+        return SurveyRows(inputs, X.T, target, weights)
 
     def decoded(self, flats: Iterable[bytes]) -> list[NeuralTree]:
         return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]

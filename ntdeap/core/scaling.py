@@ -1,11 +1,48 @@
 """The fixed scaling that puts a column where the units can work with it."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ntdeap.core.problem import Floats
 
 Scaling = tuple[Floats, Floats]  # centres and scales
 FINEST_SHARE = 1e-3  # centring would cost a value this much smaller than the mean too many digits
+FAR_ORIGIN = 300  # a column this many spreads from 0 has no digits to spare
+KEPT_BITS, SHORT_BITS, ALL_BITS = 36, 13, 53  # of a value; of a centre or a scale; of a float
+
+
+def rounded(values: Floats, bits: ArrayLike) -> Floats:
+    """To so many significant bits."""
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.rint(np.ldexp(mantissas, bits)), exponents - np.asarray(bits))
+
+
+class OwnUnits(NamedTuple):
+    """Each column's largest size as its unit, in which it has the same bits whatever it was measured in.
+
+    A search turns a difference in the last bit into another course, so those bits are rounded away.
+    """
+
+    sizes: Floats
+    applies: np.ndarray  # for each column; any other stays as it is
+
+    @classmethod
+    def of(cls, bounds: Floats, are_wanted: bool) -> "OwnUnits":
+        sizes = np.abs(bounds).max(axis=0)
+        applies = (sizes / FAR_ORIGIN < bounds[1] - bounds[0]) & are_wanted
+        return cls(np.where(applies, sizes, 1.0), applies)
+
+    def measured(self, table: Floats, bits: int = KEPT_BITS) -> Floats:
+        return rounded(table / self.sizes, np.where(self.applies, bits, ALL_BITS))
+
+    def shortened(self, numbers: Floats) -> Floats:
+        return rounded(numbers, np.where(self.applies, SHORT_BITS, ALL_BITS))
+
+    def restored(self, numbers: Floats) -> Floats:
+        """Centres or scales in the columns' given units. The products are exact, and so their ratios keep."""
+        return self.shortened(numbers) * rounded(self.sizes, ALL_BITS - SHORT_BITS)
 
 
 def scale_inputs(scaling: str, sample: Floats, weights: Floats, bounds: Floats) -> Scaling:

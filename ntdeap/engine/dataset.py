@@ -9,7 +9,7 @@ import numpy as np
 from ntdeap.core.functions import compiled_loss, function_table
 from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
-from ntdeap.core.scaling import scale_inputs, scale_targets
+from ntdeap.core.scaling import FAR_ORIGIN, OwnUnits, scale_inputs, scale_targets
 from ntdeap.engine.repeats import hashes_of, n_alike, n_observations
 from ntdeap.kernels.arrays import aligned_zeros, read_only
 from ntdeap.kernels.lanes import BLOCK
@@ -22,8 +22,7 @@ SEARCH_ROWS, SEARCH_CELLS = 65_536, 8_000_000  # more would slow a search and ha
 MOST_REPEATS = 10  # whole-number row weights up to this count as repeats; any others are relative
 VIEWS_KEPT = 12
 EXACT_ROWS = 1024  # that workers also get in float64
-FAR_ORIGIN = 300  # a target this many deviations from 0 leaves float32 too few digits
-ROUNDING = {False: 3e-7, True: 1e-11}  # the relative error of an exact fit, in float32 and in float64
+ROUNDING = {False: 3e-7, True: 1e-10}  # the relative error of an exact fit, in float32 and in float64
 LEAST_ROUNDING, MOST_ROUNDING = 1e-15, 1e-6  # far from 0: of the target's size, and of its deviation
 
 
@@ -45,29 +44,43 @@ class Dataset:
 
     def __init__(self, problem: Problem, scaling: str, smoothing: float = 0.0) -> None:
         self._problem, X, y = problem, problem.X, problem.targets
-        self._order, self._weights, self._repeats, copies, hashes = _distinct_rows(problem)
+        uncentred, self.loss = scaling == "uncentred", problem.loss
+        used = slice(None) if problem.row_weights is None else problem.row_weights > 0
+        self.input_bounds, self.target_bounds = bounds_of(X[used]), bounds_of(y[used])
+        rows = _distinct_rows(problem)
+        if uncentred:
+            marks = _marks(X, self.input_bounds, 1.0) + _marks(y, self.target_bounds, 0.5)
+            shuffle = np.argsort(hashes_of(np.rint(marks[rows[0]] * 2**32)), kind="stable")
+            rows = tuple(part[shuffle] for part in rows)
+        self._order, self._weights, self._repeats, copies, hashes = rows
         summary = hashes.sum(), np.sum(hashes * self._weights.view(np.uint64)), self._repeats.sum()
         labels = str(problem.loss), problem.input_names, problem.output_names
         self.fingerprint = hashlib.sha256(repr((list(map(str, summary)), labels)).encode()).hexdigest()
         self.digest = f"{self.fingerprint} {scaling} {smoothing}"  # equal for equal blocks
-        uncentred = scaling == "uncentred"
         if uncentred:
             self._repeats = n_observations([*y.T, *X.T], self._order, copies)
             if len(self._order) <= SEARCH_ROWS and not problem.loss.classifies:
                 self._repeats /= n_alike(X[self._order], y[self._order])
             relative = self._weights / max(self._weights.min(), 1e-6 * self._weights.max())
             self._weights = relative.astype(np.float32).astype(np.float64)  # the same bits at any scale
-        self.loss, self.n_rows = problem.loss, round(self._repeats.sum())
+        self.n_rows = round(self._repeats.sum())
         self.may_be_relative = uncentred and problem.may_be_relative
         self.values_a_row = 1 if self.loss.classifies else problem.n_outputs
-        used = slice(None) if problem.row_weights is None else problem.row_weights > 0
-        self.input_bounds, self.target_bounds = bounds_of(X[used]), bounds_of(y[used])
         sample = self._order[: max(SCALING_CELLS // problem.n_inputs, 1000)]
-        weights = self._weights[: len(sample)]
-        self.input_scaling = scale_inputs(scaling, X[sample], weights, self.input_bounds)
-        scaling = "none" if self.loss.unit_power is None else scaling
-        centred = self.loss.centred
-        self.target_scaling = scale_targets(scaling, y[sample], weights, self.target_bounds, centred)
+        weights, has_unit = self._weights[: len(sample)], self.loss.unit_power is not None
+        self._units = (
+            OwnUnits.of(self.input_bounds, uncentred),
+            OwnUnits.of(self.target_bounds, uncentred and has_unit),
+        )
+        (x_units, y_units), (own_X, own_y) = self._units, self.own_rows(len(sample))
+        x_bounds, y_bounds = x_units.measured(self.input_bounds), y_units.measured(self.target_bounds)
+        of_inputs = scale_inputs(scaling, own_X, weights, x_bounds)
+        of_targets = scale_targets(
+            scaling if has_unit else "none", own_y, weights, y_bounds, self.loss.centred
+        )
+        self._scalings = [*map(x_units.shortened, of_inputs)], [*map(y_units.shortened, of_targets)]
+        self.input_scaling = x_units.restored(of_inputs[0]), x_units.restored(of_inputs[1])
+        self.target_scaling = y_units.restored(of_targets[0]), y_units.restored(of_targets[1])
         self.root = Output(problem.output_names, *self.target_scaling)  # type: ignore[arg-type]
         # Under log loss, as if `smoothing` of the labels were drawn at random.
         self._blur = smoothing / (self.n_rows + smoothing) / max(problem.n_outputs, 2) * self.loss.classifies
@@ -79,7 +92,7 @@ class Dataset:
         self.zero_share = float(np.mean(sizes == 0)) * (not self.loss.classifies)
         self._usual_size = float(np.exp(np.log(sizes[sizes > 0]).mean())) if sizes.any() else 1.0
         self.error_unit = self.unit_of(self.loss)
-        scaled = (y[sample] - self.target_scaling[0]) / self.target_scaling[1]
+        scaled = self.scaled_targets(own_y)
         self.target_variance = float(scaled.var(axis=0).mean())
         self.variance = self.target_variance * self.error_unit  # in the units of an error
         self.scaled_means: list[float] = (scaled.mean(axis=0) * (not self.loss.classifies)).tolist()
@@ -88,7 +101,7 @@ class Dataset:
         low, high = self.target_bounds
         self.target_signs = np.sign(low).tolist() if uncentred and (low * high > 0).all() else None
         self.is_exact = uncentred and self._scaled_size > FAR_ORIGIN and not self.loss.classifies
-        self.law_inputs = Inputs(X[self._order[:BLOCK]], self.input_bounds)
+        self.law_inputs = Inputs(own_X[:BLOCK], x_bounds, x_units)
         self.input_reach = _reach(X[self._order[:EXACT_ROWS]], self.input_bounds)
         self.n_blocks = -(-len(self._order) // BLOCK)
         affordable = min(SEARCH_ROWS, max(SEARCH_CELLS // problem.n_inputs, 2048))
@@ -146,6 +159,15 @@ class Dataset:
         order = self._order[:n_rows][kept]
         return self._problem.X[order], self._problem.targets[order], self._weights[:n_rows][kept]
 
+    def own_rows(self, n_rows: int) -> list[Floats]:
+        """The inputs and targets of the first rows, in numbers that no change of units would alter."""
+        order, tables = self._order[:n_rows], (self._problem.X, self._problem.targets)
+        return [units.measured(table[order]) for units, table in zip(self._units, tables, strict=True)]
+
+    def scaled_targets(self, own_targets: Floats) -> Floats:
+        centres, scales = self._scalings[1]
+        return (own_targets - centres) / scales
+
     def positions(self, rows: tuple[int, ...]) -> tuple[int, ...]:
         """Where these distinct rows, and their copies, stand among the problem's."""
         if not rows:
@@ -163,8 +185,13 @@ class Dataset:
     def _lay_out(self, n_blocks: int, dtype: type) -> np.ndarray:
         problem, order = self._problem, self._order[: n_blocks * BLOCK]
         blocks = aligned_zeros((n_blocks, problem.n_inputs + problem.n_outputs + EXTRA_COLUMNS, BLOCK), dtype)
-        fill_columns(blocks, 0, read_only(problem.X), order, *self.input_scaling)
-        fill_columns(blocks, problem.n_inputs, read_only(problem.targets), order, *self.target_scaling)
+        # float32 rounds the last bits away by itself, which spares a large table a copy.
+        tables = self.own_rows(len(order)) if dtype is np.float64 else [problem.X, problem.targets]
+        for first, table, units, scaling in zip(
+            (0, problem.n_inputs), tables, self._units, self._scalings, strict=True
+        ):
+            rows, sizes = (np.arange(len(order)), 1.0) if dtype is np.float64 else (order, units.sizes)
+            fill_columns(blocks, first, read_only(table), rows, *(part * sizes for part in scaling))
         if self._blur:
             targets = blocks[:, problem.n_inputs : -EXTRA_COLUMNS]
             targets += self._blur * (1 - max(problem.n_outputs, 2) * targets)
@@ -213,7 +240,7 @@ def _aligned_copy(blocks: np.ndarray) -> np.ndarray:
     return copy
 
 
-def _distinct_rows(problem: Problem) -> tuple[np.ndarray, Floats, Floats, np.ndarray, np.ndarray]:
+def _distinct_rows(problem: Problem) -> tuple[np.ndarray, ...]:
     """The distinct rows, their weights, repeats, copies, and the hashes that order them."""
     hashes = hashes_of(problem.X, problem.targets)
     order = np.argsort(hashes)
@@ -229,11 +256,20 @@ def _distinct_rows(problem: Problem) -> tuple[np.ndarray, Floats, Floats, np.nda
     return order[firsts], weights, repeats, np.diff(firsts, append=len(order)), hashes[firsts]
 
 
+def _marks(table: Floats, bounds: Floats, first: float) -> Floats:
+    """For each row, a mix of its places within the columns' ranges, by which it is known in any units."""
+    with np.errstate(all="ignore"):
+        gains = np.sin(first + np.arange(table.shape[1])) / (bounds[1] - bounds[0])
+        gains[~np.isfinite(gains)] = 0
+        return np.nan_to_num(np.einsum("ij,j", table, gains) - bounds[0] @ gains)
+
+
 def _reach(sample: Floats, bounds: Floats) -> Floats:
-    """The inputs' bounds, but 0 for the low end of a count that starts at 2 or less."""
+    """The inputs' bounds, but 0 for the low end of a count that starts within two steps of that."""
     reach = bounds.copy()
-    for k in np.flatnonzero((bounds[0] > 0) & (bounds[0] <= 2)):
-        if np.diff(np.unique(sample[:, k])[:3]).tolist() in ([1, 1], [0.5, 0.5]):  # some count in halves
+    for k in np.flatnonzero((bounds[0] > 0) & (2 * bounds[0] <= bounds[1])):
+        steps = np.diff(np.unique(sample[:, k])) / bounds[0, k]
+        if len(steps) > 1 and steps[0] > 0.499 and np.allclose([steps[1], np.median(steps)], steps[0]):
             reach[0, k] = 0
     return reach
 

@@ -142,9 +142,7 @@ def difference(editor: Editor) -> Sum:
     """(a ± b)**p of two inputs."""
     first, second = (Term([editor.inputs.power(editor.column(), 1)]) for _ in range(2))
     first.free_weight = False
-    second.weight = editor.pick(-1, -1, 1) * second.powers[0].scale / first.powers[0].scale
-    if not 0.01 < abs(second.weight) < 100:  # they have different units
-        second.weight = math.copysign(0.5, second.weight)
+    second.weight = editor.pick(-1.0, -1.0, -0.5, 1.0)
     return _bracket([first, second], editor.pick(1, 1, 2, 2, -1), False, 0.0)
 
 
@@ -173,25 +171,19 @@ def logarithm(editor: Editor) -> Sum:
     term = editor.sized(editor.pick(1.0, 3.0, 0.3), plain=0.4)
     if editor.chance(0.3):
         return Sum([term], 1.0, activation=LOG)
-    if editor.chance(0.5):  # the inputs share a unit
-        term.weight = math.prod(power.scale**power.exponent for power in term.powers)
     return Sum([term], activation=LOG)
 
 
 def wave(editor: Editor) -> Sum:
-    """A sine whose argument is in radians, or that has the frequency which the residuals hold most of."""
+    """A sine of a product or of a difference, at the frequency that the residuals hold most of, or any."""
     term, phase = editor.product(plain=0.65), editor.pick(0, math.pi / 2)
     if editor.chance(0.3):
         _, term.weight, phase = strongest_wave(editor.values(term), editor.residuals)
-    elif editor.chance(0.7):
-        natural = math.prod(power.scale**power.exponent for power in term.powers)
-        term.weight = min(natural, 20) * editor.pick(1, 1, 1, 0.5, 2)
     else:
-        term.weight = editor.random.uniform(0.2, 4)
+        term.weight = math.exp(editor.random.gauss(0.7, 0.7))
     terms = [term]
-    if editor.chance(0.15):  # of a difference
-        other = editor.inputs.power(editor.column(), 1)
-        terms.append(Term([other], -min(other.scale, 20)))
+    if editor.chance(0.15):
+        terms.append(Term([editor.inputs.power(editor.column(), 1)], -term.weight))
     return Sum(terms, phase, True, SIN, editor.pick(1, 1, 1, 1, 2, 2, -1))
 
 

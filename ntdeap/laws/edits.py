@@ -1,6 +1,5 @@
 """Random edits of a law. Each adds one general part, whose exponents the fit then finds."""
 
-import math
 from collections.abc import Callable, Sequence
 from random import Random
 
@@ -51,9 +50,7 @@ def reshape(editor: Editor) -> None:
     shares = [(power.column, round(power.exponent / exponent) or 1) for power in powers]
     argument = Term([editor.inputs.power(column, share) for column, share in shares])
     peak = np.abs(editor.values(argument)).max() or 1
-    natural = math.prod(power.scale**power.exponent for power in argument.powers) * editor.pick(1, 0.5)
-    is_natural = editor.chance(0.4) and 0.05 < natural * peak < 8
-    argument.weight = natural if is_natural else editor.pick(0.3, 0.9, 3) / peak
+    argument.weight = editor.pick(0.3, 0.9, 2, 4) / peak
     curve = editor.draw(CURVE_ODDS)(argument, editor)
     curve.exponent = exponent
     for power, (_, share) in zip(powers, shares, strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ntdeap.algebra.forms import Form, Power, Term, terms_in
 from ntdeap.core.problem import Floats
+from ntdeap.core.scaling import OwnUnits
 from ntdeap.kernels.layout import DROP, KEEP
 
 BINS = 6
@@ -19,16 +20,18 @@ def notable_inputs(form: Form) -> list[int]:
 
 
 class Inputs:
-    def __init__(self, X: Floats, bounds: Floats) -> None:
-        """`X` is the first block of raw rows, and `bounds` are the lows and highs of all the rows."""
+    def __init__(self, X: Floats, bounds: Floats, units: OwnUnits | None = None) -> None:
+        """`X` is the first block of rows, and `bounds` are the lows and highs of all, both in those units."""
+        units = units or OwnUnits.of(bounds, False)
         low, high = bounds
         sizes = np.abs(X)
         sizes = np.where(sizes > 0, sizes, np.abs(bounds).max(axis=0) + (low == high))
         # About its geometric mean, a power's weight and exponent hardly depend on each other.
         scales = np.where(low > 0, np.exp(np.log(sizes).mean(axis=0)), sizes.mean(axis=0))
         flags = ((low == X) | (high == X)).all(axis=0) & (low * high <= 0)
-        self.scales: list[float] = scales.tolist()
-        self.digits: list[float] = np.abs(np.log10(sizes)).max(axis=0).tolist()
+        self.own_scales = scales = units.shortened(scales)
+        self.scales: list[float] = units.restored(scales).tolist()
+        self.digits: list[float] = np.abs(np.log10(sizes * units.sizes)).max(axis=0).tolist()
         self.scaled, self.ones = np.ascontiguousarray((X / scales).T), np.ones(len(X))
         self.positive: list[bool] = (low >= 0).tolist()
         self.flags: list[bool] = flags.tolist()  # a power of these is no other curve
@@ -36,7 +39,7 @@ class Inputs:
         self._never_zero = np.all(np.vstack([X, bounds]), axis=0)  # a pole may lie between the rows
         self.usable: list[int] = np.flatnonzero(low < high).tolist()
         self.quantities = [column for column in self.usable if not flags[column]]  # of more than two values
-        self.power_scales = np.where((high > 2 * low) & _stays_positive(X, low), scales, 0.0)
+        self.power_scales = np.where((high > 2 * low) & _stays_positive(X, low), self.scales, 0.0)
         ranks = np.array([np.searchsorted(np.sort(column), column) for column in X.T[self.usable]], np.intp)
         self._bins = ranks.reshape(-1, len(X)) * BINS // len(X) + BINS * np.arange(len(ranks))[:, None]
         self._bin_sizes = np.maximum(np.bincount(self._bins.ravel(), minlength=BINS * len(ranks)), 1)

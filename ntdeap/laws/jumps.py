@@ -29,9 +29,9 @@ def switches(table: SurveyRows) -> list[Sum]:
     if not (table.inputs.quantities and n_inputs <= MOST_INPUTS and has_rows):
         return []
     lines = _line(table)[1]
-    splits = [(*_best_split(few, lines, u), k) for k, (u, _) in enumerate(_boundaries(few))]
+    splits = [(*_best_split(few, lines, u), k) for k, (u, *_) in enumerate(_boundaries(few))]
     _, is_above, best = min(splits, key=lambda split: split[0])
-    u, boundary = list(_boundaries(table))[best]
+    u, unit, boundary = list(_boundaries(table))[best]
     sides = [lines[:, : len(is_above)] * side for side in (~is_above, is_above)]
     low, high = few.solve(np.vstack(sides)).reshape(2, -1) @ lines
     # All the rows have a say in where it lies.
@@ -44,7 +44,8 @@ def switches(table: SurveyRows) -> list[Sum]:
     # On a ramp the nearest rows miss both lines, and at a hinge the lines meet.
     if not jumps[near].mean() > max(PLAIN_JUMP * max(deviation, misses[near].mean()), jumps.std() / 3):
         return []
-    threshold = _roundest(start, end) if deviation < 1e-9 * np.std(table.target) else (start + end) / 2
+    is_exact = deviation < 1e-9 * np.std(table.target)
+    threshold = _roundest(start * unit, end * unit) / unit if is_exact else (start + end) / 2
     halves = table.solve(np.vstack([lines, lines * np.sign(u - threshold)])).reshape(2, -1)
     mean, step = (weighted_sum(_line(table)[0], half) for half in halves)
     mean.terms.append(Term([step, replace(boundary(threshold), exponent=0.0, sign=KEEP)], 1.0, False))
@@ -57,24 +58,23 @@ def _line(table: SurveyRows) -> tuple[list[Term], Floats]:
     return [Term([table.power(c)]) for c in columns], np.vstack([table.columns[columns], table.weights**0])
 
 
-def _boundaries(table: SurveyRows) -> Iterator[tuple[Floats, Callable[[float], Sum]]]:
-    """Each raw input, and the differences and ratios of two; each with a sum that is 0 at a value of it."""
-    columns, scales = table.inputs.quantities, table.inputs.scales
-    raw = {column: table.columns[column] * scales[column] for column in columns}
+def _boundaries(table: SurveyRows) -> Iterator[tuple[Floats, float, Callable[[float], Sum]]]:
+    """Each input, and differences and ratios of two: its values, unit, and a sum that is 0 at a value."""
+    x, columns, scales = table.columns, table.inputs.quantities, table.inputs.scales
 
-    def difference(pair: tuple[int, ...], at: float) -> Sum:
-        signs = zip(pair, (1, -1), strict=False)
-        return Sum([Term([table.power(c)], sign * scales[c], False) for c, sign in signs], -at, bool(at))
+    def difference(at: float, a: int, other: tuple[int, ...] = ()) -> Sum:
+        terms = [Term([table.power(b)], -scales[b] / scales[a], False) for b in other]
+        return Sum([Term([table.power(a)], 1.0, False), *terms], -at, bool(at))
 
-    def ratio(a: int, b: int, at: float) -> Sum:
-        return Sum([Term([table.power(a)], scales[a], False), Term([table.power(b)], -at * scales[b])])
+    def ratio(at: float, a: int, b: int) -> Sum:
+        return Sum([Term([table.power(a)], 1.0, False), Term([table.power(b)], -at)])
 
     for a in columns:
-        yield raw[a], partial(difference, (a,))
+        yield x[a], scales[a], partial(difference, a=a)
     for a, b in combinations(columns, 2) if len(columns) <= MOST_COMPARED else ():
-        yield raw[a] - raw[b], partial(difference, (a, b))
+        yield x[a] - x[b] * scales[b] / scales[a], scales[a], partial(difference, a=a, other=(b,))
         if table.inputs.positive[b] and table.inputs.divisors[b]:
-            yield raw[a] / raw[b], partial(ratio, a, b)
+            yield x[a] / x[b], scales[a] / scales[b], partial(ratio, a=a, b=b)
 
 
 def _best_split(table: SurveyRows, lines: Floats, u: Floats) -> tuple[float, np.ndarray]:

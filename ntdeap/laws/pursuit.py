@@ -107,10 +107,10 @@ def _offer(editor: Editor, models: list[Term], focus: int | None, n_draws: int) 
 
 @lru_cache(maxsize=96)
 def _dictionary(values: bytes, powers: tuple[tuple, ...], activations: frozenset[int]) -> list[Shapes]:
-    found, unit = [], math.prod(scale**exponent for _, scale, exponent, *_ in powers)
+    found = []
     for u in shapes.monomial(np.frombuffer(values), [Power(*power) for power in powers]):
         found += shapes.joined(shapes.powers_of(u, 0, 1, 2, 3, 0.5, -0.5, -1, -2)) + shapes.free_power(u)
-        found += shapes.logarithm(u, activations, unit) + shapes.brackets(u, 1)
+        found += shapes.logarithm(u, activations) + shapes.brackets(u, 1)
         found += shapes.curves(u, activations - {ASIN}, (1,)) + shapes.placed_curves(u, activations, [1])
     return found
 

@@ -19,18 +19,26 @@ GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on 
 Monomial = tuple[int, ...]  # each input as often as its exponent says
 
 
-def rational_forms(table: SurveyRows) -> list[Sum]:
-    """The small ratios, and the exact one of least degree for the target, its square or its logarithm."""
+def _basis(table: SurveyRows, most: int) -> tuple[SurveyRows, list[Monomial], Floats]:
+    """Enough rows for the first monomials, those that are independent, and their values."""
     degrees = (combinations_with_replacement(table.inputs.usable, n) for n in range(MOST_DEGREE + 1))
-    monomials = list(islice(chain.from_iterable(degrees), min(MOST_MONOMIALS, len(table.target) // 3)))
-    table, sign = table.head(3 * len(monomials) + 100), float(np.sign(table.target[0]))
-    values = np.array([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
-    if not (monomials and np.isfinite(values).all()):
-        return []
+    monomials = list(islice(chain.from_iterable(degrees), max(min(most, len(table.target) // 3), 1)))
+    table = table.head(3 * len(monomials) + 100)
+    values = np.nan_to_num([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
     is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
-    monomials, values = list(compress(monomials, is_new)), values[is_new]
-    exact = partial(_ratios, table, monomials, values)
-    found = exact(table.target, small=SMALL_RATIO)
+    return table, list(compress(monomials, is_new)), values[is_new]
+
+
+def small_ratios(table: SurveyRows) -> list[Sum]:
+    table, monomials, values = _basis(table, SMALL_RATIO // 2)
+    return _ratios(table, monomials, values, table.target, small=SMALL_RATIO)
+
+
+def exact_ratios(table: SurveyRows) -> list[Sum]:
+    """The one of least degree for the target, its square or its logarithm."""
+    table, monomials, values = _basis(table, MOST_MONOMIALS)
+    exact, sign = partial(_ratios, table, monomials, values), float(np.sign(table.target[0]))
+    found = exact(table.target)
     if (table.target * sign > 0).all():
         for ratio in exact(np.log(table.target * sign)):
             found.append(Sum([Term([replace(ratio, activation=EXP)], sign, False)]))

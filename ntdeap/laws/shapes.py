@@ -61,8 +61,8 @@ def joined(points: list[Shapes]) -> list[Shapes]:
     return [Shapes(values, lambda k: points[k].factors(0), points[0].n_constants)]
 
 
-def logarithm(u: Shapes, activations: frozenset[int], unit: float = 1.0) -> list[Shapes]:
-    return _through(u, LOG, unit) if LOG in activations else []
+def logarithm(u: Shapes, activations: frozenset[int]) -> list[Shapes]:
+    return _through(u, LOG) if LOG in activations else []
 
 
 def brackets(u: Shapes, *exponents: float) -> list[Shapes]:

@@ -25,7 +25,7 @@ REFIT = FitRule(25, 0.0, 1e-5, 1e-7)
 BLUR = 1e11  # proposals take an exact fit's error to be this much larger, so that a free direction shows
 MOST_ROUNDING = 1.0  # nats; rounding moves a constant by hardly more than its standard error
 MOST_COINCIDENCE = 4.5  # nats, or three standard errors
-READINGS = 1e6  # times the rounding of an exact fit is that of readings with five digits, and not yet noise
+READINGS = 1e5  # times the rounding of an exact fit is that of readings with five digits, and not yet noise
 LONG_MOVE = 0.2  # of a number's size; the linear model says nothing of the others after a longer one
 IRRATIONALS = (1.0, math.pi, 1 / math.pi, math.pi**2, math.pi**-2, math.sqrt(2), 1 / math.sqrt(2 * math.pi))
 _TAKE_A_ONE = IDENTITY, LOG, ASIN, RELU, SIN, COS  # in these a bias may be a pure number, as in log(1 + u)
@@ -38,9 +38,13 @@ def nats_of(error: float, rows: Rows) -> float:
     return costs.misfit(max(error, rows.rounding), rows.n_values, rows.noise_power)
 
 
+def is_noisy(error: float, rows: Rows) -> bool:
+    return error > rows.rounding * READINGS ** (rows.noise_power or 2)
+
+
 def barred_numbers(form: Form, error: float, rows: Rows, inputs: Inputs) -> set[Slot]:
     """Under noise, the numbers that could be simple only by a coincidence: of the units, or of the origin."""
-    if not error > rows.rounding * READINGS ** (rows.noise_power or 2):
+    if not is_noisy(error, rows):
         return set()
     shifted = (total for total in sums_in(form) if total.bias and total.activation not in _TAKE_A_ONE)
     return unit_bearing(form, inputs.flags) | {Slot(total, "bias") for total in shifted}

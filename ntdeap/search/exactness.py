@@ -7,10 +7,12 @@ from ntdeap.engine.dataset import EXACT_ROWS, Dataset
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import charged, is_empirical
+from ntdeap.model.prediction import predict
 from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row, hides_small_rows
 from ntdeap.search.hall import Ranking
 
 NEARLY = 4  # times the error of an exact fit
+MAGNIFIED = 1e8  # times that error is the most that rounding is taken to cause
 METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver's steps, may leave
 # The nats in favour of a law whose error is this many times smaller, if it has the rows to show that.
 MISFIT, CLOSER, ROWS_A_WEIGHT = 3.0, 3, 4
@@ -18,7 +20,17 @@ MISFIT, CLOSER, ROWS_A_WEIGHT = 3.0, 3, 4
 
 def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
     """On the present sample. The mean error alone would let the largest rows hide a miss on the rest."""
-    return entry.score.error < 2 * evaluator.sample.exact_error and not _misses_a_row(entry, evaluator)
+    is_close = entry.score.error < 2 * evaluator.sample.exact_error or _leaves_rounding(entry, evaluator)
+    return is_close and not _misses_a_row(entry, evaluator)
+
+
+def _leaves_rounding(entry: Entry, evaluator: Evaluator) -> bool:
+    """A fast wave or a near pole magnifies the rounding of the rows, and so fits the given ones better."""
+    sample, error = evaluator.sample, entry.score.error
+    if sample.view.loss or not error < MAGNIFIED * sample.exact_error:
+        return False
+    X, y, weights = evaluator.dataset.raw_rows(sample.size, sample.view.outliers)
+    return sample.loss.mean(predict(entry.tree, X), y, weights) < error / NEARLY
 
 
 def _misses_a_row(entry: Entry, evaluator: Evaluator) -> bool:
