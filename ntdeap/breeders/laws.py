@@ -31,6 +31,7 @@ OPENING = 8  # generations that find the simple laws, after which the best go to
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
 SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
+ALL_BUT_EXACT = 1e4  # times the error of an exact fit; a steep law magnifies the rounding of the rows
 PROSPECTS = 0.15, 40.0  # the least and the most
 
 
@@ -161,7 +162,7 @@ class Laws(Breeder):
     def nominees(self, entries: Sequence[Entry]) -> list[Entry]:
         """Snapping is dear, so a law waits for the end of its start, unless it is exact."""
         lineage = self.lineage
-        is_exact = any(entry.score.error < lineage.sample.exact_error for entry in entries)
+        is_exact = any(entry.score.error < ALL_BUT_EXACT * lineage.sample.exact_error for entry in entries)
         found = self._best(1) if is_exact else self._surveyed()
         if not lineage.epoch and len(lineage.risks) == OPENING - 1:
             return [*found, *self._best(4), *lineage.archive.leaders()[:2]]  # the smallest are for the front

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ class View(NamedTuple):
     loss: Loss | None = None  # in place of the problem's
     outliers: tuple[int, ...] = ()  # positions of rows that count for nothing
     power: float | None = None  # of the scaled targets' sizes, in place of the targets; 0 is the logarithm
+
+
+class UnroundedView(View):
+    """The same rows with all their bits, for fits so close that the last ones count."""
 
 
 class Dataset:
@@ -102,6 +107,7 @@ class Dataset:
         self.target_signs = np.sign(low).tolist() if uncentred and (low * high > 0).all() else None
         self.is_exact = uncentred and self._scaled_size > FAR_ORIGIN and not self.loss.classifies
         self.law_inputs = Inputs(own_X[:BLOCK], x_bounds, x_units)
+        self.law_inputs.dataset = weakref.proxy(self)
         self.input_reach = _reach(X[self._order[:EXACT_ROWS]], self.input_bounds)
         self.n_blocks = -(-len(self._order) // BLOCK)
         affordable = min(SEARCH_ROWS, max(SEARCH_CELLS // problem.n_inputs, 2048))
@@ -112,6 +118,8 @@ class Dataset:
 
     def viewed(self, view: View, activations: tuple[str, ...]) -> Rows:
         """The rows of a sample, for kernels that may meet these activations."""
+        if isinstance(view, UnroundedView):
+            return self.unrounded(self.viewed(View(*view), activations))
         if (view, activations) not in self._views:
             if view.exact and len(self._exact_blocks) < view.n_blocks:
                 self._exact_blocks = self._lay_out(view.n_blocks, np.float64)
@@ -119,6 +127,13 @@ class Dataset:
                 self._views = {}
             self._views[view, activations] = self._as_rows(view, activations)
         return self._views[view, activations]
+
+    def unrounded(self, rows: Rows) -> Rows:
+        """Those of a view of the targets themselves, as the problem has them."""
+        problem, blocks = self._problem, _aligned_copy(rows.blocks)
+        fill_columns(blocks, 0, read_only(problem.X), self._order, *self.input_scaling)
+        fill_columns(blocks, problem.n_inputs, read_only(problem.targets), self._order, *self.target_scaling)
+        return rows._replace(blocks=blocks)
 
     def rows(self, n_blocks: int, activations: tuple[str, ...], loss: Loss | None = None) -> Rows:
         """The first `n_blocks` blocks, in float32, under the problem's loss or another."""
@@ -130,7 +145,7 @@ class Dataset:
 
     def travels(self, view: View) -> bool:
         """Whether workers have the rows of a view."""
-        return not view.exact or view.n_blocks * BLOCK <= EXACT_ROWS
+        return not view.exact or (view.n_blocks * BLOCK <= EXACT_ROWS and type(view) is View)
 
     def unit_of(self, loss: Loss) -> float:
         """What turns the kernels' error under `loss` into the units of the problem's own.
@@ -230,6 +245,7 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self.law_inputs.dataset = weakref.proxy(self)
         self._blocks, self._exact_blocks = _aligned_copy(self._blocks), _aligned_copy(self._exact_blocks)
         self.input_scaling = self.input_scaling[0].copy(), self.input_scaling[1].copy()  # writable again
 

@@ -56,7 +56,7 @@ def _in_fair_units(
     """Only a close fit can show that a number is 1 in the data's units. Any other is finished in the scaled
     columns, so that the result is the same in all units."""
     if not is_noisy(error, rows):
-        return finish(rows, form, inputs, root)
+        return finish(inputs.dataset.unrounded(rows), form, inputs, root)
     scaled = copy.copy(inputs)
     scaled.scales = [1.0] * len(inputs.scales)
     rows = rows._replace(centres=rows.centres / inputs.scales, scales=rows.scales / inputs.scales)
@@ -198,7 +198,7 @@ def publish(
     for flat in flats:
         form = _raw(read(flat), inputs, root)
         if rounds and not any(root.centres):
-            Snapper(rows, inputs, form).round_numbers(root.scales)
+            Snapper(inputs.dataset.unrounded(rows), inputs, form).round_numbers(root.scales)
         spell_switches(form, inputs)
         for top, scale in zip(form, root.scales, strict=True):
             top.multiply(scale)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ def notable_inputs(form: Form) -> list[int]:
 
 
 class Inputs:
+    dataset: Any = None  # whose inputs they are; it does not travel with them
+
     def __init__(self, X: Floats, bounds: Floats, units: OwnUnits | None = None) -> None:
         """`X` is the first block of rows, and `bounds` are the lows and highs of all, both in those units."""
         units = units or OwnUnits.of(bounds, False)
@@ -44,6 +47,9 @@ class Inputs:
         self._bins = ranks.reshape(-1, len(X)) * BINS // len(X) + BINS * np.arange(len(ranks))[:, None]
         self._bin_sizes = np.maximum(np.bincount(self._bins.ravel(), minlength=BINS * len(ranks)), 1)
         self._dense = [column for column in self.usable if self.divisors[column]]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"dataset": None}
 
     def dependence(self, residuals: Floats) -> Floats:
         """For each usable input, the share of the residuals' variance that it explains, less chance."""

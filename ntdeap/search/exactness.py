@@ -1,18 +1,19 @@
 """What the hall of fame makes of fits that are exact or all but exact, and of small targets."""
 
+import copy
+
 import numpy as np
 
 from ntdeap.engine.archive import Entry
-from ntdeap.engine.dataset import EXACT_ROWS, Dataset
+from ntdeap.engine.dataset import EXACT_ROWS, Dataset, UnroundedView
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import charged, is_empirical
-from ntdeap.model.prediction import predict
 from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row, hides_small_rows
 from ntdeap.search.hall import Ranking
 
 NEARLY = 4  # times the error of an exact fit
-MAGNIFIED = 1e8  # times that error is the most that rounding is taken to cause
+MAGNIFIED = 1e10  # times that error may come from the rounded rows, in a fast wave or near a pole
 METHOD_ERROR = 1e-6  # the share of the variance that differencing, or a solver's steps, may leave
 # The nats in favour of a law whose error is this many times smaller, if it has the rows to show that.
 MISFIT, CLOSER, ROWS_A_WEIGHT = 3.0, 3, 4
@@ -20,17 +21,7 @@ MISFIT, CLOSER, ROWS_A_WEIGHT = 3.0, 3, 4
 
 def is_exact(entry: Entry, evaluator: Evaluator) -> bool:
     """On the present sample. The mean error alone would let the largest rows hide a miss on the rest."""
-    is_close = entry.score.error < 2 * evaluator.sample.exact_error or _leaves_rounding(entry, evaluator)
-    return is_close and not _misses_a_row(entry, evaluator)
-
-
-def _leaves_rounding(entry: Entry, evaluator: Evaluator) -> bool:
-    """A fast wave or a near pole magnifies the rounding of the rows, and so fits the given ones better."""
-    sample, error = evaluator.sample, entry.score.error
-    if sample.view.loss or not error < MAGNIFIED * sample.exact_error:
-        return False
-    X, y, weights = evaluator.dataset.raw_rows(sample.size, sample.view.outliers)
-    return sample.loss.mean(predict(entry.tree, X), y, weights) < error / NEARLY
+    return entry.score.error < 2 * evaluator.sample.exact_error and not _misses_a_row(entry, evaluator)
 
 
 def _misses_a_row(entry: Entry, evaluator: Evaluator) -> bool:
@@ -44,7 +35,14 @@ def spans_decades(dataset: Dataset) -> bool:
 
 
 def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
-    """A fit that is exact only in the mean ranks behind any that is exact on every row."""
+    """A close fit is weighed on the unrounded rows. One that is exact only in the mean then ranks behind any
+    that is exact on every row."""
+    if entry.score.error < MAGNIFIED * evaluator.sample.exact_error:
+        sample = copy.copy(evaluator.sample)
+        sample.view = UnroundedView(*sample.view)
+        with evaluator.serving(sample):
+            scores = evaluator.measure_all([entry.tree])
+            entry = Entry(evaluator.risks([entry.tree], scores)[0], scores[0], entry.tree)
     error, exact = entry.score.error, evaluator.sample.exact_error
     if error >= NEARLY * exact or not exact or not _misses_a_row(entry, evaluator):
         return entry

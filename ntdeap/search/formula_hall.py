@@ -14,7 +14,15 @@ from ntdeap.engine.lineage import Standing
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
-from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown, has_sound_domain, is_law, published, shortened
+from ntdeap.operators.finishing import (
+    LAW_WEIGHTS,
+    as_shown,
+    fits_every_row,
+    has_sound_domain,
+    is_law,
+    published,
+    shortened,
+)
 from ntdeap.operators.local_search import polished
 from ntdeap.search import exactness
 from ntdeap.search.choice import (
@@ -149,6 +157,7 @@ class FormulaHall(Hall):
     def final(self, extra: Sequence[NeuralTree], hurried: bool) -> Ranking:
         """The leading ranking, after a last fit of its trees."""
         evaluator, lines = self.evaluator, list(filter(self.toolbox.answer_limits.allow, extra))
+        self._take_back_explained_rows()
         finals = self.new_rankings(evaluator.dataset.most_search_rows, self.outliers)
         has_slopes = self.preset.local_search == "levenberg-marquardt"
         for ranking, old in zip(finals, self.rankings, strict=True):
@@ -167,6 +176,16 @@ class FormulaHall(Hall):
                     self._challenge(ranking, partial(linear_rival, trees=lines))
         leading = self._likelier(finals)
         return self._with_all_rows(leading) if self.outliers and not self.preset.screen_outliers else leading
+
+    def _take_back_explained_rows(self) -> None:
+        """A row beside a pole is a gross error among the rounded rows, even for the law that it fits."""
+        sample, archive = self.rankings[0]
+        if self.outliers and (best := archive.least_risky()):
+            with self.evaluator.serving(Sample(self.evaluator.dataset, sample.size, True)):
+                if not fits_every_row(best.tree, self.evaluator):
+                    return
+            self.rankings = self.new_rankings(sample.size)
+            self.offer(self.rankings[0], archive.trees())
 
     def _challenge(self, ranking: Ranking, find_rival: Callable[[Entry, Evaluator], Entry]) -> None:
         """Put an empirical answer's rival in its place."""
