@@ -20,7 +20,7 @@ from ntdeap.laws.fitting import fit_laws
 from ntdeap.laws.pursuit import pursue
 from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
-from ntdeap.operators.control import Logbook
+from ntdeap.operators.control import Logbook, Phase
 from ntdeap.operators.finishing import LAW_WEIGHTS, SHAPED_LAW_WEIGHTS, is_law
 from ntdeap.trees import NeuralTree
 
@@ -30,7 +30,7 @@ BROODS = 3  # its generations are this many times smaller, so that each builds o
 OPENING = 8  # generations that find the simple laws, after which the best go to the hall
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
-SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios}
+SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios, 9: Survey.cosines}
 ALL_BUT_EXACT = 1e4  # times the error of an exact fit; a steep law magnifies the rounding of the rows
 PROSPECTS = 0.15, 40.0  # the least and the most
 
@@ -77,6 +77,13 @@ class Laws(Breeder):
     def select(self, individuals: Trees, k: int) -> list[NeuralTree]:
         """A third as many, of every number of parts."""
         return selection.select_by_parts(individuals, -(-k // BROODS), self.evaluator, self.rng)
+
+    def rationed(self, size: int, phase: Phase) -> tuple[int, Phase]:
+        """An exact law is bred only to lose spare parts, and a short one has few."""
+        standing = self.lineage.standing
+        if standing.is_exact and standing.leader:
+            size = math.ceil(size * min((standing.leader.score.n_weights + 1) / LAW_WEIGHTS, 1))
+        return size, phase
 
     def odds(self, edit: Edit) -> float:
         """Noise hides what pursuit would tell apart, and a short law that leaves only noise lacks no term."""
@@ -179,7 +186,8 @@ class Laws(Breeder):
             return survey.first() if is_long and not lineage.epoch and turn <= min(SURVEYS) else []
         is_hopeful, found = self.prospect(standing) > PROSPECTS[0], []
         if not lineage.epoch:
-            if turn in SURVEYS and (is_hopeful or SURVEYS[turn] is not Survey.grouped):  # that one is dear
+            needless = {Survey.grouped: not is_hopeful, Survey.cosines: standing.noise}  # these are dear
+            if turn in SURVEYS and not needless.get(SURVEYS[turn]):
                 found = SURVEYS[turn](survey)
         elif is_hopeful and sides and not standing.noise:
             # The second start tries every side, on alternate turns, and each later start one.

@@ -28,11 +28,12 @@ from ntdeap.laws.edits import edit_laws, quick_edit
 from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, fit_reciprocals, work_of
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.jumps import fast_waves, switches
-from ntdeap.laws.rational import exact_ratios, small_ratios
+from ntdeap.laws.rational import exact_ratios, ratios_of_cosines, small_ratios
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import solved
 from ntdeap.laws.styles import STYLES, compressed, founding_laws
 from ntdeap.laws.table import SurveyRows
+from ntdeap.operators.custom import customary_archive
 from ntdeap.operators.finishing import has_sound_domain
 from ntdeap.operators.selection import select_by_parts
 from ntdeap.trees import NeuralTree
@@ -94,8 +95,14 @@ class Survey:
 
     @_small_algebra()
     def ratios(self) -> list[Entry]:
-        exact = exact_ratios(self._table(EXACT_ROWS, unrounded=True))
+        exact = exact_ratios(self._table(EXACT_ROWS, unrounded=True), self.dataset.law_inputs.usable)
         return self._best(exact or small_ratios(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
+
+    @_small_algebra()
+    def cosines(self) -> list[Entry]:
+        """Only an exact law can come of it, so it may take the data's own units for radians."""
+        table = self._table(EXACT_ROWS, unrounded=True)
+        return self._best(ratios_of_cosines(table) if SIN in self.activations else [], FEW_ROWS, count=1)
 
     @_small_algebra()
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:
@@ -177,7 +184,7 @@ class Survey:
     ) -> list[Entry]:
         """The `count` least risky that could be shown, and for the front the best of each other size."""
         evaluator, found = self.evaluator, list[Entry]()
-        archive = evaluator.new_archive(PROPOSED, self.toolbox.answer_limits)
+        archive = customary_archive(evaluator, PROPOSED, self.toolbox.answer_limits)
         with evaluator.serving(self._sample(n_rows, loss)):
             evaluator.offer(archive, self.allowed(self.decoded(self._fitted(forms))))
             for entry in sorted(archive, key=attrgetter("risk")):

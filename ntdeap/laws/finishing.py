@@ -174,7 +174,7 @@ def _fix_spare_constant(snapper: Snapper, root: Output) -> bool:
         return False
     ones, values = snapper.raw_ones(root.scales), free_numbers(snapper.form)
     paths = [(slot, np.linspace(value, 0, STEPS)) for slot, value in values.items()]
-    for slot, value in values.items():
+    for slot, value in sorted(values.items(), key=lambda pair: pair[0].name != "exponent"):
         one = math.copysign(ones.get(slot.owner, 1), value)
         paths.append((slot, np.geomspace(value or one, one, STEPS)))
     for slot, path in paths:

@@ -1,27 +1,28 @@
 """Ratios of polynomials by their linear form: y·Q(x) = P(x) is linear in the coefficients of both."""
 
+import math
 from dataclasses import replace
-from functools import partial
-from itertools import chain, combinations_with_replacement, compress, islice
+from itertools import chain, combinations, combinations_with_replacement, compress, islice, permutations
 
 import numpy as np
 
-from ntdeap.algebra.activations import EXP
-from ntdeap.algebra.forms import Sum, Term
+from ntdeap.algebra.activations import EXP, SIN
+from ntdeap.algebra.forms import Sum, Term, copied, terms_in
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import DROP
 from ntdeap.laws.table import SurveyRows
 
-MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 220, 12, 16
+MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 280, 12, 16
+MOST_WITH_ANGLES = 6  # inputs
 SMALL_RATIO = 8  # coefficients; a ratio with no more is proposed even if it is not exact
 EXACT = 1e-11  # the share of a column that those before it leave unexplained
 GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on the rounding error
 Monomial = tuple[int, ...]  # each input as often as its exponent says
 
 
-def _basis(table: SurveyRows, most: int) -> tuple[SurveyRows, list[Monomial], Floats]:
+def _basis(table: SurveyRows, columns: list[int], most: int) -> tuple[SurveyRows, list[Monomial], Floats]:
     """Enough rows for the first monomials, those that are independent, and their values."""
-    degrees = (combinations_with_replacement(table.inputs.usable, n) for n in range(MOST_DEGREE + 1))
+    degrees = (combinations_with_replacement(columns, n) for n in range(MOST_DEGREE + 1))
     monomials = list(islice(chain.from_iterable(degrees), max(min(most, len(table.target) // 3), 1)))
     table = table.head(3 * len(monomials) + 100)
     values = np.nan_to_num([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
@@ -30,16 +31,46 @@ def _basis(table: SurveyRows, most: int) -> tuple[SurveyRows, list[Monomial], Fl
 
 
 def small_ratios(table: SurveyRows) -> list[Sum]:
-    table, monomials, values = _basis(table, SMALL_RATIO // 2)
-    return _ratios(table, monomials, values, table.target, small=SMALL_RATIO)
+    return _ratios(*_basis(table, table.inputs.usable, SMALL_RATIO // 2), small=SMALL_RATIO)
 
 
-def exact_ratios(table: SurveyRows) -> list[Sum]:
-    """The one of least degree for the target, its square or its logarithm."""
-    table, monomials, values = _basis(table, MOST_MONOMIALS)
-    exact, sign = partial(_ratios, table, monomials, values), float(np.sign(table.target[0]))
+def ratios_of_cosines(table: SurveyRows) -> list[Sum]:
+    """Exact ratios, with the cosine of an input, a difference or a product in the place of those inputs."""
+    columns, scales = table.inputs.quantities, table.inputs.scales
+
+    def angle(*factors: int, sign: int = 1) -> Term:
+        return Term(list(map(table.power, factors)), sign * math.prod(scales[c] for c in factors))
+
+    options: list[dict[int, list[Term]]] = [{a: [angle(a)]} for a in columns]
+    options += [{a: [angle(a), angle(b, sign=-1)], b: []} for a, b in combinations(columns, 2)]
+    options += [{a: [angle(a, b)], b: [angle(b)]} for a, b in permutations(columns, 2)]
+    for angles in options if len(columns) <= MOST_WITH_ANGLES else ():
+        values = table.columns.copy()
+        for column, terms in angles.items():
+            values[column] = np.cos(sum(term.weight * table.values(term.powers) for term in terms))
+        kept = [column for column in table.inputs.usable if angles.get(column, True)]
+        if found := exact_ratios(table._replace(columns=values), kept, MOST_MONOMIALS // len(angles) ** 2):
+            for term in set(terms_in(found)):
+                waves = [
+                    Sum(list(map(copied, angles[p.column])), math.pi / 2, True, SIN)
+                    for p in term.powers
+                    if p.column in angles
+                ]
+                term.factors = [*(p for p in term.powers if p.column not in angles), *term.sums, *waves]
+            return found
+    return []
+
+
+def exact_ratios(table: SurveyRows, columns: list[int], n_monomials: int = MOST_MONOMIALS) -> list[Sum]:
+    """The one of least degree in those inputs, for the target, its square or its logarithm."""
+    table, monomials, values = _basis(table, columns, n_monomials)
+    sign = float(np.sign(table.target[0]))
+
+    def exact(target: Floats, most: float = EXACT) -> list[Sum]:
+        return _ratios(table._replace(target=target), monomials, values, most=most)
+
     found = exact(table.target)
-    if (table.target * sign > 0).all():
+    if not found and (table.target * sign > 0).all():
         for ratio in exact(np.log(table.target * sign)):
             found.append(Sum([Term([replace(ratio, activation=EXP)], sign, False)]))
         for ratio in exact(table.target**2):
@@ -60,14 +91,10 @@ def _triangle(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _ratios(
-    table: SurveyRows,
-    monomials: list[Monomial],
-    values: Floats,
-    target: Floats,
-    small: int = 0,
-    most: float = EXACT,
+    table: SurveyRows, monomials: list[Monomial], values: Floats, small: int = 0, most: float = EXACT
 ) -> list[Sum]:
     """Columns are m and y·m for each monomial m in turn. The first that depends on the earlier is the law."""
+    target = table.target
     size = np.median(np.abs(target)) or 1.0
     triangle, sizes = _triangle(np.stack([values, values * target / size], axis=1).reshape(-1, len(target)))
     left = np.abs(triangle.diagonal())

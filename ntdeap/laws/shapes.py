@@ -19,6 +19,7 @@ SPECIAL = frozenset((IDENTITY, EXP, LOG, SIN, COS, ASIN, RELU, GAUSS))  # others
 FREE_EXPONENTS = (-12, -5, -2.5, -1.3, -0.4, 0.3, 0.7, 1.5, 2.5, 5, 12)
 RATES = (0.3, 1, 2.2, 5, 12, 35, -0.3, -1, -2.2, -5, -12, -35, -120)  # over the range of the argument
 KNEES = (0.003, 0.03, 0.15, 0.5, 1.5, 5, 20, 200, -0.05, -0.25, -0.55, -0.85, -1.2, -2, -6)  # at its median
+STEPS = (-2, -0.7, -0.4, -0.15, 0.15, 0.5, 1.5, 5)
 CYCLES = (*np.arange(0.125, 1, 0.125), *np.arange(1, 5, 0.25))  # over that range; the edits find faster waves
 PLACES = (np.arange(7) + 0.5) / 7  # of a bend or a peak within it
 MOST_SIZE = 1e40  # of a shape, and the inverse of the least
@@ -68,6 +69,11 @@ def logarithm(u: Shapes, activations: frozenset[int]) -> list[Shapes]:
 def brackets(u: Shapes, *exponents: float) -> list[Shapes]:
     """(1 + k·u)**exponent."""
     return [each for e in exponents for each in _through(u, IDENTITY, _knees(u), 1.0, e, ["rate"])]
+
+
+def steps(level: Shapes) -> list[Shapes]:
+    """1 + k·u, for an input that is either 0 or something else."""
+    return _through(level, IDENTITY, _per_range(level, STEPS), 1.0, free=["rate"])
 
 
 def exponential(u: Shapes, activations: frozenset[int]) -> list[Shapes]:

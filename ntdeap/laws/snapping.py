@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -101,7 +102,13 @@ class Snapper:
 
         if barred and len({power.column for term in terms_in(self.form) for power in term.powers}) > 1:
             self._round_together(targets, barred)
-        self._pin(lambda slot, value: iter(()) if slot in barred else targets(slot, value), MOST_ROUNDING)
+        # An angle is a pure number, so its 1 needs no other evidence.
+        angles = {
+            term for total in sums_in(self.form) if total.activation in (SIN, COS) for term in total.terms
+        }
+        self._pin(
+            lambda s, x: islice(targets(s, x), int(s.owner in angles) if s in barred else None), MOST_ROUNDING
+        )
         set_free(free)
 
     def _round_together(self, targets: Targets, barred: set[Slot]) -> None:

@@ -9,6 +9,7 @@ from ntdeap.engine.dataset import EXACT_ROWS, Dataset, UnroundedView
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import charged, is_empirical
+from ntdeap.operators.custom import weighed
 from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS, fits_every_row, hides_small_rows
 from ntdeap.search.hall import Ranking
 
@@ -41,8 +42,7 @@ def by_every_row(entry: Entry, evaluator: Evaluator) -> Entry:
         sample = copy.copy(evaluator.sample)
         sample.view = UnroundedView(*sample.view)
         with evaluator.serving(sample):
-            scores = evaluator.measure_all([entry.tree])
-            entry = Entry(evaluator.risks([entry.tree], scores)[0], scores[0], entry.tree)
+            (entry,) = weighed(evaluator, [entry.tree])
     error, exact = entry.score.error, evaluator.sample.exact_error
     if error >= NEARLY * exact or not exact or not _misses_a_row(entry, evaluator):
         return entry

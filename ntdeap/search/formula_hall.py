@@ -14,6 +14,7 @@ from ntdeap.engine.lineage import Standing
 from ntdeap.engine.residuals import is_noise
 from ntdeap.engine.risk import is_empirical
 from ntdeap.engine.sample import Sample
+from ntdeap.operators.custom import customary_archive, weighed
 from ntdeap.operators.finishing import (
     LAW_WEIGHTS,
     as_shown,
@@ -52,14 +53,13 @@ class FormulaHall(Hall):
         losses = [None, *[load_loss("relative")] * evaluator.dataset.may_be_relative]
         samples = (Sample(evaluator.dataset, size, True, loss, outliers) for loss in losses)
         limits = limits._replace(max_layers=self.toolbox.limits.max_layers)
-        return [Ranking(sample, evaluator.new_archive(1, limits)) for sample in samples]
+        return [Ranking(sample, customary_archive(evaluator, 1, limits)) for sample in samples]
 
     def offer(self, ranking: Ranking, trees: Sequence[NeuralTree]) -> None:
         """Let in those that beat the tree of their size, and could be shown as an answer."""
         archive = ranking.archive
         with self.evaluator.serving(ranking.sample):
-            scores = self.evaluator.measure_all(trees)
-            for found in map(Entry, self.evaluator.risks(trees, scores), scores, trees):
+            for found in weighed(self.evaluator, trees):
                 entry = exactness.by_every_row(found, self.evaluator)
                 is_better = all(entry.risk < e.risk for e in archive.niches.get(entry.score.n_weights, ()))
                 if is_better and archive.limits.allow_score(entry.score) and self._is_fit_to_show(entry):
@@ -92,7 +92,8 @@ class FormulaHall(Hall):
         first = self.rankings[0]
         if are_laws or in_full:
             for ranking in self.rankings if are_laws else [first]:
-                self._offer_finished(ranking, [entry.tree for entry in nominees], are_laws)
+                if ranking is first or not _holds_exact(first):
+                    self._offer_finished(ranking, [entry.tree for entry in nominees], are_laws)
             return
         leader, limits = first.archive.least_risky(), first.archive.limits
         rivals = [e for e in nominees if (not leader or e.risk < leader.risk) and limits.allow_score(e.score)]
@@ -127,7 +128,7 @@ class FormulaHall(Hall):
         more: in a table whose noise is merely uneven, that would trade the mean for the spread."""
         first, last, dataset = rankings[0], rankings[-1], self.evaluator.dataset
         additive, relative, sample = first.archive.least_risky(), last.archive.least_risky(), first.sample
-        if not (additive and relative) or additive.score.error < 2 * sample.exact_error:
+        if not (additive and relative) or _holds_exact(first):
             return first
         if additive.risk <= relative.risk * math.exp(2 * RELATIVE_COST / sample.count):
             return first
@@ -174,6 +175,8 @@ class FormulaHall(Hall):
                     self._challenge(ranking, without_narrow_terms)
                 if has_slopes and is_first:
                     self._challenge(ranking, partial(linear_rival, trees=lines))
+            if _holds_exact(finals[0]):
+                break
         leading = self._likelier(finals)
         return self._with_all_rows(leading) if self.outliers and not self.preset.screen_outliers else leading
 
@@ -252,6 +255,11 @@ class FormulaHall(Hall):
         fitting = 4 * _polish_work(sizes, dataset.most_search_rows, dataset.values_a_row) / 2e10
         snapping = 6e-5 * sum(sizes) + 0.02 * self.preset.exponents
         return (fitting + snapping) * (1 + dataset.may_be_relative / 2)
+
+
+def _holds_exact(ranking: Ranking) -> bool:
+    best = ranking.archive.least_risky()
+    return bool(best and best.score.error < 2 * ranking.sample.exact_error)
 
 
 def _polish_work(sizes: Sequence[int], n_rows: int, n_outputs: int) -> float:

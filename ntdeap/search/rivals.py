@@ -13,12 +13,13 @@ from ntdeap.engine.archive import Entry
 from ntdeap.fitting import costs
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
+from ntdeap.operators.custom import weighed
 from ntdeap.operators.finishing import LAW_WEIGHTS, as_shown, has_sound_domain, published, shortened
 from ntdeap.operators.local_search import polished
 from ntdeap.search.exactness import is_exact
 from ntdeap.search.hall import Ranking
 from ntdeap.search.run import Run
-from ntdeap.trees import Input, NeuralTree, Unit
+from ntdeap.trees import Input, Unit
 
 LISTED, BRED = 30, 6  # candidates from the small forms, besides the best of each kind, and from a lineage
 LIKELY = 0.01  # the odds against the answer that make any form a rival
@@ -127,12 +128,8 @@ def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
             best = sorted(lineage.archive, key=attrgetter("risk"))[:BRED]
             short = [entry.tree for entry in best if entry.score.n_weights <= LAW_WEIGHTS]
             bred += run.breeder_of(lineage).as_answers(short)
-
-    def weighed(trees: list[NeuralTree]) -> list[Entry]:
-        scores = evaluator.measure_all(trees)
-        return list(map(Entry, evaluator.risks(trees, scores), scores, trees))
-
-    small, listed, kinds = weighed(Survey(toolbox).all_small_forms(ranking.sample.view.loss)), [], {_NO_KIND}
+    small = weighed(evaluator, Survey(toolbox).all_small_forms(ranking.sample.view.loss))
+    listed, kinds = [], {_NO_KIND}
     for rank, entry in enumerate(sorted(small, key=attrgetter("risk"))):
         if rank < LISTED or (entry.score.n_weights <= MOST_WEIGHTS and _kind(entry) not in kinds):
             listed.append(entry.tree)
@@ -140,7 +137,7 @@ def _candidates(run: Run, ranking: Ranking) -> list[Entry]:
     trees = shortened(bred, evaluator, toolbox.preset.activations)
     trees += polished(as_shown(listed, evaluator), evaluator, 10, 0.0)
     leaders = ranking.archive.leaders()
-    entries = weighed([*(entry.tree for entry in leaders), *toolbox.allowed(trees, thorough=True)])
+    entries = weighed(evaluator, [*(entry.tree for entry in leaders), *toolbox.allowed(trees, thorough=True)])
     # What the hall has added to the risk of a size goes for the other forms of that size too.
     sizes = [entry.score.n_weights for entry in leaders]
     surcharges = [leader.risk / plain.risk for leader, plain in zip(leaders, entries, strict=False)]
