@@ -5,6 +5,7 @@ import pytest
 
 import ntdeap
 from ntdeap import Model, Problem
+from ntdeap.operators.finishing import published
 from ntdeap.search.answer import final_ranking
 from ntdeap.search.generation import advance
 from ntdeap.search.rivals import find_partings, find_rivals
@@ -39,6 +40,23 @@ def test_few_rows_allow_several_saturations_that_part_beyond_them(seed):
     assert farthest.input == "dose"
     assert 4 < farthest.at < 8
     assert farthest.high - farthest.low > 0.06
+
+
+def test_a_rival_that_loses_a_row_as_it_is_rewritten_is_left_out(monkeypatch):
+    x, y = saturation(0, 0.06)
+    problem, trees = Problem(x[:, None], y), []
+    before = rivals_of(problem)
+    undefined = ntdeap.NeuralTree.of(ntdeap.sigma(ntdeap.Input(0), bias=-0.31, activation="logarithm"))
+
+    def second_is_undefined(*given):
+        trees.append(undefined if len(trees) == 1 else published(*given))
+        return trees[-1]
+
+    monkeypatch.setattr("ntdeap.search.rivals.published", second_is_undefined)
+    after = rivals_of(problem)
+    assert len(after) == len(before) - 1
+    assert sum(rival.probability for rival in after) == pytest.approx(1)
+    assert all(np.isfinite(rival.model.predict(problem.X)).all() for rival in after)
 
 
 def test_precise_rows_single_out_one_form_and_exact_ones_have_no_rivals():

@@ -30,7 +30,7 @@ BROODS = 3  # its generations are this many times smaller, so that each builds o
 OPENING = 8  # generations that find the simple laws, after which the best go to the hall
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
-SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios, 9: Survey.cosines}
+SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios, 7: Survey.cosines}
 ALL_BUT_EXACT = 1e4  # times the error of an exact fit; a steep law magnifies the rounding of the rows
 PROSPECTS = 0.15, 40.0  # the least and the most
 

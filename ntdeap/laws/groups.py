@@ -27,13 +27,14 @@ def grouped_forms(table: SurveyRows, activations: frozenset[int]) -> tuple[list[
     if not np.isfinite(rest := few.target / few.values(outside)).all():
         return [], []
 
-    def forms(sign: int, weights: Floats, share: float) -> list[Sum]:
+    def forms(sign: int, group: list[Power], weights: Floats, share: float) -> list[Sum]:
         curves = small_forms(few._replace(target=rest**sign, weights=weights), [group], activations, share)
         scaled = ([replace(power, exponent=sign * power.exponent) for power in outside] for _ in curves)
         return [Sum([Term([*powers, form], 1.0, False)]) for powers, form in zip(scaled, curves, strict=True)]
 
-    direct = forms(1, few.weights * np.abs(few.values(outside)), 0.5)
-    return direct, forms(-1, np.abs(rest) ** 0.5, 0.1) if rest.all() else []
+    both_ways = [group, [replace(power, exponent=-power.exponent) for power in group]] * bool(rest.all())
+    reciprocals = [form for way in both_ways for form in forms(-1, way, np.abs(rest) ** 0.5, 0.1)]
+    return forms(1, group, few.weights * np.abs(few.values(outside)), 0.5), reciprocals
 
 
 def _power(table: SurveyRows, column: int, exponent: float) -> Power:
@@ -73,12 +74,12 @@ def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], lis
             break
     else:
         return None
-    # Any power of the product may move into the curve. It takes the whole one that leaves it flattest.
+    # Any power of the product may move into the curve. It takes the one that leaves the fewest inputs.
     group, outside = groups[best[place]], exponents[place]
     pivot = np.where(group != 0, np.abs(group), np.inf).argmin()
     outside = outside - outside[pivot] / group[pivot] * group
-    slope = np.polyfit(logs[:, :-1] @ group, logs[:, -1] - logs[:, :-1] @ outside, 1)[0]
-    return group.tolist(), (outside + np.clip(np.rint(slope), -3, 3) * group).tolist()
+    shifts = (outside + power * group for power in (0, 1, -1, 2, -2, 3, -3))
+    return group.tolist(), min(shifts, key=lambda row: (np.abs(row) > NEAR_HALF).sum()).tolist()
 
 
 def _fit(steps: Floats, n_rounds: int) -> tuple[Floats, Floats]:
