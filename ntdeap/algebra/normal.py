@@ -128,7 +128,7 @@ def rescale_bracket(term: Term, total: Sum, shifts: bool = False) -> None:
     may_choose = term.free_weight and total.count_fixed() < 2
     pivot = sizes[place] if may_choose else fixed[0] if fixed else 1.0
     numbers = [term.weight * raised(pivot, total), *(size / pivot for size in sizes)]
-    if shifts and not all(map(is_moderate, numbers)):
+    if not all(map(is_moderate, numbers)):
         return
     if may_choose:
         total.multiply(1.0, free=True)

@@ -115,8 +115,8 @@ class Survey:
         workers.alone, workers.deadline = True, own.workers.deadline
         evaluator = Evaluator(dataset, own.dispatcher.activations, own.fitness, workers, own.criterion, False)
         side, given = Survey(self.toolbox, evaluator), Power(column, dataset.root.scales[0])
-        laws = [solved(evaluator.codec.encode(law), dataset.law_inputs, given) for law in side._bred(rng)]
-        laws = [law for law in laws if law]
+        bred = map(evaluator.codec.encode, side._bred(rng))
+        laws = [law for flat in bred if (law := solved(flat, dataset.law_inputs, given))]
         for power in {power for term in terms_in(laws) for power in term.powers}:
             power.scale *= table.inputs.scales[power.column]
         self.work += side.work

@@ -94,11 +94,11 @@ def _shown(rows: Rows, form: Form, inputs: Inputs, root: Output, error: float) -
 
 
 def _fits_floats(form: Form, inputs: Inputs) -> bool:
-    return all(
-        sum(abs(power.exponent) * inputs.digits[power.column] for power in term.powers) < MOST_DIGITS
-        and 10.0**-MOST_DIGITS < abs(term.weight) < 10.0**MOST_DIGITS
-        for term in terms_in(form)
-    )
+    def digits(term: Term) -> float:
+        of_inputs = sum(abs(power.exponent) * inputs.digits[power.column] for power in term.powers)
+        return of_inputs + abs(math.log10(abs(term.weight) or 1e-300))
+
+    return all(digits(term) < MOST_DIGITS for term in terms_in(form))
 
 
 def shorten(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ntdeap.algebra.activations import COS, SIN
-from ntdeap.algebra.forms import Form, Power, Sum, Term, read, sums_in, terms_in, write
+from ntdeap.algebra.forms import Form, Power, Sum, Term, read, slots, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, is_odd, is_simple, tidy
 from ntdeap.kernels.arrays import aligned_zeros, pack, unpack
 from ntdeap.kernels.evaluate import measure_trees
@@ -130,7 +130,7 @@ def fit_laws(
 
 def _shortest(rows: Rows, fits: list[Fit], inputs: Inputs) -> bytes:
     error, flat = min(fits)
-    if error < rows.rounding:
+    if error < rows.rounding and len(slots(read(flat))) < rows.n_values:  # more would fit any rows
         return finite_or(write(Snapper(rows, inputs, tidy(read(flat), inputs.positive)).snap()), flat)
     if len(fits) == 1:
         return flat

@@ -90,6 +90,9 @@ class FormulaHall(Hall):
 
     def admit(self, nominees: Sequence[Entry], are_laws: bool, in_full: bool) -> None:
         first = self.rankings[0]
+        # A stored tree whose target was scaled otherwise would pay for the unit that converts it.
+        stored = [tree for tree in first.archive.trees() if tree[0] != self.evaluator.dataset.root]
+        self._offer_finished(first, stored, False)
         if are_laws or in_full:
             for ranking in self.rankings if are_laws else [first]:
                 if ranking is first or not _holds_exact(first):
