@@ -19,8 +19,9 @@ def to_mathml(source: Exportable, named: bool = False) -> list[tuple[str, list[s
 
 
 def _math(markup: str) -> str:
-    """Brackets and the sign of a negative term take no space, and an exponent has a true minus."""
-    markup = re.sub("<mo>(?=[][()|/−])", '<mo lspace="0" rspace="0">', markup).replace("<mn>-", "<mn>−")
+    """Brackets take no space, and grow only round a fraction. An exponent has a true minus."""
+    tight = f'<mo lspace="0" rspace="0" stretchy="{str("<mfrac>" in markup).lower()}">'
+    markup = re.sub("<mo>(?=[][()|/−])", tight, markup).replace("<mn>-", "<mn>−")
     return f'<math displaystyle="true">{markup}</math>'
 
 
