@@ -194,6 +194,14 @@ def test_few_rows_of_a_growth_or_a_decay_give_no_odd_power_of_a_bracket(seed):
         assert all(abs(node.exponent) <= 2 for node in best[1:] if node.arity)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_polynomial_is_not_left_as_a_wave_of_an_arcsine(seed):
+    table = drawn(seed, x=(-1, 1))
+    problem = Problem(table, table.eval("x**6 - 2*x**4 + x**2"))
+    text = formula(ntdeap.evolve(ntdeap.make_toolbox(problem, seed=seed), generations=30).model)
+    assert not any(name in text for name in ("sin", "cos", "sign", "abs"))
+
+
 def test_a_level_may_scale_a_small_form():
     table = drawn(n_rows=40, x=(0.1, 9)).assign(treated=np.arange(40) % 2)
     y = table.eval("(7.3 + 2.1*treated)*x/(1.9 + x)")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple, Protocol, TypeGuard
 
-from ntdeap.algebra.expression import Expression, joined, number, raised_to
+from ntdeap.algebra.expression import Expression, joined, number, raised_to, values_of
+from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.kernels.layout import DROP, IDENTITY, INPUT, KEEP, PI, PLAIN, SIGMA, struct_of
 from ntdeap.trees.nodes import activation_name
@@ -180,6 +181,20 @@ def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expressi
         name = activation_name(total.activation)
         bases[total] = net if name == "identity" else Expression("activate", (net,), name)
     return bases[top]
+
+
+class Domain(Protocol):
+    """What the rewrites of a law may know of its inputs. Each has an entry for each."""
+
+    scales: list[float]
+    scaled: Floats  # its values on some rows, divided by its scale
+    positive: list[bool]  # whether it is never negative
+    divisors: list[bool]  # whether it is never 0
+
+
+def base_of(total: Sum, inputs: Domain) -> Floats:
+    """What a sum's exponent applies to, on the domain's rows."""
+    return values_of([base_expression(total, inputs.scales)], inputs.scaled.T)[0]
 
 
 def copied(term: Term) -> Term:

@@ -3,8 +3,7 @@
 import math
 
 from ntdeap.algebra.activations import RELU
-from ntdeap.algebra.domain import Domain
-from ntdeap.algebra.forms import Form, Power, Sum, Term, brackets_in, lone_call, terms_in
+from ntdeap.algebra.forms import Domain, Form, Power, Sum, Term, brackets_in, lone_call, terms_in
 from ntdeap.algebra.tidying import tidy
 from ntdeap.kernels import evidence
 from ntdeap.kernels.layout import IDENTITY, PLAIN

@@ -8,13 +8,14 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from ntdeap.algebra.activations import COS, EXP, GAUSS, LOG, RELU, SIN, TANH, THRESHOLD
-from ntdeap.algebra.domain import Domain, base_of
 from ntdeap.algebra.forms import (
+    Domain,
     Factor,
     Form,
     Power,
     Sum,
     Term,
+    base_of,
     brackets_in,
     copied,
     is_call,

@@ -203,11 +203,15 @@ def _absorb(term: Term, kept: Factor, factor: Factor, positive: Positive, final:
         if not are_same([one], [other]) or (not final and slots([one])):
             return False
     if not (_is_positive(kept, positive) or kept.sign == factor.sign != KEEP):
-        return False
+        are_fixed = all(is_whole(f) or (f.sign != PLAIN and not f.free_exponent) for f in (kept, factor))
+        if not (are_fixed and min(kept.exponent, factor.exponent) >= 0 < kept.exponent + factor.exponent):
+            return False
+        kept.sign = KEEP if is_odd(kept) != is_odd(factor) else DROP
     if isinstance(kept, Power) and isinstance(factor, Power):
         term.weight *= raised(kept.scale / factor.scale, factor)
     kept.exponent += factor.exponent
     kept.free_exponent |= factor.free_exponent
+    _settle_sign(kept, positive)
     return True
 
 

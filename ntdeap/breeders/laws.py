@@ -22,7 +22,7 @@ from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
 from ntdeap.operators.control import Logbook, Phase
 from ntdeap.operators.finishing import LAW_WEIGHTS, SHAPED_LAW_WEIGHTS, is_law
-from ntdeap.trees import NeuralTree
+from ntdeap.trees import NeuralTree, Unit
 
 LAW_ROWS = 128  # enough for an exact law; noise asks for more
 DEPTH = 3  # trees of each number of parts
@@ -181,9 +181,17 @@ class Laws(Breeder):
         standing, turn, sides = lineage.standing, len(lineage.risks), dataset.law_inputs.quantities
         if dataset.root.arity > 1 or lineage.sample.view.power is not None:
             return []
-        if standing.is_exact:  # a long one may be steep curves that imitate a switch
-            is_long = standing.leader and standing.leader.score.n_weights > SHAPED_LAW_WEIGHTS
-            return survey.first() if is_long and not lineage.epoch and turn <= min(SURVEYS) else []
+        if standing.is_exact and standing.leader:
+            # Many curves may imitate a switch, and two may hide a polynomial, as in cos(6·asin(u)).
+            _, score, tree = standing.leader
+            n_curves = sum(isinstance(node, Unit) and node.activation != "identity" for node in tree)
+            if (
+                lineage.epoch
+                or turn > min(SURVEYS) + 2
+                or (n_curves < 2 and score.n_weights <= SHAPED_LAW_WEIGHTS)
+            ):
+                return []
+            return survey.ratios() + (survey.first() if score.n_weights > SHAPED_LAW_WEIGHTS else [])
         is_hopeful, found = self.prospect(standing) > PROSPECTS[0], []
         if not lineage.epoch:
             needless = {Survey.grouped: not is_hopeful, Survey.cosines: standing.noise}  # these are dear

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ntdeap.algebra.activations import EXP, RELU, SIN, THRESHOLD
-from ntdeap.algebra.forms import Power, Sum, read, sums_in, terms_in, write
+from ntdeap.algebra.forms import Power, Sum, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.breeders.base import Breeder, Trees
 from ntdeap.core.limits import Limits
@@ -25,10 +25,10 @@ from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.sample import Sample
 from ntdeap.kernels.layout import activation_key
 from ntdeap.laws.edits import edit_laws, quick_edit
-from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, fit_reciprocals, work_of
+from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, work_of
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.jumps import fast_waves, switches
-from ntdeap.laws.rational import exact_ratios, ratios_of_cosines, small_ratios
+from ntdeap.laws.rational import exact_ratios, ratios_of_cosines
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import solved
 from ntdeap.laws.styles import STYLES, compressed, founding_laws
@@ -88,15 +88,12 @@ class Survey:
     @_small_algebra()
     def grouped(self) -> list[Entry]:
         """A power law times a small form in one product of inputs."""
-        forms, reciprocals = grouped_forms(self._table(EXACT_ROWS), self.activations)
-        with self.evaluator.serving(self._sample(FEW_ROWS)):
-            forms += [read(flat)[0] for flat in self._fitted(reciprocals, fit_reciprocals)]
-        return self._best(forms, 2 * FEW_ROWS)
+        return self._best(grouped_forms(self._table(EXACT_ROWS), self.activations), 2 * FEW_ROWS)
 
     @_small_algebra()
     def ratios(self) -> list[Entry]:
         exact = exact_ratios(self._table(EXACT_ROWS, unrounded=True), self.dataset.law_inputs.usable)
-        return self._best(exact or small_ratios(self._table(EXACT_ROWS)), FEW_ROWS, count=1)
+        return self._best(exact, FEW_ROWS, count=1)
 
     @_small_algebra()
     def cosines(self) -> list[Entry]:
@@ -171,13 +168,13 @@ class Survey:
     def decoded(self, flats: Iterable[bytes]) -> list[NeuralTree]:
         return [NeuralTree(self.evaluator.codec.decode(flat)) for flat in flats]
 
-    def _fitted(self, forms: Sequence[Sum], task: Task = fit_forms) -> list[bytes]:
+    def _fitted(self, forms: Sequence[Sum]) -> list[bytes]:
         """Those that the activations allow, on the present sample."""
         allowed = (form for form in forms if all(s.activation in self.activations for s in sums_in([form])))
         tidied = (finite_or(write(tidy([form], self.dataset.law_inputs.positive)), b"") for form in allowed)
         flats, n_blocks = list(filter(None, dict.fromkeys(tidied))), self.evaluator.sample.view.n_blocks
         self.work += sum(Breeder.overhead + work_of(flat, n_blocks, FORM_FIT) for flat in flats)
-        return self.evaluator.run(task, flats) if flats else []
+        return self.evaluator.run(fit_forms, flats) if flats else []
 
     def _best(
         self, forms: Sequence[Sum], n_rows: int, loss: Loss | None = None, count: int = PROPOSED

@@ -6,8 +6,7 @@ from random import Random
 import numpy as np
 
 from ntdeap.algebra.activations import ASIN, EXP, LOG, SIN
-from ntdeap.algebra.domain import base_of
-from ntdeap.algebra.forms import Power, Sum, Term, copied, sums_in, terms_in, write
+from ntdeap.algebra.forms import Power, Sum, Term, base_of, copied, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, tidy
 from ntdeap.kernels.layout import DROP, KEEP
 from ntdeap.kernels.rows import Rows
@@ -166,16 +165,6 @@ def change_function(editor: Editor) -> None:
         total.exponent, total.free_exponent, total.sign = model.exponent, model.free_exponent, model.sign
 
 
-def round_exponents(editor: Editor) -> None:
-    """To leave a shallow minimum."""
-    for term in editor.terms:
-        for factor in term.factors:
-            if factor.free_exponent:
-                grid = 1 if isinstance(factor, Power) else 2
-                factor.exponent = round(factor.exponent * grid) / grid
-                factor.free_exponent = isinstance(factor, Sum) and not factor.exponent
-
-
 def drop_part(editor: Editor) -> bool:
     """A term, a bracket or a bias goes, if there is one."""
     terms = [(total.terms, term) for total in editor.sums for term in total.terms if len(total.terms) > 1]
@@ -202,7 +191,6 @@ EDIT_ODDS: dict[Change, float] = {
     repeat_term: 0.06,
     change_function: 0.06,
     multiply_sum: 0.08,
-    round_exponents: 0.02,
     pursue: 1.5,
 }
 

@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, RELU
-from ntdeap.algebra.domain import base_of
-from ntdeap.algebra.forms import Form, Slot, Sum, Term, read, slots, sums_in, terms_in, write
+from ntdeap.algebra.forms import Form, Slot, Sum, Term, base_of, read, slots, sums_in, terms_in, write
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.idioms import (
     complete_squares,

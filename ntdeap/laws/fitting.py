@@ -3,15 +3,14 @@
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ntdeap.algebra.activations import COS, SIN
-from ntdeap.algebra.forms import Form, Power, Sum, Term, read, slots, sums_in, terms_in, write
+from ntdeap.algebra.forms import Form, Power, read, slots, sums_in, terms_in, write
 from ntdeap.algebra.tidying import finite_or, is_odd, is_simple, tidy
-from ntdeap.kernels.arrays import aligned_zeros, pack, unpack
+from ntdeap.kernels.arrays import pack, unpack
 from ntdeap.kernels.evaluate import measure_trees
 from ntdeap.kernels.evidence import weigh_evidence
 from ntdeap.kernels.lanes import BLOCK
@@ -78,15 +77,6 @@ def work_of(flat: bytes, n_blocks: int, rule: FitRule) -> int:
 def fit_forms(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
     """A task: each tree fitted as it stands."""
     return [flat for _, flat in fitted(rows, flats, FORM_FIT)]
-
-
-def fit_reciprocals(rows: Rows, flats: Sequence[bytes], seeds: Sequence[int]) -> list[bytes]:
-    """A task: trees are fitted to one over the target, whose poles are mere zeros, and turned over."""
-    blocks, target = aligned_zeros(rows.blocks.shape, np.float64), len(rows.scales)
-    blocks[...] = rows.blocks
-    blocks[:, target] **= -1
-    tops = [read(flat)[0] for flat in fit_forms(rows._replace(blocks=blocks), flats, seeds)]
-    return [write([Sum([Term([replace(top, exponent=-1.0)], 1.0, False)])]) for top in tops]
 
 
 def fit_laws(

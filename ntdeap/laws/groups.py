@@ -18,23 +18,17 @@ RECHECKED = 6  # products whose fit is made robust
 GAINS = {2: 0.4, 16: 0.95}
 
 
-def grouped_forms(table: SurveyRows, activations: frozenset[int]) -> tuple[list[Sum], list[Sum]]:
-    """Small forms in the product along which the rest is smooth: for the target, and for its reciprocal."""
+def grouped_forms(table: SurveyRows, activations: frozenset[int]) -> list[Sum]:
+    """Small forms in the product along which the rest is smooth."""
     columns, few = table.inputs.quantities, table.head(FORM_ROWS)
     if not 1 < len(columns) <= MOST_INPUTS or not (found := _best_group(table.head(ROWS), columns)):
-        return [], []
+        return []
     group, outside = ([_power(table, c, e) for c, e in zip(columns, row, strict=True) if e] for row in found)
     if not np.isfinite(rest := few.target / few.values(outside)).all():
-        return [], []
-
-    def forms(sign: int, group: list[Power], weights: Floats, share: float) -> list[Sum]:
-        curves = small_forms(few._replace(target=rest**sign, weights=weights), [group], activations, share)
-        scaled = ([replace(power, exponent=sign * power.exponent) for power in outside] for _ in curves)
-        return [Sum([Term([*powers, form], 1.0, False)]) for powers, form in zip(scaled, curves, strict=True)]
-
-    both_ways = [group, [replace(power, exponent=-power.exponent) for power in group]] * bool(rest.all())
-    reciprocals = [form for way in both_ways for form in forms(-1, way, np.abs(rest) ** 0.5, 0.1)]
-    return forms(1, group, few.weights * np.abs(few.values(outside)), 0.5), reciprocals
+        return []
+    few = few._replace(target=rest, weights=few.weights * np.abs(few.values(outside)))
+    curves = small_forms(few, [group], activations, share=0.5)
+    return [Sum([Term([*map(replace, outside), curve], 1.0, False)]) for curve in curves]
 
 
 def _power(table: SurveyRows, column: int, exponent: float) -> Power:

@@ -12,6 +12,7 @@ from ntdeap.algebra.activations import SIN
 from ntdeap.algebra.forms import Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import KEEP
+from ntdeap.laws.shapes import CYCLES
 from ntdeap.laws.table import SurveyRows, weighted_sum
 
 MOST_INPUTS, MOST_COMPARED = 8, 4  # that the lines have; and of which any two may be compared
@@ -99,7 +100,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def fast_waves(table: SurveyRows) -> list[Sum]:
-    """Sums of the periodogram's plain peaks, up to the sampling limit, if one is too fast for the edits."""
+    """Sums of the periodogram's plain peaks, up to the sampling limit, if one is too fast for a grid."""
     table, found = table.head(WAVE_ROWS), list[Sum]()
     if len(table.target) <= 2 * MOST_CYCLES or len(table.inputs.usable) > MOST_INPUTS:
         return found
@@ -123,7 +124,7 @@ def fast_waves(table: SurveyRows) -> list[Sum]:
         if len(waves) == MOST_WAVES or not height > PLAIN_PEAK:
             return found
         waves.append((column, frequency))
-        is_fast |= frequency * np.ptp(table.columns[column]) > math.tau * MOST_CYCLES
+        is_fast |= frequency * np.ptp(table.columns[column]) > math.tau * CYCLES[-1]
 
 
 def strongest_wave(x: Floats, residuals: Floats, most: int = MOST_CYCLES) -> tuple[float, float, float]:

@@ -12,8 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from ntdeap.algebra.activations import ASIN
-from ntdeap.algebra.domain import base_of
-from ntdeap.algebra.forms import Factor, Power, Sum, Term, copied, read, slots, terms_in, write
+from ntdeap.algebra.forms import Factor, Power, Sum, Term, base_of, copied, read, slots, terms_in, write
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evidence import linearised

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import chain, combinations, combinations_with_replacement, compress, islice, permutations
 
 import numpy as np
@@ -14,24 +15,9 @@ from ntdeap.laws.table import SurveyRows
 
 MOST_MONOMIALS, MOST_DEGREE, MOST_TERMS = 280, 12, 16
 MOST_WITH_ANGLES = 6  # inputs
-SMALL_RATIO = 8  # coefficients; a ratio with no more is proposed even if it is not exact
 EXACT = 1e-11  # the share of a column that those before it leave unexplained
 GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on the rounding error
 Monomial = tuple[int, ...]  # each input as often as its exponent says
-
-
-def _basis(table: SurveyRows, columns: list[int], most: int) -> tuple[SurveyRows, list[Monomial], Floats]:
-    """Enough rows for the first monomials, those that are independent, and their values."""
-    degrees = (combinations_with_replacement(columns, n) for n in range(MOST_DEGREE + 1))
-    monomials = list(islice(chain.from_iterable(degrees), max(min(most, len(table.target) // 3), 1)))
-    table = table.head(3 * len(monomials) + 100)
-    values = np.nan_to_num([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
-    is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
-    return table, list(compress(monomials, is_new)), values[is_new]
-
-
-def small_ratios(table: SurveyRows) -> list[Sum]:
-    return _ratios(*_basis(table, table.inputs.usable, SMALL_RATIO // 2), small=SMALL_RATIO)
 
 
 def ratios_of_cosines(table: SurveyRows) -> list[Sum]:
@@ -63,12 +49,14 @@ def ratios_of_cosines(table: SurveyRows) -> list[Sum]:
 
 def exact_ratios(table: SurveyRows, columns: list[int], n_monomials: int = MOST_MONOMIALS) -> list[Sum]:
     """The one of least degree in those inputs, for the target, its square or its logarithm."""
-    table, monomials, values = _basis(table, columns, n_monomials)
-    sign = float(np.sign(table.target[0]))
-
-    def exact(target: Floats, most: float = EXACT) -> list[Sum]:
-        return _ratios(table._replace(target=target), monomials, values, most=most)
-
+    degrees = (combinations_with_replacement(columns, n) for n in range(MOST_DEGREE + 1))
+    monomials = list(islice(chain.from_iterable(degrees), min(n_monomials, len(table.target) // 3)))
+    table, sign = table.head(3 * len(monomials) + 100), float(np.sign(table.target[0]))
+    values = np.array([table.columns[list(monomial)].prod(axis=0) for monomial in monomials])
+    if not (monomials and np.isfinite(values).all()):
+        return []
+    is_new = np.abs(_triangle(values)[0].diagonal()) > EXACT  # inputs may be tied, or have few values
+    exact = partial(_ratio, table, list(compress(monomials, is_new)), values[is_new])
     found = exact(table.target)
     if not found and (table.target * sign > 0).all():
         for ratio in exact(np.log(table.target * sign)):
@@ -90,30 +78,26 @@ def _triangle(values: Floats) -> tuple[Floats, Floats]:
     return np.asarray(np.linalg.qr(np.nan_to_num(values / sizes[:, None]).T, mode="r")), sizes
 
 
-def _ratios(
-    table: SurveyRows, monomials: list[Monomial], values: Floats, small: int = 0, most: float = EXACT
+def _ratio(
+    table: SurveyRows, monomials: list[Monomial], values: Floats, target: Floats, most: float = EXACT
 ) -> list[Sum]:
     """Columns are m and y·m for each monomial m in turn. The first that depends on the earlier is the law."""
-    target = table.target
     size = np.median(np.abs(target)) or 1.0
     triangle, sizes = _triangle(np.stack([values, values * target / size], axis=1).reshape(-1, len(target)))
     left = np.abs(triangle.diagonal())
-    lasts = list(range(3, min(small, len(left)), 2))
-    if (first := int((left < most).argmax())) and left[first] < GAP * left[:first].min():
-        lasts = [first]
-    ratios = []
-    for last in (last for last in lasts if left[:last].all()):
-        shares = np.append(np.linalg.solve(triangle[:last, :last], triangle[:last, last]), -1)
-        blur = min(max(left[last], 1e-15) / left[:last].min() * 10, 1e-4) * np.abs(shares).max()
-        numbers = np.where(np.abs(shares) > blur, shares / sizes[: last + 1], 0)
-        above, below = (_polynomial(table, monomials, part) for part in (-size * numbers[::2], numbers[1::2]))
-        if above.terms and below.terms and len(above.terms + below.terms) <= MOST_TERMS:
-            pivot, below.exponent = below.terms[0], -1.0
-            for total in above, below:
-                total.multiply(1 / pivot.weight)
-            pivot.free_weight = False
-            ratios.append(Sum([Term([above, below], 1.0, False)]))
-    return ratios
+    if not ((last := int((left < most).argmax())) and left[last] < GAP * left[:last].min()):
+        return []
+    shares = np.append(np.linalg.solve(triangle[:last, :last], triangle[:last, last]), -1)
+    blur = min(max(left[last], 1e-15) / left[:last].min() * 10, 1e-4) * np.abs(shares).max()
+    numbers = np.where(np.abs(shares) > blur, shares / sizes[: last + 1], 0)
+    above, below = (_polynomial(table, monomials, part) for part in (-size * numbers[::2], numbers[1::2]))
+    if not (above.terms and below.terms and len(above.terms + below.terms) <= MOST_TERMS):
+        return []
+    pivot, below.exponent = below.terms[0], -1.0
+    for total in above, below:
+        total.multiply(1 / pivot.weight)
+    pivot.free_weight = False
+    return [Sum([Term([above, below], 1.0, False)])]
 
 
 def _polynomial(table: SurveyRows, monomials: list[Monomial], numbers: Floats) -> Sum:

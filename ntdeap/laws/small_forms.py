@@ -29,14 +29,11 @@ def small_forms(
     if not (lines := [u for powers in variables for u in shapes.monomial(table.values(powers), powers)]):
         return []
     plain, deeper, multipliers, summands = _grammar(lines, activations)
-    for column in (
-        (set(table.inputs.usable) - set(table.inputs.quantities))
-        if len(table.inputs.usable) <= MOST_VARIABLES
-        else ()
-    ):
-        for flag in shapes.monomial(table.columns[column], [table.power(column)]):
-            multipliers += [*(steps := shapes.steps(flag)), *(step.times(lines[0]) for step in steps)]
-    n_plain = len(plain) + len(deeper) * (len(lines) == 1 and share >= 0.5)
+    columns = table.inputs.usable if len(table.inputs.usable) <= MOST_VARIABLES else []
+    for flag in (column for column in columns if table.inputs.flags[column]):
+        for u in shapes.monomial(table.columns[flag], [table.power(flag)]):
+            multipliers += [*(steps := shapes.steps(u)), *(step.times(lines[0]) for step in steps)]
+    n_plain = len(plain) + len(deeper) * (len(lines) == 1)
     sums = [summands, *([each.times(line) for each in summands] for line in lines if len(lines) > 1)]
     sides = [([multipliers, plain + deeper], False), *(([each, each], True) for each in sums)]
     found, level = [], table.weights[None] / np.linalg.norm(table.weights)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ntdeap.algebra.activations import ASIN, COS, EXP, LOG, SIN, TANH
-from ntdeap.algebra.domain import base_of
-from ntdeap.algebra.forms import Factor, Power, Sum, Term, are_same, copied, read, terms_in
+from ntdeap.algebra.forms import Factor, Power, Sum, Term, are_same, base_of, copied, read, terms_in
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.tidying import is_odd, rescale
 from ntdeap.kernels.layout import DROP, IDENTITY, KEEP

@@ -14,6 +14,7 @@ from ntdeap.operators.finishing import SHAPED_LAW_WEIGHTS
 from ntdeap.trees import Input, NeuralTree, Unit
 
 MOST_READING = 2.0  # nats for each weight of a law, on many rows
+EXPONENTIAL_REBATE = costs.CHOICE * (costs.ACTIVATION - costs.exponent(-1))
 USUAL_ON_BRACKETS, USUAL_WITHIN = (1, -1, 2, 0.5, -0.5), (1, -1, 2, -2)  # exponents
 
 
@@ -49,8 +50,6 @@ def _nats(tree: NeuralTree, n_rows: int) -> float:
         if (is_within or node.arity) and not node.free_exponent and node.exponent not in (0, *usual):
             nats += costs.FREE_EXPONENT + costs.constant(n_rows)
         if isinstance(node, Unit):
-            nats -= (
-                costs.CHOICE * (costs.ACTIVATION - costs.exponent(-1)) * (node.activation == "exponential")
-            )
+            nats -= EXPONENTIAL_REBATE * (node.activation == "exponential")
             waiting += [is_within or node.activation != "identity" or node.exponent != 1] * node.arity
     return nats
