@@ -129,12 +129,18 @@ class Player:
 
         for seed in range(SCOUTING_EPISODES):
             self._play(act, seed)
-        lows, highs = np.quantile(np.array(seen, float), [0.02, 0.98], axis=0)
-        # A range that comes near 0 is centred there, which keeps offsets out of the formula.
-        reach = np.maximum(np.abs(lows), np.abs(highs))
-        is_far = (highs > lows) & (highs - lows < reach / 2)
-        reach = np.where(reach > 0, reach, 1.0)
-        return np.column_stack([np.where(is_far, lows, -reach), np.where(is_far, highs, reach)])
+        return np.array([_usual_range(values) for values in np.array(seen, float).T])
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    """Twice the median distance from the centre, since the extremes are those of episodes gone wrong."""
+    low, middle, high = np.quantile(values, [0.02, 0.5, 0.98])
+    # A range that comes near 0 is centred there, which keeps offsets out of the formula.
+    centre = middle if 0 < high - low < max(-low, high) / 2 else 0.0
+    distances = np.abs(values - centre)
+    distances = distances[distances > 1e-6 * distances.max()]  # a contact or a switch is mostly off
+    reach = 2 * np.median(distances) if len(distances) else 1.0
+    return centre - reach, centre + reach
 
 
 def _gymnasium() -> Any:

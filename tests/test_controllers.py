@@ -189,3 +189,37 @@ def test_a_simulation_begins_as_the_linear_policy_and_is_challenged_only_once_th
     problem = Simulation(lambda f, seed: seen.append(len(f.tree)) or scattered_goal(f, seed), 3, test=id)
     evolve(make_toolbox(problem, seed=0), max_evaluations=1000)
     assert set(seen[:150]) == {5} and max(seen) > 5  # the root, a sum and three inputs
+
+
+def gamble(f, seed):
+    """A level above 1 gains a little in most episodes, and loses much more in the rest."""
+    level = f(1.0)
+    is_ruined = np.random.default_rng(seed).random() < 0.25 * (level - 1)
+    return 20.0 if is_ruined else abs(level - 2)
+
+
+def test_a_gamble_that_mostly_pays_loses_to_the_safe_policy():
+    problem = Simulation(gamble, 1, output_ranges=(-4, 4), max_weights=2)
+    answers = [evolve(make_toolbox(problem, seed=seed), max_evaluations=1500).model for seed in range(5)]
+    assert 0.7 < np.median([model.predict([[1.0]]) for model in answers]) < 1.2
+
+
+def test_an_inputs_range_is_that_of_usual_states():
+    class Drifting(gymnasium.Env):
+        """A size that blows up in the last steps, a rare contact, a level far from 0, and a dead sensor."""
+
+        observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,), np.float64)
+        action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            self.time = 0
+            return self.step(0)[0], {}
+
+        def step(self, action):
+            self.time += 1
+            sign, is_late = (-1) ** self.time, self.time > 90
+            state = [sign * (500 if is_late else 0.5), is_late, 300 + sign, 0]
+            return np.array(state, float), 0.0, self.time > 100, False, {}
+
+    X = ntdeap.load_problem("gymnasium", id=Drifting).X
+    assert X.min(axis=0).tolist() == [-1, -2, 298, -1] and X.max(axis=0).tolist() == [1, 2, 302, 1]

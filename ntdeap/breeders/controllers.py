@@ -16,7 +16,7 @@ from ntdeap.engine.lineage import Lineage
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.model.weights import get_weights
 from ntdeap.operators.control import Phase
-from ntdeap.operators.derivative_free import effects, sensitivities
+from ntdeap.operators.derivative_free import effects, scaled_slopes, sensitivities
 from ntdeap.operators.evolution_strategy import Tuner, Tuning, tune, usual_samples
 from ntdeap.operators.racing import race
 from ntdeap.operators.random_edits import children_of, without_weights
@@ -27,7 +27,8 @@ ROUNDS = 10  # the fewest that show what a tree can do
 ROUNDS_A_WEIGHT = 5  # that CMA-ES usually needs, before which the champion is not challenged
 RACE_SHARE, RACE_EPISODES = 0.25, 8  # for comparing tuned trees: of the evaluations, and the least for each
 N_CHAMPIONS = 5  # the latest, which the race for the answer chooses from
-FIRST_STEP = 3.0  # in the outputs' scale; short steps settle in the nearest valley
+FIRST_STEP = 0.7  # in the outputs' scale
+BIAS_STEP = 0.25  # as a share of the others: near its goal the inputs are small, and a bias drowns them
 UNTUNED = Tuning(np.empty(0), np.empty((0, 0)), np.empty((2, 0)))
 SLIGHT = 1e-3  # a new term's weight, which leaves its parent's behaviour as it was
 
@@ -104,14 +105,19 @@ class Controllers(ByValue):
         """The evaluations that it takes to try a tree out."""
         return ROUNDS * usual_samples(len(self._lineage.tuning.weights) or self.toolbox.problem.n_inputs)
 
+    def _age(self) -> float:
+        """The evaluations so far, as rounds of CMA-ES for each of the champion's weights."""
+        n_weights = len(self._lineage.tuning.weights)
+        return self.toolbox.objective.n_evaluations / (n_weights * usual_samples(n_weights) or math.inf)
+
     def rationed(self, size: int, phase: Phase) -> tuple[int, Phase]:
         """The number of challengers, and as the phase's steps the evaluations for them all."""
         if not self._tunes:
             return super().rationed(size, phase)
-        most = size * TRIALS_FOR_A_STEP * self.preset.search_steps
-        allowance, n_weights = min(max(self.ration(), self._trial()), most), len(self._lineage.tuning.weights)
-        count = min(int(math.sqrt(allowance / self._trial())), size)
-        count *= self.toolbox.objective.n_evaluations > ROUNDS_A_WEIGHT * n_weights * usual_samples(n_weights)
+        allowance = min(
+            max(self.ration(), self._trial()), size * TRIALS_FOR_A_STEP * self.preset.search_steps
+        )
+        count = min(int(math.sqrt(allowance / self._trial())), size) if self._age() > ROUNDS_A_WEIGHT else 0
         return count, phase._replace(share=1.0, steps=int(allowance))
 
     def founders(self) -> list[NeuralTree]:
@@ -171,7 +177,8 @@ class Controllers(ByValue):
             return old
         slopes = sensitivities(tree, self.toolbox.problem.X)
         size = max(math.sqrt(np.mean((weights * slopes) ** 2)), FIRST_STEP)
-        covariance = np.diag((size / slopes) ** 2)
+        is_bias = ~np.ptp(scaled_slopes(tree, self.toolbox.problem.X), axis=0).any(axis=0)
+        covariance = np.diag((size * np.where(is_bias, BIAS_STEP, 1) / slopes) ** 2)
         _, shared, places = np.intersect1d(weights, old.weights, return_indices=True)
         covariance[shared, shared] *= 10 ** self.rng.uniform(-2, 0)
         covariance[np.ix_(shared, shared)] += old.covariance[np.ix_(places, places)]
@@ -185,12 +192,12 @@ class Controllers(ByValue):
         toolbox, objective, rng = self.toolbox, self.toolbox.objective, rng or self.rng
         trees = list(filter(count_weights, filter(toolbox.answer_limits.allow, toolbox.allowed(individuals))))
         allowance, n_stages = steps or self._trial(), max((len(trees) - 1).bit_length(), 1)
+        tuners = {id(tree): Tuner(tree, self._tuning(tree), rng.getrandbits(64)) for tree in trees}
         # Under chance, more evaluations go both to more steps and to surer ones.
-        n_groups = round(1.5 * math.sqrt(allowance / self._trial() / max(len(trees), 1))) * self._races
-        tuners = {id(t): Tuner(t, self._tuning(t), rng.getrandbits(64), max(n_groups, 1)) for t in trees}
+        n_episodes = 1 + int(math.sqrt(self._age()) / 2) * self._races
         for _ in range(n_stages if trees else 0):
             for_race = RACE_SHARE * allowance / n_stages * (self._races and len(trees) > 1)
-            tune([tuners[id(tree)] for tree in trees], objective, allowance / n_stages - for_race)
+            tune([tuners[id(tree)] for tree in trees], objective, allowance / n_stages - for_race, n_episodes)
             if len(trees) > 1:
                 ranked = race(trees, objective, max(for_race, RACE_EPISODES * len(trees)))
                 trees = [each.tree for each in ranked[: math.ceil(len(trees) / 2)]]

@@ -1,4 +1,4 @@
-"""Tuning trees' weights by DEAP's CMA-ES, in step, so that each round is one batch on one episode."""
+"""Tuning trees' weights by DEAP's CMA-ES, in step, so that each round is one batch on the same episodes."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from ntdeap.model.weights import WeightVector
 from ntdeap.operators.derivative_free import LARGEST_WEIGHT
 from ntdeap.trees import NeuralTree, rewrite
 
+AGREEMENT = 0.9  # a correlation of ranks
 FLATTEST = 1e-12  # the least variance of the steps, as a share of the greatest
 
 
@@ -22,7 +23,9 @@ def usual_samples(n_weights: int) -> int:
 
 
 class _Sample(list[float]):
-    fitness: float
+    def __init__(self, weights: Floats, cost: float) -> None:
+        super().__init__(weights)
+        self.fitness = -cost
 
 
 class Tuning(NamedTuple):
@@ -33,62 +36,66 @@ class Tuning(NamedTuple):
     paths: Floats  # two rows: the recent steps, which CMA-ES needs to adapt the next ones' shape and length
 
 
-class Tuner:
-    """One tree's search. A step of it takes `n_groups` rounds, which averages over as many episodes."""
+class Tuner(cma.Strategy):
+    """One tree's search."""
 
-    def __init__(self, tree: NeuralTree, tuning: Tuning, seed: int, n_groups: int) -> None:
+    def __init__(self, tree: NeuralTree, tuning: Tuning, seed: int) -> None:
+        n_samples = usual_samples(len(tuning.weights))
+        super().__init__(tuning.weights, 1.0, cmatrix=_conditioned(tuning.covariance), lambda_=n_samples)
+        self.pc, self.ps = tuning.paths
         self.tree, self.vector, self.rng = tree, WeightVector(tree), np.random.default_rng(seed)
-        self.n_samples, cmatrix = usual_samples(len(tuning.weights)), _conditioned(tuning.covariance)
-        self.strategy = cma.Strategy(tuning.weights, 1.0, cmatrix=cmatrix, lambda_=self.n_samples * n_groups)
-        self.strategy.pc, self.strategy.ps = tuning.paths
-        self.weights, self._least = tuning.weights, math.inf  # its best guess, and the least cost so far
-        self._samples: list[_Sample] = []
+        self.best, self._least = tuning.weights, math.inf  # its best guess, and the least cost so far
 
     def ask(self) -> list[NeuralTree]:
-        strategy = self.strategy
-        steps = self.rng.standard_normal((self.n_samples, strategy.dim)) @ strategy.BD.T
-        self._asked = (strategy.centroid + strategy.sigma * steps).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+        steps = self.rng.standard_normal((self.lambda_, self.dim)) @ self.BD.T
+        self._asked = (self.centroid + self.sigma * steps).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
         return list(map(self.vector.tree, self._asked))
 
     def tell(self, costs: Floats, is_random: bool) -> None:
-        strategy = self.strategy
-        for weights, cost in zip(self._asked, costs - np.median(costs), strict=True):
-            self._samples.append(_Sample(weights))
-            self._samples[-1].fitness = -cost
-        if len(self._samples) >= strategy.lambda_:
-            if not any(sample.fitness for sample in self._samples):  # a plateau needs longer steps
-                strategy.sigma = min(1.5 * strategy.sigma, LARGEST_WEIGHT)
-            else:
-                strategy.C = _conditioned(strategy.C)
-                strategy.update(self._samples)
-            self._samples = []
+        if costs.min() == costs.max():  # a plateau needs longer steps
+            self.sigma: float = min(1.5 * self.sigma, LARGEST_WEIGHT)
+        else:
+            self.C: Floats = _conditioned(self.C)
+            self.update(list(map(_Sample, self._asked, costs)))
         if is_random:  # the best sample was mostly lucky
-            self.weights = strategy.centroid
+            self.best = self.centroid
         elif costs.min() < self._least:
-            self.weights, self._least = self._asked[costs.argmin()], costs.min()
+            self.best, self._least = self._asked[costs.argmin()], costs.min()
 
     @property
     def tuning(self) -> Tuning:
-        sigma, strategy = self.strategy.sigma, self.strategy
-        return Tuning(self.weights, sigma**2 * strategy.C, np.array([sigma * strategy.pc, strategy.ps]))
+        return Tuning(self.best, self.sigma**2 * self.C, np.array([self.sigma * self.pc, self.ps]))
 
 
-def tune(tuners: Sequence[Tuner], objective: Objective, allowance: float) -> None:
-    """Rounds for all, until about `allowance` evaluations are spent. Each tree then gets its new weights."""
-    n_samples = sum(tuner.n_samples for tuner in tuners)
-    for _ in range(round(allowance / n_samples)):
-        if n_samples > objective.n_left and objective.is_random:  # a part of a round would tell nothing
-            objective.cut_short = objective.cut_short or "evaluations"
-        if objective.cut_short:
+def tune(tuners: Sequence[Tuner], objective: Objective, allowance: float, n_episodes: int) -> None:
+    """Rounds for all, until about `allowance` evaluations are spent. Each tree then gets its new weights.
+
+    Samples are ranked by their mean over `n_episodes`, since by one a gamble that mostly pays would win.
+    Two are enough for as long as they always agree.
+    """
+    n_samples, is_steady = sum(tuner.lambda_ for tuner in tuners), True
+    while allowance >= n_samples / 2 and not objective.cut_short:
+        # A part of a round would tell nothing, and each tree must still be evaluated after the last.
+        if objective.is_random and n_samples * n_episodes + len(tuners) > objective.n_left:
+            objective.cut_short = "evaluations"
             break
-        asked = [tuner.ask() for tuner in tuners]
-        with objective.new_episode():
-            found = iter(objective.trial_values([tree for trees in asked for tree in trees], lasting=False))
-        for tuner, trees in zip(tuners, asked, strict=True):
-            costs = [-tree.fitness.weights[0] * next(found)[0] for tree in trees]
-            tuner.tell(np.array(costs), objective.is_random)
+        samples = [tree for tuner in tuners for tree in tuner.ask()]
+        costs = [_costs(samples, objective) for _ in range(min(n_episodes, 2))]
+        is_steady = is_steady and np.corrcoef(np.argsort(np.argsort(costs))).min() > AGREEMENT
+        costs += [_costs(samples, objective) for _ in range(0 if is_steady else n_episodes - 2)]
+        if objective.is_random and objective.cut_short:  # by time
+            break
+        allowance, means = allowance - n_samples * len(costs), np.mean(costs, axis=0)
+        for tuner in tuners:
+            own, means = np.split(means, [tuner.lambda_])
+            tuner.tell(own, objective.is_random)
     for tuner in tuners:
-        rewrite(tuner.tree, tuner.vector.nodes(tuner.weights))
+        rewrite(tuner.tree, tuner.vector.nodes(tuner.best))
+
+
+def _costs(samples: list[NeuralTree], objective: Objective) -> Floats:
+    with objective.new_episode():
+        return np.array(objective.trial_values(samples, lasting=False))[:, 0] * -samples[0].fitness.weights[0]
 
 
 def _conditioned(covariance: Floats) -> Floats:

@@ -1,6 +1,5 @@
-"""Comparing trees under chance: all meet the same episodes, and those that are clearly behind drop out."""
+"""Comparing trees under chance: all meet the same episodes, and those that are behind drop out."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -13,8 +12,7 @@ from ntdeap.operators.derivative_free import effects
 from ntdeap.operators.random_edits import without_weights
 from ntdeap.trees import NeuralTree, count_weights, rewrite
 
-FEWEST_EPISODES = 3  # from which a difference has a spread to be judged by
-CLEARLY = 2.0  # standard errors
+FEWEST_EPISODES = 3  # before any tree is given up
 
 
 @dataclass(eq=False)
@@ -25,49 +23,37 @@ class Entrant:
     values: list[Values] = field(default_factory=list)
     errors: list[Values] = field(default_factory=list)
 
-    def costs(self) -> np.ndarray:
-        return np.array([values[0] for values in self.values]) * -self.tree.fitness.weights[0]
-
-    def lag(self, other: "Entrant") -> float:
-        """By how many standard errors it is behind another, over the episodes that both ran."""
-        count = min(len(self.values), len(other.values))
-        gaps = self.costs()[:count] - other.costs()[:count]
-        if not gaps.any():
-            return 0.0
-        error = gaps.std(ddof=1) / math.sqrt(count) if count > 1 else 0.0
-        return float(gaps.mean() / error) if error else math.copysign(math.inf, gaps.mean())
-
     def expected(self, other: "Entrant", column: str) -> Values:
         """Its mean `values` or `errors`, corrected by another's for the luck of the episodes it missed."""
         own, others = np.array(getattr(self, column)), np.array(getattr(other, column))
         return tuple((own.mean(axis=0) + (others.mean(axis=0) - others[: len(own)].mean(axis=0))).tolist())
 
+    def cost(self, other: "Entrant") -> float:
+        return self.expected(other, "values")[0] * -self.tree.fitness.weights[0]
 
-def race(
-    trees: Sequence[NeuralTree], objective: Objective, allowance: float, settles: bool = True
-) -> list[Entrant]:
-    """The trees that ran, best first. If it `settles`, the race ends when one is left.
 
-    The field also narrows as the evaluations run out, so that the last ones go to the best two.
+def race(trees: Sequence[NeuralTree], objective: Objective, allowance: float) -> list[Entrant]:
+    """The trees that ran, best first. The field narrows as the evaluations run out.
+
+    The first tree runs to the end, since a gamble that mostly pays leads until its first disaster.
     """
     if objective.is_concluding:
         allowance = min(allowance, objective.n_left)
         trees = trees[: max(int(allowance), 1)] if objective.n_left else []
-    running, out, spent = list(map(Entrant, trees)), list[Entrant](), 0
+    entrants = list(map(Entrant, trees))
+    running, spent = list(entrants), 0
     while running:
         # In a generation, the values on its own episode are known already.
         with objective.new_episode() if spent or objective.is_concluding else nullcontext():
             _run_episode(running, objective)
-        spent += len(running)
-        running.sort(key=lambda each: (each.costs().mean(), len(each.tree)))
-        if len(running[0].values) >= FEWEST_EPISODES and len(running[0].values[0]) == 1:
-            room = max(round(len(trees) ** (1 - spent / max(allowance, 1))) + 1, 2)
-            kept = [each for each in running[:room] if each.lag(running[0]) < CLEARLY]
-            running, out = kept, [each for each in running if each not in kept] + out
-        is_settled = (settles and len(running) == 1) or not objective.is_random
-        if is_settled or len(running) > min(allowance - spent, objective.n_left):
+        spent, holder = spent + len(running), entrants[0]
+        running.sort(key=lambda each: (each.cost(holder), len(each.tree)))
+        if len(holder.values) >= FEWEST_EPISODES and len(holder.values[0]) == 1:
+            room = round(len(trees) ** (1 - spent / max(allowance, 1))) + 1
+            running = [each for place, each in enumerate(running) if place < room or each is holder]
+        if not objective.is_random or len(running) > min(allowance - spent, objective.n_left):
             break
-    return running + out
+    return sorted(entrants, key=lambda each: (-len(each.values), each.cost(holder), len(each.tree)))
 
 
 def _run_episode(entrants: Sequence[Entrant], objective: Objective) -> None:
@@ -92,22 +78,21 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     best, X = entrants[0].tree, objective.toolbox.problem.X
     n_tried = int(objective.n_left / 2 / FEWEST_EPISODES) - 1
     if n_tried < 1:
-        return race([best], objective, objective.n_left, settles=False) or entrants[:1]
+        return race([best], objective, objective.n_left) or entrants[:1]
     slight = np.argsort(effects(best, X), kind="stable")[:n_tried].tolist()
     singles = {k: tree for k in slight for tree in _pruned(best, [k], objective)}
     raced = {id(each.tree): each for each in race([best, *singles.values()], objective, objective.n_left / 2)}
-    sign, whole = -best.fitness.weights[0], raced[id(best)]
-    order = sorted(singles, key=lambda k: sign * raced[id(singles[k])].expected(whole, "values")[0])
+    order = sorted(singles, key=lambda k: raced[id(singles[k])].cost(raced[id(best)]))
     counts = np.unique(np.linspace(1, len(order), min(len(order), max(n_tried // 2, 1))).round())
     path = [tree for count in counts for tree in _pruned(best, order[: int(count)], objective)]
-    entrants = race([best, *path], objective, objective.n_left, settles=False)
-    finalists = [each for each in entrants if len(each.values) == len(entrants[0].values)]
+    entrants = race([best, *path], objective, objective.n_left)
+    winner, least = entrants[0], entrants[0].cost(entrants[0])
+    finalists = [each for each in entrants if len(each.values) == len(winner.values)]
     # Not by standard errors: one disaster in many episodes is never more than one of those.
-    least = entrants[0].costs().mean()
-    rivals = [each for each in finalists if each.costs().mean() - least <= SMALL_GAIN * abs(least)]
+    rivals = [each for each in finalists if each.cost(winner) - least <= SMALL_GAIN * abs(least)]
     chosen = min(rivals, key=lambda each: count_weights(each.tree))
     smaller = [each for each in entrants if count_weights(each.tree) < count_weights(chosen.tree)]
-    return [chosen, *(each for each in smaller if each.lag(chosen) > 0)]
+    return [chosen, *(each for each in smaller if each.cost(chosen) > chosen.cost(chosen))]
 
 
 def _pruned(tree: NeuralTree, dropped: Sequence[int], objective: Objective) -> list[NeuralTree]:
