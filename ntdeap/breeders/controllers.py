@@ -175,9 +175,9 @@ class Controllers(ByValue):
         weights, old = get_weights(tree), self._lineage.tuning
         if np.array_equal(weights, old.weights):
             return old
-        slopes = sensitivities(tree, self.toolbox.problem.X)
+        slopes = sensitivities(tree, X := self.toolbox.problem.X)
         size = max(math.sqrt(np.mean((weights * slopes) ** 2)), FIRST_STEP)
-        is_bias = ~np.ptp(scaled_slopes(tree, self.toolbox.problem.X), axis=0).any(axis=0)
+        is_bias = ~np.ptp(scaled_slopes(tree, X), axis=0).any(axis=0)
         covariance = np.diag((size * np.where(is_bias, BIAS_STEP, 1) / slopes) ** 2)
         _, shared, places = np.intersect1d(weights, old.weights, return_indices=True)
         covariance[shared, shared] *= 10 ** self.rng.uniform(-2, 0)

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from pandas import DataFrame, MultiIndex
 
 from ntdeap.core.score import WORST
+from ntdeap.studies.methods import AXES
 
 MOST_COLUMNS = 3
 LOG_SPAN = 20  # an axis is logarithmic where its values span more than this factor
@@ -44,7 +45,7 @@ def draw_curves(curves: DataFrame, axis: str, measures: Sequence[str], methods: 
         medians: list[float] = []
         for place, method in enumerate(methods):
             own = runs[runs["method"] == method]
-            own = held_to_the_end(own, axis) if axis in ("generation", "evaluations") else own
+            own = held_to_the_end(own, axis) if axis in AXES else own
             values = own.assign(value=_drawable(own[measure])).dropna(subset="value").groupby(axis)["value"]
             if values.ngroups:
                 median, colour = values.median(), f"C{place}"

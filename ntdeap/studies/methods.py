@@ -30,6 +30,7 @@ from ntdeap.trees import NeuralTree, Unit, fold
 
 Predict = Callable[[Floats], Floats]
 Point = Mapping[str, float]
+AXES = ("generation", "evaluations")  # of a search's course
 BASELINE_GENERATIONS = 300  # about as many children as the longest published run breeds
 
 
@@ -95,11 +96,14 @@ class Evolution:
         generations = self.preset.generations if self.budget["max_evaluations"] else None
         outcome = as_outcome(evolve(toolbox, None, generations, callback=watch, **self.budget))
         rows = outcome.curves["generation"]
-        course = [{**rows[generation], **more} for generation, more in tested.items()]
+        course = [self._shown({**rows[generation], **more}) for generation, more in tested.items()]
         if self.last_fittest:
             (last,) = fittest
             outcome = Outcome(partial(predict, last), {**outcome.measures, **sizes_of(last)}, tree=last)
-        return replace(outcome, curves=_on_both_axes(course))
+        return replace(outcome, measures=self._shown(outcome.measures), curves=dict.fromkeys(AXES, course))
+
+    def _shown(self, point: Point) -> Point:
+        return point
 
     def toolbox(self, problem: Problem, seed: int) -> Toolbox:
         for name, activation in self.own_activations.items():
@@ -124,16 +128,8 @@ class Evolution:
 class DefaultPreset(Evolution):
     """The baseline. Its fitness is on another scale than a study's methods, so it reports none."""
 
-    def __init__(self, max_evaluations: int | None = None, generations: int = BASELINE_GENERATIONS) -> None:
-        super().__init__(max_evaluations=max_evaluations, generations=max_evaluations or generations)
-
-    def __call__(self, problem: Problem, seed: int) -> Outcome:
-        def without_fitness(point: Point) -> Point:
-            return {name: value for name, value in point.items() if not name.endswith("_fitness")}
-
-        outcome = super().__call__(problem, seed)
-        course = list(map(without_fitness, outcome.curves["generation"]))
-        return replace(outcome, measures=without_fitness(outcome.measures), curves=_on_both_axes(course))
+    def _shown(self, point: Point) -> Point:
+        return {name: value for name, value in point.items() if not name.endswith("_fitness")}
 
 
 def linear(problem: Problem, seed: int, max_evaluations: int = MOST_EVALUATIONS) -> Outcome | Model:
@@ -149,16 +145,14 @@ def baselines(methods: Iterable[Method], problem: Problem) -> dict[str, Method]:
     """They get the largest budget of evaluations among the methods, if any has one."""
     searches = [method for method in methods if isinstance(method, Evolution)]
     most = max((each.budget["max_evaluations"] or 0 for each in searches), default=0)
-    if not isinstance(problem, Simulation):
-        return {"default preset": DefaultPreset(most or None), "linear": linear}
-    default = DefaultPreset(most or MOST_EVALUATIONS)
-    if searches and not most:  # a generation of a simulation is too dear for a number of its own
-        default = DefaultPreset(None, max(each.preset.generations for each in searches))
-    return {"default preset": default, "linear": partial(linear, max_evaluations=most or MOST_EVALUATIONS)}
-
-
-def _on_both_axes(course: Sequence[Point]) -> dict[str, Sequence[Point]]:
-    return {"generation": course, "evaluations": course}
+    is_simulation, generations = isinstance(problem, Simulation), BASELINE_GENERATIONS
+    if is_simulation and searches:  # its generations are too dear for a number of the baseline's own
+        generations = max(each.preset.generations for each in searches)
+    elif is_simulation:
+        most = MOST_EVALUATIONS
+    default = DefaultPreset(max_evaluations=most or None, generations=most or generations)
+    line = partial(linear, max_evaluations=most or MOST_EVALUATIONS) if is_simulation else linear
+    return {"default preset": default, "linear": line}
 
 
 def as_outcome(found: object) -> Outcome:
@@ -183,7 +177,7 @@ def as_outcome(found: object) -> Outcome:
     ]
     last = {name: course[-1][name] for name in ("best_fitness", "mean_fitness")}
     last["evaluations"] = found.n_evaluations
-    return Outcome(found.model.outputs, sizes_of(found.best) | last, _on_both_axes(course), found.best)
+    return Outcome(found.model.outputs, sizes_of(found.best) | last, dict.fromkeys(AXES, course), found.best)
 
 
 def sizes_of(tree: NeuralTree) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """A study's files: tables, figures, and a report with medians, bootstrap intervals and a rank test."""
 
 import re
-from collections.abc import Sequence
 from math import ceil, floor
 from pathlib import Path
 from typing import Any
@@ -73,14 +72,22 @@ def _paragraphs(study: Study, table: DataFrame, measures: list[str], generations
         f"{FEWEST_FOR_INTERVAL} runs on, its 95% bootstrap interval. The p-values are from two-sided "
         "Mann-Whitney tests, with no correction for their number.",
     ]
+    header = [f"`{name}`" for name in measures]
+    word, extreme = ("highest", max) if measures[0].endswith("hit_rate") else ("lowest", min)
     for label, runs in table.groupby("problem", sort=False):
         samples = {
-            str(method): [rows[name].dropna().to_numpy() for name in measures]
+            _text(str(method)): [rows[name].dropna().to_numpy() for name in measures]
             for method, rows in runs.groupby("method", sort=False)
         }
-        parts += [f"## {_text(str(label))}", _medians(samples, measures)]
-        if study.runs > 1 and len(samples) > 1:
-            parts.append(_tests(samples, measures))
+        medians = [
+            [method, *map(_summary, columns), _number(extreme(columns[0])) if len(columns[0]) else "-"]
+            for method, columns in samples.items()
+        ]
+        parts += [f"## {_text(str(label))}", _table(["method", *header, f"{word} {header[0]}"], medians)]
+        (first, reference), *others = samples.items()
+        if study.runs > 1 and others:
+            tests = [[method, *map(_p_value, reference, columns)] for method, columns in others]
+            parts.append(_table([f"p against {first}", *header], tests))
     return parts
 
 
@@ -91,21 +98,6 @@ def median_interval(values: Floats) -> tuple[float, float]:
     found = stats.bootstrap((ranks,), np.median, batch=1000, method="percentile", random_state=0)
     low, high = (float(ordered[[floor(at), ceil(at)]].mean()) for at in found.confidence_interval)
     return low, high
-
-
-def _medians(samples: dict[str, list[Floats]], measures: Sequence[str]) -> str:
-    extreme, word = (np.max, "highest") if measures[0].endswith("hit_rate") else (np.min, "lowest")
-    rows = [
-        [_text(method), *map(_summary, columns), _number(extreme(columns[0])) if len(columns[0]) else "-"]
-        for method, columns in samples.items()
-    ]
-    return _table(["method", *map(_code, measures), f"{word} {_code(measures[0])}"], rows)
-
-
-def _tests(samples: dict[str, list[Floats]], measures: Sequence[str]) -> str:
-    (first, reference), *others = samples.items()
-    rows = [[_text(method), *map(_p_value, reference, columns)] for method, columns in others]
-    return _table([f"p against {_text(first)}", *map(_code, measures)], rows)
 
 
 def _summary(values: Floats) -> str:
@@ -132,10 +124,6 @@ def _number(value: float) -> str:
 def _table(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
-
-
-def _code(name: str) -> str:
-    return f"`{name}`"
 
 
 def _text(text: str) -> str:

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from ntdeap.errors import NtdeapError, require_count
 from ntdeap.search.loop import evolve
 from ntdeap.search.toolbox import Toolbox, make_toolbox
 from ntdeap.studies.methods import Outcome, as_outcome, sizes_of
-from ntdeap.trees import Input, NeuralTree, Node, fold, rewrite, sigma
+from ntdeap.trees import Input, NeuralTree, Node, Unit, fold, rewrite, sigma
 
 Shape = int | tuple["Shape", "Shape"]  # an input's position, or a unit's children
-COEFFICIENTS = 6
 REMEMBERED_VALUES = 4_000_000
 
 
@@ -103,17 +102,11 @@ class Stroganoff:
         toolbox.register("evaluate", description_length, polynomials=polynomials, mdl=load_fitness("mdl"))
         result = evolve(toolbox, self.population_size, self.generations)
         as_outcome(result)  # refuses an interrupted run
-        sizes = sizes_of(result.best) | {"n_weights": COEFFICIENTS * _count_units(result.best)}
+        sizes = sizes_of(result.best) | {"n_weights": _count_coefficients(result.best)}
         return Outcome(partial(polynomials.predict, shape_of(result.best)), sizes)
 
     def capped(self, generations: int) -> Self:
         return replace(self, generations=min(self.generations, generations))
-
-
-class Fit(NamedTuple):
-    coefficients: Floats
-    values: Floats  # on the training rows
-    error: float
 
 
 class Polynomials:
@@ -125,14 +118,13 @@ class Polynomials:
         self.inputs, self.target = (X - self.centres) / self.scales, (y - self.mean) / self.deviation
         self.fit = lru_cache(max(REMEMBERED_VALUES // len(y), 256))(self._fit)
 
-    def _fit(self, shape: Shape) -> Fit:
+    def _fit(self, shape: Shape) -> tuple[Floats, Floats]:
+        """The top unit's coefficients, and its values on the training rows."""
         if isinstance(shape, int):
-            coefficients, values = np.empty(0), self.inputs[:, shape]
-        else:
-            terms = _quadratic_terms(*(self.fit(child).values for child in shape))
-            coefficients = np.linalg.lstsq(terms, self.target, rcond=None)[0]
-            values = terms @ coefficients
-        return Fit(coefficients, values, float(np.mean((values - self.target) ** 2)))
+            return np.empty(0), self.inputs[:, shape]
+        terms = _quadratic_terms(*(self.fit(child)[1] for child in shape))
+        coefficients = np.linalg.lstsq(terms, self.target, rcond=None)[0]
+        return coefficients, terms @ coefficients
 
     def predict(self, shape: Shape, X: Floats) -> Floats:
         inputs = (X - self.centres) / self.scales
@@ -140,7 +132,7 @@ class Polynomials:
         def values(part: Shape) -> Floats:
             if isinstance(part, int):
                 return inputs[:, part]
-            return _quadratic_terms(*map(values, part)) @ self.fit(part).coefficients
+            return _quadratic_terms(*map(values, part)) @ self.fit(part)[0]
 
         with np.errstate(over="ignore", invalid="ignore"):  # nested squares can overflow on a new row
             return self.mean + self.deviation * values(shape)
@@ -164,8 +156,10 @@ def _subtree(layers: int, toolbox: Toolbox) -> list[Node]:
 
 
 def description_length(tree: NeuralTree, polynomials: Polynomials, mdl: Any) -> tuple[float]:
-    error, n_weights = polynomials.fit(shape_of(tree)).error, COEFFICIENTS * _count_units(tree)
-    return (mdl(Score(error, n_weights, len(tree) - 1, 0, 0.0, len(polynomials.target), 1.0)),)
+    error = float(np.mean((polynomials.fit(shape_of(tree))[1] - polynomials.target) ** 2))
+    return (
+        mdl(Score(error, _count_coefficients(tree), len(tree) - 1, 0, 0.0, len(polynomials.target), 1.0)),
+    )
 
 
 def shape_of(tree: NeuralTree) -> Shape:
@@ -175,8 +169,8 @@ def shape_of(tree: NeuralTree) -> Shape:
     return fold(tree[1:], visit)
 
 
-def _count_units(tree: NeuralTree) -> int:
-    return len(tree) // 2 - 1  # beside the root, a binary tree has one leaf more than it has units
+def _count_coefficients(tree: NeuralTree) -> int:
+    return 6 * sum(isinstance(node, Unit) for node in tree)
 
 
 def _quadratic_terms(a: Floats, b: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Finding a study and running it into a folder, which keeps each finished run so that it can resume."""
 
-import builtins
 import json
 import os
 import pkgutil
@@ -11,7 +10,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +93,13 @@ def load_study(name: str) -> Study:
         raise unknown_name("study", name, STUDIES)
     if (is_script := source.endswith(".py")) and not Path(source).is_file():
         raise NtdeapError(f"there is no script {source}")
+    folder = str(Path(source).resolve().parent)
+    if is_script and folder not in sys.path:
+        sys.path.append(folder)  # for the modules beside it, which the workers need too
     try:
-        values = _run_script(Path(source)) if is_script else {variable: pkgutil.resolve_name(name)}
+        values = (
+            runpy.run_path(os.path.realpath(source)) if is_script else {variable: pkgutil.resolve_name(name)}
+        )
     except (Exception, SystemExit) as error:
         raise NtdeapError(f"cannot load the study {name}: {type(error).__name__}: {error}") from error
     studies = {key: value for key, value in values.items() if isinstance(value, Study)}
@@ -106,13 +110,6 @@ def load_study(name: str) -> Study:
     if not variable and len(studies) > 1:
         raise NtdeapError(f"{source} declares several studies; choose one, as in {source}:{min(studies)}")
     return studies[variable or min(studies)]
-
-
-def _run_script(path: Path) -> dict[str, object]:
-    path = path.resolve()
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for the modules beside it, which the workers need too
-    return runpy.run_path(str(path))
 
 
 def _read(path: Path) -> Record | None:
@@ -143,7 +140,7 @@ def _run_cells(cells: Mapping[str, Cell], n_jobs: int, map: Map | None) -> Itera
             warnings.filterwarnings("ignore", module="joblib")  # it frets over the runs that a stop cancels
             yield from pool(joblib.delayed(_run_parcel)(parcel, os.getpid()) for parcel in parcels)
     else:
-        yield from builtins.map(_run_cell, cells, cells.values())
+        yield from starmap(_run_cell, cells.items())
 
 
 def _run_parcel(parcel: bytes, parent: int | None = None) -> Answer:

@@ -10,7 +10,7 @@ from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Problem, load_problem
 from ntdeap.core.registry import load_plugin
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.studies.methods import Method, baselines
+from ntdeap.studies.methods import AXES, Method, baselines
 
 MOST_RUNS = 10_000
 GRID_COLUMNS = ("study", "problem", "method", "seed")
@@ -55,7 +55,7 @@ class Study:
     runs: int = 20
     measures: Sequence[str] = ("test_error", "train_error", "n_weights")
     curves: Mapping[str, Sequence[str]] = field(
-        default_factory=lambda: dict.fromkeys(("generation", "evaluations"), ("train_error", "n_weights"))
+        default_factory=lambda: dict.fromkeys(AXES, ("train_error", "n_weights"))
     )
     baselines: bool = True
     loss: str | Loss | None = None
