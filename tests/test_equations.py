@@ -15,7 +15,7 @@ from ntdeap import NeuralTreeDynamics, NtdeapError
 from ntdeap.cli import main
 from ntdeap.equations.grid import Grid
 from ntdeap.equations.runs import MeasuredRun, sampled
-from ntdeap.equations.subsets import best_subsets
+from ntdeap.fitting.subsets import best_subsets
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
 
 TIMES = np.linspace(0, 12, 200)
@@ -112,10 +112,7 @@ def test_the_beam_finds_a_pair_that_is_useless_apart():
     columns = np.random.default_rng(0).normal(size=(100, 12))
     noise = 1e-4 * np.random.default_rng(1).normal(size=100)
     columns[:, 7] = columns[:, 3] + 0.01 * columns[:, 7]
-    assert best_subsets(columns, columns[:, 7] - columns[:, 3] + noise, np.full(12, 5.0), 100, 4)[0][1] == (
-        3,
-        7,
-    )
+    assert best_subsets(columns, columns[:, 7] - columns[:, 3] + noise, np.full(12, 5.0), 100, 4)[0] == [3, 7]
 
 
 def test_clean_runs_give_the_equations_and_other_paths(found):

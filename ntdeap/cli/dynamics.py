@@ -1,22 +1,20 @@
 """`ntdeap dynamics`: from measured runs in a table to their differential equations."""
 
 import argparse
-import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from importlib import import_module
+from typing import Any
 
+import ntdeap
 from ntdeap.cli import INTERRUPTED
 from ntdeap.cli.knowledge_options import add_template_options, given_units
-from ntdeap.cli.output import check_output, picture_format, save_picture
+from ntdeap.cli.output import save_picture
+from ntdeap.cli.recordings import check_files, grouped_rows, spelt
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
 from ntdeap.errors import NtdeapError
 from ntdeap.files.atomic import write_atomically
-
-if TYPE_CHECKING:
-    from ntdeap.equations.runs import MeasuredRun, RunColumns
-    from ntdeap.model.fitted import Model
-    from ntdeap.tables import Table
 
 SCORING_SHARE = 0.4  # of the time
 
@@ -27,11 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", help="a table with a header row, and a row for each time")
     add("--time", metavar="COLUMN", help="the column of times (default: found)")
     add("--group", help="a column that tells runs apart; repeat for several", **columns)
-    add(
-        "--input",
-        help="an outside input, or the time if the rates may depend on it; repeat for more",
-        **columns,
-    )
+    add("--input", help="an outside input, or the time if rates depend on it; repeat for more", **columns)
     add("--column", help="a variable; repeat for more (default: all other columns)", **columns)
     add("--no-score", action="store_true", help="skip the search without a held-out run or stretch")
     add = add_template_options(parser, 'one rate, as in "dx/dt = -k*x"')
@@ -46,12 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    files = [args.data]
-    for path in args.out, args.export, args.plot, args.report:
-        check_output(path, *files)
-        files.append(path)
-    if args.plot:
-        picture_format(args.plot)
+    check_files(args, [args.out, args.export, args.plot, args.report])
     from ntdeap.cli.show import print_model
     from ntdeap.equations.answer import find_equations, with_score
     from ntdeap.equations.code import to_scipy
@@ -60,70 +49,50 @@ def run(args: argparse.Namespace) -> int:
 
     table = open_table(args.data, args, args.column)
     runs, columns = _read(table, args)
-    known = args.order, args.template, dict(args.bound), given_units(args, table)
-    request = Request(*known, args.max_time, args.generations, args.max_weights, args.seed)
-
-    def given(share: float, **changes: Any) -> Request:
-        seconds = share * request.seconds
-        return request._replace(max_time=seconds if seconds < math.inf else None, **changes)
-
+    options = {name: getattr(args, name) for name in ("order", "template", "max_time", "generations")}
+    options |= {"bounds": dict(args.bound), "units": given_units(args, table), "random_state": args.seed}
+    request = partial(Request, max_weights=args.max_weights, **options)
     with progress_bar(args.quiet) as callback:
         share = 1 if args.no_score else 1 - SCORING_SHARE
-        model, _, interrupted = find_equations(runs, columns, given(share, callback=callback))
+        rivals, interrupted = find_equations(runs, columns, request(share=share, callback=callback))
+    model = rivals[0].model
     if interrupted:
         note("the search was interrupted; the model is the best so far")
     elif not args.no_score:
         with suppress(KeyboardInterrupt):  # the answer is kept
-            model = with_score(model, runs, given(SCORING_SHARE))
+            model = with_score(model, runs, request(share=SCORING_SHARE))
     if args.out:
         model.save(args.out)
     if args.export:
         write_atomically(args.export, to_scipy(RateModel(model)))
     print_model(model)
     if args.plot or args.report:
-        _draw(model, runs, args)
+        import_module("matplotlib").use("agg")
+        from ntdeap.cli.dynamics_report import dynamics_sections
+        from ntdeap.cli.page import write_dynamics_page
+        from ntdeap.equations.plot import plot_runs
+
+        draw = partial(plot_runs, rates := RateModel(model), runs)
+        if args.plot:
+            save_picture(draw(), args.plot)
+        if args.report:
+            write_dynamics_page(args.report, model, dynamics_sections(rates)[1:], draw)
     return INTERRUPTED if interrupted else 0
 
 
-def _read(table: "Table", args: argparse.Namespace) -> tuple[list["MeasuredRun"], "RunColumns"]:
-    import numpy as np
-    import pandas as pd
-
+def _read(table: "ntdeap.tables.Table", args: argparse.Namespace) -> tuple[Any, Any]:
+    """The runs, and what their columns are called."""
     from ntdeap.equations.runs import RunColumns, find_time, read_runs
     from ntdeap.tables.sentinels import blank_sentinels
 
-    def spelt(names: list[str]) -> tuple[str, ...]:
-        return tuple(table.names[table.position(name)] for name in names)
-
     if not (time := args.time or find_time(table)):
-        raise NtdeapError(
-            f"say which column holds the times with --time; there are: {', '.join(table.names)}"[:500]
-        )
-    (time,), groups, inputs = spelt([time]), spelt(args.group), spelt(args.input)
-    variables = spelt(args.column) or tuple(n for n in table.names if n not in (time, *groups, *inputs))
+        known = ", ".join(table.names)[:450]
+        raise NtdeapError(f"say which column holds the times with --time; there are: {known}")
+    (time,), groups, inputs = spelt(table, [time]), spelt(table, args.group), spelt(table, args.input)
+    variables = spelt(table, args.column) or [n for n in table.names if n not in (time, *groups, *inputs)]
     for name in {time, *groups} & set(variables):
         raise NtdeapError(f"column {name!r} is given twice")
     for text in blank_sentinels(table):
         note(text)
-    labels = [table.levels(name)[0] for name in groups] or [np.zeros(table.n_rows, int)]
-    for name, codes in zip(groups, labels, strict=False):
-        for row in np.flatnonzero(codes == 0).tolist():
-            raise table.fault(name, row, "it is blank")
-    parts = sorted(pd.Series(labels[0]).groupby(labels).indices.values(), key=min)
-    return read_runs([(table, rows) for rows in parts], RunColumns(time, variables, inputs))
-
-
-def _draw(model: "Model", runs: list["MeasuredRun"], args: argparse.Namespace) -> None:
-    import matplotlib
-
-    from ntdeap.cli.dynamics_report import dynamics_sections
-    from ntdeap.cli.page import write_dynamics_page
-    from ntdeap.equations.model import RateModel
-    from ntdeap.equations.plot import plot_runs
-
-    matplotlib.use("agg")
-    rates = RateModel(model)
-    if args.plot:
-        save_picture(plot_runs(rates, runs), args.plot)
-    if args.report:
-        write_dynamics_page(args.report, model, dynamics_sections(rates)[1:], lambda: plot_runs(rates, runs))
+    parts = [(table, rows) for rows in grouped_rows(table, groups)]
+    return read_runs(parts, RunColumns(time, tuple(variables), tuple(inputs)))

@@ -1,6 +1,7 @@
 """The report on differential equations."""
 
 import math
+from itertools import compress
 
 from ntdeap.cli.sections import Section
 from ntdeap.equations.model import RateModel
@@ -11,14 +12,10 @@ from ntdeap.export.text import printable
 
 def dynamics_sections(rates: RateModel) -> list[Section]:
     """Those that have anything to say, in order."""
-    found = [part(rates) for part in (_equations, _constants, _noise, _held_out, _rivals)]
+    heading = "Equations" + f" (time in {rates.columns.tick}s)" * bool(rates.columns.tick)
+    found = [Section(heading, lines=formula(rates.model).splitlines())]
+    found += [part(rates) for part in (_constants, _noise, _held_out, _rivals)]
     return [section for section in found if section.rows or section.lines]
-
-
-def _equations(rates: RateModel) -> Section:
-    columns = rates.columns
-    unit = f" (time in {columns.tick}s)" * bool(columns.tick)
-    return Section(f"Equations{unit}", lines=formula(rates.model).splitlines())
 
 
 def _constants(rates: RateModel) -> Section:
@@ -27,20 +24,15 @@ def _constants(rates: RateModel) -> Section:
         return Section("")
     rows = [("", "value", "standard error", "unit" * bool(units))]
     rows += [(c.name, *c.texts(), printable(units.get(c.name, ""))) for c in statement.constants]
-    lines = [
-        f"{printable(n)} = {side}"
-        for n, side in zip(rates.model.output_names, statement.formulas, strict=True)
-    ]
+    sides = zip(map(printable, rates.model.output_names), statement.formulas, strict=True)
     caveat = statement.caveat if statement.searched else "The standard errors take the template as true."
-    return Section("Constants", rows, "<>><", [*lines, caveat])
+    return Section("Constants", rows, "<>><", [*map(" = ".join, sides), caveat])
 
 
 def _noise(rates: RateModel) -> Section:
     rows, lines = [("", "noise of a measurement", "changes unexplained")], []
     for name, additive, relative, share, *_ in map(dict.values, rates.variables):
-        parts = [f"{additive:.2g}"] * bool(additive) + [f"{100 * relative:.2g}% of the value"] * bool(
-            relative
-        )
+        parts = compress([f"{additive:.2g}", f"{100 * relative:.2g}% of the value"], [additive, relative])
         rows.append((printable(name), " and ".join(parts) or "none found", f"{share:.1%}"))
         if share > UNEXPLAINED:
             lines.append(f"Much of what {printable(name)} does is left to chance: a cause may be unmeasured.")

@@ -8,7 +8,8 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.output import as_cell, check_output, picture_format, print_table, save_picture, write_csv
+from ntdeap.cli.output import as_cell, print_table, save_picture, write_csv
+from ntdeap.cli.recordings import check_files, grouped_rows, spelt
 from ntdeap.cli.search import add_budget_options, progress_bar
 from ntdeap.cli.table_options import add_table_options, note, open_table
 from ntdeap.errors import NtdeapError, count_of, require_count
@@ -118,45 +119,31 @@ def _check_options(args: argparse.Namespace) -> None:
     if args.horizon is not None:
         require_count("--horizon", args.horizon)
     check_level(args.level)
-    if args.plot:
-        picture_format(args.plot)
     if args.export and not args.export.endswith((".c", ".py")):
         raise NtdeapError(f"the name after --export must end in .c or .py, not {args.export!r}")
-    outputs = args.out, args.save, args.plot, args.export
-    for k, path in enumerate(outputs):
-        check_output(path, args.data, args.model, *outputs[:k])
+    check_files(args, [args.out, args.save, args.plot, args.export], args.model)
 
 
 def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> tuple[Any, Any, Any]:
     """The targets and the inputs, spelt as the file spells them, and the recordings by their label."""
-    import numpy as np
-
     from ntdeap.forecasting.recordings import RecordingReader
     from ntdeap.forecasting.times.columns import check_order, find_times, holds_numbers, with_finer_parts
     from ntdeap.tables.remarks import fraction_remarks
     from ntdeap.tables.sentinels import blank_sentinels
 
-    def spelt(names: Any) -> list[str]:
-        return [table.names[table.position(name)] for name in names if name is not None]
-
-    targets = spelt(args.column or (fitted.targets if fitted else ()))
-    inputs = spelt(args.input or (fitted.inputs if fitted else ()))
-    taken = [*targets, *inputs, *spelt([args.group, args.time])]
+    targets = spelt(table, args.column or (fitted.targets if fitted else ()))
+    inputs = spelt(table, args.input or (fitted.inputs if fitted else ()))
+    taken = [*targets, *inputs, *spelt(table, [args.group, args.time])]
     for name in {name for name in taken if taken.count(name) > 1}:
         raise NtdeapError(f"column {name!r} is given twice")
     if fitted and (len(targets), len(inputs)) != (len(fitted.targets), len(fitted.inputs)):
         raise NtdeapError(f"the model needs a column for each of {', '.join(fitted.names)}")
-    groups = {"": np.arange(table.n_rows)}
-    if args.group:
-        codes, labels = table.levels(args.group)
-        parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        if len(parts[0]) and not labels[0]:
-            raise table.fault(args.group, parts[0][0], "it is blank")
-        spellings, cells = table.distinct(args.group)
-        groups = {str(cells[spellings[rows[0]]]): rows for rows in sorted(filter(len, parts), key=min)}
+    parts = grouped_rows(table, spelt(table, [args.group]))
+    codes, cells = table.distinct(args.group) if args.group else ([0] * table.n_rows, [""])
+    groups = {str(cells[codes[rows[0]]]) if len(rows) else "": rows for rows in parts}
     times, dated, free = None, list[str](), [name for name in table.names if name not in taken]
     if args.time:
-        times, dated = with_finer_parts(table, spelt([args.time])[0], free, len(groups))
+        times, dated = with_finer_parts(table, spelt(table, [args.time])[0], free, len(groups))
     elif not args.no_time and (targets or len(free) > 1):
         times, dated = find_times(table, taken, len(groups))
     targets = targets or [name for name in table.names if name not in taken + dated]

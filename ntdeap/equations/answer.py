@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.algebra.forms import read, slots, write
@@ -22,6 +21,7 @@ from ntdeap.fitting.marquardt import RIDGE
 from ntdeap.model import statement
 from ntdeap.model.estimates import Constant
 from ntdeap.model.fitted import Model
+from ntdeap.parallel.blas import one_blas_thread
 from ntdeap.search.rivals import Rival
 from ntdeap.templates.template import Template
 from ntdeap.templates.trees import as_tree
@@ -30,44 +30,34 @@ from ntdeap.trees.flat import unflatten
 from ntdeap.uncertainty.digits import deserved_digits
 from ntdeap.uncertainty.formulas import constant_names, named_formulas, template_of
 
+Rivals = list[Rival]
 LEAST_ODDS = 0.01  # of a rival against the answer
 FINER = 4  # parts of a step, where the integration rule's error stands out from the noise
 
 
-class Found(NamedTuple):
-    """The answer, and the systems that the runs allow, among which it is the first."""
-
-    model: Model
-    rivals: list[Rival]
-    interrupted: bool
-
-
-@threadpool_limits.wrap(1)  # the matrices are small, and threads would alter their last bits
-def find_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Request) -> Found:
-    """The answer's constants are fitted to all the rows, though the search may have seen only some."""
-    search = search_equations(runs, columns, request)
-    known, odds = search.known, np.exp([search.trials[0].cost - trial.cost for trial in search.trials])
-    printed = [_as_printed(known, trial) for trial in search.trials[: np.count_nonzero(odds > LEAST_ODDS)]]
-    template, best = printed[0]
-    count = sum(np.count_nonzero(~np.isnan(run.values)) for run in runs)
-    is_coarse = (best.truncation > best.parts[1].sum(axis=0) + (best.tolerance * best.spreads) ** 2).any()
-    if is_coarse or count > best.grid.count:
-        grid = Grid(runs, FINER if is_coarse and len(best.path) <= SEARCH_ROWS else 1)
-        start = replace(
-            first_estimate(grid, known.second_order), system=best.system, tolerance=best.tolerance
-        )
-        printed[0] = template, whole if (whole := fitted(start, 2 * LAST_ROUNDS)).misfit < math.inf else best
-    models, chances = [_model(known, *each) for each in printed], odds / odds[: len(printed)].sum()
+def find_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Request) -> tuple[Rivals, bool]:
+    """The systems that the runs allow, the answer first; and whether Ctrl-C cut the search short."""
+    with one_blas_thread():
+        search = search_equations(runs, columns, request)
+        odds = np.exp([search.trials[0].cost - trial.cost for trial in search.trials])
+        printed = [_as_printed(search.known, t) for t in search.trials[: np.count_nonzero(odds > LEAST_ODDS)]]
+        printed[0] = printed[0][0], _on_all_rows(printed[0][1], runs, search.known)
     record = {"time": columns.time, "tick": columns.tick, "variables": _variables(search), "held_out": ""}
-    others = [
-        {"probability": p, "formula": formula(m)} for m, p in zip(models, chances.tolist(), strict=False)
-    ]
-    models = [_noting(model, **record, rivals=others[1:] * (model is models[0])) for model in models]
-    rivals = [
-        Rival(model, each["probability"], model is models[0])
-        for model, each in zip(models, others, strict=True)
-    ]
-    return Found(models[0], rivals, search.interrupted)
+    best, *models = (_noting(_model(search.known, *each), **record, rivals=[]) for each in printed)
+    chance, *chances = (odds / odds[: len(printed)].sum()).tolist()
+    rivals = [Rival(model, share, False) for model, share in zip(models, chances, strict=False)]
+    listed = [{"probability": rival.probability, "formula": formula(rival.model)} for rival in rivals]
+    return [Rival(_noting(best, rivals=listed), chance, True), *rivals], search.interrupted
+
+
+def _on_all_rows(fit: PathFit, runs: Sequence[MeasuredRun], known: Known) -> PathFit:
+    """The search may have seen only some rows, or have taken steps that were too long."""
+    is_coarse = (fit.truncation > fit.parts[1].sum(axis=0) + (fit.tolerance * fit.spreads) ** 2).any()
+    if not is_coarse and fit.grid.count >= sum(np.count_nonzero(~np.isnan(run.values)) for run in runs):
+        return fit
+    grid = Grid(runs, FINER if is_coarse and len(fit.path) <= SEARCH_ROWS else 1)
+    start = replace(first_estimate(grid, known.second_order), system=fit.system, tolerance=fit.tolerance)
+    return whole if (whole := fitted(start, 2 * LAST_ROUNDS)).misfit < math.inf else fit
 
 
 def with_score(model: Model, runs: Sequence[MeasuredRun], request: Request) -> Model:
@@ -75,19 +65,16 @@ def with_score(model: Model, runs: Sequence[MeasuredRun], request: Request) -> M
     rates, (seen, unseen) = RateModel(model), held_out(runs)
     if any((np.isfinite(run.values).sum(axis=0) < FEWEST_VALUES).any() for run in seen + unseen):
         return model
-    if (found := find_equations(seen, rates.columns, request)).interrupted:
+    (answer, *_), interrupted = find_equations(seen, rates.columns, request)
+    if interrupted:
         return model
-    errors = RateModel(found.model).errors(unseen) ** 0.5
+    errors = RateModel(answer.model).errors(unseen) ** 0.5
     means = np.nanmean(np.vstack([run.values for run in seen]), axis=0)
     baselines = np.nanmean((np.vstack([run.values for run in unseen]) - means) ** 2, axis=0) ** 0.5
-    variables = [
-        variable | {"error": error if error < math.inf else None, "error_of_mean": baseline}
-        for variable, error, baseline in zip(
-            rates.variables, errors.tolist(), baselines.tolist(), strict=True
-        )
-    ]
+    for variable, error, baseline in zip(rates.variables, errors.tolist(), baselines.tolist(), strict=True):
+        variable |= {"error": error if error < math.inf else None, "error_of_mean": baseline}
     part = f"the last {len(unseen)} of {len(runs)} runs" if runs[1:] else "the last quarter of the run"
-    return _noting(model, variables=variables, held_out=part)
+    return _noting(model, variables=rates.variables, held_out=part)
 
 
 def _noting(model: Model, **record: Any) -> Model:
@@ -129,9 +116,8 @@ def _as_printed(known: Known, trial: Trial) -> tuple[Template, PathFit]:
     names = given.constants + constant_names(len(values), [*known.names, *given.constants])
     template = replace(given, sides=tuple(sides.values()), constants=names)
     constants = np.append(fit.system.constants[: len(given.constants)], values)
-    return template, fitted(
-        replace(fit, system=System(template.terms, constants, template.bounds)), LAST_ROUNDS
-    )
+    system = System(template.terms, constants, template.bounds)
+    return template, fitted(replace(fit, system=system), LAST_ROUNDS)
 
 
 def _with_ranges(model: Model, fit: PathFit) -> Model:
@@ -141,9 +127,8 @@ def _with_ranges(model: Model, fit: PathFit) -> Model:
 
 def _model(known: Known, template: Template, fit: PathFit) -> Model:
     values, names = fit.system.constants, known.names
-    tree = as_tree(
-        template.terms, values, names, [f"d{state}/d{known.columns.time}" for state in known.states]
-    )
+    outputs = [f"d{state}/d{known.columns.time}" for state in known.states]
+    tree = as_tree(template.terms, values, names, outputs)
     model = _with_ranges(Model(tree, names), fit)
     freedom = max(fit.grid.count - len(values) - fit.path[fit.grid.steps == 0].size, 1)
     root = fit.covariance_root * math.sqrt(fit.memory * fit.grid.count / freedom)

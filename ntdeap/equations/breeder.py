@@ -16,10 +16,10 @@ from ntdeap.core.problem import Problem
 from ntdeap.engine.batching import Batched
 from ntdeap.equations.paths import PathFit, Smoother
 from ntdeap.equations.problem import RunsProblem, form_of, key_of
-from ntdeap.equations.subsets import best_subsets
 from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
+from ntdeap.fitting.subsets import best_subsets
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
@@ -39,32 +39,22 @@ class Equations(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.problem: RunsProblem = toolbox.problem
-        ways = {
-            self.choose_terms: 3,
-            self.exchange_terms: 4,
-            self.drop_term: 2,
-            self.borrow_rate: 1,
-            self.breed_law: 0.5,
-            self.take_velocity: 1,
-            self.add_function: 2,
-        }
+        ways = {self.choose_terms: 3.0, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1}
+        ways |= {self.breed_law: 0.5, self.take_velocity: 1, self.add_function: 2}
         self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
 
     def applies(self) -> bool:
         return isinstance(self.problem, RunsProblem)
 
+    @np.errstate(all="ignore")
     def founders(self) -> list[NeuralTree]:
         """The best terms for each rate about the smooth path, at several prices."""
-        still = [Sum() for _ in self.problem.sought]
-        forms = [
-            [
-                next(self._proposals(still, self.problem.start, k, [], dearness), still)[k]
-                for k in range(len(still))
-            ]
-            for dearness in (0.1, 0.3, 1.0, 10.0)
-        ]
+        still, start, forms = [Sum() for _ in self.problem.sought], self.problem.start, []
+        for dearness in 0.1, 0.3, 1.0, 10.0:
+            offers = (self._proposals(still, start, k, [], dearness) for k in range(len(still)))
+            forms.append([next(each, still)[k] for k, each in enumerate(offers)])
         for k in range(len(still)):
-            forms += itertools.islice(self.take_velocity(read(write(forms[-1])), self.problem.start, k), 2)
+            forms += itertools.islice(self.take_velocity(read(write(forms[-1])), start, k), 2)
         return [self._tree(write(form)) for form in [still, *forms]]
 
     def population(self, n: int) -> list[NeuralTree]:
@@ -92,14 +82,14 @@ class Equations(ByValue):
     def _tree(self, flat: bytes) -> NeuralTree:
         return NeuralTree(unflatten(flat, self.toolbox.pset.output, self.problem.input_names))
 
+    @np.errstate(all="ignore")
     def _edited(self, way: Any, tree: NeuralTree) -> tuple[NeuralTree]:
         """The first of the forms that `way` offers for one of the rates that has not been tried."""
         trial, limits = self.problem.trial(form_of(tree)), self.toolbox.answer_limits
         if trial.cost == math.inf:
             return (tree,)
-        form = form_of(self._tree(trial.flat))
+        form, estimate = form_of(self._tree(trial.flat)), trial.estimate
         # A rate whose pushes stand out from the noise has most to gain.
-        estimate = trial.estimate
         needs = 1 + 3 * estimate.chance[self.problem.sought]
         for offer in way(form, estimate, self.rng.choices(range(len(form)), needs)[0]):
             if key_of(offer) not in self.problem.trials and limits.allow(child := self._tree(write(offer))):
@@ -172,7 +162,6 @@ class Equations(ByValue):
         (rate,) = normalise(law, (np.ptp(rows, axis=0) / 2).tolist())
         yield _with_rate(form, k, [Term(term.factors, term.weight) for term in rate.summands])
 
-    @np.errstate(all="ignore")
     def _proposals(
         self, form: Form, estimate: PathFit, k: int, kept: list[Term], dearness: float
     ) -> Iterator[Form]:
@@ -185,13 +174,11 @@ class Equations(ByValue):
         variances[0] += room * problem.start.variances[0]
         about.weigh(variances)
         products, values, prices = problem.library.draw(about.rows, random)
-        elsewhere = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
+        shared = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
         known = [term.factors for rate in form for term in rate.terms if term not in kept]
-        discounts = [
-            max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in elsewhere) for f in known
-        ]
+        spared = [max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in shared) for f in known]
         products, values = products + known, np.vstack([values, values_of(known, about.rows)])
-        prices = np.append(prices, np.subtract(list(map(problem.library.price, known)), discounts))
+        prices = np.append(prices, np.subtract(list(map(problem.library.price, known)), spared))
         system, _ = problem.system_of(_with_rate(form, k, kept))
         held = about.pushes(system, range(len(system.constants)))
         pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
@@ -200,28 +187,18 @@ class Equations(ByValue):
         pushes[:, state, held.shape[2] :] = estimate.grid.rule @ values.T
         columns = about.surprises(pushes)
         if not np.isfinite(columns.sum()):
-            return iter([])
+            return
         basis = np.linalg.qr(columns[:, 1 : held.shape[2]])[0]
         sizes = np.linalg.norm(columns, axis=0)
         columns -= basis @ (basis.T @ columns)
         columns[:, 1:] *= np.linalg.norm(columns[:, 1:], axis=0) > 1e-9 * sizes[1:]
         target, columns = columns[:, 0], columns[:, held.shape[2] :]
-        found = best_subsets(
-            columns,
-            target,
-            dearness * (prices + problem.library.weight_price),
-            estimate.grid.count,
-            3 if kept else MOST_TERMS,
-        )
-
-        def offers() -> Iterator[Form]:
-            for _, subset in found:
-                chosen = columns[:, list(subset)]
-                weights = np.linalg.lstsq(chosen / (s := np.linalg.norm(chosen, axis=0)), -target)[0] / s
-                added = [Term(products[j], w) for j, w in zip(subset, weights.tolist(), strict=True)]
-                yield _with_rate(form, k, kept + added)
-
-        return offers()
+        prices, most = dearness * (prices + problem.library.weight_price), 3 if kept else MOST_TERMS
+        for subset in best_subsets(columns, target, prices, estimate.grid.count, most):
+            norms = np.linalg.norm(columns[:, subset], axis=0)
+            weights = np.linalg.lstsq(columns[:, subset] / norms, -target)[0] / norms
+            added = [Term(products[j], weight) for j, weight in zip(subset, weights.tolist(), strict=True)]
+            yield _with_rate(form, k, kept + added)
 
 
 def _with_rate(form: Form, k: int, terms: list[Term]) -> Form:

@@ -3,18 +3,6 @@
 from ntdeap.equations.model import RateModel
 from ntdeap.export import Program
 
-_MODULE = '''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp`."""
-
-import numpy as np
-{imports}
-STATES = {states!a}
-INPUTS = {inputs!a}
-
-
-def rates(t, states{argument}):
-    """The rate of each of STATES.{remark}"""
-    {body}
-'''
 _SPELLINGS = {"Abs": "np.abs", "pow": "np.power", "erf": "special.erf", "erfc": "special.erfc"}
 
 
@@ -39,14 +27,19 @@ def to_scipy(rates: RateModel) -> str:
     cells += ["t" if name == columns.time else f"driving[{driving.index(name)}]" for name in columns.inputs]
     steps = [("driving", "np.atleast_1d(inputs(t))")] * bool(driving)
     steps += [(f"x{k}", f"np.float64({cells[k]})") for k in rates.model.used_inputs] + program.steps
-    body = (
-        "".join(f"{name} = {code}\n    " for name, code in steps) + f"return [{', '.join(program.outputs)}]"
-    )
-    return _MODULE.format(
-        imports="from scipy import special\n" * ("special." in body),
-        states=rates.states,
-        inputs=driving,
-        argument=", inputs" * bool(driving),
-        remark=" `inputs(t)` gives the INPUTS; pass it as `args=(inputs,)`." * bool(driving),
-        body=body,
-    )
+    lines = [*(f"{name} = {code}" for name, code in steps), f"return [{', '.join(program.outputs)}]"]
+    body, signature = "\n    ".join(lines), "t, states" + ", inputs" * bool(driving)
+    remark = " `inputs(t)` gives the INPUTS; pass it as `args=(inputs,)`." * bool(driving)
+    imports = "from scipy import special\n" * ("special." in body)
+    return f'''"""Differential equations exported by ntdeap, for `scipy.integrate.solve_ivp`."""
+
+import numpy as np
+{imports}
+STATES = {rates.states!a}
+INPUTS = {driving!a}
+
+
+def rates({signature}):
+    """The rate of each of STATES.{remark}"""
+    {body}
+'''

@@ -1,7 +1,6 @@
 """`NeuralTreeDynamics`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from numbers import Integral
 from os import PathLike
 from typing import Any, Self
@@ -17,7 +16,7 @@ from ntdeap.equations.answer import find_equations
 from ntdeap.equations.code import to_scipy
 from ntdeap.equations.model import RateModel
 from ntdeap.equations.runs import MeasuredRun, RunColumns, find_time, read_runs
-from ntdeap.equations.search import Request
+from ntdeap.equations.search import DynamicsParameters, Request
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.model.file import load_model
@@ -25,7 +24,7 @@ from ntdeap.tables.inputs import as_table
 from ntdeap.tables.table import Table
 
 
-class NeuralTreeDynamics(BaseEstimator):
+class NeuralTreeDynamics(DynamicsParameters, BaseEstimator):
     """A formula for each variable's rate of change, from measured runs. See docs/dynamics.md.
 
     Args:
@@ -53,46 +52,21 @@ class NeuralTreeDynamics(BaseEstimator):
         'dx/dt = -0.5*x'
     """
 
-    def __init__(
-        self,
-        inputs: Sequence[str] = (),
-        *,
-        order: int | Mapping[str, int] | None = None,
-        template: str | Sequence[str] | Mapping[str, str] | None = None,
-        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-        units: Mapping[str, str] | None = None,
-        max_time: float | None = None,
-        generations: int | None = None,
-        max_weights: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.inputs = inputs
-        self.order = order
-        self.template = template
-        self.bounds = bounds
-        self.units = units
-        self.max_time = max_time
-        self.generations = generations
-        self.max_weights = max_weights
-        self.random_state = random_state
-
     def fit(self, runs: Any, y: None = None) -> Self:
         """`runs` is a DataFrame indexed by time, or a list of them. NaN is a value that was not measured."""
         self.__dict__.pop("_rates", None)  # a failed fit must not leave the old model in use
-        seed: Any = self.random_state
-        if not (seed is None or isinstance(seed, Integral)):
-            seed = check_random_state(seed).randint(2**31)
+        request = Request(**self.get_params())
+        if not isinstance(self.random_state, Integral | None):
+            request.random_state = check_random_state(self.random_state).randint(2**31)
         tables = _tables(runs)
         time, *names = tables[0].names
         inputs = [self.inputs] if isinstance(self.inputs, str) else self.inputs
         inputs = tuple(tables[0].names[tables[0].position(name)] for name in inputs)
         read, columns = _read(tables, RunColumns(time, tuple(n for n in names if n not in inputs), inputs))
-        settings = {name: value for name, value in self.get_params().items() if name in Request._fields}
-        found = find_equations(read, columns, Request(seed=seed, **settings))
-        if found.interrupted:
+        self.rivals_, interrupted = find_equations(read, columns, request)
+        if interrupted:
             warnings.warn("the search was interrupted; the model is the best so far", stacklevel=2)
-        self.rivals_ = found.rivals
-        return self._adopt(RateModel(found.model))
+        return self._adopt(RateModel(self.rivals_[0].model))
 
     def _adopt(self, rates: RateModel) -> Self:
         self._rates, self.model_ = rates, rates.model
@@ -124,18 +98,12 @@ class NeuralTreeDynamics(BaseEstimator):
             start = [start[name] for name in states if name in start]
         if (start := checked_numbers(start, "start").ravel()).shape != (len(states),):
             raise NtdeapError(f"start needs a value for each of {', '.join(states)}")
-        if (
-            times.ndim != 1
-            or not len(times)
-            or not ((np.diff(times) > 0).all() or (np.diff(times) < 0).all())
-        ):
+        if times.ndim != 1 or not len(times) or abs(np.sign(np.diff(times)).sum()) < len(times) - 1:
             raise NtdeapError("times must be a list of numbers that rise, or that fall")
         driving = None
         if columns.inputs:
             if inputs is None and columns.inputs != (columns.time,):
-                raise NtdeapError(
-                    f"the rates need inputs: a DataFrame of {', '.join(columns.inputs)} by time"
-                )
+                raise NtdeapError(f"the rates need inputs: a frame of {', '.join(columns.inputs)} by time")
             frame = pd.DataFrame(index=times) if inputs is None else inputs
             (driving,), _ = _read(_tables(frame, columns.time), columns._replace(variables=()))
             if driving.times[0] > times.min() or driving.times[-1] < times.max():
@@ -147,10 +115,7 @@ class NeuralTreeDynamics(BaseEstimator):
     def score(self, runs: Any, y: None = None) -> float:
         """The mean of the variables' R² along free paths from the runs' own starts, which are estimated."""
         runs = self._runs(runs)
-        misses, variances = (
-            self._rates.errors(runs),
-            np.nanvar(np.vstack([run.values for run in runs]), axis=0),
-        )
+        misses, variances = self._rates.errors(runs), np.nanvar(np.vstack([r.values for r in runs]), axis=0)
         return float(1 - np.mean(misses[variances > 0] / variances[variances > 0]))
 
     def plot(self, runs: Any) -> Any:
@@ -193,9 +158,7 @@ def _tables(runs: Any, time: str | None = None) -> list[Table]:
             frame = frame.set_index(own)
         time = time or str(frame.index.name or "t")
         if frame.index.nlevels > 1 or time in frame:
-            raise NtdeapError(
-                f"a run's only index must be its time, and no column may be called {time!r} too"
-            )
+            raise NtdeapError(f"a run's only index must be its time, and no column may be called {time!r}")
         tables.append(as_table(frame.reset_index(names=time), f"run {k}"))
     return tables
 

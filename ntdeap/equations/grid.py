@@ -27,10 +27,9 @@ class Grid:
         pieces = [_refined(piece, max(FEWEST_TIMES / count, parts)) for run in runs for piece in _parted(run)]
         self.times, self.measured, self.inputs = map(np.concatenate, zip(*pieces, strict=True))
         self.steps = np.concatenate([np.diff(piece.times, prepend=piece.times[0]) for piece in pieces])
-        self.rule, rough, self.derivative = (
-            block_diag([_rule(piece.times, *size) for piece in pieces], "csr")
-            for size in (RULE, ROUGH_RULE, (*RULE, True))
-        )
+        sizes = RULE, ROUGH_RULE, (*RULE, True)
+        rules = (block_diag([_rule(piece.times, *size) for piece in pieces], "csr") for size in sizes)
+        self.rule, rough, self.derivative = rules
         self.truncation = self.rule - rough
         self.is_measured = ~np.isnan(self.measured)
         self.count = int(self.is_measured.sum())
@@ -69,9 +68,8 @@ def _rule(times: Floats, width: int, degree: int, differentiates: bool = False) 
     ends, orders = np.arange(len(times)), np.arange(min(degree + 1, width))
     near = np.clip(ends - width // 2, 0, len(times) - width)[:, None] + np.arange(width)
     centres, halves = (times[near[:, -1:]] + times[near[:, :1]]) / 2, np.ptp(times[near], axis=1)[:, None] / 2
-    begin, end, read = (
-        (times[k] - centres) / halves for k in (ends.clip(1)[:, None] - 1, ends[:, None], near)
-    )
+    places = ends.clip(1)[:, None] - 1, ends[:, None], near
+    begin, end, read = ((times[k] - centres) / halves for k in places)
     if differentiates:
         wanted = orders * end ** (orders - 1).clip(0) / halves
     else:

@@ -20,14 +20,11 @@ from ntdeap.templates.starts import Starts
 from ntdeap.templates.template import resolve
 
 N_STARTS, N_FINALISTS = 48, 4
-_LINE = re.compile(
-    r"""\s*(?:d(?P<twice>[2²]|\^2)?(?P<over>.+?)/d.*?|(?P<marked>.+?)(?P<marks>'{0,2}))\s*=(?!=)(?P<rate>.*)"""
-)
+_LEFT = r"d(?P<twice>[2²]|\^2)?(?P<over>.+?)/d.*?|(?P<marked>.+?)(?P<marks>'{0,2})"
+_LINE = re.compile(rf"\s*(?:{_LEFT})\s*=(?!=)(?P<rate>.*)")
 
 
-def read_lines(
-    template: str | Sequence[str] | Mapping[str, str] | None, columns: RunColumns
-) -> dict[str, str]:
+def read_lines(template: Any, columns: RunColumns) -> dict[str, str]:
     """The text of each given rate by its state, from lines like `dx/dt = ...`, `x' = ...` or `x'' = ...`."""
     if isinstance(template, Mapping):
         template = [f"{left} = {right}" for left, right in template.items()]
@@ -53,12 +50,7 @@ class Known:
     """
 
     def __init__(
-        self,
-        columns: RunColumns,
-        second_order: Sequence[str],
-        lines: Mapping[str, str],
-        bounds: Mapping[str, Any],
-        units: Mapping[str, str],
+        self, columns: RunColumns, second_order: Sequence[str], lines: dict[str, str], bounds: Any, units: Any
     ) -> None:
         self.columns, self.second_order = columns, [columns.variables.index(name) for name in second_order]
         self.states = (*columns.variables, *map(velocity_of, second_order))
@@ -102,18 +94,13 @@ class Known:
     def fit(self, smooth: PathFit, random: np.random.Generator) -> PathFit:
         """The smooth estimate with the given rates, whose constants are the best from many starts."""
         terms, count, bounds = self.template.terms, len(self.template.constants), self.template.bounds
-        rates = smooth.grid.derivative @ smooth.path
-        sets = (
-            Starts(terms, count, smooth.rows, rates, bounds).draw(N_STARTS, random)
-            if count
-            else np.empty((1, 0))
-        )
+        rates, sets = smooth.grid.derivative @ smooth.path, np.empty((1, 0))
+        if count:
+            sets = Starts(terms, count, smooth.rows, rates, bounds).draw(N_STARTS, random)
         squares = Surprises(Smoother(smooth), System(terms, sets[0], bounds))
         sets = descend(squares, sets[: 1 if len(squares.linear) == count else None], 20, 1e-4)[0]
-        fits = [
-            fitted(replace(smooth, system=System(terms, each, bounds)), 20) for each in sets[:N_FINALISTS]
-        ]
-        best = min(fits, key=lambda fit: fit.misfit)
+        starts = (replace(smooth, system=System(terms, each, bounds)) for each in sets[:N_FINALISTS])
+        best = min((fitted(start, 20) for start in starts), key=lambda fit: fit.misfit)
         if best.misfit == np.inf:
             raise NtdeapError("the template is undefined or infinite along the runs, whatever its constants")
         return replace(smooth, system=best.system)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ntdeap.core.loss import Floats
-from ntdeap.equations.runs import MeasuredRun, RunColumns, velocity_of
+from ntdeap.equations.runs import STRETCH, MeasuredRun, RunColumns, velocity_of
 from ntdeap.errors import NtdeapError
 from ntdeap.files.json_checks import LIST, NULL, NUMBER, TEXT, fields, within
 from ntdeap.model.fitted import Model
@@ -21,10 +22,6 @@ MOST_CALLS = 1_000_000  # of the rates in one simulation, beyond a hundred for e
 _FIELDS = {"time": TEXT, "tick": TEXT, "variables": LIST, "rivals": LIST, "held_out": TEXT}
 _VARIABLE = {"name": TEXT, "noise": NUMBER, "relative_noise": NUMBER, "unexplained": NUMBER}
 _VARIABLE |= {"error": NUMBER + NULL, "error_of_mean": NUMBER + NULL}  # RMS, on what was held out
-
-
-class BlownUp(NtdeapError):
-    """A path has left the numbers."""
 
 
 class RateModel:
@@ -69,23 +66,26 @@ class RateModel:
             has_failed = solver.step() or solver.nfev > MOST_CALLS + 100 * len(times)
             place = f"the path blows up near {self.columns.time} = {times[0] + solver.t:.6g}"
             if np.isnan(solver.y).any():
-                raise BlownUp(f"{place}: a rate is undefined there")
+                raise NtdeapError(f"{place}: a rate is undefined there")
             for state in np.flatnonzero(np.abs(solver.y) > FARTHEST * sizes):
-                raise BlownUp(f"{place}: {self.states[state]!r} grows without bound")
+                raise NtdeapError(f"{place}: {self.states[state]!r} grows without bound")
             if has_failed:
-                raise BlownUp(f"{place}: it changes too fast to be followed")
+                raise NtdeapError(f"{place}: it changes too fast to be followed")
             reached = np.searchsorted(elapsed * solver.direction, solver.t * solver.direction, "right")
             if reached > done:
                 path[done:reached], done = solver.dense_output()(elapsed[done:reached]).T, int(reached)
 
     def follow(self, run: MeasuredRun, times: Floats) -> Floats:
         """The free path from the run's own start, which is estimated. It is NaN once it blows up."""
-        from ntdeap.equations.paths import System, estimated_start
+        from ntdeap.equations.grid import Grid
+        from ntdeap.equations.paths import System, first_estimate, fitted
 
         system = System(self.statement.form.terms, np.array([c.value for c in self.statement.constants]))
+        enough = max(STRETCH, 2 * np.isnan(run.values).argmin(axis=0).max())
+        smooth = first_estimate(Grid([run.part(slice(enough))]), self.second_order)
         path = np.full((len(times), len(self.states)), np.nan)
-        path[0] = estimated_start(run, system, self.second_order)
-        with suppress(BlownUp):
+        path[0] = fitted(replace(smooth, system=system), 10, held=True).path[0]
+        with suppress(NtdeapError):
             self.simulate(path, times, run)
         return path
 

@@ -11,13 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
 from ntdeap.algebra.expression import Expression, evaluate, number
 from ntdeap.core.loss import Floats
 from ntdeap.equations.grid import RULE, Grid
-from ntdeap.equations.runs import STRETCH, MeasuredRun
 from ntdeap.fitting.marquardt import RIDGE, Damping, descend, solve
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions
 from ntdeap.templates.starts import linear_constants
@@ -87,7 +85,7 @@ class PathFit:
         return bool(((drifts > np.maximum(noise, CLEAN**2)) & ~self.is_exact).any())
 
     @property
-    def is_exact(self) -> NDArray[np.bool_]:
+    def is_exact(self) -> np.ndarray:
         """For each state, whether its rate leaves next to nothing to chance."""
         return self.drift < (10 * FINEST * self.spreads) ** 2 + self.truncation
 
@@ -127,9 +125,7 @@ class Smoother:
         self.shapes = np.stack([sizes * grid.steps[:, None], sizes])
         # The rule's own error is not signal, and a run may start anywhere.
         errors = grid.truncation @ rates.reshape(size, n_times).T
-        self.least_pushes = maximum_filter1d(
-            errors**2, RULE[0], axis=0
-        )  # they are not small where they change sign
+        self.least_pushes = maximum_filter1d(errors**2, RULE[0], axis=0)  # even where they change sign
         self.truncation = self.least_pushes.sum(axis=0)
         self.least_pushes += np.where(grid.steps > 0, FINEST**2 / n_times, 1)[:, None] * estimate.spreads**2
         self.weigh(estimate.variances)
@@ -217,25 +213,19 @@ def fitted(estimate: PathFit, rounds: int, held: bool = False, target: float = m
             boost, last = np.where(factors * last > 0, np.minimum(2 * boost, 8), 1), factors
             leap = np.abs(factors) + (boost - 1) * np.minimum(np.abs(factors), 0.5)
             variances = variances * np.exp(np.sign(factors) * np.minimum(leap, LARGEST_CHANGE))
-            variances = np.where(
-                (variances > 0) & (expected > 0), np.fmax(variances, SEED / expected), variances
-            )
+            is_open = (variances > 0) & (expected > 0)
+            variances[is_open] = np.fmax(variances, SEED / expected)[is_open]
         precisions = about.gains[1]
         misfit = (np.sum(surprises**2) - np.log(precisions[precisions > 0]).sum()) / 2
         if not math.isfinite(misfit + change.sum() + moved.sum()):
             break
         # The misfit is that of a linearisation, so it holds only as far as the path stays put.
         reach, gain = np.abs(change / estimate.spreads).max(), estimate.misfit - misfit
-        estimate = replace(
-            estimate,
-            system=system if held else system._replace(constants=system.constants + moved),
-            path=estimate.path + change / max(reach, 1),
-            variances=variances,
-            misfit=misfit,
-            curvature=columns[:, 1:].T @ columns[:, 1:],
-            truncation=about.truncation,
-            memory=_memory(surprises, precisions > 0),
-        )
+        system = system if held else system._replace(constants=system.constants + moved)
+        path, curvature = estimate.path + change / max(reach, 1), columns[:, 1:].T @ columns[:, 1:]
+        estimate = replace(estimate, system=system, path=path, variances=variances, curvature=curvature)
+        memory = _memory(surprises, precisions > 0)
+        estimate = replace(estimate, misfit=misfit, truncation=about.truncation, memory=memory)
         doubt = abs(gain) + np.mean((change / estimate.spreads / NEAR) ** 2)
         best = replace(estimate, misfit=misfit + doubt) if misfit + doubt < best.misfit + SETTLED else best
         is_growing = (factors > 0.1).any()
@@ -265,13 +255,6 @@ def first_estimate(grid: Grid, second_order: Sequence[int]) -> PathFit:
     for velocity, k in enumerate(second_order, len(parts)):
         rates[k] = Expression("input", (), velocity)
     return PathFit(grid, System(tuple(rates), np.empty(0)), path, variances, spreads)
-
-
-def estimated_start(run: MeasuredRun, system: System, second_order: Sequence[int]) -> Floats:
-    """The states at a run's first time, as its first measurements and the system show them."""
-    enough = max(STRETCH, 2 * np.isnan(run.values).argmin(axis=0).max())
-    smooth = first_estimate(Grid([run.part(slice(enough))]), second_order)
-    return fitted(replace(smooth, system=system), 10, held=True).path[0]
 
 
 def _smoothed(whole: Grid, k: int) -> PathFit:

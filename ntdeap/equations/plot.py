@@ -26,9 +26,8 @@ def plot_runs(rates: RateModel, runs: Sequence[MeasuredRun]) -> Any:
             ax.plot(shown.times, values, **dots)
             ax.plot(times, line, color=f"C{k}", linewidth=1)
         rows = np.hstack([path, run.inputs_at(times)])
-        plane.plot(
-            path[:, 0], path[:, 1] if n_states > 1 else rates.function(*rows.T), color=f"C{k}", linewidth=1
-        )
+        upwards = path[:, 1] if n_states > 1 else rates.function(*rows.T)
+        plane.plot(path[:, 0], upwards, color=f"C{k}", linewidth=1)
         if len(names) > 1:
             plane.plot(*shown.values.T[:2], **dots)
     axes = [(rates.columns.time, name) for name in names] + [(*rates.states, *rates.model.output_names)[:2]]

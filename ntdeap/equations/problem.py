@@ -1,14 +1,13 @@
 """Measured runs as a problem for the toolbox."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.expression import Expression
 from ntdeap.algebra.forms import Form, Sum, Term, read, write
 from ntdeap.core.simulation import Simulation
 from ntdeap.equations.known import Known
@@ -42,9 +41,7 @@ class RunsProblem(Simulation):
     """
 
     def __init__(self, start: PathFit, known: Known) -> None:
-        super().__init__(
-            self._cost, len(known.names), len(known.sought), input_names=known.names, name="runs"
-        )
+        super().__init__(self._cost, len(known.names), len(known.sought), input_names=known.names)
         self.start, self.known, self.sought = start, known, known.sought
         self.trials: dict[Hashable, Trial] = {}
         self.least = math.inf
@@ -58,7 +55,7 @@ class RunsProblem(Simulation):
         """The whole system, and where in the form its constants stand after the given ones."""
         rates, given, bounds = self.start.system
         found, slots = expressions(form, len(given))
-        sides: Mapping[int, Expression] = dict(zip(self.sought, found, strict=True))
+        sides = dict(zip(self.sought, found, strict=True))
         constants = np.append(given, [getattr(*slot) for slot in slots])
         if bounds is not None:
             bounds = np.hstack([bounds, np.repeat([[-np.inf], [np.inf]], len(slots), axis=1)])
@@ -66,8 +63,7 @@ class RunsProblem(Simulation):
 
     def trial(self, form: Form) -> Trial:
         """Each shape is fitted once."""
-        key = key_of(form)
-        if key not in self.trials:
+        if (key := key_of(form)) not in self.trials:
             self.trials[key] = self.fit(form, self.start, ROUNDS, self.least + HOPELESS)
             self.least = min(self.least, self.trials[key].cost)
         return self.trials[key]
@@ -78,10 +74,8 @@ class RunsProblem(Simulation):
     def finalists(self, deadline: float) -> list[Trial]:
         """The best few, best first. The leader is `finished`, and the others are while there is time."""
         leader, *close = (t for t in self.ranked()[:FINALISTS] if t.cost < self.least + HOPELESS)
-        trials = [
-            self.finished(leader),
-            *(self.finished(t) if running_seconds() < deadline else t for t in close),
-        ]
+        trials = [self.finished(leader)]
+        trials += [self.finished(trial) if running_seconds() < deadline else trial for trial in close]
         distinct = {key_of(read(trial.flat)): trial for trial in sorted(trials, key=cost_of, reverse=True)}
         return sorted(distinct.values(), key=cost_of)
 
@@ -115,9 +109,7 @@ class RunsProblem(Simulation):
         variances = np.square(estimate.covariance_root).sum(axis=0)
         with np.errstate(all="ignore"):
             strengths = (system.constants**2 / variances)[len(system.constants) - len(slots) :]
-        strength = {
-            slot.owner: each for slot, each in zip(slots, strengths, strict=True) if slot.name == "weight"
-        }
+        strength = {owner: x for (owner, name), x in zip(slots, strengths, strict=True) if name == "weight"}
         for term in sorted((t for rate in form for t in rate.terms), key=lambda t: strength.get(t, math.inf)):
             yield read(write([Sum([other for other in rate.terms if other is not term]) for rate in form]))
 

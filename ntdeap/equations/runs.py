@@ -13,6 +13,7 @@ from ntdeap.tables.table import Table
 
 MOST_ROWS = 200_000
 FEWEST_VALUES = 3
+Runs = list["MeasuredRun"]
 STRETCH = 256  # rows
 CLOSE = 0.2  # of a variable's spread: a change so small between rows still shows the path
 
@@ -61,9 +62,7 @@ def find_time(table: Table) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def read_runs(
-    parts: Sequence[tuple[Table, Any]], columns: RunColumns
-) -> tuple[list[MeasuredRun], RunColumns]:
+def read_runs(parts: Sequence[tuple[Table, Any]], columns: RunColumns) -> tuple[Runs, RunColumns]:
     """A run from each table's rows. Rows of one time are merged, so variables may have rows of their own."""
     if not 0 < sum(len(rows) for _, rows in parts) <= MOST_ROWS:
         raise NtdeapError(f"the runs must have 1 to {MOST_ROWS:,} rows in all; thin them, or take a part")
@@ -79,9 +78,8 @@ def read_runs(
         for name, column in zip(names, values.T, strict=True):
             _check(table, name, rows[~np.isnan(column)], times[~np.isnan(column)], columns)
         merged = pd.DataFrame(values).groupby(times).mean().dropna(how="all")
-        runs.append(
-            MeasuredRun(merged.index.to_numpy(), *np.hsplit(merged.to_numpy(), [len(columns.variables)]))
-        )
+        variables, inputs = np.hsplit(merged.to_numpy(), [len(columns.variables)])
+        runs.append(MeasuredRun(merged.index.to_numpy(), variables, inputs))
     return runs, columns
 
 
@@ -105,9 +103,7 @@ def _check(table: Table, name: str, rows: Any, times: Floats, columns: RunColumn
         raise NtdeapError(f"{table.source}: {name!r} needs values at {fewest} times or more{where}")
     steps = np.diff(times)
     for row in rows[1:][steps * np.sign(np.sign(steps).sum() + 0.5) < 0]:
-        remedy = (
-            "name the column that tells runs apart with --group" if table.is_file else "give a list of runs"
-        )
+        remedy = "name the runs' column with --group" if table.is_file else "give a list of runs"
         raise table.fault(columns.time, row, f"the time turns back; {remedy}, or sort the rows")
 
 
@@ -131,14 +127,10 @@ def sampled(runs: Sequence[MeasuredRun], size: int) -> list[MeasuredRun]:
     while total > stride * size and all(change(2 * stride) - change(1) < values.var(ddof=0) * CLOSE**2):
         stride *= 2
     thinned = [run.part(slice(None, None, min(stride, -(-len(run.times) // STRETCH)))) for run in runs]
-    stretches = [
-        run.part(rows)
-        for run in thinned
-        for rows in np.array_split(np.arange(len(run.times)), -(-len(run.times) // STRETCH))
-    ]
+    stretches: Runs = []
+    for run in thinned:
+        stretches += map(run.part, np.array_split(np.arange(len(run.times)), -(-len(run.times) // STRETCH)))
     step = sum(len(run.times) for run in thinned) / size
     some = thinned if step <= 1 else [stretches[int(k)] for k in np.arange(0, len(stretches), step)]
-    counts = sum(np.isfinite(run.values).sum(axis=0) for run in some)
-    return (
-        some if np.all(counts >= np.minimum(values.count(), STRETCH // 8)) else list(runs)
-    )  # a rare variable
+    counts = sum(np.isfinite(run.values).sum(axis=0) for run in some)  # a rare variable must not be lost
+    return some if np.all(counts >= np.minimum(values.count(), STRETCH // 8)) else list(runs)

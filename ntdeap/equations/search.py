@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,25 +36,34 @@ SETTINGS |= dict.fromkeys(["crossover_rate", "mutation_rate", "injection_rate", 
 SETTINGS |= {"growth_rate": 1, "scaling": "none", "search_steps": 0, "max_nodes": 2000}
 
 
-class Request(NamedTuple):
-    """The arguments of `NeuralTreeDynamics` that bear on the search."""
+@dataclass(eq=False, repr=False)
+class DynamicsParameters:
+    """`NeuralTreeDynamics` describes them."""
 
+    inputs: Sequence[str] = ()
+    _: KW_ONLY
     order: int | Mapping[str, int] | None = None
-    template: Any = None
-    bounds: Mapping[str, Any] | None = None
+    template: str | Sequence[str] | Mapping[str, str] | None = None
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None
     units: Mapping[str, str] | None = None
     max_time: float | None = None
     generations: int | None = None
     max_weights: int | None = None
-    seed: int | None = 0
-    callback: Callable[[Progress], Any] | None = None
+    random_state: Any = 0
 
-    @property
-    def seconds(self) -> float:
-        if self.max_time is None:
-            return MAX_TIME if self.generations is None else math.inf
-        require_number("max_time", self.max_time, 1e-6)
-        return self.max_time
+
+@dataclass(kw_only=True)
+class Request(DynamicsParameters):
+    """Those of one search, with a callback for each generation and the `share` of the time that it has."""
+
+    callback: Callable[[Progress], Any] | None = None
+    share: float = 1.0
+
+    def deadline(self) -> float:
+        if self.max_time is not None:
+            require_number("max_time", self.max_time, 1e-6)
+        seconds = self.max_time or (MAX_TIME if self.generations is None else math.inf)
+        return running_seconds() + SEARCH_SHARE * self.share * seconds
 
 
 def search_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Request) -> "EquationSearch":
@@ -62,10 +71,7 @@ def search_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: 
     variables = columns.variables
     if not 0 < len(variables) <= MOST_VARIABLES:
         raise NtdeapError(f"there must be 1 to {MOST_VARIABLES} variables, not {len(variables)}")
-    deadline, lines = (
-        running_seconds() + SEARCH_SHARE * request.seconds,
-        read_lines(request.template, columns),
-    )
+    deadline, lines = request.deadline(), read_lines(request.template, columns)
     orders = request.order if isinstance(request.order, Mapping) else dict.fromkeys(variables, request.order)
     for name, order in orders.items():
         if name not in variables:
@@ -82,17 +88,14 @@ def search_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: 
     search = searched(second, doubts)
     lost = search.lost(doubts)
     # Any lone path that does not turn has some rate of the first order, so an inexact one proves little.
-    if (
-        tried := lost or doubts * (len(variables) == 1 and search.best.is_inexact)
-    ) and not search.interrupted:
+    tried = lost or doubts * (len(variables) == 1 and search.best.is_inexact)
+    if tried and not search.interrupted:
         other = searched(second + [variables[k] for k in tried], [])
         is_short = lost or len(other.best.system.constants) <= len(search.best.system.constants)
-        if (
-            is_short
-            and other.trials[0].cost < search.trials[0].cost
-            and not other.lost(range(len(other.known.states)))
-        ):
-            search = other
+        is_better = other.trials[0].cost < search.trials[0].cost
+        search = (
+            other if is_short and is_better and not other.lost(range(len(other.known.states))) else search
+        )
     if search.closest.is_inexact and not search.interrupted:
         search.tolerate()
     return search
@@ -105,12 +108,10 @@ class EquationSearch:
     unexplained, or because the equations are inexact.
     """
 
-    def __init__(
-        self, known: Known, grid: Grid, request: Request, deadline: float, doubts: list[int]
-    ) -> None:
-        self.known, self.request, self.deadline, self.interrupted = known, request, deadline, False
+    def __init__(self, known: Known, grid: Grid, request: Request, end: float, doubts: list[int]) -> None:
+        self.known, self.request, self.deadline, self.interrupted = known, request, end, False
         smooth = first_estimate(grid, known.second_order)
-        self.start = known.fit(smooth, np.random.default_rng(request.seed))
+        self.start = known.fit(smooth, np.random.default_rng(request.random_state))
         self.still = fitted(smooth, LAST_ROUNDS)
         self.population: list[NeuralTree] = []
         self._run(lambda: LOST_SHARE if self.lost(doubts) else CLOSE_SHARE if self.best.is_inexact else 1)
@@ -135,9 +136,8 @@ class EquationSearch:
         """
         short = min(self.fits, key=lambda fit: fit.error * 2 ** len(fit.system.constants))
         turn = np.sqrt(np.mean((short.grid.changes(short.path) / short.spreads) ** 2))
-        rows = max(
-            min(2 * math.pi / turn * np.mean(short.grid.is_measured), short.grid.count / FEWEST_MISSES), 1
-        )
+        cycle = 2 * math.pi / turn * np.mean(short.grid.is_measured)
+        rows = max(min(cycle, short.grid.count / FEWEST_MISSES), 1)
         self.start = replace(self.start, tolerance=min(short.error * math.sqrt(rows), MOST_TOLERANCE))
         self._run(lambda: 1)
 
@@ -154,22 +154,15 @@ class EquationSearch:
             self.trials = problem.ranked()
             least, idle = (problem.least, 0) if problem.least < least - 1 else (least, idle + 1)
             is_late = running_seconds() > began + share_of_time() * (self.deadline - began)
-            patience = (1 if self.best.is_exact.all() and self.best.is_clean else PATIENCE) * (
-                1 + len(known.sought)
-            )
-            has_stalled = request.generations is None and idle >= patience
+            patience = 1 if self.best.is_exact.all() and self.best.is_clean else PATIENCE
+            has_stalled = request.generations is None and idle >= patience * (1 + len(known.sought))
             return bool(request.callback and request.callback(progress)) or is_late or has_stalled
 
         most = 8 * len(known.sought) if request.max_weights is None else request.max_weights
-        result = evolve(
-            make_toolbox(problem, seed=request.seed, max_weights=most, **SETTINGS),
-            generations=request.generations,
-            max_time=max(self.deadline - began, 1e-3) if self.deadline < math.inf else None,
-            callback=is_over,
-            start=improving(sorted(self.population, key=count_weights)),
-        )
+        toolbox = make_toolbox(problem, seed=request.random_state, max_weights=most, **SETTINGS)
+        seconds = max(self.deadline - began, 1e-3) if self.deadline < math.inf else None
+        start = improving(sorted(self.population, key=count_weights))
+        result = evolve(toolbox, None, request.generations, max_time=seconds, callback=is_over, start=start)
         self.population, self.interrupted = result.population, result.interrupted
-        self.fits, self.trials = (
-            [trial.estimate for trial in problem.ranked()],
-            problem.finalists(self.deadline),
-        )
+        self.fits = [trial.estimate for trial in problem.ranked()]
+        self.trials = problem.finalists(self.deadline)

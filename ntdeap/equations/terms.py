@@ -72,9 +72,8 @@ def price_of(factors: Sequence[Factor], n_inputs: int) -> float:
         if isinstance(factor, Power):
             base = costs.input_among(n_inputs)
         else:
-            base = costs.ACTIVATION * (factor.activation != IDENTITY) + costs.NODE * (
-                len(factor.summands) - 1
-            )
+            base = costs.ACTIVATION * (factor.activation != IDENTITY)
+            base += costs.NODE * (len(factor.summands) - 1)
             base += sum(price_of(term.factors, n_inputs) for term in factor.terms)
             base += costs.UNIT_WEIGHT * sum(not t.free_weight and abs(t.weight) != 1 for t in factor.summands)
         if factor.free_exponent or factor.exponent % 1:
@@ -126,9 +125,7 @@ class TermLibrary:
         plain = [k for k, f in enumerate(factors) if isinstance(f, Power) and is_unraised(f)] + [len(factors)]
         pairs = np.column_stack(np.triu_indices(len(factors) + 1))
         picks = np.unique(np.sort(np.vstack([np.insert(pairs, 0, k, axis=1) for k in plain])), axis=0)
-        bases = np.array(
-            [f.column if isinstance(f, Power) else -1 - k for k, f in enumerate([*factors, Sum()])]
-        )
+        bases = np.array([getattr(factor, "column", -1 - k) for k, factor in enumerate([*factors, Sum()])])
         is_apart = bases[picks] != bases[np.roll(picks, 1, axis=1)]  # two powers of one input are one factor
         picks = picks[(is_apart | (picks == len(factors))).all(axis=1)]
         prices = np.append(list(map(self.price, self.draws[0])), 0)[picks].sum(axis=1)

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import ThreadpoolController
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError, require_count
@@ -23,10 +21,10 @@ from ntdeap.forecasting.preprocessing import Adjusted, Preprocessing, adjusted, 
 from ntdeap.forecasting.recordings import Recording, join, time_step
 from ntdeap.forecasting.recursion import Recursion, measure_spread, noise_factors, own_noise
 from ntdeap.forecasting.selection import compete
+from ntdeap.parallel.blas import one_blas_thread
 
 SPREAD_STEPS, ORIGINS = 48, 512
 FEWEST_LAUNCHED, LAUNCH_SHARE = 24, 0.1  # the rows after a launch, and the share of the late values before it
-threadpools = cache(ThreadpoolController)  # looking for the libraries takes longer than a short series' fit
 SIZE_RATIO = 1.5  # recordings whose sizes or steps differ by more are scaled, unless that fits clearly worse
 SCALING_MARGIN = 0.05  # in log RMS error
 
@@ -145,7 +143,7 @@ def train(
         shape = f", and this has one row of {len(targets)} columns" * (len(targets) > 1)
         raise NtdeapError(f"a series needs more than one value{shape}")
     require_count("season", settings.season or 1, 1, min(raw.lengths) - 1)
-    with threadpools().limit(limits=1):  # the matrices are small, and threads would alter their last bits
+    with one_blas_thread():
         draft = best_draft(recordings, raw, settings)
         plan, steps = draft.plan, draft.steps
         choice, final, interrupted = compete(plan, draft.line, draft.rules, settings)

@@ -74,9 +74,8 @@ def filter_gains(carries: Any, spreads: Any, pushes: Any, noise: Any) -> tuple[A
             for j in range(i + 1):
                 total = 0.0
                 for m in range(size):
-                    total += (
-                        product[i, m] * carries[k, j, m] + spreads[k, i, m] * pushes[k, m] * spreads[k, j, m]
-                    )
+                    pushed = spreads[k, i, m] * pushes[k, m] * spreads[k, j, m]
+                    total += product[i, m] * carries[k, j, m] + pushed
                 covariance[i, j] = covariance[j, i] = arrivals[k, i, j] = arrivals[k, j, i] = total
         for m in range(size):
             if noise[k, m] < math.inf:
@@ -109,9 +108,8 @@ def integrate(
             for m in range(size):
                 carry, spread, kept = carries[k, i, m], spreads[k, i, m], m > 0
                 for c in range(width):
-                    moved[i, c] = (
-                        (moved[i, c] if kept else 0.0) + carry * deviation[m, c] + spread * pushes[k, m, c]
-                    )
+                    earlier = moved[i, c] if kept else 0.0
+                    moved[i, c] = earlier + carry * deviation[m, c] + spread * pushes[k, m, c]
             arrivals[k, i] = moved[i, 0]
         deviation, moved = moved, deviation
         for m in range(size):
@@ -137,12 +135,8 @@ def smooth(carries: Any, spreads: Any, gains: Any, precisions: Any, surprises: A
     """
     n_times, size = surprises.shape
     pulls, evidence = np.empty((n_times, size)), np.zeros((2, 2, n_times, size))
-    pull, along, weight, product = (
-        np.zeros(size),
-        np.empty(size),
-        np.zeros((size, size)),
-        np.empty((size, size)),
-    )
+    pull, along = np.zeros(size), np.empty(size)
+    weight, product = np.zeros((size, size)), np.empty((size, size))
     for k in range(n_times - 1, -1, -1):
         for m in range(size - 1, -1, -1):
             found, expected = surprises[k, m] * math.sqrt(precisions[k, m]), precisions[k, m]

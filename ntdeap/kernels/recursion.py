@@ -59,9 +59,8 @@ def run_freely(rows: Rows, tree: Any, wiring: Wiring, paths: Any) -> None:
             for k in range(rows.n_outputs - 1, (wiring.n_targets if time < wiring.release else 0) - 1, -1):
                 if stale:
                     forward(program, n_units, 0, False)
-                store(
-                    program.values, spare, output(program, k, 0) * wiring.scaling[1, k] + wiring.scaling[0, k]
-                )
+                centre, scale = wiring.scaling[0, k], wiring.scaling[1, k]
+                store(program.values, spare, output(program, k, 0) * scale + centre)
                 low, high = wiring.bounds[0, n_inputs + k], wiring.bounds[1, n_inputs + k]
                 values = paths[time, wiring.writes[k], first:last]
                 for lane in range(len(values)):
@@ -104,28 +103,13 @@ def run_sensitivities(
                 gain = program.steps[leaf].gain / rows.scales[tree[leaf].label]
                 store(slopes, loop, load_adjoint(program, work, leaf) * gain)
             for time in range(first, last):
-                for k in range(
-                    rows.n_outputs - 1, (wiring.n_targets if time < wiring.release else 0) - 1, -1
-                ):
-                    row = recent[k * period + time % period]
+                now, lowest = time % period, wiring.n_targets if time < wiring.release else 0
+                for k in range(rows.n_outputs - 1, lowest - 1, -1):
+                    row, value = recent[k * period + now], path[time, wiring.writes[k]]
                     row[:] = 0
-                    if (
-                        wiring.bounds[0, n_inputs + k]
-                        < path[time, wiring.writes[k]]
-                        < wiring.bounds[1, n_inputs + k]
-                    ):
-                        own = loops[starts[k] : starts[k + 1]], slopes[starts[k] : starts[k + 1]]
-                        _carry(
-                            work,
-                            own[0],
-                            own[1],
-                            recent,
-                            k,
-                            time % period,
-                            period,
-                            time - first,
-                            wiring.scaling[1, k],
-                        )
+                    if wiring.bounds[0, n_inputs + k] < value < wiring.bounds[1, n_inputs + k]:
+                        own, at = slice(starts[k], starts[k + 1]), (now, period, time - first)
+                        _carry(work, loops[own], slopes[own], recent, k, at, wiring.scaling[1, k])
                     if k < wiring.n_targets:
                         target = out[run, time - wiring.release, k]
                         scale = row_scales[first_run + run, time - wiring.release, k]
@@ -135,17 +119,10 @@ def run_sensitivities(
 
 @hot
 def _carry(
-    work: Derivatives,
-    loops: Any,
-    slopes: Any,
-    recent: Any,
-    k: int,
-    now: int,
-    period: int,
-    lane: int,
-    scale: float,
+    work: Derivatives, loops: Any, slopes: Any, recent: Any, k: int, at: tuple[int, int, int], scale: float
 ) -> None:
     """The derivatives of output `k` at one time. `recent` has a ring of `period` rows for each output."""
+    now, period, lane = at
     row = recent[k * period + now]
     for slot in range(np.uintp(work.first_slots[k]), np.uintp(work.first_slots[k + 1])):
         row[slot] = work.jacobian[slot, lane] * scale

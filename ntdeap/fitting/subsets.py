@@ -8,10 +8,8 @@ WIDTH = 24
 INDEPENDENT = 1e-13  # the least share of a column's square that those already chosen must leave
 
 
-def best_subsets(
-    columns: Floats, target: Floats, prices: Floats, count: float, longest: int
-) -> list[tuple[float, tuple[int, ...]]]:
-    """Subsets of up to `longest` columns, best first, each with its prices plus its misfit in nats.
+def best_subsets(columns: Floats, target: Floats, prices: Floats, count: float, most: int) -> list[list[int]]:
+    """Subsets of up to `most` columns, best first by their prices plus their misfit, in nats.
 
     The misfit is that of `count` values with normal noise of unknown size.
     """
@@ -22,7 +20,7 @@ def best_subsets(
     squares, left, paid = products.diagonal()[None], np.array([total]), np.zeros(1)
     beam: list[tuple[int, ...]] = [()]
     found = [(count / 2 * float(np.log(total)), beam[0])]
-    for _ in range(longest):
+    for _ in range(most):
         after = np.maximum(left[:, None] - pulls**2 / np.maximum(squares, INDEPENDENT), INDEPENDENT * total)
         scores = np.where(squares > INDEPENDENT, count / 2 * np.log(after) + paid[:, None] + prices, np.inf)
         best: dict[tuple[int, ...], tuple[int, int]] = {}
@@ -35,11 +33,10 @@ def best_subsets(
         beam, (members, added) = list(best), np.array(list(best.values())).T
         found += zip(scores[members, added].tolist(), beam, strict=True)
         roots = np.sqrt(squares[members, added])[:, None]
-        row = (
-            products[added] - np.einsum("bk,bkc->bc", factors[members, :, added], factors[members])
-        ) / roots
+        explained = np.einsum("bk,bkc->bc", factors[members, :, added], factors[members])
+        row = (products[added] - explained) / roots
         pulls = pulls[members] - row * pulls[members, added][:, None] / roots
         squares, factors = squares[members] - row**2, np.concatenate([factors[members], row[:, None]], axis=1)
         squares[np.arange(len(beam)), added] = 0
         left, paid = after[members, added], paid[members] + prices[added]
-    return sorted(found)
+    return [list(subset) for _, subset in sorted(found)]
