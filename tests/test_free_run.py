@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import numpy as np
@@ -22,6 +23,7 @@ from ntdeap.forecasting.dynamics.objective import FreeRun, FreeRunProblem
 from ntdeap.forecasting.dynamics.system import Variables
 from ntdeap.forecasting.history import History, Lag
 from ntdeap.forecasting.plan import FitSettings, Plan
+from ntdeap.forecasting.selection import _runs_away
 from ntdeap.trees import count_weights, rewrite
 
 
@@ -351,3 +353,39 @@ def test_short_gentle_and_hard_runs_are_one_system_in_its_own_units(seed):
     fitted = NeuralTreeForecaster(3, season=1, generations=6, random_state=seed).fit(outputs, inputs)
     y, u = run(2, 9)
     assert "scaled" not in fitted.formula() and rms(fitted.simulate(u, y[:4]) - y[4:]) < 0.05 * y.std()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_quadratic_system_is_found_exactly_and_at_once(seed):
+    u, y = np.random.default_rng(seed).uniform(0, 0.5, 700), np.zeros(700)
+    for t in range(6, 700):
+        y[t] = y[t - 1] * (0.2 + 0.08 * y[t - 6 : t].sum()) + 1.2 * u[t - 2] * u[t - 6] + 0.1
+    found = NeuralTreeForecaster(6, season=1, generations=0, random_state=seed).fit(y[50:500], u[50:500])
+    assert found.n_weights_ <= 9 and rms(found.simulate(u[500:], y[500:510]) - y[510:]) < 1e-8
+
+
+def spilling(seed, length):
+    """A slow store that overflows into a second one, whose level is measured."""
+    random = np.random.default_rng(seed)
+    u, y, store = lfilter([0.4], [1, -0.9], random.normal(size=length)), np.zeros(length), 0.0
+    for t in range(1, length):
+        store = 0.93 * store + 0.12 * u[t - 1]
+        y[t], store = 0.9 * y[t - 1] + 0.1 * min(store, 0.7) + 2 * max(store - 0.7, 0), min(store, 0.7)
+    return y + random.normal(0, 0.01, length), u
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_hidden_store_that_spills_is_found_in_a_short_record(seed):
+    found = NeuralTreeForecaster(3, season=1, generations=0, random_state=seed).fit(*spilling(seed, 800))
+    y, u = spilling(9, 1000)
+    assert found.n_states_ and rms(found.simulate(u, y[:50]) - y[50:]) < 0.1 * y.std()
+
+
+def test_a_system_that_only_stronger_inputs_blow_up_counts_as_fragile():
+    u = np.sin(np.arange(600) / 15)
+    variables = variables_of(np.column_stack([u, u]), 1, [(0, 1), (1, 0)], 0)
+    plan, x = replace(variables.plan, simulates=True), variables.leaf(Lag(0, 1))
+    drive = variables.leaf(Lag(1, 0), 0.5)
+    cubic, bounded = pi(x, x, x, weight=0.2), sigma(x, activation="tanh", weight=0.9)
+    fragile, safe = (variables.recursion([sigma(drive, unit)]) for unit in (cubic, bounded))
+    assert not plan.diverges(fragile) and _runs_away(plan, fragile) and not _runs_away(plan, safe)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ntdeap.fitting import costs
 from ntdeap.forecasting.dynamics.breeder import FreeRunSearch
+from ntdeap.forecasting.dynamics.objective import size_of
 from ntdeap.forecasting.history import FEWEST_FREE_RUN_ROWS, Windows, reach_of, spaced
 from ntdeap.forecasting.one_step import OneStepSearch
 from ntdeap.forecasting.plan import FEWEST_ORIGINS, LARGEST_ERROR, LONGEST_RUN, Contender, FitSettings, Plan
@@ -21,6 +22,9 @@ FEWEST_SEARCH_ROWS = 24
 LONE_SHARE, FIRST_SHARE, DRIVEN_SHARE = 0.85, 0.7, 0.25
 DRIVEN_GENERATIONS = 60  # of that search, for a driven series that is given no budget
 LONGEST_MEMORY = 10.0  # the most rows that count as one
+# A simulation that leaves the series' range so many times over, once its inputs swing so much wider, must
+# have half the error of one that does not.
+RUNAWAY, STRESS, FRAGILITY = 10.0, 1.5, math.log(2)
 FRONT_ROWS, FRONT_ORIGINS = 20_000, 512  # for one-step errors, without and with hidden states
 
 
@@ -59,20 +63,34 @@ def choose(plan: Plan, line: Contender, trees: Sequence[Contender]) -> Contender
     scores = (held + earlier - [tree.optimism for tree in trees]) / 2
     memory = _memory(plan, recursions[scores.argmax()]) if plan.simulates else 1
     price = costs.forecast_weight(len(plan.rows(end=plan.cut)) / memory)
-    scores -= price * np.array([each.model.n_weights - rival.model.n_weights for each in recursions])
+    scores -= price * np.array([size_of(each.model.tree) - rival.model.n_weights for each in recursions])
     # A true gain shows on the earlier rows too, where a plain level that suits one late stretch does not.
     wins = (held > margin) & (earlier > margin / 2)
     if plan.simulates:  # the held-out rows hold too few long runs to show the margin alone
         wins |= (held > 0) & (scores > margin)
-    for k in np.argsort(-scores, kind="stable").tolist():
+    fragile = np.array([_runs_away(plan, each) for each in recursions])
+    for k in np.argsort(FRAGILITY * fragile - scores, kind="stable").tolist():
         if plan.diverges(recursions[k]):
             continue
         if not wins[k]:
             break
         for final in trees[k].finals():
-            if _holds_up(plan, final, line) and not plan.diverges(final):
+            is_safe = not plan.diverges(final) and (fragile[k] or not _runs_away(plan, final))
+            if is_safe and _holds_up(plan, final, line):
                 return trees[k]._replace(stages=trees[k].stages | {1.0: final})
     return None
+
+
+def _runs_away(plan: Plan, recursion: Recursion) -> bool:
+    """Whether a simulation blows up under stronger inputs than it was fitted to, as polynomials tend to."""
+    if not plan.simulates:
+        return False
+    history, values = plan.history, plan.history.values.copy()
+    inputs = values[:, history.n_targets : history.n_measured]
+    inputs += (STRESS - 1) * (inputs - inputs.mean(axis=0))
+    paths = recursion.run(replace(history, values=values), plan.rows(most=FEWEST_ORIGINS), plan.steps)
+    low, high = history.targets.min(axis=0), history.targets.max(axis=0)
+    return not (np.abs(paths - low) <= RUNAWAY * (high - low) + plan.spreads).all()
 
 
 def _memory(plan: Plan, recursion: Recursion) -> float:

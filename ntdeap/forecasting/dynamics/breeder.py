@@ -14,11 +14,12 @@ from numpy.random import Generator, default_rng
 from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
 from ntdeap.engine.batching import Batched
-from ntdeap.forecasting.dynamics.edits import Proposal, Proposer, linear_systems, prune, screen
+from ntdeap.forecasting.dynamics.edits import Proposal, Proposer, prune, screen
+from ntdeap.forecasting.dynamics.founders import cascades, regressions
 from ntdeap.forecasting.dynamics.objective import FreeRun, FreeRunProblem
 from ntdeap.forecasting.dynamics.system import System, Variables
 from ntdeap.forecasting.history import spaced
-from ntdeap.forecasting.plan import EXACT, Contender, FitSettings, Plan
+from ntdeap.forecasting.plan import EXACT, SIMULATED_STEPS, Contender, FitSettings, Plan
 from ntdeap.forecasting.recursion import Recursion
 from ntdeap.kernels.jit import running_seconds
 from ntdeap.operators.by_value import best_by_size, improving
@@ -65,8 +66,11 @@ class Dynamics(ByValue):
         return isinstance(self.problem, FreeRunProblem)
 
     def founders(self) -> list[NeuralTree]:
-        """Linear systems of several orders."""
-        return list(map(self.problem.variables.tree_of, linear_systems(self.problem.variables)))
+        """Regressions suit short stretches, where the measured lags count most, and cascades long ones."""
+        variables, random = self.problem.variables, default_rng(self.rng.getrandbits(64))
+        is_long = self.problem.length > FIRST_LENGTH**2
+        systems = cascades(variables, random) if is_long else regressions(variables)
+        return list(map(variables.tree_of, systems))
 
     def population(self, n: int) -> list[NeuralTree]:
         """Constants, since a random system would seldom run without diverging."""
@@ -162,6 +166,10 @@ class FreeRunSearch:
         n_states = USUAL_STATES if settings.states is None else settings.states
         self.plan, self.settings = plan, settings
         self.variables = Variables(plan, n_states * plan.history.is_driven)
+        # Hidden states are at a loss at the start of a run, so a short record is in the end run whole.
+        whole = round(plan.cut * max(plan.history.lengths))
+        self.is_short = plan.simulates and whole < SIMULATED_STEPS
+        self.longest = whole if self.is_short else min(plan.steps, LONGEST_SEARCHED)
         self.deadline, self.polish_deadline = settings.deadline(SEARCH_SHARE), settings.deadline(POLISH_SHARE)
         self.rng, self.interrupted, self.spent = random.Random(settings.random_state), False, 0
 
@@ -204,7 +212,8 @@ class FreeRunSearch:
         toolbox = make_toolbox(problem, seed=self.rng.getrandbits(32), **options)
         breeder: Any = toolbox.breeders["dynamics"]
         breeder.deadline, best, idle = self.deadline, math.inf, 0
-        founders = list(map(NeuralTree, starts)) + ([] if self.front else breeder.founders())
+        founds = not self.front or (self.is_short and problem.length == self.longest)
+        founders = list(map(NeuralTree, starts)) + (breeder.founders() if founds else [])
         toolbox.register("founders", list, founders)
 
         def review(progress: Progress) -> bool:
@@ -233,7 +242,7 @@ class FreeRunSearch:
     def _lengthen(self) -> bool:
         """Whether the search has gone on with longer stretches, and so is over."""
         shorter, front = self.problem, self.front
-        length = min(GROWTH * shorter.length, self.plan.steps, LONGEST_SEARCHED)
+        length = min(GROWTH * shorter.length, self.longest)
         if length > shorter.length and running_seconds() < self.deadline:
             longer = self._problem(self.variables.system_of(front[-1]), length, self.plan.cut, SEARCH_STEPS)
             self._evolve(longer, [front[-1 - k] for k in spaced(np.arange(len(front)), CARRIED)])
@@ -247,7 +256,7 @@ class FreeRunSearch:
 
     def _contender(self, tree: NeuralTree) -> Contender:
         variables, system = self.variables, self.variables.system_of(tree)
-        length = self.plan.steps if self.problem.length >= LONGEST_SEARCHED else self.problem.length
+        length = max(self.problem.length, self.plan.steps * (self.problem.length == self.longest))
 
         def finals() -> list[Recursion]:
             """First with weights fitted to all the rows and steps, unless the stretches had to stop short."""

@@ -5,23 +5,22 @@ then gives the derivatives of them all, and forward selection takes those that w
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress, product
+from collections.abc import Sequence
+from itertools import chain, product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ntdeap.fitting.surgeon import Surgeon, inverse_root, normalised
-from ntdeap.forecasting.dynamics.objective import RIDGE, FreeRun, FreeRunProblem
+from ntdeap.forecasting.dynamics.objective import RIDGE, FreeRun, FreeRunProblem, size_of
 from ntdeap.forecasting.dynamics.system import STATE_LAGS, Nodes, System, Variables, children_of, subtree_at
 from ntdeap.forecasting.history import Lag
-from ntdeap.trees import Input, Unit, count_weights, pi, sigma
+from ntdeap.trees import Input, Unit, pi, sigma
 
 PRUNING_TRIALS = 3
 T = TypeVar("T")
 ACTIVATIONS = "tanh", "softplus", "relu"
 N_GRAFTS, MOST_POLES = 48, 4
-ORDERS, LINEAR_ROWS = (1, 2, 3, 4, 6, 8, 12), 10_000  # of the linear systems to start from
 
 
 class Graft(NamedTuple):
@@ -61,7 +60,7 @@ def screen(system: System, grafts: list[Graft], most: int, problem: FreeRunProbl
     floor, error = error * 1e-6, error - float(gained @ gained)
     left = matrix[np.ix_(new, new)] - shared @ shared.T + 100 * RIDGE * np.eye(len(new))
     selection = Surgeon(gradient[new] - shared @ gained, left, 100 * RIDGE)
-    costs = problem.weight_cost * np.array([count_weights(graft.nodes) for graft in grafts])
+    costs = problem.weight_cost * np.array([size_of(graft.nodes) for graft in grafts])
     taken: list[int] = []
     for _ in range(min(most, len(grafts))):
         gains = selection.saliencies()
@@ -137,17 +136,13 @@ class Proposer:
 
     def filter_state(self) -> Proposal:
         """A linear filter of an input, or a function of one, as in a Wiener-Hammerstein system."""
-        from scipy.signal import lfilter
-
         variables, leaf = self.variables, self.variables.leaf
         column, poles = variables.outputs[len(self.system)], self._poles()
         source = self._pick(range(self.n_targets, variables.plan.history.n_measured))
         drives = sorted(term for term in variables.terms if term.column == source)[: len(poles)]
-        signal = (variables.plan.seen[:4096, source] - variables.centres[source]) / variables.scales[source]
-        main, gain = self._pick(drives), 1 / (lfilter([1], poles, signal).std() or 1)
+        main, gain = self._pick(drives), variables.unit_gain(poles, source)
         feedback = (leaf(Lag(column, lag), -weight) for lag, weight in enumerate(poles[1:], 1))
         others = (leaf(term, 0.0) for term in drives if term != main and len(poles) > 2)
-        # The state's scale is arbitrary, so one weight is fixed, at what makes its deviation 1.
         self.system.append(sigma(*feedback, leaf(main).replace(weight=gain), *others))
         if len(self.system) == len(variables.outputs) or self.random.random() < 0.25:
             return self._offer(len(self.system) - 1)
@@ -233,19 +228,6 @@ class Proposer:
 
     def _pick(self, choices: Sequence[T]) -> T:
         return choices[int(self.random.integers(len(choices)))]
-
-
-def linear_systems(variables: Variables) -> Iterator[System]:
-    """Least-squares fits of one step, on the first few lags of each column."""
-    plan, centres, scales = variables.plan, variables.centres, variables.scales
-    rows, columns = plan.rows(end=plan.cut, most=LINEAR_ROWS), [term.column for term in plan.terms]
-    X = (plan.lags(rows) - centres[columns]) / scales[columns]
-    y = (plan.history.targets[rows] - centres[: variables.n_targets]) / scales[: variables.n_targets]
-    ranks = [sum(t.column == column and 0 < t.lag <= lag for t in plan.terms) for column, lag in plan.terms]
-    for order in np.unique(np.minimum(ORDERS, max(ranks))):
-        used = order >= ranks
-        fits = np.linalg.lstsq(np.column_stack([X[:, used], np.ones(len(y))]), y, rcond=1e-10)[0].T
-        yield [sigma(*map(variables.leaf, compress(plan.terms, used), fit), bias=fit[-1]) for fit in fits]
 
 
 def _is_plain_sum(node: Input | Unit) -> bool:

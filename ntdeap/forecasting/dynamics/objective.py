@@ -47,17 +47,17 @@ class FreeRunProblem(Simulation):
         self.variables, self.length = variables, length
         self.weight_cost = costs.free_run_weight(len(plan.seen))
         rows = every = plan.rows(end=end)
-        # A stretch should have its warm-up and its whole length within the rows, where enough do.
-        whole = (history.left[rows] >= length) & (plan.share.take(rows + length - 1, mode="clip") < end)
-        warm = history.before[rows] >= plan.reach + warm_up
-        rows = next((rows[kept] for kept in (whole & warm, whole) if 3 * kept.sum() > len(rows)), rows)
+        warm = rows[history.before[rows] >= plan.reach + warm_up]
+        rows = warm if 3 * len(warm) > len(rows) else rows  # short recordings cannot spare a warm-up
         origins = spaced(rows, max(min(budget // (length + warm_up), OVERLAP * len(rows) // length), 2))
         self.known = known_paths(history, origins, variables.reach + warm_up, length, len(variables.states))
         places = np.searchsorted(every, origins[:, None] + np.arange(length))
         self.folds = np.minimum(FOLDS * places // len(every), FOLDS - 1)  # of each step, by its time
         counted = ~np.isnan(outcomes := plan.outcomes(origins, length, end))
         self.outcomes = np.nan_to_num(outcomes)
-        self.row_scales = counted / variables.scales[: history.n_targets] / math.sqrt(counted.sum())
+        reached = (origins[:, None] + np.arange(length))[..., None] * counted
+        shares = counted / np.bincount(reached.ravel())[reached]  # each row counts once, however runs overlap
+        self.row_scales = np.sqrt(shares / shares.sum()) / variables.scales[: history.n_targets]
         self._errors: dict[bytes, tuple[float, float]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ class FreeRunProblem(Simulation):
         return found
 
     def _cost(self, function: Any) -> float:
-        price = self.weight_cost * count_weights(function.tree)
+        price = self.weight_cost * size_of(function.tree)
         return max(self.errors(function.tree)[1], EXACT**2) * math.exp(price)
 
 
@@ -186,6 +186,11 @@ class FreeRun:
         tries = TRIES * (running_seconds() <= deadline)
         (weights,), (error,) = descend(self, self.weights[None], tries, 0.0, FROM_NEARBY, stops)
         return self.system_at(weights), error
+
+
+def size_of(nodes: Nodes) -> int:
+    """In weights. A product's further factors count too, or polynomials would oust units that level off."""
+    return count_weights(nodes) + sum(node.arity - 1 for node in nodes if getattr(node, "kind", "") == "pi")
 
 
 def _products(table: Floats) -> Floats:

@@ -66,6 +66,13 @@ class Variables:
         leaf = self._leaves[term]
         return leaf if weight is None else leaf.replace(weight=weight, free_weight=True)
 
+    def unit_gain(self, poles: Floats, source: int) -> float:
+        """A filter's scale is arbitrary, so its input's weight is fixed, at what makes its deviation 1."""
+        from scipy.signal import lfilter
+
+        signal = (self.plan.seen[:4096, source] - self.centres[source]) / self.scales[source]
+        return float(1 / (lfilter([1], poles, signal).std() or 1))
+
     def terms_in(self, nodes: Iterable[Node]) -> list[Lag]:
         return [self.terms[node.index] for node in nodes if isinstance(node, Input)]
 
