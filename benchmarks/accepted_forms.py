@@ -4,7 +4,7 @@
 
 FOLDER holds accepted.json and its tables. `rivals` looks for the form among the answer and its
 rivals; `beyond` fits the rows in the lower 70% of the first input, and counts the others that lie in the 95%
-interval; `units` rescales every column, and compares the curves.
+interval; `units` rescales every column in three ways, and compares the curves.
 
 A table is {"file", "inputs", "target", "accepted"}. In a form, "column=level" in quotes is 1 on that level's
 rows, and every name that is not an input is a constant.
@@ -24,7 +24,7 @@ from scipy.optimize import leastsq
 
 import ntdeap
 
-N_STARTS, TOLERANCE, SECONDS = 150, 1e-5, 10
+N_STARTS, N_RESCALINGS, TOLERANCE, SECONDS = 150, 3, 1e-5, 10
 AS_WELL = 1.25  # times the answer's residual variance
 
 
@@ -115,10 +115,15 @@ def beyond(X, y, *_):
 
 
 def units(X, y, form, first):
-    *scales, unit = 10 ** np.random.default_rng(len(y)).uniform(-4, 4, X.shape[1] + 1)
-    other = X.assign(**{name: X[name] * k for name, k in zip(X, scales, strict=True) if name in form.inputs})
-    second = fit_ntdeap(other, y * unit, seconds=SECONDS)
-    return {"same curve": np.abs(second.predict(other) / unit - first.predict(X)).max() < 1e-3 * y.std()}
+    """The share of the rescalings that give it."""
+    same = []
+    for *scales, unit in 10 ** np.random.default_rng(len(y)).uniform(-4, 4, (N_RESCALINGS, X.shape[1] + 1)):
+        other = X.assign(
+            **{name: X[name] * k for name, k in zip(X, scales, strict=True) if name in form.inputs}
+        )
+        second = fit_ntdeap(other, y * unit, seconds=SECONDS)
+        same.append(np.abs(second.predict(other) / unit - first.predict(X)).max() < 1e-3 * y.std())
+    return {"same curve": np.mean(same)}
 
 
 def main():
