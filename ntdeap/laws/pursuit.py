@@ -6,6 +6,7 @@ Smooth curves are too alike for a grid to tell apart, so the best of several fam
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import astuple
 from functools import lru_cache
 
@@ -100,14 +101,26 @@ def _offer(editor: Editor, models: list[Term], focus: int | None, n_draws: int) 
         model = editor.random.choice(models) if models else Term([])
         multiplier, argument = _multiplier(editor, model, focus), _argument(editor, model, focus)
         key = editor.values(argument).tobytes(), tuple(map(astuple, argument.powers)), editor.activations
-        families += [each.times(multiplier) for each in _dictionary(*key) if editor.chance(FAMILY_SHARE)]
+        lines = [total for total in model.sums if len(total.terms) > 1 and total.terms[0].weight]
+        if lines and editor.chance(0.5):  # a curve of a weighted sum may be the wrong curve of the right sum
+            line = Sum(list(map(copied, editor.random.choice(lines).terms)))
+            line.multiply(1 / line.terms[0].weight, free=True)
+            line.terms[0].free_weight = False
+            found = _curves_of(base_of(line, editor.inputs), [line], editor.activations)
+        else:
+            found = _dictionary(*key)
+        families += [each.times(multiplier) for each in found if editor.chance(FAMILY_SHARE)]
     return families
 
 
 @lru_cache(maxsize=96)
 def _dictionary(values: bytes, powers: tuple[tuple, ...], activations: frozenset[int]) -> list[Shapes]:
+    return _curves_of(np.frombuffer(values), [Power(*power) for power in powers], activations)
+
+
+def _curves_of(values: Floats, factors: Sequence[Factor], activations: frozenset[int]) -> list[Shapes]:
     found = []
-    for u in shapes.monomial(np.frombuffer(values), [Power(*power) for power in powers]):
+    for u in shapes.monomial(values, factors):
         found += shapes.joined(shapes.powers_of(u, 0, 1, 2, 3, 0.5, -0.5, -1, -2)) + shapes.free_power(u)
         found += shapes.logarithm(u, activations) + shapes.brackets(u, 1)
         found += shapes.curves(u, activations - {ASIN}, (1,)) + shapes.placed_curves(u, activations, [1])

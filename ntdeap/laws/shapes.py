@@ -1,7 +1,7 @@
 """The usual curves of an argument, each on a grid of its constants, so that many can be screened at once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ntdeap.algebra.activations import ASIN, COS, EXP, GAUSS, LOG, RELU, SIN
-from ntdeap.algebra.forms import Factor, Power, Sum, Term
+from ntdeap.algebra.forms import Factor, Sum, Term
 from ntdeap.core.problem import Floats
 from ntdeap.core.registry import load_activation
 from ntdeap.kernels.layout import IDENTITY
@@ -41,8 +41,8 @@ class Shapes(NamedTuple):
         return Shapes(self.values * other.values, lambda k: other.factors(0) + self.factors(k), count)
 
 
-def monomial(values: Floats, powers: list[Power]) -> list[Shapes]:
-    return _finite(values[None], lambda _: list(map(replace, powers)), 0)
+def monomial(values: Floats, factors: Sequence[Factor]) -> list[Shapes]:
+    return _finite(values[None], lambda _: list(map(replace, factors)), 0)
 
 
 def powers_of(u: Shapes, *exponents: float) -> list[Shapes]:
