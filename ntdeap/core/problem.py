@@ -107,6 +107,25 @@ class Problem:
         """`y` with shape (rows, outputs)."""
         return self.y.reshape(len(self.y), -1)
 
+    @property
+    def weights(self) -> Floats:
+        """`row_weights`, or else 1 for each row."""
+        return np.ones(self.n_rows) if self.row_weights is None else self.row_weights
+
+    def error(self, outputs: Floats) -> float:
+        """The mean loss of those outputs on the training rows."""
+        return self.loss.mean(outputs, self.targets, self.row_weights)
+
+    def subset(self, rows: np.ndarray) -> Self:
+        """Those training rows, under the loss that the problem has now."""
+        part = copy.copy(self)
+        part.X, part.y, part.may_be_relative = self.X[rows], self.y[rows], False
+        part.row_weights = None if self.row_weights is None else self.row_weights[rows]
+        return part
+
+    def without(self, rows: Sequence[int]) -> Self:
+        return self.subset(np.delete(np.arange(self.n_rows), list(rows))) if rows else self
+
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {self.n_rows} rows, {self.n_inputs} inputs, {self.n_outputs} outputs>"
 
@@ -121,6 +140,11 @@ def load_problem(name: str, /, **options: Any) -> Problem:
     problem = build_plugin("problem", name, options, Problem)
     problem.name = name
     return problem
+
+
+def ranges_of(columns: Floats) -> Floats:
+    """Their lows, and then their highs."""
+    return np.stack([columns.min(axis=0), columns.max(axis=0)])
 
 
 def checked_numbers(values: Any, name: str) -> Floats:

@@ -16,7 +16,6 @@ from ntdeap.estimators.fitting import Prepared, Training
 from ntdeap.estimators.rivals import with_rivals
 from ntdeap.estimators.units import read_units, remarks_on_units, with_units
 from ntdeap.export.text import printable
-from ntdeap.knowledge.candidates import without
 from ntdeap.knowledge.dimensionless import UnitSearch
 from ntdeap.knowledge.known import Knowledge
 from ntdeap.knowledge.solve import Search, best_compared, solve
@@ -152,7 +151,7 @@ class Informed:
             n_typed = 0 if template is None else len(template.constants) if template.free_parts else None
             formula = fitted or printed_formula(result.model, [rule.name for rule in prepared.rules])
             filled = np.delete(self._filled_rows(prepared, result.model)[part], list(result.outliers))
-            rows = rows._replace(problem=without(result.outliers, rows.problem), filled=filled)
+            rows = rows._replace(problem=rows.problem.without(result.outliers), filled=filled)
             model = assessed(result.model, rows, *formula, n_typed)
             return replace(result, model=with_units(model, units, self.units) if units else model)
 

@@ -11,8 +11,8 @@ from ntdeap.algebra.expression import Expression, joined, number, raised_to, rew
 from ntdeap.algebra.forms import read, write
 from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.tidying import tidy
-from ntdeap.core.problem import Floats, Problem
-from ntdeap.knowledge.candidates import Candidate, ranges_of
+from ntdeap.core.problem import Floats, Problem, ranges_of
+from ntdeap.knowledge.candidates import Candidate
 from ntdeap.laws.inputs import Inputs
 from ntdeap.model.fitted import Model
 from ntdeap.trees import NeuralTree
@@ -55,8 +55,7 @@ class Buckingham:
         problem = self.problem
         values = values_of([*self.scales, *self.groups], problem.X).T
         seen, scales = values[:, 0] != 0, np.abs(values[:, 0])
-        weights = (scales / scales.max()) ** problem.loss.unit_power
-        weights *= 1 if problem.row_weights is None else problem.row_weights
+        weights = (scales / scales.max()) ** problem.loss.unit_power * problem.weights
         return values[seen, 1:], (problem.targets[seen, 0] - self.zero) / values[seen, 0], weights[seen]
 
     def composed(self, candidate: Candidate) -> Model:

@@ -8,14 +8,13 @@ import numpy as np
 from scipy import special
 
 from ntdeap.algebra.expression import Expression, compacted, joined, number, parts_of, rewritten, walk
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem, ranges_of
 from ntdeap.fitting import costs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.groups import spelt_out
 from ntdeap.templates.fit import fit_constants
 from ntdeap.templates.links import restored
-from ntdeap.templates.losses import Losses, rows_of
+from ntdeap.templates.losses import Losses
 from ntdeap.templates.template import Template
 from ntdeap.templates.trees import as_tree
 
@@ -42,7 +41,7 @@ class Candidate(NamedTuple):
         return Losses(self.template, problem, codes).outputs(self.values)
 
     def error(self, problem: Problem, codes: Any = None) -> float:
-        return problem.loss.mean(self.outputs(problem, codes), problem.targets, problem.row_weights)
+        return problem.error(self.outputs(problem, codes))
 
     def length(self, problem: Problem, codes: Any = None) -> float:
         """The nats for the rows given the formula, for its constants (Schwarz) and for its operations."""
@@ -56,7 +55,7 @@ class Candidate(NamedTuple):
             price += n_own * n_levels * costs.constant(n_rows // n_levels)
             price += size * (size + 1) / max(n_rows - size - 1, 1e-9)  # Hurvich and Tsai's, for few rows
         if loss.noise_power is not None:
-            exact = loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights)
+            exact = problem.error(problem.targets * (1 + ROUNDING))
             error = max(error, exact, 1e-300) * n_rows / max(n_rows - size, 1e-9)
         if loss.name == "relative":  # so that it can be set against a length under squared loss
             price += np.log(np.abs(problem.targets)).mean(axis=1).sum() + RELATIVE_COST
@@ -128,14 +127,6 @@ def _by_level(term: Expression, own: Sequence[int], table: Floats, first: int) -
     return (term,), np.append(middle, (table - middle)[:, list(own)].T)
 
 
-def without(outliers: Sequence[int], problem: Problem) -> Problem:
-    return rows_of(problem, np.delete(np.arange(problem.n_rows), list(outliers))) if outliers else problem
-
-
-def ranges_of(columns: Floats) -> Floats:
-    return np.stack([columns.min(axis=0), columns.max(axis=0)])
-
-
 def losses_for(problem: Problem) -> list[Any]:
     """Those between which the rows are to decide."""
     return [problem.loss, *["relative"] * problem.may_be_relative]
@@ -148,7 +139,7 @@ def enough(sizes: Sequence[int], errors: Sequence[float], problem: Problem, sigm
     allow, it is the smallest that fits as well as they allow.
     """
     counts, n_values = np.array(sizes), problem.targets.size
-    weight = n_values * (1 if problem.row_weights is None else problem.row_weights.mean())
+    weight = n_values * problem.weights.mean()
     chi2, freedom = np.array(errors) * weight / sigma**2, np.maximum(n_values - counts, 1)
     chances = special.chdtrc(freedom, chi2)
     if chances[0] > 1 - SIGNIFICANCE:

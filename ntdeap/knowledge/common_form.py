@@ -14,7 +14,7 @@ from ntdeap.fitting.levels import Codes
 from ntdeap.knowledge.candidates import Candidate, Filling, losses_for
 from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS
-from ntdeap.templates.losses import Losses, rows_of
+from ntdeap.templates.losses import Losses
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
@@ -33,7 +33,7 @@ class Forms:
     def __init__(self, problem: Problem, codes: Codes, random: np.random.Generator, own: Any = ()) -> None:
         levels = random.permutation(codes.max() + 1)[:MOST_LEVELS]
         rows = np.sort(random.permutation(np.flatnonzero(np.isin(codes, levels)))[:RANKED_ROWS])
-        self.sample, self.codes = rows_of(problem, rows), np.unique(codes[rows], return_inverse=True)[1]
+        self.sample, self.codes = problem.subset(rows), np.unique(codes[rows], return_inverse=True)[1]
         self.own, self.length, self.losses = own, np.inf, [problem.loss]
 
     def consider(self, form: Candidate) -> None:
@@ -86,7 +86,7 @@ class Forms:
         self.losses = losses_for(problem)
         result, largest = searched(problem), np.flatnonzero(codes == np.bincount(codes).argmax())
         with suppress(NtdeapError):  # it may have too few rows
-            result = result if result.interrupted else searched(rows_of(problem, largest))
+            result = result if result.interrupted else searched(problem.subset(largest))
         self.losses = [self.sample.loss]  # by now the noise can be told from the differences
         with suppress(NtdeapError):  # a typical experiment may be undefined on another's rows
             result = result if result.interrupted else searched(self.aligned())

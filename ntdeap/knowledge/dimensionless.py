@@ -16,14 +16,14 @@ from ntdeap.core.problem import Problem
 from ntdeap.engine.residuals import is_noise
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.buckingham import Buckingham
-from ntdeap.knowledge.candidates import Candidate, front_of, without
+from ntdeap.knowledge.candidates import Candidate, front_of
 from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of, priced
 from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
 from ntdeap.knowledge.solve import Search
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.search.answer import Result
 from ntdeap.search.rivals import LIKELY, Rival
-from ntdeap.templates.losses import rows_of, some_rows, working_response
+from ntdeap.templates.losses import some_rows, working_response
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import template_of
 
@@ -60,7 +60,7 @@ class UnitSearch:
         result = self.search(problem, left, steer, start=trees)
         self.interrupted |= result.interrupted
         problem = problem.with_loss(result.model.loss)
-        usual = without(result.outliers + result.suspects, problem)
+        usual = problem.without(result.outliers + result.suspects)
         if usual.n_rows < problem.n_rows or problem.loss != loss:
             more = [] if self.interrupted else self._in_groups(usual, share * AGAIN)
             ranked = self._ranked([each.model for each in ranked[:MOST_ROUNDED]] + more, usual)
@@ -69,7 +69,7 @@ class UnitSearch:
             finalists = dict.fromkeys([result.model, *(each.model for each in ranked[:FINALISTS])])
             ranked = self._ranked(finalists, usual, FINAL_ROWS)
         if ranked and (ranked[0].model is not result.model or ranked[0].candidate.template.limits):
-            result = _won_by(ranked, result, without(result.outliers, problem))
+            result = _won_by(ranked, result, problem.without(result.outliers))
         return replace(result, stop_reason="interrupted") if self.interrupted else result
 
     def _in_groups(self, problem: Problem, share: float) -> list[Model]:
@@ -109,7 +109,7 @@ class UnitSearch:
 
     def _ranked(self, models: Iterable[Model], problem: Problem, n_rows: int = ROWS) -> list[PricedModel]:
         inputs, target = units_of(problem.input_names, self.units), self.units[problem.output_names[0]]
-        sample, found = rows_of(problem, some_rows(problem, n_rows)), []
+        sample, found = problem.subset(some_rows(problem, n_rows)), []
         for model in models:
             with suppress(NtdeapError), np.errstate(all="ignore"):  # it is too long, or undefined
                 found.append(priced(model, sample, inputs, target))
@@ -150,7 +150,7 @@ def _won_by(ranked: list[PricedModel], result: Result, problem: Problem) -> Resu
         model = model_of(candidate, problem)
         if candidate.error(problem) > result.train_error / 2:  # it is as empirical, and needs the same guard
             model = replace(model, output_bounds=result.model.output_bounds)
-        error = problem.loss.mean(model.outputs(problem.X), problem.targets, problem.row_weights)
+        error = problem.error(model.outputs(problem.X))
         if np.isfinite(error):
             members.setdefault(f"{error:.6g}", (FrontMember(model, error, not members), -nats))
     if not members:

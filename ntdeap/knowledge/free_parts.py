@@ -15,15 +15,14 @@ from typing import Any
 import numpy as np
 
 from ntdeap.algebra.expression import Expression, call, evaluate, joined, labels, number, rewritten, walk
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import LARGEST_VALUE, Problem
+from ntdeap.core.problem import LARGEST_VALUE, Floats, Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.knowledge.candidates import Candidate, Filling, losses_for
 from ntdeap.knowledge.steering import Search
 from ntdeap.search.answer import Result
 from ntdeap.templates.fit import RANKED_ROWS
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.losses import rows_of, some_rows, telling, working_response
+from ntdeap.templates.losses import some_rows, telling, working_response
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.formulas import constant_names, template_of
 
@@ -43,7 +42,7 @@ class FreeParts:
     def __init__(self, template: Template, problem: Problem, random: np.random.Generator) -> None:
         self.template, self.parts, self.random = replace(template, own=()), template.free_parts, random
         self.taken = (*template.constants, *problem.input_names)
-        rows = rows_of(problem, some_rows(problem, RANKED_ROWS, template.inputs, random))
+        rows = problem.subset(some_rows(problem, RANKED_ROWS, template.inputs, random))
         fits = [(self._stand_in(view), view) for view in map(rows.with_loss, losses_for(problem))]
         self.current, self.sample = min(fits, key=lambda pair: pair[0].length(pair[1]))
         self.problem = problem.with_loss(self.sample.loss)
@@ -194,7 +193,7 @@ def _problem_of(part: Expression, formula: Candidate, problem: Problem) -> tuple
         information = (weights * gains**2).sum(axis=1)
         steps = (weights * gains * (targets - outputs)).sum(axis=1) / information
     wanted = own[:, 0] + steps
-    information *= 1 if problem.row_weights is None else problem.row_weights
+    information *= problem.weights
     rows = (np.abs(wanted) <= LARGEST_VALUE) & (information > 0) & (information < np.inf)
     if rows.sum() < 2:
         raise NtdeapError(f"the template's value does not depend on {part.label} on these rows")
@@ -208,7 +207,7 @@ def _moved(new: Problem, old: Problem) -> float:
     """The mean square by which a part's targets have moved, apart from a scale and an offset."""
     if new.n_rows != old.n_rows:
         return math.inf
-    roots = np.ones(new.n_rows) if new.row_weights is None else np.sqrt(new.row_weights)
+    roots = np.sqrt(new.weights)
     design = np.column_stack([roots, roots * (old.y - old.y.mean()) / (old.y.std() or 1)])
     return float(np.mean((roots * new.y - design @ np.linalg.lstsq(design, roots * new.y)[0]) ** 2))
 

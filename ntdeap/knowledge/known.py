@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Problem, ranges_of
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.candidates import ranges_of
 from ntdeap.knowledge.constraints import Claim, Constraints
 
 

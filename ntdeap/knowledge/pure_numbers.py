@@ -54,7 +54,7 @@ def priced(
     template, values = template_of(model)
     losses, prices, found = Losses(template, problem), np.zeros(len(values)), list[PricedModel]()
     is_short, structure = 0 < len(values) <= MOST_ROUNDED, _structure(template.sides[0])
-    exact = problem.loss.mean(problem.targets * (1 + ROUNDING), problem.targets, problem.row_weights) + 1e-300
+    exact = problem.error(problem.targets * (1 + ROUNDING)) + 1e-300
     while True:
         held = replace(template, limits=tuple((k, x, x) for k, x in enumerate(values) if prices[k]))
         if is_short:
@@ -64,10 +64,9 @@ def priced(
         free, units = prices == 0, Inference(template.sides, [target], inputs, template.constants, values)
         digits, variances = _precision(losses, values, free, error)
         error = max(error, exact) * problem.n_rows / max(problem.n_rows - free.sum(), 1e-9)
-        nats = (
-            costs.misfit(error, problem.n_rows, problem.loss.noise_power) + structure + digits + prices.sum()
-        )
-        found.append(PricedModel(nats + UNIT * units.n_dimensional, Candidate(held, values.copy()), model))
+        misfit = costs.misfit(error, problem.n_rows, problem.loss.noise_power)
+        nats = misfit + structure + digits + prices.sum() + UNIT * units.n_dimensional
+        found.append(PricedModel(nats, Candidate(held, values.copy()), model))
         if is_short and free.all() and (surety := values**2 / variances).min() < 2 * MOST_MISFIT:
             with suppress(NtdeapError):  # it may be undefined without
                 smaller = Candidate(template, values * (surety > surety.min())).member(problem).model

@@ -10,8 +10,7 @@ import numpy as np
 
 from ntdeap.algebra.expression import Evaluation, evaluate
 from ntdeap.algebra.intervals import everywhere
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem, ranges_of
 from ntdeap.core.whole_loss import WholeLoss
 from ntdeap.export.text import printable
 from ntdeap.knowledge.constraints import is_finite
@@ -104,7 +103,6 @@ def findings(
     template: Template, values: Floats, error: float, problem: Problem, levels: list[str]
 ) -> dict[str, Any]:
     """What the report may have to warn of."""
-    targets, weights = problem.targets, problem.row_weights
     found: dict[str, Any] = {"error": error, "on_bound": []}
     for position, *ends in template.limits:
         stem, resting = template.constants[position].partition("[")[0], np.isin(values[..., position], ends)
@@ -115,8 +113,8 @@ def findings(
     if not problem.loss.classifies and values.size and problem.n_rows > 2 * (len(template.inputs) + 1):
         inputs = problem.X[:, template.inputs]
         basis = np.vstack([np.ones(problem.n_rows), (inputs - inputs.mean(axis=0)).T])
-        line = (least_squares(basis[None], np.ones(1) if weights is None else weights, targets.T) @ basis).T
-        line_error = max(problem.loss.mean(y, targets, weights) for y in (line, targets * (1 + 1e-7)))
+        line = (least_squares(basis[None], problem.weights, problem.targets.T) @ basis).T
+        line_error = max(problem.error(line), problem.error(problem.targets * (1 + 1e-7)))
         found |= {"line_error": line_error} if line_error < error else {}
     return found
 
@@ -124,7 +122,6 @@ def findings(
 def _undefined_near(template: Template, values: Floats, problem: Problem) -> dict[str, float]:
     """A point within the training ranges near which the formula cannot be shown to be finite, if any."""
     terms, inputs = template.terms, template.inputs
-    box = np.stack([problem.X.min(axis=0), problem.X.max(axis=0)])
 
     def holds(boxes: Any) -> Any:
         return np.ravel(is_finite(sum(Evaluation(boxes, values)(term)[0] for term in terms)))
@@ -133,7 +130,7 @@ def _undefined_near(template: Template, values: Floats, problem: Problem) -> dic
         found = np.abs(evaluate(terms, points, values)[0]).reshape(len(terms), -1).max(axis=0)
         return np.where(np.isnan(found), np.inf, found)
 
-    verdict = everywhere(holds, lambda at: np.isinf(sizes(at)), box, POLE_BOXES, inputs)
+    verdict = everywhere(holds, lambda at: np.isinf(sizes(at)), ranges_of(problem.X), POLE_BOXES, inputs)
     if verdict.proved:
         return {}
     return {problem.input_names[k]: float(verdict.points[sizes(verdict.points).argmax(), k]) for k in inputs}

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from ntdeap.core.problem import Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.export.text import printable
-from ntdeap.knowledge.candidates import Candidate, enough, front_of, without
+from ntdeap.knowledge.candidates import Candidate, enough, front_of
 from ntdeap.knowledge.common_form import Forms, forms_of
 from ntdeap.knowledge.free_parts import FreeParts
 from ntdeap.knowledge.known import Knowledge
@@ -47,7 +47,7 @@ def solve(
     result, fitted = solver.fitted(template) if template or data.levels else solver.searched()
     model = result.model
     if not (knowledge or result.interrupted) and data.problem.n_rows > MAX_ROWS:
-        model = on_all_rows(model, without(result.outliers, data.problem))
+        model = on_all_rows(model, data.problem.without(result.outliers))
     if knowledge.positive:
         front = [member._replace(model=_held_above_zero(member.model)) for member in model.front]
         model = replace(_held_above_zero(model), front=tuple(front))
@@ -94,8 +94,8 @@ class _Solver:
         if not (self.data.sigma and result.front):
             return result, fitted
         members = sorted(result.front, key=lambda member: not member.chosen)
-        rows = without(result.outliers, self.problem)
-        errors = [rows.loss.mean(m.model.outputs(rows.X), rows.targets, rows.row_weights) for m in members]
+        rows = self.problem.without(result.outliers)
+        errors = [rows.error(member.model.outputs(rows.X)) for member in members]
         if not (place := enough([m.n_weights for m in members], errors, rows, self.data.sigma)):
             return result, fitted
         front = [member._replace(chosen=member is members[place]) for member in result.model.front]

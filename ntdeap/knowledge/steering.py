@@ -13,21 +13,20 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, call, evaluate, joined, number
 from ntdeap.algebra.forms import base_expression, read
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.score import WORST
 from ntdeap.engine.evaluation import Evaluator
 from ntdeap.engine.sample import Sample
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.surgeon import inverse_root
-from ntdeap.knowledge.candidates import Candidate, front_of, without
+from ntdeap.knowledge.candidates import Candidate, front_of
 from ntdeap.knowledge.constraints import ROUNDING, Claim, Constraints
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
 from ntdeap.search.answer import Result
 from ntdeap.search.toolbox import Toolbox
 from ntdeap.templates.fit import RANKED_ROWS
-from ntdeap.templates.losses import Losses, rows_of, some_rows
+from ntdeap.templates.losses import Losses, some_rows
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree
 from ntdeap.trees.flat import flatten
@@ -92,8 +91,8 @@ def search_within(
         return (result := search(problem, 1, None)), None, result.train_error
     result = search(problem, 1, steering := Steering(constraints))
     problem = problem.with_loss(result.model.loss)
-    clean = without(result.outliers, problem)
-    sample = rows_of(clean, some_rows(clean, RANKED_ROWS))
+    clean = problem.without(result.outliers)
+    sample = clean.subset(some_rows(clean, RANKED_ROWS))
     kept = [member for member in result.front if steering.is_proved(member.tree)]
     broken = [member.tree for member in result.front if not steering.is_proved(member.tree)]
     broken += [tree for _, tree in steering.refused.values()]

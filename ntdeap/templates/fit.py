@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ntdeap.algebra.expression import evaluate, labels
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.marquardt import Damping, descend
-from ntdeap.templates.losses import Losses, Squares, rows_of, some_rows, working_response
+from ntdeap.templates.losses import Losses, Squares, some_rows, working_response
 from ntdeap.templates.starts import Starts
 from ntdeap.templates.template import Template
 from ntdeap.templates.twins import FittedCurve
@@ -67,7 +66,7 @@ def fit_constants(
 
 
 def _sample(template: Template, problem: Problem, size: int, random: np.random.Generator) -> Losses:
-    return Losses(template, rows_of(problem, some_rows(problem, size, template.inputs, random)))
+    return Losses(template, problem.subset(some_rows(problem, size, template.inputs, random)))
 
 
 @np.errstate(all="ignore")

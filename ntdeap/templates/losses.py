@@ -1,6 +1,5 @@
 """A template's loss on some rows, and the way down to its nearest minimum."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,8 +79,8 @@ class Losses:
 
     def __init__(self, template: Template, problem: Problem, codes: Any = None) -> None:
         self.template, self.terms, self.bounds = template, template.terms, template.bounds
-        self.X, self.targets, self.loss = problem.X, problem.targets, problem.loss
-        self.weights = np.ones(problem.n_rows) if problem.row_weights is None else problem.row_weights
+        self.X, self.targets, self.weights = problem.X, problem.targets, problem.weights
+        self.loss = problem.loss
         self.codes: Codes = codes
         places = range(len(template.constants))
         self.is_own = np.array([k in (template.own or places) for k in places], bool)
@@ -242,14 +241,6 @@ def telling(loss: Loss, slopes: Floats, outputs: Floats) -> Floats:
     if loss.classifies and outputs.shape[-1] > 1:
         return slopes - probabilities(outputs)[..., None, :] @ slopes
     return slopes
-
-
-def rows_of(problem: Problem, rows: np.ndarray) -> Problem:
-    """Those rows, under the loss that the problem has now."""
-    part = copy.copy(problem)
-    part.X, part.y, part.may_be_relative = problem.X[rows], problem.y[rows], False
-    part.row_weights = None if problem.row_weights is None else problem.row_weights[rows]
-    return part
 
 
 def some_rows(problem: Problem, count: int, inputs: Sequence[int] = (), seed: Any = 0) -> np.ndarray:

@@ -19,7 +19,7 @@ SETTLED = 1.0  # nats; after a step that gains less, the next would gain next to
 def on_all_rows(model: Model, problem: Problem) -> Model:
     """After Newton's steps on every row, as far as they lower the loss."""
     loss, X, y, count = model.loss, problem.X, problem.targets, model.n_weights
-    weights = np.ones((len(y), 1)) if problem.row_weights is None else problem.row_weights[:, None]
+    weights = problem.weights[:, None]
     best, outputs = model, model.outputs(X)
     error = loss.mean(outputs, y, problem.row_weights)
     for _ in range(STEPS if count and loss.slope and 0 < error < np.inf else 0):

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ntdeap.algebra.parser import parse
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.engine.dataset import Dataset
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.levels import Codes
@@ -18,7 +17,7 @@ from ntdeap.model.fitted import Model
 from ntdeap.model.groups import Groups
 from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.losses import Losses, rows_of, some_rows
+from ntdeap.templates.losses import Losses, some_rows
 from ntdeap.templates.template import Template
 from ntdeap.uncertainty.covariance import Linearisation
 from ntdeap.uncertainty.digits import deserved_digits
@@ -74,7 +73,7 @@ def assessed(
     rows = some_rows(problem, most, inputs)
     everything = Losses(template, problem, data.codes)
     outputs = everything.outputs(values) if template.sides else model.outputs(problem.X)
-    losses = Losses(template, rows_of(problem, rows)) if is_sampled else everything
+    losses = Losses(template, problem.subset(rows)) if is_sampled else everything
     fit = Linearisation(losses, np.atleast_2d(values), outputs[rows], data.sigma)
     # To the search, copies of a row are one observation. A template counts all, as the textbook does.
     has_copies = is_sampled and not data.sigma and len(np.unique(problem.targets[:, 0])) < problem.n_rows

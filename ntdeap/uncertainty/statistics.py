@@ -6,8 +6,7 @@ import math
 import numpy as np
 from scipy import special
 
-from ntdeap.core.loss import Floats
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.model.statement import blocks
 from ntdeap.templates.links import restored, transformed
 from ntdeap.templates.losses import Losses
@@ -24,17 +23,16 @@ def statistics_of(
     problem: Problem, outputs: Floats, count: int, sigma: float | None, template: Template
 ) -> dict[str, float]:
     """Of a fit with `count` constants. `sigma` is the error bar of a row of weight 1, if that is known."""
-    loss, y = problem.loss, problem.targets
-    weights = np.ones(len(y)) if problem.row_weights is None else problem.row_weights
-    size, factor = (len(y), 2) if loss.classifies else (y.size, y.shape[1])
-    total = factor * weights.sum() * loss.mean(outputs, y, problem.row_weights)
+    y = problem.targets
+    size, factor = (len(y), 2) if problem.loss.classifies else (y.size, y.shape[1])
+    total = factor * problem.weights.sum() * problem.error(outputs)
     found = {"chi2": float(total / (sigma or 1) ** 2), "dof": size - count}
     if sigma and size > count:
         found["p_value"] = float(special.chdtrc(size - count, found["chi2"]))
     if size <= count and not sigma:  # nothing is left to show the noise
         return found
     with np.errstate(all="ignore"):
-        misfit = _misfit(problem, outputs, weights, total, sigma)
+        misfit = _misfit(problem, outputs, total, sigma)
         if template.left:  # so that it is the likelihood of the target itself, as other templates' is
             targets = restored(template.left, problem.X, y.T)[0]
             misfit -= 2 * np.log(np.abs(transformed(template.left, problem.X, targets)[1])).sum()
@@ -42,9 +40,9 @@ def statistics_of(
     return {key: value for key, value in found.items() if math.isfinite(value)}
 
 
-def _misfit(problem: Problem, outputs: Floats, weights: Floats, total: float, sigma: float | None) -> float:
+def _misfit(problem: Problem, outputs: Floats, total: float, sigma: float | None) -> float:
     """Minus twice the log likelihood, given the deviance `total`; NaN for a loss that stands for none."""
-    y, column = problem.targets, weights[:, None]
+    y, weights, column = problem.targets, problem.weights, problem.weights[:, None]
     match problem.loss.name:
         case "squared":
             variances = sigma**2 if sigma else np.maximum(weights @ (outputs - y) ** 2 / len(y), 1e-300)
