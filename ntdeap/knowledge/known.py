@@ -43,6 +43,7 @@ class Knowledge:
             raise NtdeapError("bounds are for the constants of a template, and there is none")
         if self.positive not in (True, False):
             raise NtdeapError(f"positive must be True or False, not {self.positive!r}")
+        self.positive = bool(self.positive)  # a grid of settings may hold numpy's
 
     def __bool__(self) -> bool:
         return bool(self.templates or self.monotonic or self.positive) or self.experiments is not None

@@ -79,7 +79,7 @@ class _Solver:
         self.data, self.problem, self.search, self.random = data, data.problem, search, random
         self.constraints = known.constraints(data.problem)
         self.last: Result | None = None
-        self.record: dict[str, Any] = {"monotonic": dict(known.monotonic), "positive": bool(known.positive)}
+        self.record: dict[str, Any] = {"monotonic": dict(known.monotonic), "positive": known.positive}
 
     def starting_tree(self, start: Template) -> NeuralTree:
         if start.free_parts or start.own or start.left:
