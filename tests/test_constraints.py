@@ -127,7 +127,8 @@ def test_small_whole_numbers_that_are_to_rise_are_a_quantity(tmp_path, capsys):
 def test_positive_may_be_one_of_numpys_booleans(positive):
     x = np.linspace(1, 2, 10)[:, None]
     regressor = NeuralTreeRegressor(template="a*x0", positive=positive).fit(x, 3 * x[:, 0])
-    assert regressor.predict([[-1.0]]) == pytest.approx([0 if positive else -3])
+    with pytest.warns(UserWarning, match="outside the training range"):
+        assert regressor.predict([[-1.0]]) == pytest.approx([0 if positive else -3])
 
 
 def test_positive_is_refused_for_a_target_that_is_always_negative():

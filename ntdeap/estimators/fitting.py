@@ -11,19 +11,19 @@ from ntdeap.core.loss import Loss
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.core.registry import as_loss
 from ntdeap.errors import NtdeapError
-from ntdeap.estimators.experiments import experiments_in
 from ntdeap.model.fitted import Label, Model
 from ntdeap.tables import Table, encode, learn_rules
 from ntdeap.tables.columns import InputRule
 from ntdeap.tables.remarks import training_remarks
 from ntdeap.tables.rules import describe_left_out
-from ntdeap.tables.spelling import folded
+from ntdeap.tables.spelling import folded, parse_quantity
 from ntdeap.trees import Input, NeuralTree
 
 if TYPE_CHECKING:
     from ntdeap.search.answer import Result
 
 Rows = NDArray[np.intp]
+MAX_EXPERIMENTS = 5_000
 
 
 class Prepared(NamedTuple):
@@ -67,7 +67,7 @@ class Training:
         """A rule for each experiment in that part of the rows, and each row's experiment."""
         if self.experiments is None:
             return (), self.rows[:0]
-        return experiments_in(self.table, self.experiments, self.rows[part])
+        return _experiments_in(self.table, self.experiments, self.rows[part])
 
     def prepare(self, part: Any = slice(None)) -> Prepared:
         """The problem of that `part` of the rows. Nothing in it is learnt from the others."""
@@ -132,3 +132,16 @@ def class_targets(codes: Rows, classes: Sequence[Label], what: str) -> tuple[Flo
         raise NtdeapError(f"{what} has only {found} class; a classifier needs two or more")
     scored = range(len(classes) == 2, len(classes))  # two classes need only the second one's logit
     return (codes[:, None] == np.array(scored)).astype(np.float64), [f"logit({classes[k]})" for k in scored]
+
+
+def _experiments_in(table: Table, column: str, rows: Rows) -> tuple[tuple[InputRule, ...], Rows]:
+    """A rule for each level in those rows, none of which may be blank; and each row's place among them."""
+    levels = [level for level in table.found_levels(column) if level.name]
+    present, codes = np.unique(table.levels(column)[0][rows], return_inverse=True)
+    if not 1 < len(present) <= MAX_EXPERIMENTS:
+        wanted = f"from 2 to {MAX_EXPERIMENTS:,} experiments"
+        raise NtdeapError(f"column {column!r} must mark {wanted}, not {len(present):,}")
+    levels = [levels[code - 1] for code in present]
+    order = np.argsort([getattr(parse_quantity(k.name), "value", np.inf) for k in levels], kind="stable")
+    rules = [InputRule(column, k.name, spellings=k.spellings, match_case=k.stands_apart) for k in levels]
+    return tuple(rules[k] for k in order), np.argsort(order)[codes]

@@ -212,9 +212,8 @@ def _on_scale(left: Expression, data: Measurements) -> Measurements:
         kept &= np.isfinite(weights)
         data, weights = data._replace(sigma=data.sigma / np.sqrt(weights.max())), weights / weights.max()
     for bad in y[~kept]:
-        raise NtdeapError(
-            f"the template's left side is undefined, or cannot be undone, at a target of {bad:g}"
-        )
+        cause = f"is undefined, or cannot be undone, at a target of {bad:g}"
+        raise NtdeapError(f"the template's left side {cause}")
     names: Any = {"input_names": problem.input_names, "output_names": problem.output_names}
     return data._replace(problem=Problem(problem.X, values, row_weights=weights, loss=problem.loss, **names))
 

@@ -53,16 +53,13 @@ def remarks_on_units(
 
     An inconsistent template is refused. A free part may have any unit, and so may a transformed target.
     """
-    missing = [repr(name) for name in (*problem.output_names, *problem.input_names) if name not in units]
-    found = [f"no unit is known for {listed(missing)}, so any is allowed; a pure number has '1'"] * bool(
-        missing
-    )
-    inputs = units_of(problem.input_names, units)
+    found, inputs = [], units_of(problem.input_names, units)
+    if missing := [repr(name) for name in (*problem.output_names, *problem.input_names) if name not in units]:
+        found.append(f"no unit is known for {listed(missing)}, so any is allowed; a pure number has '1'")
     for template in templates:
         sides, names = _without_free_parts(template)
-        Inference(sides, _results(template, problem.output_names, units), inputs, names).checked(
-            "the template"
-        )
+        results = _results(template, problem.output_names, units)
+        Inference(sides, results, inputs, names).checked("the template")
         terms = (term for side in sides for term in walk(side) if term.operation != "sum")
         curved = [term for term in terms if term.operation != "product" or labels([term], "input")[1:]]
         for k, (name, unit) in enumerate(inputs.items()):

@@ -46,9 +46,8 @@ def hold_out(training: Training, fold: Held, search: Callable[[Prepared], Result
     if (result := search(prepared)).interrupted:
         raise KeyboardInterrupt
     units = np.flatnonzero(held) if units is None else units[held]
-    return HeldOut(
-        result.model.outputs(X), *baselines, training.y[held], units, [result.stop_reason == "time"]
-    )
+    hurried = result.stop_reason == "time"
+    return HeldOut(result.model.outputs(X), *baselines, training.y[held], units, [hurried])
 
 
 def pooled_scores(folds: Sequence[HeldOut], loss: Loss) -> dict[str, Any]:

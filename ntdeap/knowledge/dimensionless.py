@@ -1,7 +1,10 @@
-"""The search given units: one in dimensionless groups and one in the columns, of which the shorter wins."""
+"""The search given units: one in dimensionless groups and one in the columns, of which the shorter wins.
+
+By Buckingham (1914), the target is a product of inputs times a function of products that have no unit.
+"""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,27 +13,33 @@ import numpy as np
 from scipy.special import softmax
 
 from ntdeap.algebra.dimensions import PhysicalUnit, units_of
-from ntdeap.algebra.expression import Expression, joined, number, values_of
+from ntdeap.algebra.expression import Expression, joined, number, raised_to, rewritten, values_of
+from ntdeap.algebra.forms import read, write
+from ntdeap.algebra.fractions import cancel_fractions
 from ntdeap.algebra.poles import is_defined_between
-from ntdeap.core.problem import Problem
+from ntdeap.algebra.tidying import tidy
+from ntdeap.core.problem import Floats, Problem, ranges_of
 from ntdeap.engine.residuals import is_noise
 from ntdeap.errors import NtdeapError
-from ntdeap.knowledge.buckingham import Buckingham
 from ntdeap.knowledge.candidates import Candidate, front_of
-from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of, priced
-from ntdeap.knowledge.pure_products import MOST_GROUPS, pure_products
+from ntdeap.knowledge.pure_numbers import MOST_ROUNDED, PricedModel, model_of, priced, pure_products
 from ntdeap.knowledge.solve import Search
+from ntdeap.laws.inputs import Inputs
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.search.answer import Result
 from ntdeap.search.rivals import LIKELY, Rival
 from ntdeap.templates.losses import some_rows, working_response
 from ntdeap.templates.template import Template
+from ntdeap.trees import NeuralTree
+from ntdeap.trees.flat import flatten, unflatten
 from ntdeap.uncertainty.formulas import template_of
 
 IN_GROUPS, IN_COLUMNS, AGAIN = 0.5, 0.35, 0.15  # shares of the budget; the last is for another loss
 PATIENCE = 6  # for each group
 BRIEF = 3  # generations in which the columns must beat an answer that leaves only noise
 ROWS, FINAL_ROWS, FINALISTS = 1024, 65_536, 3  # all formulas are compared on few rows, and the best on more
+MOST_GROUPS = 3  # of which products of curves are tried
+MOST_BASES = 300  # sets of inputs from which groups are built
 
 
 @dataclass
@@ -160,3 +169,73 @@ def _won_by(ranked: list[PricedModel], result: Result, problem: Problem) -> Resu
     model = kept[0].model.with_run(front_of(kept[0], result.front), result.model.logbook)
     find_rivals = list if result.stop_reason == "exact" else rivals.copy
     return replace(result, model=model, train_error=kept[0].error, find_rivals=find_rivals)
+
+
+class Buckingham:
+    """A scale, which has the target's dimension, and the `groups`, all with the smallest exponents.
+
+    A temperature counts from absolute zero, and a column without a unit as a pure number.
+    """
+
+    def __init__(self, problem: Problem, inputs: Sequence[PhysicalUnit], target: PhysicalUnit) -> None:
+        self.problem, self.zero = problem, target.zero
+        units = [PhysicalUnit() if unit.unknowns else unit for unit in (*inputs, target)]
+        lows, highs = ranges_of(problem.X) - [unit.zero for unit in inputs]
+        rows: list[Floats] = []
+        for row in _exponents(units):  # the scale comes first
+            is_undefined = ((row[:-1] < 0) & (lows * highs <= 0)) | ((row[:-1] % 1 > 0) & (lows < 0))
+            is_undefined |= (row[:-1] != 0) & (lows == 0) & (highs == 0)
+            is_new = np.linalg.matrix_rank([*rows, row]) > len(rows)
+            rows += [row] * bool(is_new and row[-1] == (not rows) and not is_undefined.any())
+        products = []
+        for row in rows:
+            size = np.prod([unit.size**power for unit, power in zip(units, row[:-1], strict=False)])
+            factors = [number(size)] * (not (row[-1] or np.isclose(size, 1)))
+            for k in np.flatnonzero(row[:-1]).tolist():
+                factors.append(raised_to(_plus(Expression("input", (), k), -units[k].zero), row[k]))
+            products.append(joined("product", factors))
+        self.scales = products[:1]  # none, if no product has the target's dimension
+        values = values_of(products, problem.X)
+        self.groups = [
+            p for p, x in zip(products[1:], values[1:], strict=True) if x.std() > 1e-12 * abs(x[0])
+        ]
+
+    def rows(self) -> tuple[Floats, Floats, Floats]:
+        """The groups, the target over its scale, and the weights that leave the loss as it was."""
+        problem = self.problem
+        values = values_of([*self.scales, *self.groups], problem.X).T
+        seen, scales = values[:, 0] != 0, np.abs(values[:, 0])
+        weights = (scales / scales.max()) ** problem.loss.unit_power * problem.weights
+        return values[seen, 1:], (problem.targets[seen, 0] - self.zero) / values[seen, 0], weights[seen]
+
+    def composed(self, candidate: Candidate) -> Model:
+        """A formula of the groups, as a model of the problem's own inputs."""
+        problem, (template, values) = self.problem, candidate
+        side = rewritten(template.sides[0], lambda t: self.groups[t.label] if t.operation == "input" else t)
+        side = _plus(joined("product", [*self.scales, side]), self.zero)
+        model = Candidate(replace(template, sides=(side,)), values).member(problem).model
+        domain = Inputs(problem.X[:2], ranges_of(problem.X))
+        domain.scales = [1.0] * problem.n_inputs
+        cancel_fractions(form := tidy(read(flatten(model.tree[1:])), domain.positive), domain)
+        return replace(model, tree=NeuralTree(unflatten(write(form), model.tree[0], problem.input_names)))
+
+
+def _exponents(units: Sequence[PhysicalUnit]) -> list[Floats]:
+    """Rows of exponents, the smallest first. The last is 1 in a scale for the last unit, and 0 in a group."""
+    dimensions = [unit.dimension for unit in units]
+    keys = "", *sorted(set().union(*dimensions))  # a matrix needs a row, even if all are pure
+    matrix = np.array([[own.get(key, 0) for own in dimensions] for key in keys])
+    bases = itertools.combinations(np.flatnonzero(matrix[:, :-1].any(axis=0)), np.linalg.matrix_rank(matrix))
+    found = set[tuple[float, ...]]()
+    for base in itertools.islice(bases, MOST_BASES):
+        rows = np.eye(len(units))
+        rows[:, base] -= np.linalg.lstsq(matrix[:, base], matrix)[0].T
+        rows = (12 * rows).round().astype(int)
+        if not np.abs(matrix @ rows.T).max() > 1e-6:
+            whole = rows[:-1] // np.gcd.reduce(rows[:-1], axis=1, keepdims=True).clip(1)
+            found |= {(*-rows[-1, :-1] / 12, 1), *map(tuple, whole), *map(tuple, -whole)}
+    return sorted(np.array(sorted(found), float), key=lambda row: (-row[-1], abs(row).sum(), (row < 0).sum()))
+
+
+def _plus(term: Expression, offset: float) -> Expression:
+    return joined("sum", [term, number(offset)]) if offset else term

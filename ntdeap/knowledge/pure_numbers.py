@@ -1,8 +1,12 @@
-"""The length of a formula whose columns have units: a pure number may be simple, and any other is dear."""
+"""The length of a formula whose columns have units, and the short products of pure numbers that it favours.
+
+A pure number may be simple, and any other is dear. Under much noise the search cannot tell `1/sqrt(1 - u**2)`
+from other curves that have two fitted constants, so products with only a factor in front are tried as well.
+"""
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ntdeap.algebra.dimensions import Inference, PhysicalUnit
-from ntdeap.algebra.expression import Expression, labels, number, rewritten, walk
+from ntdeap.algebra.expression import (
+    Expression,
+    joined,
+    labels,
+    number,
+    raised_to,
+    rewritten,
+    values_of,
+    walk,
+)
 from ntdeap.core.problem import Floats, Problem
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
@@ -29,6 +42,10 @@ _SIMPLE, _PRICES = np.transpose(
         for p, q, k in itertools.product(range(1, 9), range(1, 9), range(-2, 3))
     ]
 )
+CURVES = "exponential", "cosine", "sine", "logarithm"
+MULTIPLES = 1, 2, 1 / 2, math.tau, 1 / math.tau
+EXPONENTS = 1, 2, -1, -2, 1 / 2, -1 / 2
+MOST_FACTORS, BEAM, PROPOSED = 3, 100, 3
 
 
 class PricedModel(NamedTuple):
@@ -39,7 +56,7 @@ class PricedModel(NamedTuple):
     model: Model
 
 
-def simplest(values: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:
+def _simplest(values: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:
     """For each fitted number the likeliest simple one, its price, and the nats that it would save."""
     misfits = (np.abs(values)[:, None] - _SIMPLE) ** 2 / variances[:, None] / 2
     nats = np.where(misfits < MOST_MISFIT, misfits + _PRICES, np.inf)
@@ -73,7 +90,7 @@ def priced(
                 if len(template_of(smaller)[1]) < len(values):
                     found.append(priced(smaller, problem, inputs, target))
         sizes = np.array([np.nan if unit.dimension else unit.size for unit in units.units.values()])
-        aims, charges, gains = simplest(values * sizes, variances * sizes**2)
+        aims, charges, gains = _simplest(values * sizes, variances * sizes**2)
         if not (is_short and (worthwhile := free & (gains > 0)).any()):
             return min(found, key=lambda each: each.nats)
         place = np.where(worthwhile, gains, 0).argmax()
@@ -106,3 +123,54 @@ def model_of(candidate: Candidate, problem: Problem) -> Model:
     ones = {k: number(value) for k, value, _ in template.limits if abs(value) == 1}
     side = rewritten(template.sides[0], lambda t: ones.get(t.label, t) if t.operation == "constant" else t)
     return Candidate(replace(template, sides=(side,)), values).member(problem).model
+
+
+def pure_products(X: Floats, y: Floats, weights: Floats, activations: Collection[str]) -> list[Expression]:
+    """The likeliest products of curves of the groups `X`, under least squares.
+
+    The plainest factors are also tried alone, or else the many curves that fit better would crowd them out.
+    """
+    choices = [_bases(X.shape[1], (), MULTIPLES[:1])]
+    choices += [_bases(X.shape[1], activations, MULTIPLES)] * bool(activations)
+    with np.errstate(all="ignore"):
+        return [found for own in choices for found in _beam_search(X, y, weights, *zip(*own, strict=True))]
+
+
+def _beam_search(X: Floats, y: Floats, weights: Floats, bases: Any, prices: Any) -> list[Expression]:
+    prices = np.add.outer(list(map(costs.exponent, EXPONENTS)), prices).ravel()
+    values, found = values_of(bases, X), {0.0: (math.inf, list[int]())}
+    factors = np.vstack([values**exponent for exponent in EXPONENTS])
+    # Every power law is a start, since a curve may fit only once the right one is in front of it.
+    powers = ([[], *([k + len(bases) * place] for place in range(4))] for k in range(X.shape[1]))
+    beam = [[*itertools.chain(*choice)] for choice in itertools.product(*powers)]
+    for _ in range(MOST_FACTORS):
+        products, known = np.array([factors[chosen].prod(axis=0) for chosen in beam]), len(found)
+        pulls, sizes = products * weights * y @ factors.T, products**2 * weights @ (factors**2).T
+        errors = np.maximum(weights @ y**2 - pulls**2 / sizes, 1e-12 * weights @ y**2) / len(y)
+        nats = len(y) / 2 * np.log(errors) + prices + [[prices[chosen].sum()] for chosen in beam]
+        best = np.divmod(np.argsort(nats, axis=None)[: min(10 * BEAM, np.isfinite(nats).sum())], len(factors))
+        in_all = nats[best] - _simplest(pulls[best] / sizes[best], errors[best] / sizes[best])[2].clip(0)
+        for row, place, total in zip(*best, in_all, strict=True):  # equal errors are those of one curve
+            found.setdefault(round(math.log(errors[row, place]), 9), (total, [*beam[row], place]))
+        beam = [chosen for _, chosen in found.values()][known : known + BEAM] or beam
+    return [
+        joined("product", [raised_to(bases[k % len(bases)], EXPONENTS[k // len(bases)]) for k in chosen])
+        for _, chosen in sorted(found.values())[:PROPOSED]
+    ]
+
+
+def _bases(count: int, activations: Collection[str], multiples: Any) -> Iterator[tuple[Expression, float]]:
+    """u, curve(u), and 1 ± those that are 0 or 1 at u = 0, each with its nats. u is of one group or two."""
+    groups = [Expression("input", (), k) for k in range(count)]
+    ways = [(1, 1), (1, -1)] + [(2, 1), (2, -1), (1, 2), (1, -2)] * (count == 2)
+    pairs = itertools.product(itertools.combinations(groups, 2), ways)
+    products = groups + [joined("product", list(map(raised_to, *pair))) for pair in pairs]
+    yield from ((group, 1.0) for group in groups)
+    for product, exponent, multiple in itertools.product(products, EXPONENTS[:4], multiples):
+        u = joined("product", [number(multiple), raised_to(product, exponent)])
+        price = math.log(len(products)) + abs(exponent) + 3 * (multiple != 1)
+        curves = [Expression("activate", (u,), name) for name in CURVES if name in activations]
+        yield from ((curve, price + CURVE) for curve in curves)
+        for term in u, *(curve for curve in curves if curve.label in CURVES[:2]):
+            for signed in term, Expression("negate", (term,)):
+                yield joined("sum", [number(1), signed]), price + SUMMAND + CURVE * (term is not u)

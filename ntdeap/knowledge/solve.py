@@ -25,8 +25,7 @@ from ntdeap.templates.fit import fit_constants, fit_experiments
 from ntdeap.templates.losses import Losses
 from ntdeap.templates.template import Template
 from ntdeap.trees import NeuralTree
-from ntdeap.uncertainty.all_rows import on_all_rows
-from ntdeap.uncertainty.assess import MAX_ROWS, Measurements
+from ntdeap.uncertainty.assess import MAX_ROWS, Measurements, on_all_rows
 
 
 def solve(

@@ -79,6 +79,11 @@ class Value:
     __slots__ = ()
     fields: tuple[str, ...]
     record: bytes
+    arity: int
+
+    @property
+    def args(self) -> list[type]:
+        return [float] * self.arity
 
     def arguments(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in self.fields}
@@ -280,10 +285,6 @@ class Unit(_Linked, gp.Primitive):
     def name(self) -> str:
         return f"{self.kind} {self.activation}"
 
-    @property
-    def args(self) -> list[type]:
-        return [float] * self.arity
-
     def format(self, *children: str) -> str:
         joint, empty = {"sigma": (" + ", "0"), "pi": (" * ", "1")}[self.kind]
         net = joint.join(children) or empty
@@ -329,10 +330,6 @@ class Output(Value, gp.Primitive):
             raise NtdeapError("an output node needs one name, centre, scale and child for each output")
         if 0 in self.scales:
             raise NtdeapError("an output's scale must not be 0")
-
-    @property
-    def args(self) -> list[type]:
-        return [float] * self.arity
 
     def format(self, *children: str) -> str:
         parts = zip(self.centres, self.scales, children or ["0"] * len(self.names), strict=True)

@@ -13,13 +13,15 @@ from ntdeap.core.problem import Floats, Problem
 from ntdeap.engine.dataset import Dataset
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting.levels import Codes
-from ntdeap.model.fitted import Model
+from ntdeap.fitting.marquardt import RIDGE, solve
+from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.groups import Groups
-from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement
+from ntdeap.model.statement import INPUT_SHARES, SECTION, Constant, Noise, Statement, blocks
+from ntdeap.model.weights import WeightVector, jacobian
 from ntdeap.templates.functions import expanded
-from ntdeap.templates.losses import Losses, some_rows
+from ntdeap.templates.losses import Losses, some_rows, telling
 from ntdeap.templates.template import Template
-from ntdeap.uncertainty.covariance import Linearisation
+from ntdeap.uncertainty.covariance import Linearisation, slopes_and_curvatures
 from ntdeap.uncertainty.digits import deserved_digits
 from ntdeap.uncertainty.formulas import constant_names, named_formulas, template_of
 from ntdeap.uncertainty.noise import learn_noise
@@ -32,6 +34,39 @@ MAX_CELLS = 2**24  # of a searched form's slopes
 NOISE_ROWS = 100_000
 FEWEST_COMPLETE = 5  # rows without a blank, beyond the constants, from which alone the noise is learnt
 LOGIT_NOISE = 0.1  # a classifier's noise, as far as rounding goes
+NEWTON_STEPS = 3
+SETTLED = 1.0  # nats; after a step that gains less, the next would gain next to nothing
+
+
+def on_all_rows(model: Model, problem: Problem) -> Model:
+    """After Newton's steps on every row, as far as they lower the loss.
+
+    A search tunes its weights on a sample of a large table. They earn the errors of all rows only by this.
+    """
+    loss, X, y, count = model.loss, problem.X, problem.targets, model.n_weights
+    weights = problem.weights[:, None]
+    best, outputs = model, model.outputs(X)
+    error = loss.mean(outputs, y, problem.row_weights)
+    for _ in range(NEWTON_STEPS if count and loss.slope and 0 < error < np.inf else 0):
+        pulls, curvatures = (part * weights for part in slopes_and_curvatures(loss, outputs, y, count))
+        hessian, gradient, vector = np.zeros((count, count)), np.zeros(count), WeightVector(best.tree)
+        for rows in blocks(len(X), max(count * y.shape[1], X.shape[1])):
+            slopes: Floats = jacobian(best.tree, X[rows]).reshape(-1, y.shape[1], count)
+            slopes = telling(loss, slopes, outputs[rows]).reshape(-1, count)
+            hessian += (slopes.T * curvatures[rows].ravel()) @ slopes
+            gradient += pulls[rows].ravel() @ slopes
+        (step,) = solve(hessian[None], gradient[None], 1e3 * RIDGE)
+        trial = replace(best, tree=vector.tree(vector.values - step))
+        if not (found := loss.mean(outputs := trial.outputs(X), y, problem.row_weights)) < error:
+            break
+        best, error, gain = trial, found, len(y) * (1 - found / error)
+        if gain < SETTLED * count:
+            break
+    if best is model:
+        return model
+    chosen = FrontMember(replace(best, front=()), error, True)
+    front = [chosen._replace(expected_error=m.expected_error) if m.chosen else m for m in model.front]
+    return best.with_run(front, model.logbook)
 
 
 class Measurements(NamedTuple):
