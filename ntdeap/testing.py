@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import distribution
 from typing import Any
@@ -20,13 +20,14 @@ from ntdeap.core.score import Score, choose
 from ntdeap.core.simulation import Simulation
 from ntdeap.engine.costs import Cost
 from ntdeap.errors import NtdeapError
-from ntdeap.export.conformance import check_export, require
 from ntdeap.export.symbolic import spell
+from ntdeap.model.fitted import Model
 from ntdeap.parallel.generators import borrowed_generators, seed_generators
 from ntdeap.search.loop import evolve
 from ntdeap.search.presets import Preset
 from ntdeap.search.toolbox import Toolbox, make_toolbox
-from ntdeap.trees import Input, NeuralTree, sigma
+from ntdeap.tables.columns import InputRule
+from ntdeap.trees import Input, NeuralTree, pi, sigma
 
 _SIZES = np.concatenate([np.geomspace(1e-4, 30, 60), np.arange(1, 65) / 16])
 POINTS = np.concatenate([-_SIZES, [0], _SIZES]).astype(np.float32).astype(np.float64)
@@ -36,6 +37,19 @@ _SCORES = [
     for size in (1, 5, 60)
     for error in (0.0, 1e-12, 0.01, 4.0, 1e6)
 ]
+_TOWN = 'town\'s "name" */ ]'
+_RULES = (
+    InputRule("T (°C)", fill=20.5),
+    InputRule(_TOWN, "l'été"),
+    InputRule(_TOWN, ""),
+    InputRule("select"),
+    InputRule("T (°C)", fill=1.0, flags_blank=True),
+)
+_ROWS: dict[str, list[Any]] = {
+    "T (°C)": [12.0, None, 31.5, -400.0, 25.0, 18.0],
+    _TOWN: ["l'été", " L'ÉTÉ ", None, "unseen", "", "unseen"],
+    "select": [1.0, 2.5, -3.0, 0.0, 900.0, -0.5],
+}
 
 
 def check_package(name: str) -> None:
@@ -189,6 +203,66 @@ def check_preset(preset: Preset | str) -> None:
     _require_repeatable(partial(make_toolbox, _small_problem(), seed=0), preset)
 
 
+def check_export(
+    export: Callable[..., Any] | str,
+    run: Callable[[Any, dict[str, list[Any]]], Any] | None = None,
+    **options: Any,
+) -> None:
+    """It gives the same text or bytes each time, and others for other weights, or else an `NtdeapError`.
+
+    The sample models have blanks, a text column, awkward names, guards, two outputs and classes.
+
+    Args:
+        export: The plugin, or its name.
+        run: Takes what the plugin gave and a dict of columns, with None for a blank, and returns what the
+            exported model predicts for them. That must then equal `Model.predict`.
+        options: Options for the plugin.
+
+    Example:
+        >>> ntdeap.testing.check_export("latex", digits=3)
+    """
+    function = load_plugin("export", export) if isinstance(export, str) else export
+    exported = set()
+    for what, model in _sample_models():
+        try:
+            content = function(model, **options)
+        except NtdeapError:
+            continue  # a format need not hold every model, if it says so
+        except Exception as error:
+            raise AssertionError(f"it fails on {what} with {error!r}; refuse by NtdeapError") from error
+        kind = type(content).__name__
+        require(isinstance(content, str | bytes), f"it must return str or bytes, not {kind}")
+        require(function(model, **options) == content, f"it gives two different results for {what}")
+        require(content not in exported, f"it gives the same result for {what} as for another model")
+        exported.add(content)
+        if run is not None:
+            found, expected = np.asarray(run(content, _ROWS)), model.predict(_ROWS)
+            same = found.shape == expected.shape and (
+                (found == expected).all() if model.classes else np.allclose(found, expected, 1e-9, 1e-9)
+            )
+            require(same, f"for {what} it predicts {found.tolist()}, not {expected.tolist()}")
+    require(exported, "it refuses every model")
+
+
+def _sample_models() -> Iterator[tuple[str, Model]]:
+    def model(*weights: float, **settings: Any) -> Model:
+        heat = Input(0, 0.7, centre=20.0, scale=8.0)
+        curve = sigma(heat, Input(3, 0.4), activation="tanh", bias=0.1)
+        outputs = (
+            sigma(pi(curve, Input(3, w)), Input(1, -w), Input(2, 0.3), Input(4, -0.6), heat, bias=0.2)
+            for w in weights
+        )
+        return Model(NeuralTree.of(*outputs), tuple(rule.name for rule in _RULES), rules=_RULES, **settings)
+
+    yield "a regression model", model(1.5)
+    yield "a model with other weights", model(-2.5)
+    guards = np.array([[0.0, 0, 0, -5, 0], [30, 1, 1, 5, 1]])
+    yield "a model with guards", model(0.5, input_bounds=guards, output_bounds=np.array([[-1.0], [2.0]]))
+    yield "a model of two outputs", model(1.5, -0.5)
+    yield "a classifier of two classes", model(0.75, loss="log", classes=("no", '=it\'s "so"'))
+    yield "a classifier of three classes", model(1.5, -0.5, 0.25, loss="log", classes=(3, 7, 9))
+
+
 def _small_problem() -> Problem:
     X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
     return Problem(X, X[:, 0] * X[:, 1] + np.sin(9 * X[:, 2]))
@@ -258,6 +332,11 @@ def _survives_json(state: object) -> bool:
 
 def _random_states() -> tuple[Any, str]:
     return random.getstate(), repr([np.asarray(part).tolist() for part in np.random.get_state()])
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:  # `assert` would vanish under `python -O`
+        raise AssertionError(fault)
 
 
 def _require_close(found: Floats, expected: Floats, tolerance: float, what: str) -> None:

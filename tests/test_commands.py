@@ -39,7 +39,7 @@ print(*sys.modules, file=sys.stderr)
 
 def test_help_imports_nothing_heavy():
     loaded = modules_after(["--help"], [], ["--version"], *([name, "--help"] for name in COMMANDS))
-    assert b"ntdeap.cli.run" in loaded and not loaded & {b"numpy", b"deap", b"tqdm"}
+    assert b"ntdeap.cli.options" in loaded and not loaded & {b"numpy", b"deap", b"tqdm"}
 
 
 def test_export_and_list_import_nothing_slow(saved):

@@ -1,7 +1,7 @@
 """The `ntdeap` command.
 
-Each command is a module here with `add_arguments(parser)` and `run(args)`, which may return an exit status.
-Only the module of the command in hand is imported, and it imports what is heavy inside `run`.
+Each command has its options in `options.py`, and a module here with `run(args)`, which may return an exit
+status. Only the module of the command in hand is imported, once its options are read.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from ntdeap.cli import options
 from ntdeap.errors import NtdeapError, unknown_name
 from ntdeap.kernels.collector import rarer_collections
 from ntdeap.parallel import scoop_link
@@ -60,7 +61,8 @@ def _run(argv: Sequence[str] | None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
-        status = args.run_command(args)
+        run = _print_version if args.version else import_module(f"ntdeap.cli.{args.command}").run
+        status = run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on the way out, and would report the same pipe again.
@@ -85,20 +87,16 @@ class _Parser(argparse.ArgumentParser):
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="ntdeap", description="Evolve neural trees: small networks that read as a formula.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
     wanted = argv[0] if argv else "--help"
     if wanted not in COMMANDS and not wanted.startswith("-"):
         parser.error(str(unknown_name("command", wanted, COMMANDS)))
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name == wanted:
-            module = import_module(f"ntdeap.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run_command=module.run)
+            getattr(options, f"of_{name}")(command)
     args = parser.parse_args(argv or ["--help"])
-    if args.version:
-        args.run_command = _print_version
-    elif "run_command" not in args:
+    if not (args.version or args.command):
         parser.error("give a command")
     return args
 

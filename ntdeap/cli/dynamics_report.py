@@ -3,7 +3,7 @@
 import math
 from itertools import compress
 
-from ntdeap.cli.sections import Section
+from ntdeap.cli.output import Section
 from ntdeap.equations.model import RateModel
 from ntdeap.equations.search import UNEXPLAINED
 from ntdeap.export import formula

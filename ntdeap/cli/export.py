@@ -2,48 +2,27 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from ntdeap.cli.output import add_member_option, check_output
-from ntdeap.cli.settings import add_settings_option, parameters_of, parse_settings
-from ntdeap.cli.table_options import add_table_options, open_table
+from ntdeap.cli.output import check_outputs
+from ntdeap.cli.settings import parameters_of, plugin_options
+from ntdeap.cli.tables import open_table
+from ntdeap.core.registry import load_plugin
 from ntdeap.errors import NtdeapError
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from importlib.metadata import entry_points  # the registry would import numpy, and slow `--help`
-
-    formats = sorted(entry_points(group="ntdeap.exports").names)
-    add = parser.add_argument
-    add("model", help="a model file")
-    add("--to", required=True, type=str.lower, choices=formats, help="the format")
-    add("--out", metavar="FILE", help="write here instead of to standard output")
-    add_member_option(parser)
-    group = parser.add_argument_group("options of the formats (see `ntdeap list exports`)")
-    add = group.add_argument
-    add("--digits", type=int, metavar="N", help="text, latex: significant digits (default: as fitted, or 6)")
-    add("--name", help="c: the function's name (default: predict)")
-    add("--probabilities", action="store_true", default=None, help="excel, sql: one for each class")
-    add("--data", metavar="FILE", help="refer to the columns as this table names and places them")
-    add_settings_option(group, "--option", "-o", what="any other option")
-    add_table_options(parser)
+from ntdeap.files.atomic import write_atomically
+from ntdeap.model.file import load_model
 
 
 def run(args: argparse.Namespace) -> None:
-    from dataclasses import replace
-
-    from ntdeap.core.registry import load_plugin
-    from ntdeap.files.atomic import write_atomically
-    from ntdeap.model.file import load_model
-
     export = load_plugin("export", args.to)
-    options = parse_settings(args.option, export, f"{args.to} option")
+    options = plugin_options("export", args.to, args.option)
     for flag in "digits", "name", "probabilities":
         if getattr(args, flag) is not None:
             if flag not in parameters_of(export):
                 raise NtdeapError(f"--{flag} does not apply to --to {args.to}")
             options[flag] = getattr(args, flag)
-    check_output(args.out, args.model, args.data)
+    check_outputs(args.out, inputs=[args.model, args.data])
     model = load_model(args.model).member(args.weights)
     if args.data:
         table = open_table(args.data, args, model.used_columns)

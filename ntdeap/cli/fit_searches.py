@@ -51,9 +51,8 @@ class Searches:
     def scores(self, loss: Loss) -> dict[str, Any]:
         """On the held-out rows of all the folds."""
         bar = "{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}  scoring on unseen rows"
-        with tqdm(
-            self.scoring.results(), total=len(self.folds), bar_format=bar, disable=self.args.quiet
-        ) as ends:
+        results = self.scoring.results()
+        with tqdm(results, total=len(self.folds), bar_format=bar, disable=self.args.quiet) as ends:
             found = dict(iter(ends))
         return pooled_scores([found[place] for place in sorted(found)], loss)
 

@@ -1,16 +1,19 @@
 """What the options of `ntdeap fit` make of a table: its targets, its inputs, and the rows that score it."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ntdeap.cli.knowledge_options import allows_classes
-from ntdeap.cli.search import loss_option
+from ntdeap.cli.settings import loss_option
+from ntdeap.cli.tables import error_bars, given_units, spelt
 from ntdeap.errors import NtdeapError, count_of
 from ntdeap.estimators import splits
 from ntdeap.estimators.fitting import Prepared, Training, class_targets, classifies
+from ntdeap.estimators.informed import Informed, with_error_bars
 from ntdeap.estimators.splits import Split
+from ntdeap.knowledge.known import Knowledge
 from ntdeap.tables import Table
 from ntdeap.tables.kinds import DATES
 from ntdeap.tables.remarks import doubtful_nines, fraction_remarks, joined_spellings
@@ -26,13 +29,12 @@ def roles_of(table: Table, args: argparse.Namespace) -> Roles:
     options: dict[str, str] = {}
     roles: Roles = {"target": [], "ignore": [], "text": [], "number": []}
     for option, names in roles.items():
-        for typed in getattr(args, option):
-            name = table.names[table.position(typed)]
+        for name in spelt(table, *getattr(args, option)):
             if name in options:
                 raise NtdeapError(f"column {name!r} is given to --{options[name]} and again to --{option}")
             options[name] = option
             names.append(name)
-    roles["group"] = [table.names[table.position(args.group)]] if args.group else []
+    roles["group"] = spelt(table, args.group or None)
     if set(roles["group"]) & set(roles["target"]):
         raise NtdeapError(f"column {args.group!r} is given to --target and again to --group")
     return roles
@@ -54,7 +56,7 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     if classify:
         codes, classes = read_classes(table, names[0])
         are_words = any(isinstance(label, str) for label in classes)
-        classify = bool(task) or are_words or allows_classes(args, len(classes))
+        classify = bool(task) or are_words or _allows_classes(args, len(classes))
     if classify:
         blank = codes < 0
         notes += joined_spellings(table, names[0])
@@ -85,6 +87,28 @@ def read_training(table: Table, roles: Roles, args: argparse.Namespace, notes: l
     columns = [name for name in table.names if name not in unused]
     loss = loss if loss not in (None, "auto") else "log" if classify else "auto"
     return Training(table, columns, rows, y, outputs, classes, loss, weights, roles["text"], roles["number"])
+
+
+def _allows_classes(args: argparse.Namespace, count: int) -> bool:
+    """Whether what the user knows makes sense for that many classes. If not, whole numbers are a quantity."""
+    one_formula = any("\n" not in text.strip() for text in args.template or ())
+    one_formula |= args.experiments is not None
+    is_for_two = one_formula or args.rising or args.falling or args.units
+    return not (args.positive or args.sigma or (count > 2 and is_for_two))
+
+
+def with_knowledge(training: Training, args: argparse.Namespace) -> Informed:
+    """The rows with their error bars, their units, and what is known of the formula."""
+    for name in spelt(training.table, args.sigma or None):
+        if name in (training.output_names or ()):
+            raise NtdeapError(f"column {name!r} is given to --target and again to --sigma")
+        training = replace(training, columns=[column for column in training.columns if column != name])
+        training = with_error_bars(training, error_bars(training.table, name, training.rows))
+    for name in set(args.rising) & set(args.falling):
+        raise NtdeapError(f"column {name!r} is given to --rising and again to --falling")
+    monotonic = dict.fromkeys(args.rising, 1) | dict.fromkeys(args.falling, -1)
+    known = Knowledge(args.template, monotonic, args.positive, args.start, dict(args.bound), args.experiments)
+    return Informed.of(training, known, given_units(args, training.table))
 
 
 def choose_split(

@@ -3,21 +3,23 @@
 import argparse
 import sys
 from contextlib import redirect_stdout
-from importlib import import_module
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ntdeap.cli import INTERRUPTED
-from ntdeap.cli.output import as_cell, print_table, save_picture, write_csv
-from ntdeap.cli.recordings import check_files, grouped_rows, spelt
-from ntdeap.cli.search import add_budget_options, progress_bar
-from ntdeap.cli.table_options import add_table_options, note, open_table
+from ntdeap.cli.output import check_outputs, note, picture_format, print_table, save_picture
+from ntdeap.cli.search import progress_bar
+from ntdeap.cli.tables import as_cell, grouped_rows, open_table, spelt, write_csv
 from ntdeap.errors import NtdeapError, count_of, require_count
+from ntdeap.export.text import printable
 from ntdeap.files.atomic import write_atomically
-
-if TYPE_CHECKING:
-    from ntdeap.forecasting.fitted import Fitted
-    from ntdeap.tables import Table
+from ntdeap.forecasting.fitted import Fitted, check_future
+from ntdeap.forecasting.recordings import RecordingReader, time_step
+from ntdeap.forecasting.recursion import check_level
+from ntdeap.forecasting.times.columns import check_order, find_times, holds_numbers, with_finer_parts
+from ntdeap.tables import Table
+from ntdeap.tables.remarks import fraction_remarks
+from ntdeap.tables.sentinels import blank_sentinels
 
 _FITTING = "lags", "input_lags", "season", "states", "floor", "keep_outliers", "holidays"
 _BUDGET = "max_time", "generations", "max_weights"
@@ -27,40 +29,8 @@ _METHODS = {"chosen": "this model", "linear": "linear autoregression"}
 _SHOWN_STEPS = 5
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("data", help="a CSV file with a header row, and a row for each time")
-    columns: dict[str, Any] = {"action": "append", "metavar": "COLUMN"}
-    add("--column", help="the column to forecast; repeat for several", **columns)
-    add("--horizon", type=int, metavar="N", help="the steps to forecast (default: a season, from 10 to 24)")
-    add("--level", type=float, default=0.9, metavar="SHARE", help="the intervals' coverage (default: 0.9)")
-    add = parser.add_argument_group("the series").add_argument
-    add("--input", help="an outside input; last rows with no target hold its future values", **columns)
-    add("--lags", type=_lags, metavar="N|A,B", help="lags 1 to N, or a list like 1,2,12 (default: chosen)")
-    add("--input-lags", type=_lags, metavar="N|A,B", help="the inputs' lags: 0 to N, or a list")
-    add("--season", type=int, metavar="N", help="the steps in a season; 1 for none (default: found)")
-    add("--states", type=int, metavar="N", help="the most hidden states, with inputs (default: 4)")
-    add("--floor", metavar="X|none", help="the least forecast or bound (default: 0 if no value is below it)")
-    add("--keep-outliers", action="store_const", const=True, help="do not replace outliers")
-    add("--holidays", metavar="CODE", help="a country like US or a region like DE-BY, for its holidays")
-    add("--time", metavar="COLUMN", help="the column of times (default: found)")
-    add("--no-time", action="store_true", help="take the rows in their order")
-    add("--group", metavar="COLUMN", help="a column that tells separate recordings apart")
-    add = parser.add_argument_group("files").add_argument
-    add("--out", metavar="FILE", help="write the forecast here, not to standard output")
-    add("--save", metavar="FILE", help="save the model")
-    add("--model", metavar="FILE", help="continue the series with a saved model, without fitting")
-    add("--export", metavar="FILE", help="write the step with its state as code: .c or .py")
-    add("--plot", metavar="FILE", help="draw the forecast: .png, .svg or .pdf")
-    add_table_options(parser)
-    add_budget_options(parser)
-
-
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    from ntdeap.forecasting.fitted import Fitted
-    from ntdeap.forecasting.recordings import time_step
-
     fitted, interrupted = Fitted.load(args.model) if args.model else None, False
     table = open_table(args.data, args, args.column or (fitted.targets if fitted else ()))
     targets, inputs, recordings = _read(table, args, fitted)
@@ -77,28 +47,19 @@ def run(args: argparse.Namespace) -> int:
     planned = min(len(recording.future) for recording in recordings.values()) if inputs else 0
     horizon = args.horizon or min(fitted.horizon, planned or fitted.horizon)
     forecasts = {label: fitted.forecast(r, horizon, label and repr(label)) for label, r in recordings.items()}
-    for text in (text for forecast in forecasts.values() for text in forecast.notes):
-        note(text)
+    note(*(text for forecast in forecasts.values() for text in forecast.notes))
     if not args.quiet:
         with redirect_stdout(sys.stderr):
             _report(fitted)
     parts = [_forecast_table(fitted, label, forecast, args) for label, forecast in forecasts.items()]
     write_csv({name: [cell for part in parts for cell in part[name]] for name in parts[0]}, args.out)
     if args.plot:
-        import_module("matplotlib").use("agg")
         from ntdeap.forecasting.plot import plot_forecast
 
-        save_picture(plot_forecast(fitted, [*forecasts.values()][-1], args.level), args.plot)
+        save_picture(args.plot, plot_forecast, fitted, [*forecasts.values()][-1], args.level)
     if interrupted:
         note("the search was interrupted; the model is the best so far")
     return INTERRUPTED if interrupted else 0
-
-
-def _lags(text: str) -> int | list[int]:
-    try:
-        return [int(part) for part in text.rstrip(",").split(",")] if "," in text else int(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a list like 1,2,12") from None
 
 
 def _floor(text: str | None) -> float | str | None:
@@ -109,8 +70,6 @@ def _floor(text: str | None) -> float | str | None:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    from ntdeap.forecasting.recursion import check_level
-
     for option in (*_FITTING, *_BUDGET, "save") if args.model else ():
         if getattr(args, option) is not None:
             raise NtdeapError(f"--{option.replace('_', '-')} does not apply with --model, which is fitted")
@@ -121,29 +80,26 @@ def _check_options(args: argparse.Namespace) -> None:
     check_level(args.level)
     if args.export and not args.export.endswith((".c", ".py")):
         raise NtdeapError(f"the name after --export must end in .c or .py, not {args.export!r}")
-    check_files(args, [args.out, args.save, args.plot, args.export], args.model)
+    check_outputs(args.out, args.save, args.plot, args.export, inputs=[args.data, args.model])
+    if args.plot:
+        picture_format(args.plot)
 
 
-def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> tuple[Any, Any, Any]:
+def _read(table: Table, args: argparse.Namespace, fitted: Fitted | None) -> tuple[Any, Any, Any]:
     """The targets and the inputs, spelt as the file spells them, and the recordings by their label."""
-    from ntdeap.forecasting.recordings import RecordingReader
-    from ntdeap.forecasting.times.columns import check_order, find_times, holds_numbers, with_finer_parts
-    from ntdeap.tables.remarks import fraction_remarks
-    from ntdeap.tables.sentinels import blank_sentinels
-
-    targets = spelt(table, args.column or (fitted.targets if fitted else ()))
-    inputs = spelt(table, args.input or (fitted.inputs if fitted else ()))
-    taken = [*targets, *inputs, *spelt(table, [args.group, args.time])]
+    targets = spelt(table, *args.column or (fitted.targets if fitted else ()))
+    inputs = spelt(table, *args.input or (fitted.inputs if fitted else ()))
+    taken = [*targets, *inputs, *spelt(table, args.group, args.time)]
     for name in {name for name in taken if taken.count(name) > 1}:
         raise NtdeapError(f"column {name!r} is given twice")
     if fitted and (len(targets), len(inputs)) != (len(fitted.targets), len(fitted.inputs)):
         raise NtdeapError(f"the model needs a column for each of {', '.join(fitted.names)}")
-    parts = grouped_rows(table, spelt(table, [args.group]))
+    parts = grouped_rows(table, spelt(table, args.group))
     codes, cells = table.distinct(args.group) if args.group else ([0] * table.n_rows, [""])
     groups = {str(cells[codes[rows[0]]]) if len(rows) else "": rows for rows in parts}
     times, dated, free = None, list[str](), [name for name in table.names if name not in taken]
     if args.time:
-        times, dated = with_finer_parts(table, spelt(table, [args.time])[0], free, len(groups))
+        times, dated = with_finer_parts(table, spelt(table, args.time)[0], free, len(groups))
     elif not args.no_time and (targets or len(free) > 1):
         times, dated = find_times(table, taken, len(groups))
     targets = targets or [name for name in table.names if name not in taken + dated]
@@ -159,15 +115,13 @@ def _read(table: "Table", args: argparse.Namespace, fitted: "Fitted | None") -> 
     closures = fitted.preprocessing.closures if fitted else None
     reader = RecordingReader(table, targets + inputs, len(targets), times, closures, _HINT, notes)
     recordings = {label: reader.read(rows) for label, rows in groups.items()}
-    for text in dict.fromkeys(notes):
-        note(text)
+    note(*dict.fromkeys(notes))
     return targets, inputs, recordings
 
 
 def _fit(recordings: Any, targets: list[str], inputs: list[str], args: argparse.Namespace) -> tuple[Any, ...]:
-    from ntdeap.forecasting.fitted import check_future
     from ntdeap.forecasting.plan import FitSettings
-    from ntdeap.forecasting.training import train
+    from ntdeap.forecasting.training import train  # a saved model needs no search
 
     if args.horizon and not args.save:  # a search would be wasted if no forecast could follow it
         nearest = min(args.input_lags) if isinstance(args.input_lags, list) else 0
@@ -179,9 +133,7 @@ def _fit(recordings: Any, targets: list[str], inputs: list[str], args: argparse.
         return train(recordings, targets, inputs, FitSettings(**options, callback=callback))
 
 
-def _report(fitted: "Fitted") -> None:
-    from ntdeap.export.text import printable
-
+def _report(fitted: Fitted) -> None:
     kind = "Linear autoregression" if fitted.linear else "Neural tree"
     season = f", with a season of {fitted.season} steps" * (fitted.season > 1)
     states = f" and {count_of(fitted.recursion.n_states, 'hidden state')}" * (fitted.recursion.n_states > 0)
@@ -204,7 +156,7 @@ def _report(fitted: "Fitted") -> None:
         print_table([["", *shown], *rows], "<" + ">" * len(shown))
 
 
-def _forecast_table(fitted: "Fitted", label: str, forecast: Any, args: argparse.Namespace) -> dict[Any, Any]:
+def _forecast_table(fitted: Fitted, label: str, forecast: Any, args: argparse.Namespace) -> dict[Any, Any]:
     """One recording's columns."""
     (recording,), count, values = forecast.prepared.recordings, len(forecast.values), {}
     tables = forecast.values, *fitted.interval(forecast, args.level)

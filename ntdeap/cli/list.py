@@ -8,20 +8,17 @@ from dataclasses import fields
 from typing import Any
 
 import ntdeap
+from ntdeap.cli.options import LISTS
 from ntdeap.cli.output import print_table
 from ntdeap.cli.settings import format_value, parameters_of
+from ntdeap.core.registry import installed, load_plugin, package_of
 from ntdeap.errors import NtdeapError
 
-HEADINGS = "problems", "breeders", "fitness", "activations", "losses", "operators", "presets", "exports"
 _SINGULARS = {"fitness": "fitness", "losses": "loss"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", nargs="?", choices=HEADINGS, help="only these; `presets` shows every field")
-
-
 def run(args: argparse.Namespace) -> None:
-    for position, heading in enumerate([args.what] if args.what else HEADINGS):
+    for position, heading in enumerate([args.what] if args.what else LISTS):
         print("\n" * bool(position) + heading.capitalize())
         print_table(_plugin_rows(_SINGULARS.get(heading, heading[:-1])), "<<<")
     if args.what == "presets":
@@ -29,8 +26,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _plugin_rows(kind: str) -> Iterator[tuple[str, str, str]]:
-    from ntdeap.core.registry import installed, load_plugin, package_of
-
     for name, entries in sorted(installed(kind).items()):
         try:
             plugin = load_plugin(kind, name)
@@ -53,8 +48,6 @@ def _describe(factory: Any, skipped: int = 0) -> list[str]:
 
 
 def _print_presets() -> None:
-    from ntdeap.core.registry import installed
-
     presets = {}
     for name in sorted(installed("preset")):
         with suppress(NtdeapError):  # the list of plugins names the cause

@@ -10,14 +10,16 @@ from typing import Any
 import matplotlib
 
 from ntdeap import plots
-from ntdeap.cli.output import Section, format_cell, front_section, picture_bytes
-from ntdeap.cli.sections import VERDICT, sections_of, stored
+from ntdeap.cli.front import front_section
+from ntdeap.cli.output import Section, format_cell, picture_bytes
+from ntdeap.cli.sections import VERDICT, sections_of
 from ntdeap.errors import NtdeapError
 from ntdeap.export import formula
 from ntdeap.export.mathml import to_mathml
 from ntdeap.export.text import printable
 from ntdeap.files.atomic import write_atomically
 from ntdeap.model.fitted import Model
+from ntdeap.model.reading import stored
 from ntdeap.plots.predictions import has_curve
 
 MOST_OUTPUTS = 4  # that get pictures
@@ -61,9 +63,8 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     """With rows `X` and their targets `y` it also shows predictions and residuals."""
     targets = map(str, stored(model, "targets", list) or model.output_names)
     summary, *sections = sections_of(model)
-    verdict = (
-        sections.pop().lines if sections[-1].heading == VERDICT else ["The formula is untested on new rows."]
-    )
+    has_verdict = sections[-1].heading == VERDICT
+    verdict = sections.pop().lines if has_verdict else ["The formula is untested on new rows."]
     notes = [f"{summary.heading}.", *summary.lines]
     if model.input_ranges is not None and model.used_columns:
         notes.append("The data vouch for the formula only within the ranges of the columns below.")
@@ -83,9 +84,7 @@ def write_page(path: str, model: Model, X: Any = None, y: Any = None) -> None:
     _write(path, f"A formula for {', '.join(targets)}", parts)
 
 
-def write_dynamics_page(
-    path: str, model: Model, sections: Sequence[Section], draw: Callable[[], Any]
-) -> None:
+def write_dynamics_page(path: str, model: Model, sections: list[Section], draw: Callable[[], Any]) -> None:
     """The equations, the picture that `draw` gives, and the `sections`."""
     parts = [_typeset(model), _figure("The runs, and the free path from each one's start.", draw)]
     _write(path, "Differential equations", parts + [_section(section, model) for section in sections])
@@ -128,11 +127,10 @@ def _figures(kinds: list[str], model: Model, *rows: Any) -> list[str]:
 @matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ntdeap"})
 def _figure(caption: str, draw: Callable[..., Any], *arguments: Any) -> str:
     """A picture that cannot be drawn gives its reason, and the rest of the page stands."""
-    matplotlib.use("agg")
     try:
         with warnings.catch_warnings():  # the browser draws the text, in a font that has the letters
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            image = picture_bytes(draw(*arguments), "svg", metadata={"Date": None, "Creator": None})
+            image = picture_bytes("svg", draw, *arguments, metadata={"Date": None, "Creator": None})
     except NtdeapError as error:
         return f"<p>No picture: {escape(str(error))}.</p>"
     source, caption = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}", escape(caption)

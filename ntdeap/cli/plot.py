@@ -3,29 +3,17 @@
 import argparse
 from typing import Any
 
+import pandas as pd
+
 import ntdeap
-from ntdeap.cli.output import add_member_option, check_output, picture_format, save_picture
-from ntdeap.cli.run import add_problem_options, open_problem
-from ntdeap.cli.table_options import add_table_options, note, open_table
+from ntdeap.cli.options import NEED_ROWS, TAKE_ROWS
+from ntdeap.cli.output import check_outputs, note, picture_format, save_picture
+from ntdeap.cli.settings import open_problem
+from ntdeap.cli.tables import open_table
 from ntdeap.errors import NtdeapError, count_of
-
-NEED_ROWS, TAKE_ROWS = ("fit", "predictions", "residuals"), ("importance", "effects", "report")
-KINDS = ("tree", "front", "run", *NEED_ROWS, *TAKE_ROWS)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", help="a model file")
-    add("--out", required=True, metavar="FILE", help="the picture: .png, .svg or .pdf; or a report, .html")
-    add("--kind", choices=KINDS, help="default: fit or predictions with rows, else tree; report for .html")
-    add_member_option(parser)
-    group = parser.add_argument_group("rows for fit, predictions, residuals, importance, effects and report")
-    source = group.add_mutually_exclusive_group()
-    source.add_argument("--data", metavar="FILE", help="a CSV file with the inputs and the target")
-    source.add_argument("--problem", metavar="NAME", help="a problem's test rows, or else its training rows")
-    add_problem_options(group)
-    group.add_argument("--target", metavar="NAME", help="which of several outputs, or a lone target's column")
-    add_table_options(parser)
+from ntdeap.model.metrics import class_codes
+from ntdeap.model.reading import actual_values
+from ntdeap.plots.predictions import has_curve
 
 
 def run(args: argparse.Namespace) -> None:
@@ -38,13 +26,7 @@ def run(args: argparse.Namespace) -> None:
         raise NtdeapError(f"--kind {kind} needs --data or --problem")
     if has_rows and kind not in NEED_ROWS + TAKE_ROWS:
         raise NtdeapError(f"--kind {kind} takes no --data or --problem")
-    check_output(args.out, args.model, args.data)
-
-    import matplotlib
-
-    matplotlib.use("agg")
-    from ntdeap.plots.predictions import has_curve
-
+    check_outputs(args.out, inputs=[args.model, args.data])
     saved = ntdeap.load_model(args.model)
     model, output = saved.member(args.weights), args.target
     X, y = _problem_rows(args, saved) if args.problem else (None, None)
@@ -63,14 +45,10 @@ def run(args: argparse.Namespace) -> None:
     kind = "fit" if has_rows and not args.kind and has_curve(model) else kind
     rows = (X, y, output) if kind in NEED_ROWS else (X, output) if kind in TAKE_ROWS else ()
     draw = getattr(ntdeap.plots, f"plot_{kind}")
-    save_picture(draw(saved if kind in ("front", "run") else model, *rows), args.out)
+    save_picture(args.out, draw, saved if kind in ("front", "run") else model, *rows)
 
 
 def _targets(table: Any, model: "ntdeap.Model", column: str | None) -> Any:
-    import pandas as pd
-
-    from ntdeap.model.reading import actual_values
-
     actual = actual_values(table, model, column)
     if blanks := int(pd.isna(actual).sum()):
         note(f"left out {count_of(blanks, 'blank target')}")
@@ -78,8 +56,6 @@ def _targets(table: Any, model: "ntdeap.Model", column: str | None) -> Any:
 
 
 def _problem_rows(args: argparse.Namespace, model: "ntdeap.Model") -> tuple[Any, Any]:
-    from ntdeap.model.metrics import class_codes
-
     if isinstance(problem := open_problem(args), ntdeap.Simulation):
         raise NtdeapError(f"{args.problem} is a simulation, which has no rows to draw")
     if (problem.input_names, problem.loss.link) != (model.input_names, model.loss.link):

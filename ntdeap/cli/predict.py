@@ -4,31 +4,18 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import ntdeap
-from ntdeap.cli.output import add_member_option, as_cell, check_output, write_csv
-from ntdeap.cli.table_options import add_table_options, note, open_table
+from ntdeap.cli.output import check_outputs, note
+from ntdeap.cli.tables import as_cell, error_bars, open_table, write_csv
 from ntdeap.errors import NtdeapError, count_of
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", help="a model file")
-    add("data", help="a table with the columns that the formula uses, in any order; - is standard input")
-    add("--out", metavar="FILE", help="write here, not to standard output")
-    add("--probabilities", action="store_true", help="add a column for each class")
-    add("--level", type=float, metavar="SHARE", help="add the ends of an interval for this share, as 0.9")
-    add("--sigma", metavar="COLUMN", help="the new rows' error bars, which --level then uses as their noise")
-    add_member_option(parser)
-    add_table_options(parser)
+from ntdeap.model.metrics import winners
+from ntdeap.model.reading import prediction_remarks
 
 
 def run(args: argparse.Namespace) -> None:
-    import numpy as np
-
-    from ntdeap.model.metrics import winners
-    from ntdeap.model.reading import prediction_remarks
-
-    check_output(args.out, args.model, args.data)
+    check_outputs(args.out, inputs=[args.model, args.data])
     if args.out and Path(args.out).suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".parquet"):
         raise NtdeapError(f"predictions are written as CSV, which {args.out} would not be; end it in .csv")
     if args.sigma and args.level is None:
@@ -48,14 +35,11 @@ def run(args: argparse.Namespace) -> None:
         shares = model.probabilities(outputs)
         columns |= {f"probability_{label}": shares[:, k] for k, label in enumerate(model.classes)}
     if args.level is not None:
-        bars = table.numbers(args.sigma) if args.sigma else None
-        if bars is not None and not (bars > 0).all():
-            raise table.fault(args.sigma, int((bars > 0).argmin()), "an error bar must be a number above 0")
+        bars = error_bars(table, args.sigma, np.arange(table.n_rows)) if args.sigma else None
         lower, upper = np.reshape(model.predict_interval(table, args.level, bars), (2, table.n_rows, -1))
         for k, suffix in enumerate(suffixes):
             columns |= {f"lower{suffix}": lower[:, k], f"upper{suffix}": upper[:, k]}
-    for text in prediction_remarks(table, model, outputs):
-        note(text)
+    note(*prediction_remarks(table, model, outputs))
     if len(empty := table.empty_rows):
         note(f"no prediction for {count_of(len(empty), 'empty row')} (the first is row {empty[0]})")
     gaps = np.searchsorted(table.row_numbers, empty)  # each empty row keeps its place

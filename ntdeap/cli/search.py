@@ -1,4 +1,4 @@
-"""The options and the progress bar of every command that searches."""
+"""A search as the options ask for it, under a progress bar."""
 
 import argparse
 import os
@@ -8,61 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import ntdeap
-from ntdeap.cli.settings import add_settings_option, parse_settings
-from ntdeap.errors import NtdeapError, require_count
+from ntdeap.cli.settings import parse_settings, plugin_options
+from ntdeap.errors import require_count
 from ntdeap.parallel import scoop_link
+from ntdeap.parallel.generators import borrowed_generators, seed_generators
 from ntdeap.parallel.orphans import end_with
-
-
-def add_budget_options(parser: argparse.ArgumentParser) -> Any:
-    """How long a search runs, and on what. Returns the group, for a command to add its own."""
-    group = parser.add_argument_group("budget")
-    add = group.add_argument
-    add("--max-time", type=float, metavar="SECONDS", help="stop after this long")
-    add("--generations", type=int, metavar="N", help="stop after this many; alone, it gives a repeatable run")
-    add("--max-weights", type=int, metavar="N", help="the most weights that a model may have")
-    add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
-    add("--jobs", type=int, default=-1, metavar="N", help="threads to use (default: all cores)")
-    add("--quiet", "-q", action="store_true", help="show no progress bar")
-    return group
-
-
-def add_search_options(parser: argparse.ArgumentParser) -> None:
-    """The budget, and all else that `search` reads."""
-    add = add_budget_options(parser).add_argument
-    add("--population", type=int, metavar="N", help="the population's size")
-    add("--max-evaluations", type=int, metavar="N", help="stop after this many evaluations")
-    add("--islands", type=int, default=1, metavar="N", help="populations that evolve side by side")
-    add("--checkpoint", metavar="FILE", help="save the run here as it goes, and resume it if the file exists")
-    group = parser.add_argument_group("method")
-    add = group.add_argument
-    add("--preset", default="default", metavar="NAME", help="default, paper, paper-1994 or a plugin")
-    operator = "an operator plugin to add (see `ntdeap list`); repeat for more"
-    add("--operator", action="append", metavar="NAME[:OPTION=VALUE]", help=operator)
-    add("--fitness", metavar="NAME", help="a fitness variant (see `ntdeap list`)")
-    add("--activations", type=_names, metavar="A,B", help="the activations that units may use")
-    add_settings_option(group, "--fitness-option", what="an option of the fitness variant")
-    add_settings_option(group, "--set", what="a field of the preset (see `ntdeap list presets`)")
-
-
-def add_loss_options(parser: Any) -> None:
-    parser.add_argument("--loss", metavar="NAME", help="the loss to minimise (see `ntdeap list losses`)")
-    add_settings_option(parser, "--loss-option", what="an option of the loss, such as level=0.9")
-
-
-def loss_option(args: argparse.Namespace) -> "str | ntdeap.Loss | None":
-    """The loss that the options name: a bare name where it has no options, and None where there is none."""
-    if not args.loss_option:
-        return args.loss
-    if args.loss is None:
-        raise NtdeapError("--loss-option needs --loss")
-    return ntdeap.load_loss(args.loss, **_options_of("loss", args.loss, args.loss_option))
-
-
-def _options_of(kind: str, name: str, pairs: list[tuple[str, str]]) -> dict[str, Any]:
-    from ntdeap.core.registry import load_plugin
-
-    return parse_settings(pairs, load_plugin(kind, name), f"{name} option")
 
 
 def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -74,7 +24,7 @@ def toolbox_options(args: argparse.Namespace) -> dict[str, Any]:
         options["operators"] = (*options.get("operators", preset.operators), *args.operator)
     if args.fitness_option:
         name = options.get("fitness", preset.fitness)
-        options["fitness"] = ntdeap.load_fitness(name, **_options_of("fitness", name, args.fitness_option))
+        options["fitness"] = ntdeap.load_fitness(name, **plugin_options("fitness", name, args.fitness_option))
     return options | {"preset": args.preset, "seed": args.seed, "n_jobs": args.jobs}
 
 
@@ -84,12 +34,7 @@ def search(
     steer: Callable[[Any], None] | None = None,
     start: Iterable[Any] = (),
 ) -> "ntdeap.Result":
-    """Evolve trees on `problem` as the search options say, under a progress bar.
-
-    `steer` edits the toolbox, and `start` has trees to begin from.
-    """
-    from ntdeap.parallel.generators import borrowed_generators, seed_generators
-
+    """`steer` edits the toolbox, and `start` has trees to begin from."""
     with _back_end(args) as back_end, progress_bar(args.quiet) as show, borrowed_generators():
         toolbox = ntdeap.make_toolbox(problem, **toolbox_options(args) | back_end)
         if steer:
@@ -159,7 +104,3 @@ def _percent_done(progress: Any) -> int:
     budgets: Any = (progress.generation, progress.generations), (progress.elapsed, progress.max_time)
     budgets += ((progress.n_evaluations, progress.max_evaluations),)
     return min(100, max((round(100 * spent / budget) for spent, budget in budgets if budget), default=0))
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]

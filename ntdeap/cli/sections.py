@@ -123,20 +123,18 @@ def _experiments(statement: Statement, groups: Groups) -> Section:
 def _goodness(model: Model, statement: Statement) -> Section:
     found = statement.statistics
     total = "residual sum of squares" if model.loss.name == "squared" else "deviance"
-    names = (
-        _GOODNESS if "p_value" in found else _GOODNESS | {"chi2": total if "aic" in found else "summed loss"}
-    )
+    total = total if "aic" in found else "summed loss"
+    names = _GOODNESS if "p_value" in found else _GOODNESS | {"chi2": total}
     rows = [(name, format_cell(found[key], 7)) for key, name in names.items() if key in found]
     return Section("Goodness of fit", rows, "<>", describe_error_bars(model), bare=True)
 
 
 def _correlations(statement: Statement) -> Section:
     matrix, names = statement.correlations, [constant.name for constant in statement.constants]
-    pairs = [
-        pair for pair in itertools.combinations(range(len(names)), 2) if abs(matrix[pair]) >= _CORRELATED
-    ]
-    pairs = sorted(pairs, key=lambda pair: -abs(matrix[pair]))[:_MOST_PAIRS]
-    rows = [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in pairs]
+    pairs = itertools.combinations(range(len(names)), 2)
+    strong = [pair for pair in pairs if abs(matrix[pair]) >= _CORRELATED]
+    strong.sort(key=lambda pair: -abs(matrix[pair]))
+    rows = [(names[a], names[b], f"{matrix[a, b]:.4f}") for a, b in strong[:_MOST_PAIRS]]
     return Section("Strongest correlations", rows, "<<>", bare=True)
 
 
@@ -157,10 +155,8 @@ def _rivals(model: Model) -> Section:
         rows.append((f"{form['probability']:.1%}", form["n_weights"], text))
     lines = [f"--json lists {count_of(len(forms) - len(shown), 'more form')}."] * (forms != shown)
     for name, at, low, high in map(dict.values, partings):
-        span = "from {} to {}".format(*told_apart(low, high, 3))
-        lines.append(
-            f"They part at {printable(name)} = {format_cell(at, 3)}, predicting {span}: measure there."
-        )
+        place, (least, most) = f"{printable(name)} = {format_cell(at, 3)}", told_apart(low, high, 3)
+        lines.append(f"They part at {place}, predicting from {least} to {most}: measure there.")
     return Section("Forms that the rows allow", rows, ">><", lines)
 
 
@@ -177,12 +173,8 @@ def _columns(model: Model) -> Section:
     lines, used = describe_columns(model), set(model.used_columns)
     idle = set(model.columns) - used if len(lines) > _MOST_COLUMNS else set()
     rows = [("*" * (name in used), repr(name), printable(lines[name])) for name in lines if name not in idle]
-    more = (
-        [f"and {count_of(len(idle), 'more input')} outside the formula, which --json describes"]
-        if idle
-        else []
-    )
-    return Section("Columns (* in the formula)", rows, "<<<", more)
+    more = f"and {count_of(len(idle), 'more input')} outside the formula, which --json describes"
+    return Section("Columns (* in the formula)", rows, "<<<", [more] if idle else [])
 
 
 def _baseline(model: Model) -> str:

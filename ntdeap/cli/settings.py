@@ -3,21 +3,42 @@
 import argparse
 import inspect
 import json
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ntdeap.core.loss import Loss
+from ntdeap.core.problem import Problem, load_problem
+from ntdeap.core.registry import installed, load_loss, load_plugin
 from ntdeap.errors import NtdeapError, unknown_name
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", types.NoneType: "none"}
 
 
-def add_settings_option(parser: Any, *flags: str, what: str) -> None:
-    summary = f"{what}; repeat for more"
-    parser.add_argument(*flags, action="append", default=[], type=_pair, metavar="NAME=VALUE", help=summary)
+def open_problem(args: argparse.Namespace) -> Problem:
+    is_environment = re.search(r"-v\d+$", args.problem) and args.problem not in installed("problem")
+    name, given = ("gymnasium", {"id": args.problem}) if is_environment else (args.problem, {})
+    options = plugin_options("problem", name, args.option)
+    problem = load_problem(name, **given | options)
+    problem.name = options.get("id", args.problem) if name == "gymnasium" else name
+    return problem
+
+
+def loss_option(args: argparse.Namespace) -> str | Loss | None:
+    """The loss that the options name: a bare name where it has no options, and None where there is none."""
+    if not args.loss_option:
+        return args.loss
+    if args.loss is None:
+        raise NtdeapError("--loss-option needs --loss")
+    return load_loss(args.loss, **plugin_options("loss", args.loss, args.loss_option))
+
+
+def plugin_options(kind: str, name: str, pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    return parse_settings(pairs, load_plugin(kind, name), f"{name} option")
 
 
 def parse_settings(pairs: Iterable[tuple[str, str]], taker: Callable[..., Any], what: str) -> dict[str, Any]:
@@ -48,13 +69,6 @@ def format_value(value: object) -> str:
     if isinstance(value, tuple | list):
         return ",".join(map(format_value, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
-    return name.strip().replace("-", "_"), value.strip()
 
 
 def _convert(text: str, kind: Any) -> Any:

@@ -1,55 +1,45 @@
 """`ntdeap show`: a saved model, as `ntdeap fit` reported it."""
 
 import argparse
-import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from ntdeap.cli.output import add_member_option, finite, front_section, print_table, summarise_front
-
-if TYPE_CHECKING:
-    from ntdeap.model.fitted import Model
+from ntdeap.cli.front import front_section, print_json
+from ntdeap.cli.output import print_table
+from ntdeap.cli.sections import HEADINGS, PARTS, describe_columns, sections_of, stored_recall, stored_score
+from ntdeap.export import formula
+from ntdeap.export.text import formula_lines
+from ntdeap.knowledge.report import comparison_of, notes
+from ntdeap.model.file import load_model
+from ntdeap.model.fitted import Model
+from ntdeap.model.reading import stored
+from ntdeap.model.rivalry import stored_rivals
+from ntdeap.uncertainty.derived import derived
 
 _OF_THE_TABLE = {"targets": list, "columns": list, "left_out": dict}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a model file")
-    parser.add_argument("--json", action="store_true", help="print one JSON object instead of the report")
-    add_member_option(parser)
-
-
 def run(args: argparse.Namespace) -> None:
-    from ntdeap.model.file import load_model
-
     model = member_to_show(load_model(args.model), args.weights)
     if args.json:
-        print(json.dumps(summarise(model)))
+        print_json(summarise(model), model.front)
     else:
         print_model(model)
 
 
-def member_to_show(saved: "Model", n_weights: int | None) -> "Model":
+def member_to_show(saved: Model, n_weights: int | None) -> Model:
     """The front's model of that size, without the stored scores, which are the chosen model's."""
-    from dataclasses import replace
-
-    from ntdeap.cli.sections import stored
-
     model = saved.member(n_weights)
     record = {key: stored(saved, key, kind) for key, kind in _OF_THE_TABLE.items()}
     return saved if model is saved else replace(model, sections={"fit": record})
 
 
-def summarise(model: "Model", quantities: Sequence[str] = ()) -> dict[str, Any]:
+def summarise(model: Model, quantities: Sequence[str] = ()) -> dict[str, Any]:
     """The report for `--json`."""
-    from ntdeap.cli.sections import HEADINGS, PARTS, describe_columns, stored, stored_recall, stored_score
-    from ntdeap.export import formula
-    from ntdeap.knowledge.report import comparison_of, notes
-    from ntdeap.model.rivalry import stored_rivals
-    from ntdeap.uncertainty.derived import derived
 
     def entries(constants: Any) -> dict[str, Any]:
-        return {c.name: {"value": finite(c.value), "std_error": finite(c.std_error)} for c in constants}
+        return {c.name: {"value": c.value, "std_error": c.std_error} for c in constants}
 
     summary: dict[str, Any] = {
         "task": "classification" if model.classes else "regression",
@@ -76,19 +66,16 @@ def summarise(model: "Model", quantities: Sequence[str] = ()) -> dict[str, Any]:
             "statistics": statement.statistics,
             "units": model.units,
             "by_group": {level: entries(constants) for level, constants in statement.by_group.items()},
-            "profiles": {name: list(map(finite, ends)) for name, ends in statement.profiles.items()},
-            "correlations": [list(map(finite, row)) for row in statement.correlations],
+            "profiles": statement.profiles,
+            "correlations": statement.correlations,
             "derived": entries(c for text in quantities for c in derived(statement, text)),
             "comparison": comparison_of(model),
             "rivals": dict(zip(("forms", "partings"), stored_rivals(model.sections), strict=True)),
         }
-    return summary | {"front": summarise_front(model.front)}
+    return summary
 
 
-def print_model(model: "Model", quantities: Sequence[str] = ()) -> None:
-    from ntdeap.cli.sections import sections_of
-    from ntdeap.export.text import formula_lines
-
+def print_model(model: Model, quantities: Sequence[str] = ()) -> None:
     if "dynamics" in model.sections:
         from ntdeap.cli.dynamics_report import dynamics_sections
         from ntdeap.equations.model import RateModel

@@ -72,9 +72,8 @@ class _Graph(Notation):
         # A constant still has a value a row.
         rules = {model.rules[k].column: model.rules[k] for k in model.used_inputs or [0]}
         self.names = {column: self.fresh(rule.title) for column, rule in rules.items()}
-        self.results = list(
-            map(self.fresh, ("label", "probabilities") if model.classes else model.output_names)
-        )
+        results = ("label", "probabilities") if model.classes else model.output_names
+        self.results = list(map(self.fresh, results))
         self.inputs = [self.declared(self.names[c], rule.level is not None) for c, rule in rules.items()]
         cells = {k: self.cell(model.rules[k]) for k in model.used_inputs}
         self.values = {k: self.clip(cell, model.input_bounds, k) for k, cell in cells.items()}
@@ -140,9 +139,8 @@ class _Graph(Notation):
         winners = self.node("ArgMax", table, axis=1, keepdims=0)
         picks = self.node("Where", undefined, self.constant(np.int64(len(classes))), winners)
         self.node("Gather", self.constant(labels), picks, result=label)
-        self.unless(
-            self.node("Unsqueeze", undefined, axis), self.node("Softmax", table, axis=1), probabilities
-        )
+        undefined_rows = self.node("Unsqueeze", undefined, axis)
+        self.unless(undefined_rows, self.node("Softmax", table, axis=1), probabilities)
         return [self.declared(label, is_text), self.declared(probabilities, False, len(classes))]
 
     def input(self, index: int) -> str:

@@ -47,9 +47,8 @@ def spell(text: str, x: Any, notation: Any) -> Any:
     def branch(otherwise: Any, case: ast.expr) -> Any:
         match case:
             case ast.Tuple([value, ast.Compare(left, [test], [right])]) if type(test) in _COMPARISONS:
-                return notation.choose(
-                    write(left), _COMPARISONS[type(test)], write(right), write(value), otherwise
-                )
+                sign = _COMPARISONS[type(test)]
+                return notation.choose(write(left), sign, write(right), write(value), otherwise)
         raise SyntaxError(f"a case must look like `(value, x > 0)`, not `{ast.unparse(case)}`")
 
     return write(_parse(text.strip(), mode="eval").body)

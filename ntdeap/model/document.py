@@ -5,13 +5,13 @@ A `Model` saves itself through this module, which therefore cannot import that c
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ntdeap.core.loss import Floats, Loss
+from ntdeap.core.loss import Loss
 from ntdeap.core.registry import installed, load_loss
 from ntdeap.errors import NtdeapError, require_count
 from ntdeap.files import json_checks
@@ -57,15 +57,26 @@ def to_json(model: Any) -> str:
         "classes": list(model.classes),
         "inputs": [{"name": name, **rule_to_json(rule)} for name, rule in inputs],
         **_write_tree(model.tree),
-        **{key: _write_bounds(getattr(model, key)) for key in (*_BOUNDS, *_RANGES)},
+        **{key: for_json(getattr(model, key)) for key in (*_BOUNDS, *_RANGES)},
         "sections": dict(model.sections),
         "front": [_write_member(member, model) for member in model.front],
-        "logbook": [{k: _or_null(v) for k, v in row.items()} for row in model.logbook],
+        "logbook": for_json(model.logbook),
     }
     try:
         return "{\n" + ",\n".join(f' "{k}": {_one_item_a_line(v)}' for k, v in document.items()) + "\n}\n"
     except (TypeError, ValueError) as error:
         raise NtdeapError(f"the model holds something that JSON cannot: {error}") from None
+
+
+def for_json(value: Any) -> Any:
+    """Records as objects and arrays as lists, with null for a number that is not finite."""
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, np.ndarray):
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+    if isinstance(entries := value._asdict() if hasattr(value, "_asdict") else value, Mapping):
+        return {key: for_json(entry) for key, entry in entries.items()}
+    return list(map(for_json, value)) if isinstance(value, tuple | list) else value
 
 
 def read_document(data: bytes) -> tuple[Arguments, list[tuple[Arguments, Arguments]]]:
@@ -116,19 +127,15 @@ def _write_tree(tree: Any) -> dict[str, Any]:
 
 def _write_member(member: Any, model: Any) -> dict[str, Any]:
     """Of a wide table's inputs a member reads few, and only their bounds are repeated."""
-    entry = {key: _or_null(getattr(member, key)) for key in _SCORES}
+    entry = for_json({key: getattr(member, key) for key in _SCORES})
     entry |= {"chosen": bool(member.chosen), **_write_tree(member.tree)}
     for key in _BOUNDS:
         if np.array_equal(own := getattr(member.model, key), getattr(model, key)):
             continue
         if key == "input_bounds" and own is not None:
             key, own = "used_input_bounds", np.asarray(own)[:, list(member.model.used_inputs)]
-        entry[key] = _write_bounds(own)
+        entry[key] = for_json(own)
     return entry
-
-
-def _write_bounds(bounds: Floats | None) -> list[list[Any]] | None:
-    return None if bounds is None else [list(map(_or_null, side)) for side in np.asarray(bounds).tolist()]
 
 
 def _one_item_a_line(value: Any) -> str:
@@ -142,10 +149,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__}")
-
-
-def _or_null(value: Any) -> Any:
-    return None if isinstance(value, float | np.floating) and not math.isfinite(value) else value
 
 
 def _read_loss(entry: dict[str, Any]) -> Loss:

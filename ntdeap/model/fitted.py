@@ -152,9 +152,8 @@ class Model:
         """What the rules make of `X`, with shape (rows, inputs). Only the used inputs are checked."""
         if has_names(X):
             return encode(as_table(X), self.rules, self.used_inputs)
-        plain = len(self.columns) == len(self.rules) and not any(
-            rule.level is not None or rule.spellings or rule.flags_blank for rule in self.rules
-        )
+        special = (rule.level is not None or rule.spellings or rule.flags_blank for rule in self.rules)
+        plain = len(self.columns) == len(self.rules) and not any(special)
         array = as_rows(X, len(self.columns), numeric=plain)
         if plain and array.dtype == np.float64 and is_tame(array, self.used_inputs):
             return array
@@ -198,8 +197,8 @@ class Model:
             )
         inputs, outputs = self.inputs(X), self.outputs(X)
         ends = np.array(self.statement.interval(inputs, outputs, level, sigma))
-        known = inputs, self.input_names, self.used_inputs
-        ends = widened_for_rivals(ends, outputs, level, self.sections, *known)
+        used = {self.input_names[k]: k for k in self.used_inputs}
+        ends = widened_for_rivals(ends, outputs, level, self.sections, inputs, used)
         self._widen_for_blanks(ends, X, inputs, self.statement.input_quantiles, level)
         ends = self.signed(ends)
         if self.states_bounds:  # the constants' errors run as wild as the formula would have

@@ -4,14 +4,23 @@
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ntdeap.core.loss import Floats, Loss
+from ntdeap.core.problem import Problem
 from ntdeap.core.registry import load_loss
 
 ACCEPTANCE = 0.05  # a prediction is a hit within this share of the training targets' range
+
+
+def scored_parts(problem: Problem) -> Iterator[tuple[str, Floats, Floats, Floats | None]]:
+    """The name, the inputs, the targets and the weights of the training rows, and of any test rows."""
+    yield "train", problem.X, problem.y, problem.row_weights
+    if problem.X_test is not None and problem.y_test is not None:
+        yield "test", problem.X_test, problem.y_test, None
 
 
 def mse(outputs: Floats, y: Floats, weights: Floats | None = None) -> float:

@@ -1,6 +1,6 @@
 """What a model's file records of the other forms that its rows allow, and how they widen its intervals."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,19 +30,13 @@ def stored_rivals(sections: Mapping[str, Any]) -> tuple[list[dict[str, Any]], li
 
 
 def widened_for_rivals(
-    ends: Floats,
-    centres: Floats,
-    level: float,
-    sections: Mapping[str, Any],
-    inputs: Floats,
-    names: Sequence[str],
-    used: Collection[int],
+    ends: Floats, centres: Floats, level: float, sections: Any, inputs: Floats, used: Mapping[str, int]
 ) -> Floats:
     """`ends` of shape (2, rows, 1), each further off, in quadrature, by how far that share of the rivals lie.
 
     A rival that reads more than the `used` inputs has no say, since new rows need not have the others.
     """
-    known, moves, odds = {names[k]: Expression("input", (), k) for k in used}, [], []
+    known, moves, odds = {name: Expression("input", (), k) for name, k in used.items()}, [], []
     for form in stored_rivals(sections)[0]:
         with within(f"the model's {SECTION}"):
             values = {name: number(checked(v, NUMBER, "a constant")) for name, v in form["constants"].items()}

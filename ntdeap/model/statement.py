@@ -14,6 +14,7 @@ from ntdeap.algebra.parser import parse
 from ntdeap.core.loss import Floats
 from ntdeap.errors import NtdeapError, require_count, require_number
 from ntdeap.files.json_checks import FLAG, LIST, NULL, NUMBER, OBJECT, TEXT, WHOLE, checked, fields, within
+from ntdeap.model.document import for_json
 from ntdeap.model.estimates import SCORES, Constant, Noise
 from ntdeap.model.groups import Groups, fixed_steps, spelt_out
 from ntdeap.templates.functions import is_function
@@ -189,19 +190,10 @@ class Statement:
 
     def to_json(self, tree: NeuralTree) -> dict[str, Any]:
         """The section of a model with that tree."""
-        section = {key: _plain(getattr(self, key)) for key in _FIELDS}
+        section = {key: for_json(getattr(self, key)) for key in _FIELDS}
         if self.groups:  # their positions follow the table's order
             section["groups"]["inputs"] = [self.input_names[k] for k in self.groups.inputs]
         return {"checksum": checksum(tree)} | section
-
-
-def _plain(value: Any) -> Any:
-    """For JSON, which has null for what is infinite."""
-    if isinstance(value, np.ndarray | float):
-        return np.where(np.isfinite(value), value, np.array(None)).tolist()
-    if isinstance(entries := value._asdict() if hasattr(value, "_asdict") else value, Mapping):
-        return {key: _plain(entry) for key, entry in entries.items()}
-    return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def _student(freedom: float, level: float) -> float:

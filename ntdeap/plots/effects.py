@@ -12,7 +12,7 @@ from ntdeap.export.walk import Exportable, as_model, bounds_of
 from ntdeap.model.estimates import plain_number
 from ntdeap.model.prediction import predict
 from ntdeap.plots import style
-from ntdeap.plots.style import BLUE, GREY, label, output_position, scale_of, spaced
+from ntdeap.plots.style import BLUE, GREY, label, scale_of, spaced
 from ntdeap.tables.columns import by_column
 
 MOST_BARS, MOST_PANELS, MOST_CURVES, MOST_LEVELS = 30, 12, 10, 13
@@ -38,7 +38,9 @@ class Probe:
 
     def __init__(self, source: Exportable, X: Any, output: str | None = None) -> None:
         self.model = model = as_model(source)
-        self.output = output_position(model, output)
+        if output is not None and output not in model.output_names:
+            raise unknown_name("output", output, model.output_names)
+        self.output = 0 if output is None else model.output_names.index(output)
         self.name = "probability" if model.classes else label(model.output_names[self.output])
         self.positions: dict[str, list[int]] = {column: [] for column in model.used_columns}
         for k in sorted(model.used_inputs, key=lambda k: model.rules[k].flags_blank):  # a number comes first
@@ -206,9 +208,8 @@ def plot_effects(
     if len(classes) > 2:
         style.side_legend(figure, panels[0].lines[: len(curves)], map(label, classes))
     elif not classes:
-        panels[0].set_yscale(
-            scale_of(np.vstack([[*e.low, *e.high] for e in effects.values()])[:, probe.output])
-        )
+        bands = np.vstack([[*found.low, *found.high] for found in effects.values()])
+        panels[0].set_yscale(scale_of(bands[:, probe.output]))
         for ax in panels:
             style.mark_guards(ax, bounds_of(probe.model.output_bounds, probe.output))
     name = f"probability of {label(classes[1])}" if len(classes) == 2 else probe.name

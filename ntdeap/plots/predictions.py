@@ -219,9 +219,8 @@ def _draw_counts(classes: tuple[Any, ...], rows: _Rows, ax: Axes | None) -> Any:
     if len(names) > MOST_CLASSES:
         raise NtdeapError(f"there are {len(names)} classes, and a picture holds at most {MOST_CLASSES}")
     counts = np.zeros((len(names), len(classes)), int)
-    np.add.at(
-        counts, tuple([names[name] for name in side.tolist()] for side in (rows.actual, rows.predicted)), 1
-    )
+    actual, predicted = ([names[name] for name in side.tolist()] for side in (rows.actual, rows.predicted))
+    np.add.at(counts, (actual, predicted), 1)
     ax = ax or style.new_axes((max(5, 2 + 0.45 * len(names)),) * 2)
     ax.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts):
@@ -229,7 +228,6 @@ def _draw_counts(classes: tuple[Any, ...], rows: _Rows, ax: Axes | None) -> Any:
         ax.text(column, row, str(count), ha="center", va="center", color=colour)
     style.name_places(ax, classes)
     ax.set_yticks(range(len(names)), map(label, names), parse_math=False)
-    ax.set(
-        title=f"{rows.title}: {counts.trace() / counts.sum():.1%} right", xlabel="predicted", ylabel="actual"
-    )
+    ax.set_title(f"{rows.title}: {counts.trace() / counts.sum():.1%} right")
+    ax.set(xlabel="predicted", ylabel="actual")
     return ax.figure

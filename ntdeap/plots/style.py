@@ -8,9 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from ntdeap.errors import unknown_name
 from ntdeap.export.text import printable
-from ntdeap.model.fitted import Model
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#777777"
 MOST_DOTS, LONGEST_LABEL = 5000, 40
@@ -45,12 +43,6 @@ def shortened(text: str) -> str:
     return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[-half:]}"
 
 
-def output_position(model: Model, output: str | None) -> int:
-    if output is not None and output not in model.output_names:
-        raise unknown_name("output", output, model.output_names)
-    return 0 if output is None else model.output_names.index(output)
-
-
 def scale_of(values: Any) -> str:
     """Logarithmic where they span decades."""
     return "log" if 0 < 100 * np.min(values) < np.max(values) else "linear"
@@ -80,10 +72,8 @@ def mark_guards(ax: Axes, ends: tuple[float, float], vertical: bool = False) -> 
 def name_places(ax: Axes, names: Sequence[object]) -> None:
     """Users' texts below the places 0, 1 and so on, slanted if they would not fit."""
     labels = list(map(label, names))
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(
-        range(len(labels)), labels, parse_math=False, **(slant if len("  ".join(labels)) > 24 else {})
-    )
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len("  ".join(labels)) > 24 else {}
+    ax.set_xticks(range(len(labels)), labels, minor=False, parse_math=False, **slant)
 
 
 def side_legend(figure: Any, lines: Sequence[Any], names: Iterable[str], **options: Any) -> None:

@@ -18,7 +18,7 @@ from ntdeap.engine.costs import Cost
 from ntdeap.errors import NtdeapError
 from ntdeap.model.baseline import linear_baseline
 from ntdeap.model.fitted import Model
-from ntdeap.model.metrics import accuracy, hit_rate, nrmse
+from ntdeap.model.metrics import accuracy, hit_rate, nrmse, scored_parts
 from ntdeap.model.prediction import predict
 from ntdeap.search.answer import Result
 from ntdeap.search.linear_search import MOST_EVALUATIONS, best_linear
@@ -79,6 +79,7 @@ class Evolution:
         # A problem may change a preset's values for these, but not the caller's.
         self.insisted = {key: settings[key] for key in ("max_weights", "crossover_choice") if key in settings}
         self.prepare, self.loss = prepare, loss and as_loss(loss)
+        self.unreported: tuple[str, ...] = ()
         # A worker has not run the script that registered these, so they travel with the method.
         own = (name for name in self.preset.activations if name not in installed("activation"))
         self.own_activations = {name: load_activation(name) for name in own}
@@ -103,7 +104,7 @@ class Evolution:
         return replace(outcome, measures=self._shown(outcome.measures), curves=dict.fromkeys(AXES, course))
 
     def _shown(self, point: Point) -> Point:
-        return point
+        return {name: value for name, value in point.items() if name not in self.unreported}
 
     def toolbox(self, problem: Problem, seed: int) -> Toolbox:
         for name, activation in self.own_activations.items():
@@ -125,13 +126,6 @@ class Evolution:
         return twin
 
 
-class DefaultPreset(Evolution):
-    """The baseline. Its fitness is on another scale than a study's methods, so it reports none."""
-
-    def _shown(self, point: Point) -> Point:
-        return {name: value for name, value in point.items() if not name.endswith("_fitness")}
-
-
 def linear(problem: Problem, seed: int, max_evaluations: int = MOST_EVALUATIONS) -> Outcome | Model:
     """The linear model that has the least training loss; see `linear_baseline`."""
     if not isinstance(problem, Simulation):
@@ -150,7 +144,8 @@ def baselines(methods: Iterable[Method], problem: Problem) -> dict[str, Method]:
         generations = max(each.preset.generations for each in searches)
     elif is_simulation:
         most = MOST_EVALUATIONS
-    default = DefaultPreset(max_evaluations=most or None, generations=most or generations)
+    default = Evolution(max_evaluations=most or None, generations=most or generations)
+    default.unreported = "best_fitness", "mean_fitness"  # they are on another scale than the methods'
     line = partial(linear, max_evaluations=most or MOST_EVALUATIONS) if is_simulation else linear
     return {"default preset": default, "linear": line}
 
@@ -212,13 +207,7 @@ def measure(predict: Predict, tree: NeuralTree | None, problem: Problem, seed: i
 def _measure_predictions(predict: Predict, problem: Problem) -> dict[str, float]:
     """The error, the normalised error and the hit rate, on the training rows and on any test rows."""
     measures = {}
-    parts = {
-        "train": (problem.X, problem.y, problem.row_weights),
-        "test": (problem.X_test, problem.y_test, None),
-    }
-    for part, (X, y, weights) in parts.items():
-        if X is None or y is None:
-            continue
+    for part, X, y, weights in scored_parts(problem):
         targets, outputs = y.reshape(len(y), -1), np.asarray(predict(X), dtype=np.float64)
         if outputs.size != targets.size or len(outputs) != len(targets):
             raise NtdeapError(f"predictions of shape {outputs.shape} do not fit targets of shape {y.shape}")

@@ -46,9 +46,8 @@ class Backpropagation:
             max_iter=self.iterations,
             random_state=seed,
         )
-        model = TransformedTargetRegressor(
-            make_pipeline(StandardScaler(), network), transformer=StandardScaler()
-        )
+        scaled = make_pipeline(StandardScaler(), network)
+        model = TransformedTargetRegressor(scaled, transformer=StandardScaler())
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the budget is the stop
             model.fit(problem.X, problem.y)
         sizes = {
@@ -157,9 +156,8 @@ def _subtree(layers: int, toolbox: Toolbox) -> list[Node]:
 
 def description_length(tree: NeuralTree, polynomials: Polynomials, mdl: Any) -> tuple[float]:
     error = float(np.mean((polynomials.fit(shape_of(tree))[1] - polynomials.target) ** 2))
-    return (
-        mdl(Score(error, _count_coefficients(tree), len(tree) - 1, 0, 0.0, len(polynomials.target), 1.0)),
-    )
+    score = Score(error, _count_coefficients(tree), len(tree) - 1, 0, 0.0, len(polynomials.target), 1.0)
+    return (mdl(score),)
 
 
 def shape_of(tree: NeuralTree) -> Shape:

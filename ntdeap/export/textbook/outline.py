@@ -44,9 +44,8 @@ class Outline:
                 places[Expression("input", (), label)] = Expression("input", (), first + len(places))
                 listed.append(sums[label - first])
         taken = {*model.columns, *model.output_names, *self.names}
-        names = list(
-            itertools.islice((n for k in itertools.count(1) if (n := f"part{k}") not in taken), count)
-        )
+        free = (name for k in itertools.count(1) if (name := f"part{k}") not in taken)
+        names = list(itertools.islice(free, count))
         self.names = (*self.names[:first], *names, *self.names[first:])
         self.definitions = [
             (name, [rewritten(term, lambda t: t if t.parts else places.get(t, t)) for term in terms])
