@@ -13,7 +13,7 @@ from scipy.stats import multivariate_normal
 import ntdeap
 from ntdeap import NeuralTreeDynamics, NtdeapError
 from ntdeap.cli import main
-from ntdeap.equations.grid import Grid
+from ntdeap.equations.paths import Grid
 from ntdeap.equations.runs import MeasuredRun, sampled
 from ntdeap.fitting.subsets import best_subsets
 from ntdeap.kernels.kalman import filter_gains, integrate, smooth, transitions

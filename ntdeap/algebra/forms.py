@@ -1,6 +1,6 @@
 """A flat tree as sums of products, which can be edited in place, and back. Any tree has this form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeGuard
 
@@ -161,12 +161,19 @@ def brackets_in(form: Form) -> list[tuple[Term, Sum]]:
     return [(term, factor) for term in reversed(terms_in(form)) for factor in term.sums]
 
 
-def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expression:
-    """What a sum's exponent applies to, of inputs that are raw or else already divided by `scales`."""
+def base_expression(top: Sum, scales: Sequence[float] = (), places: Mapping[Slot, int] = {}) -> Expression:
+    """What a sum's exponent applies to, of inputs that are raw or else already divided by `scales`.
+
+    The numbers that have `places` become the constants at those positions.
+    """
     bases: dict[Sum, Expression] = {}
 
-    def times(weight: float, parts: list[Expression]) -> Expression:
-        return joined("product", parts if weight == 1 else [number(weight), *parts])
+    def constant(owner: Term | Factor, name: str) -> Expression | None:
+        place = places.get(Slot(owner, name)) if places else None
+        return None if place is None else Expression("constant", (), place)
+
+    def times(weight: float, parts: list[Expression], symbol: Expression | None = None) -> Expression:
+        return joined("product", [symbol or number(weight), *parts] if symbol or weight != 1 else parts)
 
     def raised(factor: Factor) -> Expression:
         if isinstance(factor, Sum):
@@ -174,11 +181,15 @@ def base_expression(top: Sum, scales: Sequence[float] | None = None) -> Expressi
         else:
             gain = (scales[factor.column] if scales else 1) / factor.scale
             base = times(gain, [Expression("input", (), factor.column)])
+        if exponent := constant(factor, "exponent"):
+            return Expression("power", (base, exponent), SIGN_NAMES[factor.sign])
         return raised_to(base, factor.exponent, SIGN_NAMES[factor.sign])
 
     for total in reversed(sums_in([top])):
-        net = joined("sum", [times(term.weight, list(map(raised, term.factors))) for term in total.summands])
-        name = activation_name(total.activation)
+        parts = [times(t.weight, list(map(raised, t.factors)), constant(t, "weight")) for t in total.terms]
+        if (bias := constant(total, "bias")) or total.bias:
+            parts.append(bias or number(total.bias))
+        net, name = joined("sum", parts), activation_name(total.activation)
         bases[total] = net if name == "identity" else Expression("activate", (net,), name)
     return bases[top]
 

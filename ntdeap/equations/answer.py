@@ -9,10 +9,9 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.algebra.forms import read, slots, write
-from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known
 from ntdeap.equations.model import SECTION, RateModel
-from ntdeap.equations.paths import CLEAN, FINEST, PathFit, System, first_estimate, fitted
+from ntdeap.equations.paths import CLEAN, FINEST, Grid, PathFit, System, first_estimate, fitted
 from ntdeap.equations.problem import LAST_ROUNDS, Trial
 from ntdeap.equations.runs import FEWEST_VALUES, MeasuredRun, RunColumns, held_out
 from ntdeap.equations.search import SEARCH_ROWS, EquationSearch, Request, search_equations

@@ -2,25 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ntdeap.algebra.forms import Form, Power, Sum, Term, read, write
+from ntdeap.algebra.activations import COS, EXP, LOG, SIN, TANH
+from ntdeap.algebra.expression import values_of
+from ntdeap.algebra.forms import Factor, Form, Power, Sum, Term, base_expression, is_unraised, read, write
 from ntdeap.algebra.normal import normalise
 from ntdeap.breeders.base import Edit, Edited, Trees
 from ntdeap.breeders.by_value import ByValue
-from ntdeap.core.problem import Problem
+from ntdeap.core.problem import Floats, Problem
 from ntdeap.engine.batching import Batched
 from ntdeap.equations.paths import PathFit, Smoother
-from ntdeap.equations.problem import RunsProblem, form_of, key_of
-from ntdeap.equations.terms import count_constants, price_of, shape_of, values_of
+from ntdeap.equations.problem import RunsProblem, count_constants, form_of, key_of, price_of, shape_of
 from ntdeap.errors import NtdeapError
 from ntdeap.fitting import costs
 from ntdeap.fitting.subsets import best_subsets
 from ntdeap.kernels.jit import running_seconds
+from ntdeap.kernels.layout import DROP
 from ntdeap.operators.by_value import improving
 from ntdeap.operators.selection import fitness_of
 from ntdeap.search.loop import evolve
@@ -31,6 +34,10 @@ from ntdeap.trees.flat import flatten, under_root, unflatten
 PARENTS = 16
 MOST_TERMS = 6  # that one edit chooses
 LAW_GENERATIONS = 12
+FEWEST_TERMS, DRAWN_TERMS = 120, 60  # a library has the cheapest so many, and so many of the others
+MOST_PRODUCTS = 4000
+SMALL_ANGLE = 1.0  # below it, a wave is only a polynomial in disguise
+DRAWS = 12  # of the inner constants
 
 
 class Equations(ByValue):
@@ -42,6 +49,11 @@ class Equations(ByValue):
         ways = {self.choose_terms: 3.0, self.exchange_terms: 4, self.drop_term: 2, self.borrow_rate: 1}
         ways |= {self.breed_law: 0.5, self.take_velocity: 1, self.add_function: 2}
         self.edits = [Edit(way.__name__, partial(self._edited, way), odds) for way, odds in ways.items()]
+
+    @cached_property
+    def library(self) -> "TermLibrary":
+        start = self.problem.start
+        return TermLibrary(start.rows, costs.constant(start.grid.count) + 2 * costs.NODE)
 
     def applies(self) -> bool:
         return isinstance(self.problem, RunsProblem)
@@ -115,7 +127,7 @@ class Equations(ByValue):
     def add_function(self, form: Form, estimate: PathFit, k: int) -> Iterator[Form]:
         """A rate is chosen afresh about a term with inner constants, which would seldom be drawn right."""
         random = np.random.default_rng(self.rng.getrandbits(64))
-        products, _, prices = self.problem.library.draw(estimate.rows[:1], random)
+        products, _, prices = self.library.draw(estimate.rows[:1], random)
         luck = random.gumbel(size=len(prices)) - prices / 2
         curved = [(luck[j], j) for j, factors in enumerate(products) if count_constants(factors)]
         kept = [Term(products[max(curved)[1]], 1e-9)] if curved else []
@@ -173,12 +185,12 @@ class Equations(ByValue):
         room = 10 ** random.uniform(-9, -1) * (random.random() < 0.5) if estimate is not problem.start else 0
         variances[0] += room * problem.start.variances[0]
         about.weigh(variances)
-        products, values, prices = problem.library.draw(about.rows, random)
+        products, values, prices = self.library.draw(about.rows, random)
         shared = {shape_of(t.factors) for rate in form if rate is not form[k] for t in rate.terms}
         known = [term.factors for rate in form for term in rate.terms if term not in kept]
         spared = [max(price_of(f, problem.n_inputs) - costs.NODE, 0) * (shape_of(f) in shared) for f in known]
-        products, values = products + known, np.vstack([values, values_of(known, about.rows)])
-        prices = np.append(prices, np.subtract(list(map(problem.library.price, known)), spared))
+        products, values = products + known, np.vstack([values, _values_of(known, about.rows)])
+        prices = np.append(prices, np.subtract(list(map(self.library.price, known)), spared))
         system, _ = problem.system_of(_with_rate(form, k, kept))
         held = about.pushes(system, range(len(system.constants)))
         pushes = np.zeros((*held.shape[:2], held.shape[2] + len(products)))
@@ -193,7 +205,7 @@ class Equations(ByValue):
         columns -= basis @ (basis.T @ columns)
         columns[:, 1:] *= np.linalg.norm(columns[:, 1:], axis=0) > 1e-9 * sizes[1:]
         target, columns = columns[:, 0], columns[:, held.shape[2] :]
-        prices, most = dearness * (prices + problem.library.weight_price), 3 if kept else MOST_TERMS
+        prices, most = dearness * (prices + self.library.weight_price), 3 if kept else MOST_TERMS
         for subset in best_subsets(columns, target, prices, estimate.grid.count, most):
             norms = np.linalg.norm(columns[:, subset], axis=0)
             weights = np.linalg.lstsq(columns[:, subset] / norms, -target)[0] / norms
@@ -203,3 +215,71 @@ class Equations(ByValue):
 
 def _with_rate(form: Form, k: int, terms: list[Term]) -> Form:
     return [*form[:k], Sum(terms), *form[k + 1 :]]
+
+
+class TermLibrary:
+    """Products of up to three factors that suit some rows, with their prices."""
+
+    def __init__(self, rows: Floats, weight_price: float) -> None:
+        random = np.random.default_rng(0)
+        self.draws = [[[factor] for factor in _drawn_factors(rows, random)] for _ in range(DRAWS)]
+        factors, self.weight_price, self.n_inputs = [f for (f,) in self.draws[0]], weight_price, rows.shape[1]
+        # One factor of the three is a plain input or, at the last position, none.
+        plain = [k for k, f in enumerate(factors) if isinstance(f, Power) and is_unraised(f)] + [len(factors)]
+        pairs = np.column_stack(np.triu_indices(len(factors) + 1))
+        picks = np.unique(np.sort(np.vstack([np.insert(pairs, 0, k, axis=1) for k in plain])), axis=0)
+        bases = np.array([getattr(factor, "column", -1 - k) for k, factor in enumerate([*factors, Sum()])])
+        is_apart = bases[picks] != bases[np.roll(picks, 1, axis=1)]  # two powers of one input are one factor
+        picks = picks[(is_apart | (picks == len(factors))).all(axis=1)]
+        prices = np.append(list(map(self.price, self.draws[0])), 0)[picks].sum(axis=1)
+        prices[prices == 0] = self.price([])
+        order = np.argsort(prices, kind="stable")[:MOST_PRODUCTS]
+        self.picks, self.prices = picks[order], prices[order]
+
+    def price(self, factors: list[Factor]) -> float:
+        """With that of its inner constants."""
+        return price_of(factors, self.n_inputs) + self.weight_price * count_constants(factors)
+
+    def draw(self, rows: Floats, random: np.random.Generator) -> tuple[list[list[Factor]], Floats, Floats]:
+        """The cheapest products and some of the others, their values on the rows, and their prices."""
+        factors = [*self.draws[random.integers(DRAWS)], []]
+        luck = random.gumbel(size=len(self.prices)) * (np.arange(len(self.prices)) >= FEWEST_TERMS)
+        drawn = FEWEST_TERMS + np.argsort((self.prices / 2 - luck)[FEWEST_TERMS:])[:DRAWN_TERMS]
+        chosen = np.append(np.arange(len(self.prices))[:FEWEST_TERMS], drawn)
+        products = [factors[a] + factors[b] + factors[c] for a, b, c in self.picks[chosen].tolist()]
+        return products, _values_of(factors, rows)[self.picks[chosen]].prod(axis=1), self.prices[chosen]
+
+
+def _drawn_factors(rows: Floats, random: np.random.Generator) -> list[Factor]:
+    """Powers and functions of each input that are defined on its rows, with inner constants of its size."""
+    factors: list[Factor] = []
+    for column, values in enumerate(rows.T):
+        if not np.ptp(values):
+            continue
+        x, is_positive = Power(column, 1.0), values.min() > 0
+        itself = [Term([x], 1.0, False)]
+        factors += [replace(x, exponent=power) for power in range(1, 6)]
+        if np.abs(values).max() > SMALL_ANGLE:
+            sine = Sum(itself, activation=SIN)
+            factors += [sine, Sum(itself, activation=COS), replace(sine, exponent=2)]
+        for k in np.flatnonzero(np.abs(rows.T[:column] - values).max(axis=1) > SMALL_ANGLE).tolist():
+            factors.append(Sum([*itself, Term([Power(k, 1.0)], -1.0, False)], activation=SIN))
+        if is_positive:
+            factors += [replace(x, exponent=-1), replace(x, exponent=0.5), Sum(itself, activation=LOG)]
+            factors.append(replace(x, exponent=random.uniform(0, 3), free_exponent=True))
+        elif min(values.max(), -values.min()) > values.std() / 2:
+            factors.append(replace(x, sign=DROP))
+        for _ in range(2):  # as the first guess of an inner constant is only a draw
+            knee = (abs(random.choice(values)) or values.std()) * math.exp(random.normal())
+            slope = math.exp(random.normal()) / values.std()
+            powers = [replace(x, exponent=2), replace(x, exponent=random.uniform(1, 6), free_exponent=True)]
+            for power in [x, *powers] if is_positive else powers[:1]:
+                factors.append(Sum([Term([power], 1.0, False)], knee**power.exponent, True, exponent=-1))
+            factors.append(Sum([Term([x], slope * random.choice([-0.5, 0.5]))], activation=EXP))
+            factors.append(Sum([Term([x], slope)], -slope * random.choice(values), True, TANH))
+            factors.append(Sum([Term([x], slope)], activation=SIN))
+    return factors
+
+
+def _values_of(products: Sequence[list[Factor]], rows: Floats) -> Floats:
+    return values_of([base_expression(Sum([Term(factors)])) for factors in products], rows)

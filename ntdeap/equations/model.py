@@ -77,8 +77,7 @@ class RateModel:
 
     def follow(self, run: MeasuredRun, times: Floats) -> Floats:
         """The free path from the run's own start, which is estimated. It is NaN once it blows up."""
-        from ntdeap.equations.grid import Grid
-        from ntdeap.equations.paths import System, first_estimate, fitted
+        from ntdeap.equations.paths import Grid, System, first_estimate, fitted
 
         system = System(self.statement.form.terms, np.array([c.value for c in self.statement.constants]))
         enough = max(STRETCH, 2 * np.isnan(run.values).argmin(axis=0).max())

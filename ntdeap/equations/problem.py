@@ -1,4 +1,4 @@
-"""Measured runs as a problem for the toolbox."""
+"""Measured runs as a problem for the toolbox: what a form of the rates costs, once it is fitted."""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ntdeap.algebra.forms import Form, Sum, Term, read, write
+from ntdeap.algebra.forms import Factor, Form, Power, Slot, Sum, Term, base_expression, read, slots, write
 from ntdeap.core.simulation import Simulation
 from ntdeap.equations.known import Known
 from ntdeap.equations.paths import PathFit, System, fitted
-from ntdeap.equations.terms import TermLibrary, expressions, price_of, shape_of
 from ntdeap.fitting import costs
 from ntdeap.kernels.jit import running_seconds
+from ntdeap.kernels.layout import IDENTITY, PLAIN
 from ntdeap.trees import Node
 from ntdeap.trees.flat import flatten
 
@@ -45,21 +45,19 @@ class RunsProblem(Simulation):
         self.start, self.known, self.sought = start, known, known.sought
         self.trials: dict[Hashable, Trial] = {}
         self.least = math.inf
-        weight_price = costs.constant(start.grid.count) + 2 * costs.NODE
-        self.library = TermLibrary(start.rows, weight_price, np.random.default_rng(0))
 
     def _cost(self, function: Any) -> float:
         return self.trial(form_of(function.tree)).cost
 
-    def system_of(self, form: Form) -> tuple[System, list[Any]]:
-        """The whole system, and where in the form its constants stand after the given ones."""
+    def system_of(self, form: Form) -> tuple[System, dict[Slot, int]]:
+        """The whole system, and the position among its constants of each of the form's free numbers."""
         rates, given, bounds = self.start.system
-        found, slots = expressions(form, len(given))
-        sides = dict(zip(self.sought, found, strict=True))
-        constants = np.append(given, [getattr(*slot) for slot in slots])
+        places = {slot: place for place, slot in enumerate(slots(form), len(given))}
+        sides = {k: base_expression(rate, places=places) for k, rate in zip(self.sought, form, strict=True)}
+        constants = np.append(given, [getattr(*slot) for slot in places])
         if bounds is not None:
-            bounds = np.hstack([bounds, np.repeat([[-np.inf], [np.inf]], len(slots), axis=1)])
-        return System(tuple(sides.get(k, rate) for k, rate in enumerate(rates)), constants, bounds), slots
+            bounds = np.hstack([bounds, np.repeat([[-np.inf], [np.inf]], len(places), axis=1)])
+        return System(tuple(sides.get(k, rate) for k, rate in enumerate(rates)), constants, bounds), places
 
     def trial(self, form: Form) -> Trial:
         """Each shape is fitted once."""
@@ -80,14 +78,14 @@ class RunsProblem(Simulation):
         return sorted(distinct.values(), key=cost_of)
 
     def fit(self, form: Form, start: PathFit, rounds: int, target: float = math.inf) -> Trial:
-        system, slots = self.system_of(form)
+        system, places = self.system_of(form)
         structure = self.structure(form) + costs.NODE * self.known.n_dimensional(system)
         estimate = fitted(replace(start, system=system), rounds, target=target - structure)
         if not math.isfinite(estimate.misfit):
             return Trial(write(form), math.inf, self.start)
         values = estimate.system.constants
-        for (owner, name), value in zip(slots[::-1], values[::-1].tolist(), strict=False):
-            setattr(owner, name, value)
+        for slot, place in places.items():
+            setattr(*slot, float(values[place]))
         digits = np.linalg.slogdet(np.eye(len(values)) + values * estimate.curvature * values[:, None])[1] / 2
         digits += 2 * costs.constant(estimate.grid.count) * estimate.chance.sum()  # pushes have two variances
         cost = estimate.misfit + (structure + len(values)) * estimate.memory + digits
@@ -105,11 +103,10 @@ class RunsProblem(Simulation):
 
     def without_a_term(self, form: Form, estimate: PathFit) -> Iterator[Form]:
         """Copies of a fitted form that each lack one term, in the order of those terms' saliency."""
-        system, slots = self.system_of(form)
-        variances = np.square(estimate.covariance_root).sum(axis=0)
+        system, places = self.system_of(form)
         with np.errstate(all="ignore"):
-            strengths = (system.constants**2 / variances)[len(system.constants) - len(slots) :]
-        strength = {owner: x for (owner, name), x in zip(slots, strengths, strict=True) if name == "weight"}
+            strengths = system.constants**2 / np.square(estimate.covariance_root).sum(axis=0)
+        strength = {owner: strengths[place] for (owner, name), place in places.items() if name == "weight"}
         for term in sorted((t for rate in form for t in rate.terms), key=lambda t: strength.get(t, math.inf)):
             yield read(write([Sum([other for other in rate.terms if other is not term]) for rate in form]))
 
@@ -136,3 +133,41 @@ def form_of(tree: Sequence[Node]) -> Form:
 def key_of(form: Form) -> Hashable:
     shapes = ([(shape_of(term.factors), term.free_weight) for term in rate.terms] for rate in form)
     return tuple((frozenset(each), len(each)) for each in shapes)
+
+
+def shape_of(factors: Sequence[Factor]) -> Hashable:
+    """The same for products that differ only in their free numbers and their order."""
+
+    def fixed(owner: Term | Factor, name: str) -> float | None:
+        return None if getattr(owner, f"free_{name}") else getattr(owner, name)
+
+    def shape(factor: Factor) -> Hashable:
+        if isinstance(factor, Power):
+            return factor.column, fixed(factor, "exponent"), factor.sign
+        terms = frozenset((fixed(term, "weight"), shape_of(term.factors)) for term in factor.terms)
+        return terms, len(factor.terms), fixed(factor, "bias"), factor.activation, fixed(factor, "exponent")
+
+    return frozenset(map(shape, factors)), len(factors)
+
+
+def price_of(factors: Sequence[Factor], n_inputs: int) -> float:
+    """The nats that state a product's structure. A whole power costs as much as naming its base so often."""
+    price = 0.0 if factors else costs.input_among(n_inputs)
+    for factor in factors:
+        if isinstance(factor, Power):
+            base = costs.input_among(n_inputs)
+        else:
+            base = costs.ACTIVATION * (factor.activation != IDENTITY)
+            base += costs.NODE * (len(factor.summands) - 1)
+            base += sum(price_of(term.factors, n_inputs) for term in factor.terms)
+            base += costs.UNIT_WEIGHT * sum(not t.free_weight and abs(t.weight) != 1 for t in factor.summands)
+        if factor.free_exponent or factor.exponent % 1:
+            price += base + (costs.FREE_EXPONENT if factor.free_exponent else costs.exponent(factor.exponent))
+        else:
+            price += base + costs.input_among(n_inputs) * (abs(factor.exponent) - 1)
+        price += costs.ACTIVATION * (factor.exponent < 0 or factor.sign != PLAIN)
+    return price
+
+
+def count_constants(factors: list[Factor]) -> int:
+    return len(slots([Sum([Term(factors, 1.0, False)])]))

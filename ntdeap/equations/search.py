@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ntdeap.core.loss import Floats
-from ntdeap.equations.grid import Grid
 from ntdeap.equations.known import Known, read_lines
-from ntdeap.equations.paths import PathFit, first_estimate, fitted
+from ntdeap.equations.paths import Grid, PathFit, first_estimate, fitted
 from ntdeap.equations.problem import LAST_ROUNDS, RunsProblem, Trial
 from ntdeap.equations.runs import MeasuredRun, RunColumns, sampled, velocity_of
 from ntdeap.errors import NtdeapError, require_count, require_number, unknown_name
@@ -93,9 +92,8 @@ def search_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: 
         other = searched(second + [variables[k] for k in tried], [])
         is_short = lost or len(other.best.system.constants) <= len(search.best.system.constants)
         is_better = other.trials[0].cost < search.trials[0].cost
-        search = (
-            other if is_short and is_better and not other.lost(range(len(other.known.states))) else search
-        )
+        if is_short and is_better and not other.lost(range(len(other.known.states))):
+            search = other
     if search.closest.is_inexact and not search.interrupted:
         search.tolerate()
     return search
