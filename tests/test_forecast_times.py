@@ -263,3 +263,10 @@ def test_uneven_times_are_interpolated_to_even_ones(dated):
 def test_labels_that_count_down_are_refused_in_an_index():
     with pytest.raises(NtdeapError, match="counts down"):
         forecast(pd.Series(VALUES, [f"round {k}" for k in range(23, 0, -1)]))
+
+
+@pytest.mark.parametrize("space", [" ", "\xa0", "\u202f"])
+def test_a_frames_time_of_day_may_have_a_no_break_space(space):
+    times = pd.date_range("2024-01-01 20:00", periods=23, freq="h")
+    columns = {"date": times.strftime("%Y-%m-%d"), "clock": times.strftime(f"%I:%M{space}%p"), "v": VALUES}
+    assert list(forecast(pd.DataFrame(columns)[:20]).index) == list(times[20:])

@@ -94,10 +94,8 @@ def _parsed(column: str, text: str) -> PhysicalUnit:
     spelt = re.sub(r"(?a)(?<![\w.])[\d_]+(?![\w.])", r"\g<0>.0", spelt)  # whole powers could grow without end
     try:
         one = _registry().Quantity(1.0, _registry().parse_units("" if spelt == "-" else spelt))
-        unit, origin = (
-            PhysicalUnit(dict(one.unit_items())),
-            _registry().Quantity(0.0, one.u).to_root_units().m,
-        )
+        unit = PhysicalUnit(dict(one.unit_items()))
+        origin = _registry().Quantity(0.0, one.u).to_root_units().m
         if not 1e-100 < unit.size < 1e100 or any(abs(power) > 100 for power in unit.powers.values()):
             raise OverflowError
     except ImportError:

@@ -109,10 +109,8 @@ def _fit_line(form: Differences, X: Floats, y: Floats, season: int, precision: F
         input_centres = np.where(columns < n_targets, own @ centres, input_centres)
     roots = np.sqrt(precision)[:, None]
     inputs, targets = (inputs - input_centres) * roots, (targets - centres) * roots
-    weights, sizes = (
-        _expected_weights(form.spans, lags[columns == 0], own),
-        np.sqrt(np.square(inputs).mean(axis=0)),
-    )
+    weights = _expected_weights(form.spans, lags[columns == 0], own)
+    sizes = np.sqrt(np.square(inputs).mean(axis=0))
     varies = sizes > 1e-12 * (np.abs(X).max(axis=0) @ np.abs(form.basis))
     years, rest = np.divmod(lags, season) if season > 1 else (0, lags)
     priors = np.where(columns < n_targets, 1 / np.maximum(years, 1) / np.maximum(rest + (years > 0), 1), 0.5)

@@ -12,7 +12,7 @@ from scipy.ndimage import uniform_filter1d
 
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
-from ntdeap.forecasting.times.calendars import day_of_month
+from ntdeap.forecasting.times.calendars import DAY, day_of_month
 
 # In the order of fitting: the days of the running median that an effect is measured from, and the days that
 # the rows must span. Sharp effects come before the time of year, whose harmonics they would blur.
@@ -29,7 +29,6 @@ SHARP = {"named holiday", "day of the month", "date"}
 MOST_SLOTS, MOST_ROWS, PASSES = 288, 50_000, 2  # the slots are those of a day
 EVIDENCE = 2.0  # times its variance, which the square of a harmonic must pass
 CLIP = 2.5  # times the 90th percentile of the cells' distances from their slot's median
-DAY = pd.Timedelta(days=1)
 
 
 class Effects(NamedTuple):

@@ -20,8 +20,7 @@ from ntdeap.forecasting.plan import FitSettings, ForecastParameters
 from ntdeap.forecasting.preprocessing import Outlier
 from ntdeap.forecasting.recordings import Recording, RecordingReader, numbers_of, time_step
 from ntdeap.forecasting.times.calendars import spell
-from ntdeap.forecasting.times.columns import check_order, find_times
-from ntdeap.forecasting.times.spellings import is_spelt_as_times, read_times
+from ntdeap.forecasting.times.columns import check_order, find_times, is_spelt_as_times, read_times
 from ntdeap.forecasting.training import train
 from ntdeap.tables import Table, as_table
 from ntdeap.tables.inputs import has_names, unmasked

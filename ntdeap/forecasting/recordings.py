@@ -13,7 +13,6 @@ from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.history import History, Indices, Mask
 from ntdeap.forecasting.times import calendars
 from ntdeap.forecasting.times.calendars import MOST_MISSING, Calendar, Closures, TimeFault, spell
-from ntdeap.forecasting.times.spellings import clocks_went_back
 from ntdeap.tables import Table
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "on": 1.0, "no": 0.0, "n": 0.0, "off": 0.0}
@@ -107,7 +106,7 @@ class RecordingReader(NamedTuple):
                 note("sorted the rows by time")
             if len(repeats := np.flatnonzero(again := times.duplicated())):
                 differ = repeats[~np.isclose(values[repeats], values[repeats - 1], 0, 0, True).all(axis=1)]
-                if len(differ) and not clocks_went_back(times[differ]):
+                if len(differ) and not calendars.clocks_went_back(times[differ]):
                     other = numbers[rows[differ[0] - 1]]
                     raise TimeFault(differ[0], f"row {other} has the same time and other values")
                 note(f"dropped {len(repeats)} of the rows as repeats, from time {spell(times[repeats[0]])}")
@@ -139,8 +138,7 @@ class RecordingReader(NamedTuple):
 def numbers_of(table: Table, name: str) -> Floats:
     """A column's numbers, with 1 for yes and 0 for no."""
     if table.cells(name).dtype.kind in "OUT":
-        codes, cells = table.distinct(name)
-        texts = [str(cell).strip().lower() for cell in cells]
+        codes, texts = table.lowered(name)
         if all(text in _ANSWERS or table.is_blank(text) for text in texts):
             return np.array([_ANSWERS.get(text, np.nan) for text in texts])[codes]
     return table.numbers(name)

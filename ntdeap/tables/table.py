@@ -110,6 +110,10 @@ class Table:
             self._texts[position] = list(map(text_of, cells))
         return self._texts[position], np.bincount(codes[rows], minlength=len(cells))
 
+    def lowered(self, name: str) -> tuple[Codes, list[str]]:
+        """What `distinct` gives, with each cell as its text in lower case."""
+        return self.distinct(name)[0], list(map(str.lower, self.texts(name)[0]))
+
     def found_levels(self, name: str, rows: Any = slice(None)) -> list[Level]:
         """The levels in those rows, sorted, with their spellings and counts."""
         return find_levels(*self.texts(name, rows))

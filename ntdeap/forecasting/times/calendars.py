@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,6 @@ from scipy.special import bdtr
 from ntdeap.core.problem import Floats
 from ntdeap.errors import NtdeapError
 from ntdeap.forecasting.history import Indices, Mask
-from ntdeap.forecasting.times.spellings import fiscal_labels, fiscal_years
 
 Closures = Mapping[str, Sequence[int]]  # for some of the PHASES, the values at which the series is closed
 RARELY = 0.2  # the share of the usual rate at which a closed phase may still have values
@@ -315,6 +315,26 @@ def _ticks(places: Any) -> tuple[Indices, float]:
     doubt = 2 * np.abs(gaps - step * counts).max() / counts.sum()  # a logger's 59.98 s are a minute
     roundings = (float(f"{step:.{digits}g}") for digits in range(1, 18))
     return np.append(0, counts.cumsum()).astype(np.intp), next(x for x in roundings if abs(x - step) <= doubt)
+
+
+def clocks_went_back(times: pd.Index) -> bool:
+    """Whether some zone's clocks showed all these times twice."""
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is not None or times.hour.max() > 3:
+        return False
+    walls = times.to_pydatetime()
+    return not times.is_normalized and any(
+        all(zone.utcoffset(wall) > zone.utcoffset(wall.replace(fold=1)) for wall in walls)  # type: ignore[operator]
+        for zone in map(ZoneInfo, available_timezones())
+    )
+
+
+def fiscal_years(labels: pd.Index) -> pd.Index:
+    """The first year that each label like 2023/24 or FY2024 names."""
+    return pd.Index([int(label.removeprefix("FY")[:4]) for label in labels], name=labels.name)
+
+
+def fiscal_labels(years: Sequence[int] | pd.Index, spans: bool) -> pd.Index:
+    return pd.Index([f"{year}/{(year + 1) % 100:02}" if spans else f"FY{year}" for year in years])
 
 
 def spell(time: Any) -> str:
