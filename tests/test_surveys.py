@@ -181,7 +181,7 @@ def test_laws_are_bred_bit_for_bit_alike_in_any_units(seed):
 )
 def test_a_ratio_of_polynomials_may_hold_a_cosine(law):
     table = drawn(a=(1, 3), b=(1, 2), c=(0.5, 3), d=(1, 4))
-    assert exact_sizes(survey_of(table, y := table.eval(law)).cosines(), table, y)
+    assert exact_sizes(survey_of(table, y := table.eval(law)).waves(), table, y)
 
 
 @pytest.mark.parametrize("seed", range(3))

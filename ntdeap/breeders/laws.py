@@ -30,7 +30,7 @@ BROODS = 3  # its generations are this many times smaller, so that each builds o
 OPENING = 8  # generations that find the simple laws, after which the best go to the hall
 NOISY_SPAN = 3  # under noise, so many generations without a gain call for more rows
 # By the generations before each. Most laws are bred sooner, and a ratio comes multiplied out, so it is last.
-SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios, 7: Survey.cosines}
+SURVEYS = {3: Survey.first, 4: Survey.grouped, 6: Survey.ratios, 7: Survey.waves}
 ALL_BUT_EXACT = 1e4  # times the error of an exact fit; a steep law magnifies the rounding of the rows
 PROSPECTS = 0.15, 40.0  # the least and the most
 
@@ -185,16 +185,15 @@ class Laws(Breeder):
             # Many curves may imitate a switch, and two may hide a polynomial, as in cos(6·asin(u)).
             _, score, tree = standing.leader
             n_curves = sum(isinstance(node, Unit) and node.activation != "identity" for node in tree)
-            if (
-                lineage.epoch
-                or turn > min(SURVEYS) + 2
-                or (n_curves < 2 and score.n_weights <= SHAPED_LAW_WEIGHTS)
-            ):
-                return []
-            return survey.ratios() + (survey.first() if score.n_weights > SHAPED_LAW_WEIGHTS else [])
+            is_plain = n_curves < 2 and score.n_weights <= SHAPED_LAW_WEIGHTS
+            return (
+                []
+                if is_plain or lineage.epoch or turn > min(SURVEYS) + 2
+                else survey.ratios() + survey.first()
+            )
         is_hopeful, found = self.prospect(standing) > PROSPECTS[0], []
         if not lineage.epoch:
-            needless = {Survey.grouped: not is_hopeful, Survey.cosines: standing.noise}  # these are dear
+            needless = {Survey.grouped: not is_hopeful, Survey.waves: standing.noise}  # these are dear
             if turn in SURVEYS and not needless.get(SURVEYS[turn]):
                 found = SURVEYS[turn](survey)
         elif is_hopeful and sides and not standing.noise:

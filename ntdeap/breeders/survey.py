@@ -28,7 +28,7 @@ from ntdeap.laws.edits import edit_laws, quick_edit
 from ntdeap.laws.fitting import FORM_FIT, fit_forms, fit_laws, work_of
 from ntdeap.laws.groups import grouped_forms
 from ntdeap.laws.jumps import fast_waves, switches
-from ntdeap.laws.rational import exact_ratios, ratios_of_cosines
+from ntdeap.laws.rational import exact_ratios, ratios_of_waves
 from ntdeap.laws.small_forms import small_forms
 from ntdeap.laws.solving import solved
 from ntdeap.laws.styles import STYLES, compressed, founding_laws
@@ -96,10 +96,10 @@ class Survey:
         return self._best(exact, FEW_ROWS, count=1)
 
     @_small_algebra()
-    def cosines(self) -> list[Entry]:
+    def waves(self) -> list[Entry]:
         """Only an exact law can come of it, so it may take the data's own units for radians."""
         table = self._table(EXACT_ROWS, unrounded=True)
-        return self._best(ratios_of_cosines(table) if SIN in self.activations else [], FEW_ROWS, count=1)
+        return self._best(ratios_of_waves(table) if SIN in self.activations else [], FEW_ROWS, count=1)
 
     @_small_algebra()
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:

@@ -24,7 +24,7 @@ MOST_WAVES, PLAIN_PEAK = 3, 8.0  # a peak stands so many nats above the highest 
 
 
 def switches(table: SurveyRows) -> list[Sum]:
-    """One line below a threshold, and another above: their mean, plus a line times sign(u)."""
+    """One line below a threshold, and another above: either of them, plus their difference times a step."""
     n_inputs, few = len(table.inputs.usable), table.head(SWITCH_ROWS)
     has_rows = len(table.target) > 2 * max(FEWEST_ROWS, 2 * n_inputs + 2)
     if not (table.inputs.quantities and n_inputs <= MOST_INPUTS and has_rows):
@@ -47,10 +47,14 @@ def switches(table: SurveyRows) -> list[Sum]:
         return []
     is_exact = deviation < 1e-9 * np.std(table.target)
     threshold = _roundest(start * unit, end * unit) / unit if is_exact else (start + end) / 2
-    halves = table.solve(np.vstack([lines, lines * np.sign(u - threshold)])).reshape(2, -1)
-    mean, step = (weighted_sum(_line(table)[0], half) for half in halves)
-    mean.terms.append(Term([step, replace(boundary(threshold), exponent=0.0, sign=KEEP)], 1.0, False))
-    return [mean]
+    forms = []
+    for side in 1.0, -1.0:  # the one that keeps the shorter line whole is the shorter
+        halves = table.solve(np.vstack([lines, lines * (side * (u - threshold) > 0)])).reshape(2, -1)
+        total, change = (weighted_sum(_line(table)[0], half) for half in halves)
+        step = Sum([Term([replace(boundary(threshold), exponent=0.0, sign=KEEP)], side / 2, False)], 0.5)
+        total.terms.append(Term([change, step], 1.0, False))
+        forms.append(total)
+    return forms
 
 
 def _line(table: SurveyRows) -> tuple[list[Term], Floats]:

@@ -3,7 +3,15 @@
 import math
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations, combinations_with_replacement, compress, islice, permutations
+from itertools import (
+    chain,
+    combinations,
+    combinations_with_replacement,
+    compress,
+    islice,
+    permutations,
+    product,
+)
 
 import numpy as np
 
@@ -20,25 +28,26 @@ GAP = 1e-5  # a relation appears at once, whereas an approximation creeps up on 
 Monomial = tuple[int, ...]  # each input as often as its exponent says
 
 
-def ratios_of_cosines(table: SurveyRows) -> list[Sum]:
-    """Exact ratios, with the cosine of an input, a difference or a product in the place of those inputs."""
+def ratios_of_waves(table: SurveyRows) -> list[Sum]:
+    """Exact ratios, with a sine or a cosine in the place of the inputs that make up its angle."""
     columns, scales = table.inputs.quantities, table.inputs.scales
 
     def angle(*factors: int, sign: int = 1) -> Term:
         return Term(list(map(table.power, factors)), sign * math.prod(scales[c] for c in factors))
 
-    options: list[dict[int, list[Term]]] = [{a: [angle(a)]} for a in columns]
-    options += [{a: [angle(a), angle(b, sign=-1)], b: []} for a, b in combinations(columns, 2)]
+    singles: list[dict[int, list[Term]]] = [{a: [angle(a)]} for a in columns]
+    options = singles + [{a: [angle(a), angle(b, sign=-1)], b: []} for a, b in combinations(columns, 2)]
     options += [{a: [angle(a, b)], b: [angle(b)]} for a, b in permutations(columns, 2)]
-    for angles in options if len(columns) <= MOST_WITH_ANGLES else ():
+    phased = [*product(options, [math.pi / 2]), *product(singles, [0.0])]
+    for angles, phase in phased if len(columns) <= MOST_WITH_ANGLES else ():
         values = table.columns.copy()
         for column, terms in angles.items():
-            values[column] = np.cos(sum(term.weight * table.values(term.powers) for term in terms))
+            values[column] = np.sin(sum(term.weight * table.values(term.powers) for term in terms) + phase)
         kept = [column for column in table.inputs.usable if angles.get(column, True)]
         if found := exact_ratios(table._replace(columns=values), kept, MOST_MONOMIALS // len(angles) ** 2):
             for term in set(terms_in(found)):
                 waves = [
-                    Sum(list(map(copied, angles[p.column])), math.pi / 2, True, SIN)
+                    Sum(list(map(copied, angles[p.column])), phase, True, SIN)
                     for p in term.powers
                     if p.column in angles
                 ]

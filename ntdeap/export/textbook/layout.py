@@ -9,7 +9,7 @@ import numpy as np
 
 from ntdeap.algebra import forms
 from ntdeap.algebra.activations import EXP, GAUSS, LOG, RELU
-from ntdeap.algebra.expression import Expression, call, compacted, joined, labels, number, rewritten, walk
+from ntdeap.algebra.expression import Expression, call, compacted, joined, number, rewritten, walk
 from ntdeap.algebra.forms import Factor, Form, Power, Sum, Term, are_same, is_call, is_close, sums_in
 from ntdeap.algebra.normal import MOST_CANCELLATION, normalise, reading_order
 from ntdeap.algebra.parser import parse
@@ -77,9 +77,13 @@ def lay_out(
     found = list(filter(_is_switch, sums_in(form)))
     if len(form) == 1 and found and all(are_same([switch], [found[0]]) for switch in found):
         rule = layout.rule(found[0], normal_form(True)[0], normal_form(False)[0])
-        sides = min([rule], sides, key=lambda terms: len(labels(terms, "constant")))
+        sides = [min(rule, sides[0], key=_count_numbers)]
     numbered, used = compacted([*map(as_cases, sides), *sides])  # in the order in which they are read
     return numbered[len(sides) :], [layout.values[position] for position in used]
+
+
+def _count_numbers(side: Expression) -> int:
+    return sum(part.operation in ("constant", "number") for part in walk(as_cases(side)))
 
 
 def _is_switch(total: Sum) -> bool:
