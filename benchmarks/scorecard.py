@@ -133,6 +133,7 @@ def split_classes(path, seed):
 def table_case(make_split, seed, seconds):
     split = make_split(seed)
     ours, linear = (tables.assess(method, split, seed, seconds) for method in ("ntdeap", "linear"))
+    del ours["predictions"]
     return {"ratio": ours["error"] / linear["error"], "is_impossible": ours["impossible"] > 0} | ours
 
 

@@ -100,7 +100,7 @@ class FormulaHall(Hall):
             return
         leader, limits = first.archive.least_risky(), first.archive.limits
         rivals = [e for e in nominees if (not leader or e.risk < leader.risk) and limits.allow_score(e.score)]
-        for entry in sorted(rivals, key=attrgetter("risk"))[:RIVALS]:
+        for entry in sorted(rivals, key=attrgetter("risk"))[: RIVALS if leader else None]:
             if first.archive.least_risky() is leader:
                 self._offer_network(first, entry)
 
