@@ -1,4 +1,4 @@
-"""The tutorial and the README's first run print what they say, and every link leads somewhere."""
+"""The tutorial and the README print what they say, and every link leads somewhere."""
 
 import doctest
 import re
@@ -14,6 +14,7 @@ from ntdeap.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+WITH_EXAMPLES = pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 
 
 def blocks(page, language):
@@ -40,10 +41,11 @@ def test_ci_repeats_the_readmes_test_command():
     assert command in (ROOT / ".ci" / "run").read_text("utf-8")
 
 
-def test_the_tutorials_commands(tmp_path, monkeypatch, capsys):
+@WITH_EXAMPLES
+def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "problems" / "data", tmp_path / "problems" / "data")
     monkeypatch.chdir(tmp_path)
-    steps = re.split(r"^\$ ", "".join(blocks("docs/tutorial.md", "console")), flags=re.MULTILINE)[1:]
+    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
     assert steps
     for step in steps:
         command, _, shown = step.partition("\n")
@@ -55,9 +57,10 @@ def test_the_tutorials_commands(tmp_path, monkeypatch, capsys):
         assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-def test_the_tutorials_python():
-    session, report = "\n".join(blocks("docs/tutorial.md", "pycon")), []
-    test = doctest.DocTestParser().get_doctest(session, {}, "tutorial", None, 0)
+@WITH_EXAMPLES
+def test_the_python_prints_what_is_shown(page):
+    session, report = "\n".join(blocks(page, "pycon")), []
+    test = doctest.DocTestParser().get_doctest(session, {}, page, None, 0)
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     outcome = runner.run(test, out=report.append)
     assert outcome.attempted and not outcome.failed, "".join(report)
