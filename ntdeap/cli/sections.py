@@ -45,7 +45,7 @@ def sections_of(model: Model, quantities: Sequence[str] = ()) -> list[Section]:
         Section(f"Model of {count_of(model.n_weights, 'weight')}", lines=[*_legend(model)], formula="values"),
         *(_of_the_constants(model, model.statement, quantities) if model.statement else ()),
         Section("What was given", lines=notes(model)),
-        Section("Guards", lines=guard_lines(model)),
+        Section("Guards", lines=[] if model.states_bounds else guard_lines(model)),
         _columns(model),
         _scores(model),
         _recalls(model),

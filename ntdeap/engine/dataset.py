@@ -9,7 +9,7 @@ import numpy as np
 
 from ntdeap.core.functions import compiled_loss, function_table
 from ntdeap.core.loss import Loss
-from ntdeap.core.problem import Floats, Problem
+from ntdeap.core.problem import Floats, Problem, ranges_of
 from ntdeap.core.scaling import FAR_ORIGIN, OwnUnits, scale_inputs, scale_targets
 from ntdeap.engine.repeats import hashes_of, n_alike, n_observations
 from ntdeap.kernels.arrays import aligned_zeros, read_only
@@ -51,7 +51,7 @@ class Dataset:
         self._problem, X, y = problem, problem.X, problem.targets
         uncentred, self.loss = scaling == "uncentred", problem.loss
         used = slice(None) if problem.row_weights is None else problem.row_weights > 0
-        self.input_bounds, self.target_bounds = bounds_of(X[used]), bounds_of(y[used])
+        self.input_bounds, self.target_bounds = ranges_of(X[used]), ranges_of(y[used])
         rows = _distinct_rows(problem)
         if uncentred:
             marks = _marks(X, self.input_bounds, 1.0) + _marks(y, self.target_bounds, 0.5)
@@ -288,7 +288,3 @@ def _reach(sample: Floats, bounds: Floats) -> Floats:
         if len(steps) > 1 and steps[0] > 0.499 and np.allclose([steps[1], np.median(steps)], steps[0]):
             reach[0, k] = 0
     return reach
-
-
-def bounds_of(table: Floats) -> Floats:
-    return np.stack([table.min(axis=0), table.max(axis=0)])

@@ -28,9 +28,11 @@ class Criterion(NamedTuple):
         plain = score.n_weights - n_nonlinear(score, dataset)
         linear = _naming(score, dataset) + plain * _magnitude(found)
         nats = found.precision + linear + self.choices(found, score, sample, dataset)
+        error = found.left_out_error * sample.error_unit
         if is_empirical(score, dataset):  # a close fit's uneven errors are misfit more than noise
             nats *= _dispersion(found, score, sample) ** min(unexplained(score, dataset), self.wariness)
-        risk = charged(found.left_out_error * sample.error_unit, nats, sample)
+            error *= reading_charge(score, dataset)
+        risk = charged(error, nats, sample)
         if found.cycles < WHOLE_CYCLE:  # only a short law that fits closely can vouch for the wave's rest
             risk *= math.exp(min(score.n_weights * unexplained(score, dataset) ** 2, 200))
         # A factor that is 0 fits all the rows whose target is 0, and weights can pass through the others.
@@ -46,6 +48,11 @@ class Criterion(NamedTuple):
         )
         # A choice is fitted to the rows too, and counts for more the fewer are left to testify.
         return nats * sample.count / max(sample.count - score.n_weights, 1)
+
+
+def reading_charge(score: Score, dataset: Dataset) -> float:
+    """Many rows bear out gains too small to matter, so each weight also costs a share of the error."""
+    return 1 + costs.READING * score.n_weights / dataset.values_a_row
 
 
 def _naming(score: Score, dataset: Dataset) -> float:

@@ -27,7 +27,7 @@ class NeuralTreeRegressor(RegressorMixin, NeuralTreeEstimator):
     """A scikit-learn regressor: a small formula for one or several numeric targets.
 
     After `fit`, `model_` is the chosen model, `n_weights_` its size, `constants_` its fitted numbers with
-    their standard errors, and `front_` the best model of each size. docs/estimators.md has the rest.
+    their standard errors, and `front_` the best model of each size. docs/tables.md has the rest.
 
     Args:
         max_time: Seconds for the whole fit, apart from compiling kernels on first use.

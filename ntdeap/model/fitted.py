@@ -106,9 +106,13 @@ class Model:
 
     @property
     def states_bounds(self) -> bool:
-        """Whether its only guards are two ends for each output, which are then a part of its formula."""
+        """Whether its only guards are on its outputs, and so a part of its formula.
+
+        A floor of 0 that the user asked for, by a loss or beside a template, is not written out.
+        """
         bounds = None if self.classes or self.input_bounds is not None else self.output_bounds
-        return bounds is not None and bool(np.isfinite(bounds).all())
+        is_asked = self.statement or self.loss.keeps_sign
+        return bounds is not None and bool((np.all if is_asked else np.any)(np.isfinite(bounds)))
 
     @cached_property
     def used_inputs(self) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from ntdeap.errors import NtdeapError
 from ntdeap.model.fitted import FrontMember, Model
 from ntdeap.model.prediction import predict
 from ntdeap.operators.local_search import polished
-from ntdeap.search.bounds import with_bound
+from ntdeap.search.bounds import with_bound, with_logit_bound
 from ntdeap.search.formula_hall import FormulaHall
 from ntdeap.search.hall import Ranking
 from ntdeap.search.rivals import Rival, find_rivals
@@ -194,7 +194,9 @@ def _member(run: Run, entry: Entry, loss: Loss, optimism: float | None = None) -
     model = Model(NeuralTree(entry.tree), problem.input_names, loss, **bounds)
     outputs, weights = predict(model.tree, problem.X), problem.row_weights
     seen = outputs if weights is None else outputs[weights > 0]
-    if isinstance(run.hall, FormulaHall) and not loss.classifies:
+    if isinstance(run.hall, FormulaHall) and loss.classifies:
+        model = with_logit_bound(model, dataset, seen)
+    elif isinstance(run.hall, FormulaHall):
         model = with_bound(model, entry.score, dataset, seen)
     error = loss.mean(model.guarded(outputs), problem.y, weights)
     return FrontMember(model, error, False, None if optimism is None else error + optimism)

@@ -1,4 +1,4 @@
-"""What keeps a model sane on rows unlike those it saw: the bound in an empirical formula."""
+"""What keeps a model sane on rows unlike those it saw: the bound on an empirical formula, or on logits."""
 
 import math
 from dataclasses import replace
@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ntdeap.core.loss import LEAST_SHARE
-from ntdeap.core.problem import Floats
+from ntdeap.core.problem import Floats, ranges_of
 from ntdeap.core.score import Score
-from ntdeap.engine.dataset import Dataset, bounds_of
+from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.risk import is_empirical, n_nonlinear, unexplained
 from ntdeap.model.fitted import Model
 from ntdeap.model.prediction import predict
@@ -16,7 +16,6 @@ from ntdeap.trees import Input
 
 DOUBTFUL_WEIGHTS = 4  # this many weights outside the linear terms halve the margin
 MARGIN, WIDEST_MARGIN = 0.05, 1.0  # in target ranges: of the most doubtful bound, and of any worth stating
-FAR_MARGIN = 10.0  # of a bound that is only there to keep the sign
 LAW_CONSTANTS, LAW_MENTIONS = 6, 16  # outside its linear terms, a law has no more constants or inputs
 PROBES, EDGE = 512, 0.05  # made-up rows, and the share of a column that shows how far its range may stretch
 WILD = 1.0  # in target ranges beyond the target's own; a straight line stays within that on the probes
@@ -39,14 +38,26 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
     near, far = (predict(model.tree, rows) for rows in _probes(model, dataset))
     near, signs = np.vstack([near, seen]), _of_one_sign(dataset.target_bounds)
     if not _holds(_widened(dataset.target_bounds, WILD), np.vstack([near, far]) if is_elaborate else near):
-        bounds = bounds_of(np.vstack([_widened(dataset.target_bounds, margin), seen]))
+        bounds = ranges_of(np.vstack([_widened(dataset.target_bounds, margin), seen]))
+        bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
     elif not _holds(signs * LEAST_SHARE, near):
-        bounds = _widened(dataset.target_bounds, FAR_MARGIN)
+        bounds = signs
     else:
         return model
-    bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
     outer = model.output_bounds
     return replace(model, output_bounds=bounds if outer is None else bounds.clip(*outer))
+
+
+def with_logit_bound(model: Model, dataset: Dataset, seen: Floats) -> Model:
+    """Labels on n rows cannot bear out odds far beyond n to 1, and one odd row can give a formula any."""
+    most, has_labels = math.ceil(math.log(dataset.n_rows)) + 1.0, np.isin(dataset.raw_rows(PROBES)[1], [0, 1])
+    if not (model.used_inputs and has_labels.all()):
+        return model
+    logits = np.vstack([predict(model.tree, _probes(model, dataset)[0]), seen])
+    if (np.ptp(logits, axis=1) if dataset.root.arity > 1 else np.abs(logits)).max() <= most:
+        return model
+    ends = [[-most], [most if dataset.root.arity == 1 else math.inf]]
+    return replace(model, output_bounds=np.tile(ends, dataset.root.arity))
 
 
 def _holds(bounds: Floats, outputs: Floats) -> bool:
@@ -61,8 +72,8 @@ def _of_one_sign(bounds: Floats) -> Floats:
 
 def _probes(model: Model, dataset: Dataset) -> tuple[Floats, Floats]:
     """Rows with one input from another row or a little out of its range; and rows mirrored in other rows."""
-    X = dataset.raw_rows(PROBES)[0]
-    random, (low, high) = np.random.default_rng(0), dataset.input_bounds
+    X, used = dataset.raw_rows(PROBES)[0], list(model.used_inputs)
+    random, (low, high) = np.random.default_rng(0), dataset.input_bounds[:, used]
 
     def mirrored(far: Floats, mirror: Floats) -> Floats:
         """A column that is never negative stays so."""
@@ -70,13 +81,14 @@ def _probes(model: Model, dataset: Dataset) -> tuple[Floats, Floats]:
         return np.where(shrinks, mirror * (mirror / np.where(shrinks, far, 1)), 2 * mirror - far)
 
     rows, others = X[random.integers(len(X), size=(2, PROBES))]
-    beyond = mirrored(np.quantile(X, [EDGE, 1 - EDGE], axis=0), np.stack([low, high]))
-    beyond[0] = np.minimum(beyond[0], dataset.input_reach[0])
-    places, columns = np.arange(PROBES), random.choice(model.used_inputs, PROBES)
-    stretched, swapped = rows.copy(), rows.copy()
-    stretched[places, columns] = beyond[places % 2, columns]
+    beyond = mirrored(np.quantile(X[:, used], [EDGE, 1 - EDGE], axis=0), np.stack([low, high]))
+    beyond[0] = np.minimum(beyond[0], dataset.input_reach[0, used])
+    places, picks = np.arange(PROBES), random.choice(len(used), PROBES)
+    stretched, swapped, columns = rows.copy(), rows.copy(), np.take(used, picks)
+    stretched[places, columns] = beyond[places % 2, picks]
     swapped[places, columns] = others[places, columns]
-    return np.vstack([stretched, swapped]), mirrored(others, rows)
+    rows[:, used] = mirrored(others[:, used], rows[:, used])
+    return np.vstack([stretched, swapped]), rows
 
 
 def _widened(bounds: Floats, margin: float) -> Floats:

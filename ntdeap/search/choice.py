@@ -11,7 +11,7 @@ from ntdeap.engine import tasks
 from ntdeap.engine.archive import Entry
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.evaluation import Evaluator
-from ntdeap.engine.risk import charged, is_empirical
+from ntdeap.engine.risk import charged, is_empirical, reading_charge
 from ntdeap.engine.sample import Sample
 from ntdeap.fitting import costs
 from ntdeap.model.prediction import predict
@@ -64,7 +64,7 @@ def _as_judged(tree: NeuralTree, evaluator: Evaluator) -> Entry:
     """Without the dispersion, which would reward a term for fitting the few rows that cause it."""
     (score,), (found,), dataset = evaluator.measure_all([tree]), evaluator.evidence([tree]), evaluator.dataset
     risk = evaluator.criterion._replace(wariness=0).risk(found, score, evaluator.sample, dataset)
-    return Entry(risk * _reading(score, dataset), score, tree)
+    return Entry(risk, score, tree)
 
 
 def _doubted(entry: Entry, smaller: Entry, evaluator: Evaluator, shares: Sequence[float]) -> float:
@@ -81,11 +81,6 @@ def _doubted(entry: Entry, smaller: Entry, evaluator: Evaluator, shares: Sequenc
         t_squared = max(t_squared, float(sample.count * max(mean, 0) ** 2 / variance))
     gain = _misfit(smaller.score.error, sample) - _misfit(entry.score.error, sample)
     return max(gain - costs.SQUARED_T * t_squared, 0)
-
-
-def _reading(score: Score, dataset: Dataset) -> float:
-    """Many rows bear out gains too small to matter, so each weight also costs a share of the error."""
-    return 1 + costs.READING * score.n_weights / dataset.values_a_row
 
 
 def linear_rival(best: Entry, evaluator: Evaluator, trees: Sequence[NeuralTree]) -> Entry:
@@ -114,7 +109,7 @@ def linear_rival(best: Entry, evaluator: Evaluator, trees: Sequence[NeuralTree])
         for tree, score, found in zip(lines, evaluator.measure_all(lines), evidence, strict=True):
             if (excess := length(found, score) - to_beat) < 0:
                 rivals.append(Entry(charged(best.risk, excess, sample), score, tree))
-    return min(rivals, key=lambda rival: rival.risk * _reading(rival.score, dataset), default=best)
+    return min(rivals, key=lambda rival: rival.risk * reading_charge(rival.score, dataset), default=best)
 
 
 def misses_more(entry: Entry, rival: Entry, sample: Sample, dataset: Dataset) -> bool:
