@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ntdeap.engine.objective import Objective, Values
+from ntdeap.model.weights import WeightVector, get_weights
 from ntdeap.operators.control import SMALL_GAIN
 from ntdeap.operators.derivative_free import effects
 from ntdeap.operators.random_edits import without_weights
@@ -31,6 +32,12 @@ class Entrant:
     def cost(self, other: "Entrant") -> float:
         return self.expected(other, "values")[0] * -self.tree.fitness.weights[0]
 
+    def doubt(self, holder: "Entrant") -> float:
+        """A larger tree must beat the holder by a standard error, or luck alone would make trees grow."""
+        gaps = np.array(self.values)[:, 0] - np.array(holder.values)[: len(self.values), 0]
+        is_larger = count_weights(self.tree) > count_weights(holder.tree)
+        return float(gaps.std() / np.sqrt(max(len(gaps) - 1, 1))) * is_larger
+
 
 def race(trees: Sequence[NeuralTree], objective: Objective, allowance: float) -> list[Entrant]:
     """The trees that ran, best first. The field narrows as the evaluations run out.
@@ -53,7 +60,7 @@ def race(trees: Sequence[NeuralTree], objective: Objective, allowance: float) ->
             running = [each for place, each in enumerate(running) if place < room or each is holder]
         if not objective.is_random or len(running) > min(allowance - spent, objective.n_left):
             break
-    return sorted(entrants, key=lambda each: (-len(each.values), each.cost(holder), len(each.tree)))
+    return sorted(entrants, key=lambda e: (-len(e.values), e.cost(holder) + e.doubt(holder), len(e.tree)))
 
 
 def _run_episode(entrants: Sequence[Entrant], objective: Objective) -> None:
@@ -74,7 +81,7 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     The least missed weights go first. Each of the three races has episodes of its own.
     """
     n_trees = max(int(allowance / 4 / FEWEST_EPISODES), 2)
-    entrants = race(trees[:n_trees], objective, allowance / 4)
+    entrants = race([*_averaged(trees, objective), *trees][:n_trees], objective, allowance / 4)
     best, X = entrants[0].tree, objective.toolbox.problem.X
     n_tried = int(objective.n_left / 2 / FEWEST_EPISODES) - 1
     if n_tried < 1:
@@ -93,6 +100,16 @@ def race_and_prune(trees: Sequence[NeuralTree], objective: Objective, allowance:
     chosen = min(rivals, key=lambda each: count_weights(each.tree))
     smaller = [each for each in entrants if count_weights(each.tree) < count_weights(chosen.tree)]
     return [chosen, *(each for each in smaller if each.cost(chosen) > chosen.cost(chosen))]
+
+
+def _averaged(trees: Sequence[NeuralTree], objective: Objective) -> list[NeuralTree]:
+    """The first tree with the mean weights of all that have its form, since each is off by its own luck."""
+    vector, twin = WeightVector(trees[0]), objective.toolbox.clone(trees[0])
+    weights = [each for each in map(get_weights, trees) if len(each) == len(vector.values)]
+    if len(alike := [each for each in weights if vector.tree(each) in trees]) < 2:
+        return []
+    rewrite(twin, vector.nodes(np.mean(alike, axis=0)))
+    return objective.toolbox.allowed([twin])
 
 
 def _pruned(tree: NeuralTree, dropped: Sequence[int], objective: Objective) -> list[NeuralTree]:
