@@ -1,7 +1,7 @@
 """The classical models of system identification, from which the search for free runs starts."""
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ MOST_ROWS = 4000
 MOST_FACTORS = 24  # the lags that may be multiplied, and the terms of a quadratic system
 FARTHEST_ORIGIN = 10  # in deviations
 ROUNDING = 1e-11  # a smaller weight of standardised values is 0
+BEND = 0.67  # where a hinge starts out: at a quartile
 N_CASCADES = 12
 
 
 def regressions(variables: Variables) -> Iterator[System]:
-    """Least-squares fits of one step: linear ones of several orders, and a sparse quadratic one."""
+    """Least-squares fits of one step: linear ones of several orders, and sparse ones with products or
+    with hinges, which make up dead zones and saturations."""
     plan, centres, scales = variables.plan, variables.centres, variables.scales
     rows, columns = plan.rows(end=plan.cut, most=MOST_ROWS), [term.column for term in plan.terms]
     X, y = plan.lags(rows) / scales[columns], plan.history.targets[rows] / scales[: variables.n_targets]
@@ -31,9 +33,12 @@ def regressions(variables: Variables) -> Iterator[System]:
     origins = np.where(np.abs(means) < FARTHEST_ORIGIN, 0, means)
     parts: list[Nodes] = [[variables.leaf(term)] for term in plan.terms]
     factors = [sigma(leaf, bias=x, free_bias=False) for leaf, x in zip(parts, means - origins, strict=True)]
-    pairs = list(combinations_with_replacement(np.argsort(ranks, kind="stable")[:MOST_FACTORS], 2))
+    recent = np.argsort(ranks, kind="stable")[:MOST_FACTORS].tolist()
+    pairs, hinges = list(combinations_with_replacement(recent, 2)), list(product(recent, (1.0, -1.0)))
     parts += [pi(factors[a], factors[b]) for a, b in pairs]
-    values = np.hstack([X - means, (X - origins)[:, pairs].prod(axis=2)])
+    parts += [sigma(parts[k][0].replace(weight=side), activation="relu", bias=-BEND) for k, side in hinges]
+    bent = [np.maximum(side * (X[:, k] - means[k]) - BEND, 0) for k, side in hinges]
+    values = np.column_stack([X - means, (X - origins)[:, pairs].prod(axis=2), *bent])
 
     def fitted(target: np.ndarray, used: list[int]) -> Nodes:
         *weights, bias = np.linalg.lstsq(np.insert(values[:, used], len(used), 1, axis=1), target, 1e-10)[0]
@@ -41,11 +46,21 @@ def regressions(variables: Variables) -> Iterator[System]:
         linked = ([top.replace(weight=x, free_weight=True), *rest] for (top, *rest), x in terms)
         return sigma(*linked, bias=bias)
 
+    def sparse(target: np.ndarray, offered: np.ndarray) -> Nodes:
+        centred, prices = (
+            (values - values.mean(axis=0))[:, offered],
+            np.full(len(offered), costs.FREE_RUN_WEIGHT),
+        )
+        return fitted(
+            target, offered[best_subsets(centred, target - target.mean(), prices, len(y), most)[0]].tolist()
+        )
+
     for order in np.unique(np.minimum(ORDERS, max(ranks))):
         yield [fitted(target, np.flatnonzero(order >= ranks).tolist()) for target in y.T]
     if (most := min(plan.max_weights // len(y.T) - 1, MOST_FACTORS)) > 1:
-        centred, prices = values - values.mean(axis=0), np.full(len(parts), costs.FREE_RUN_WEIGHT)
-        yield [fitted(t, best_subsets(centred, t - t.mean(), prices, len(y), most)[0]) for t in y.T]
+        lines, products, bends = np.split(np.arange(len(parts)), [len(columns), len(parts) - len(hinges)])
+        for curves in products, bends:
+            yield [sparse(target, np.append(lines, curves)) for target in y.T]
 
 
 def cascades(variables: Variables, random: np.random.Generator) -> Iterator[System]:
