@@ -14,7 +14,7 @@ from ntdeap.engine.archive import Archive
 from ntdeap.engine.batching import Batched
 from ntdeap.engine.lineage import Lineage
 from ntdeap.errors import NtdeapError, require_count
-from ntdeap.model.weights import get_weights
+from ntdeap.model.weights import get_weights, set_weights
 from ntdeap.operators.control import Phase
 from ntdeap.operators.derivative_free import effects, scaled_slopes, sensitivities
 from ntdeap.operators.evolution_strategy import Tuner, Tuning, tune, usual_samples
@@ -61,6 +61,7 @@ class Controllers(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.edits.append(Edit("change_terms", self._change_terms, odds=3.0))
+        self.edits.append(Edit("start_afresh", self._start_afresh, odds=2.0))
 
     def applies(self) -> bool:
         return isinstance(self.toolbox.problem, Simulation)
@@ -137,22 +138,31 @@ class Controllers(ByValue):
         return [individuals[0]] * k if self._races else super().select(individuals, k)
 
     def odds(self, edit: Edit) -> float:
-        return edit.odds * (self._tunes or edit.name != "change_terms")
+        return edit.odds * (self._tunes or edit.name not in ("change_terms", "start_afresh"))
+
+    def _start_afresh(self, individual: NeuralTree) -> tuple[NeuralTree]:
+        """The linear policy, untuned and with more terms, since a champion's children share its strategy."""
+        (founder,) = self.founders()
+        slight = [self.rng.gauss(0, SLIGHT) for _ in range(count_weights(founder))]
+        rewrite(individual, set_weights(founder, slight))
+        return self._with_terms(individual)
 
     def _change_terms(self, individual: NeuralTree) -> tuple[NeuralTree]:
         """Add several inputs and products, which CMA-ES tunes at once. A tree near its limit loses some."""
-        toolbox, rng = self.toolbox, self.rng
         self.evaluator.codec.adopt(individual)
-        n_weights, most = count_weights(individual), toolbox.answer_limits.max_weights
-        if rng.random() < n_weights / most:
-            return self._pruned(individual)
+        is_full = self.rng.random() < count_weights(individual) / self.toolbox.answer_limits.max_weights
+        return self._pruned(individual) if is_full else self._with_terms(individual)
+
+    def _with_terms(self, individual: NeuralTree) -> tuple[NeuralTree]:
+        toolbox, rng = self.toolbox, self.rng
+        room = toolbox.answer_limits.max_weights - count_weights(individual)
         leaves = [leaf.replace(free_weight=False) for leaf in toolbox.pset.inputs]
         leaves = rng.sample(leaves, min(len(leaves), 12))
         degrees = (1, 2) if "pi" in toolbox.pset.kinds else (1,)
         terms = [factors for degree in degrees for factors in combinations_with_replacement(leaves, degree)]
         sums = [[body] for body in children_of(individual, 0)]
         choices = list(product(sums, terms))
-        count = int(min(usual_samples(len(individual)), most - n_weights, len(choices)))
+        count = int(min(usual_samples(len(individual)), room, len(choices)))
         for parts, factors in rng.sample(choices, count):
             parts.append(pi(*factors, weight=rng.gauss(0, SLIGHT)))
         child = toolbox.clone(individual)
