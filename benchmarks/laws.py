@@ -1,16 +1,15 @@
 """How many known laws the default search gives back, from 1,000 rows, on one thread, in at most 10 s.
 
-    python benchmarks/laws.py LAWS --out runs.jsonl [--noise 0.01] [--part 0::3] [--jobs 2] [--pysr PYTHON]
+    python benchmarks/laws.py LAWS --out runs.jsonl [--noise 0.01] [--part 0::3] [--jobs 2]
 
 LAWS is `benchmarks/textbook_laws.txt`, or a JSON list of {"name", "formula", "ranges"}, such as the 120
 Feynman laws of Udrescu and Tegmark. Noise is SRBench's: Gaussian, with a deviation of the level times the
-target's RMS. `--pysr` names a Python that has PySR, which then gets the same laws. Runs that the results
-file holds are not repeated.
+target's RMS. Runs that the results file holds are not repeated. `law_peers.py` adds the peers' runs to that
+file, and the report then covers them.
 """
 
 import argparse
 import json
-import subprocess
 import time
 from functools import cache
 from pathlib import Path
@@ -81,15 +80,6 @@ def run(job):
     return search(law, args.noise, args.seconds, args.seed, args.useless, args.sympy)
 
 
-def run_pysr(laws, args):
-    script = Path(__file__).with_name("laws_pysr.py")
-    job = json.dumps({"laws": laws, "seconds": args.seconds, "seed": args.seed})
-    output = subprocess.run(
-        [args.pysr, script], input=job, text=True, stdout=subprocess.PIPE, check=True
-    ).stdout
-    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
-
-
 def report(runs):
     runs = pd.DataFrame(runs)
     for tool, own in runs.groupby("tool"):
@@ -98,11 +88,10 @@ def report(runs):
             f"{tool}: {len(found)} of {len(own)} found ({own.found.mean():.1%}), in a median of "
             f"{found.seconds.median():.3g} s; by SRBench's test {own.srbench.mean():.1%}"
         )
-    times = runs[runs.found].pivot(index="name", columns="tool", values="seconds").dropna()
-    if "PySR" in times:
-        print(
-            f"On the {len(times)} laws that both found, median seconds: {times.median().round(3).to_dict()}"
-        )
+    times = runs[runs.found].pivot(index="name", columns="tool", values="seconds")
+    for peer in times.columns.drop("ntdeap"):
+        both = times[["ntdeap", peer]].dropna()
+        print(f"On the {len(both)} laws that both found, median seconds: {both.median().round(3).to_dict()}")
 
 
 def main():
@@ -117,24 +106,15 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--no-sympy", dest="sympy", action="store_false", help="skip SRBench's slow test")
-    parser.add_argument("--pysr", metavar="PYTHON")
     args = parser.parse_args()
     laws = read_laws(args.laws)[slice(*(int(part) if part else None for part in args.part.split(":")))]
     runs = list(map(json.loads, args.out.read_text().splitlines())) if args.out.exists() else []
-
-    def waiting(tool):
-        done = {run["name"] for run in runs if run["tool"] == tool}
-        return [law for law in laws if law["name"] not in done]
-
-    def keep(records):
-        for record in filter(None, records):
-            runs.append(record)
-            with args.out.open("a") as file:
-                print(json.dumps(record), file=file)
-
-    keep(peers.in_processes(run, [(law, args) for law in waiting("ntdeap")], args.jobs))
-    if args.pysr and waiting("PySR"):
-        keep(run_pysr(waiting("PySR"), args))
+    done = {run["name"] for run in runs if run["tool"] == "ntdeap"}
+    jobs = [(law, args) for law in laws if law["name"] not in done]
+    for record in filter(None, peers.in_processes(run, jobs, args.jobs)):
+        runs.append(record)
+        with args.out.open("a") as file:
+            print(json.dumps(record), file=file)
     report([run for run in runs if run["name"] in {law["name"] for law in laws}])
 
 

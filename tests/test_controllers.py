@@ -200,7 +200,7 @@ def gamble(f, seed):
 
 def test_a_gamble_that_mostly_pays_loses_to_the_safe_policy():
     problem = Simulation(gamble, 1, output_ranges=(-4, 4), max_weights=2)
-    answers = [evolve(make_toolbox(problem, seed=seed), max_evaluations=1500).model for seed in range(5)]
+    answers = [evolve(make_toolbox(problem, seed=seed), max_evaluations=1500).model for seed in range(20)]
     assert 0.7 < np.median([model.predict([[1.0]]) for model in answers]) < 1.2
 
 
