@@ -61,7 +61,7 @@ class Controllers(ByValue):
     def __init__(self, toolbox: Any) -> None:
         super().__init__(toolbox)
         self.edits.append(Edit("change_terms", self._change_terms, odds=3.0))
-        self.edits.append(Edit("start_afresh", self._start_afresh, odds=2.0))
+        self.edits.append(Edit("start_afresh", self._start_afresh, odds=12.0))
 
     def applies(self) -> bool:
         return isinstance(self.toolbox.problem, Simulation)
