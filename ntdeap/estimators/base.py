@@ -177,8 +177,9 @@ class NeuralTreeEstimator(BaseEstimator):
             toolbox = make_toolbox(problem, preset=self.preset, fitness=fitness, **fields)
             if steer:
                 steer(toolbox)
-            if (max_time := self.max_time) is not None:  # preparing a large table is part of the budget
-                max_time = max(share * max_time - (running_seconds() - started), share * max_time / 2)
+            if (max_time := self.max_time) is not None:
+                # Preparing a large table is part of the budget, and assessing the answer takes half as long.
+                max_time = max(share * max_time - 1.5 * (running_seconds() - started), share * max_time / 3)
             result = evolve(toolbox, generations=self.generations, max_time=max_time, **options)
             started = running_seconds()
             return result

@@ -159,7 +159,8 @@ def seconds_to_conclude(run: Run, pace: float) -> float:
     errors = problem.n_rows * (sum(sizes) * 0.4 + len(sizes) * (12 + problem.n_inputs / 2))
     finalists = [entry.score.n_weights for entry in run.lineages[0].archive.thinned_front()]
     checks = CHECKING_GENERATIONS * pace * isinstance(run.hall, FormulaHall)
-    return max(run.hall.seconds_to_finish(finalists), checks) + errors * 1e-9 + len(sizes) * 3e-4
+    models = max(len(sizes), len(finalists)) * (3e-4 + 5e-6 * problem.n_inputs)
+    return max(run.hall.seconds_to_finish(finalists), checks) + errors * 1e-9 + models
 
 
 def refit(tree: Any, problem: Problem, **settings: Any) -> NeuralTree:

@@ -174,7 +174,7 @@ class FormulaHall(Hall):
                     self._offer_finished(ranking, [entry.tree for entry in best], True)
                 exactness.without_corrections(ranking, evaluator)
                 charge_narrow_gains(ranking, evaluator)
-                if has_slopes:
+                if has_slopes and not hurried:
                     self._challenge(ranking, without_narrow_terms)
                 if has_slopes and is_first:
                     self._challenge(ranking, partial(linear_rival, trees=lines))

@@ -30,7 +30,7 @@ from ntdeap.uncertainty.statistics import profiles_of, statistics_of
 Flags = NDArray[np.bool_]
 
 MAX_ROWS = 20_000  # that a searched form is assessed on, or a template is profiled on
-MAX_CELLS = 2**24  # of a searched form's slopes
+MAX_CELLS = 2**22  # of a searched form's slopes
 NOISE_ROWS = 100_000
 FEWEST_COMPLETE = 5  # rows without a blank, beyond the constants, from which alone the noise is learnt
 LOGIT_NOISE = 0.1  # a classifier's noise, as far as rounding goes
