@@ -96,3 +96,20 @@ def test_the_interval_of_a_bounded_formula_stays_near_its_bound():
     regressor = ntdeap.NeuralTreeRegressor(generations=20).fit(rows, y + np.abs(b - d))
     lower, upper = regressor.predict_interval(rows * 2 + 40)
     assert (upper - lower).max() < 5 * np.ptp(y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_classifier_claims_no_odds_that_its_rows_cannot_bear_out(n_classes, seed):
+    labels = np.digitize(X[:, 0], np.linspace(-1, 1, n_classes + 1)[1:-1])
+    classifier = ntdeap.NeuralTreeClassifier(generations=3, random_state=seed).fit(X, labels)
+    probabilities = classifier.predict_proba(np.vstack([X, FAR]))
+    assert 1 / (30 * len(X)) < probabilities.min() < 1 / len(X)
+    assert np.mean(probabilities[: len(X)].argmax(axis=1) == labels) > 0.97
+
+
+def test_probabilities_as_targets_may_be_as_small_as_they_are():
+    result = evolve(
+        make_toolbox(Problem(X, 1 / (1 + np.exp(-12 * X[:, 0])), loss="log"), seed=0), generations=2
+    )
+    assert result.model.output_bounds is None

@@ -11,8 +11,9 @@ from scipy.optimize import least_squares
 from scipy.stats import multivariate_normal
 
 import ntdeap
-from ntdeap import NeuralTreeDynamics, NtdeapError
+from ntdeap import Input, Model, NeuralTree, NeuralTreeDynamics, NtdeapError, sigma
 from ntdeap.cli import main
+from ntdeap.equations.answer import _distinct
 from ntdeap.equations.paths import Grid
 from ntdeap.equations.runs import MeasuredRun, sampled
 from ntdeap.fitting.subsets import best_subsets
@@ -320,3 +321,10 @@ def test_the_command_scores_draws_saves_and_exports(tmp_path, capsys, monkeypatc
     assert module["rates"](0, [3, 1]) == pytest.approx(hunt(0, [3, 1]), rel=0.02)
     assert main(["dynamics", "runs.csv", "--column", "fox"]) == 1
     assert "--group" in capsys.readouterr().err
+
+
+def test_a_rival_is_no_disguise_of_a_likelier_system():
+    x, rows = Input(0), np.linspace(1, 50, 20)[:, None]
+    sine = sigma(x.replace(weight=1e-5), activation="sine", weight=-9e4)
+    trees = sigma(x.replace(weight=-0.87)), sigma(sine), sigma(x.replace(weight=-0.02, exponent=2))
+    assert _distinct([Model(NeuralTree.of(tree), ("x",)) for tree in trees], rows) == [0, 2]

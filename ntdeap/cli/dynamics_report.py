@@ -44,7 +44,7 @@ def _held_out(rates: RateModel) -> Section:
         return Section("")
     rows = [(printable(each["name"]), each["error"], each["error_of_mean"]) for each in rates.variables]
     worst = max(math.inf if own is None else own / (mean or math.inf) for _, own, mean in rows)
-    verdict = f"Its free paths miss by at most {worst:.1%} as much as the mean does."
+    verdict = f"The error of its free paths is at most {worst:.1%} of the error of predicting the mean."
     if worst >= 1:
         verdict = f"Its free paths {'blow up' if worst == math.inf else 'are no better than the mean'}."
         verdict += " That is so of wrong equations, and over a long time of true chaotic ones too."

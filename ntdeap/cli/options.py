@@ -58,7 +58,7 @@ def of_predict(parser: ArgumentParser) -> None:
 
 def of_forecast(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", help="a CSV file with a header row, and a row for each time")
+    add("data", help="a table with a header row, and a row for each time")
     add("--column", help="the column to forecast; repeat for several", **_COLUMNS)
     add("--horizon", type=int, metavar="N", help="the steps to forecast (default: a season, from 10 to 24)")
     add("--level", type=float, default=0.9, metavar="SHARE", help="the intervals' coverage (default: 0.9)")
@@ -100,7 +100,7 @@ def of_dynamics(parser: ArgumentParser) -> None:
     add("--plot", metavar="FILE", help="draw the runs, their paths and the phase plane: .png, .svg or .pdf")
     add("--report", metavar="FILE", help="write the report with that picture as a web page")
     _add_table_options(parser)
-    _add_budget_options(parser)
+    _add_budget_options(parser, shares_cores=False)
 
 
 def of_show(parser: ArgumentParser) -> None:
@@ -149,7 +149,7 @@ def of_plot(parser: ArgumentParser) -> None:
     _add_member_option(parser)
     group = parser.add_argument_group("rows for fit, predictions, residuals, importance, effects and report")
     source = group.add_mutually_exclusive_group()
-    source.add_argument("--data", metavar="FILE", help="a CSV file with the inputs and the target")
+    source.add_argument("--data", metavar="FILE", help="a table with the inputs and the target")
     source.add_argument("--problem", metavar="NAME", help="a problem's test rows, or else its training rows")
     _add_problem_options(group)
     group.add_argument("--target", metavar="NAME", help="which of several outputs, or a lone target's column")
@@ -177,14 +177,15 @@ def _add_table_options(parser: ArgumentParser) -> None:
     add("--blank", action="append", default=[], metavar="MARK", help="a mark for a missing number, like ND")
 
 
-def _add_budget_options(parser: ArgumentParser) -> Any:
+def _add_budget_options(parser: ArgumentParser, shares_cores: bool = True) -> Any:
     """Returns the group's `add_argument`, for a command to add its own."""
     add = parser.add_argument_group("budget").add_argument
     add("--max-time", type=float, metavar="SECONDS", help="stop after this long")
     add("--generations", type=int, metavar="N", help="stop after this many; alone, it gives a repeatable run")
     add("--max-weights", type=int, metavar="N", help="the most weights that a model may have")
     add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
-    add("--jobs", type=int, default=-1, metavar="N", help="threads to use (default: all cores)")
+    if shares_cores:
+        add("--jobs", type=int, default=-1, metavar="N", help="the cores to use (default: all)")
     add("--quiet", "-q", action="store_true", help="show no progress bar")
     return add
 

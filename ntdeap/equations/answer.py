@@ -9,6 +9,7 @@ import numpy as np
 
 from ntdeap.algebra.expression import Expression, rewritten
 from ntdeap.algebra.forms import read, slots, write
+from ntdeap.core.problem import Floats
 from ntdeap.equations.known import Known
 from ntdeap.equations.model import SECTION, RateModel
 from ntdeap.equations.paths import CLEAN, FINEST, Grid, PathFit, System, first_estimate, fitted
@@ -31,6 +32,7 @@ from ntdeap.uncertainty.formulas import constant_names, named_formulas, template
 
 Rivals = list[Rival]
 LEAST_ODDS = 0.01  # of a rival against the answer
+SAME_RATES = 0.1  # of their sizes, on the runs and at twice their values
 FINER = 4  # parts of a step, where the integration rule's error stands out from the noise
 
 
@@ -43,10 +45,21 @@ def find_equations(runs: Sequence[MeasuredRun], columns: RunColumns, request: Re
         printed[0] = printed[0][0], _on_all_rows(printed[0][1], runs, search.known)
     record = {"time": columns.time, "tick": columns.tick, "variables": _variables(search), "held_out": ""}
     best, *models = (_noting(_model(search.known, *each), **record, rivals=[]) for each in printed)
-    chance, *chances = (odds / odds[: len(printed)].sum()).tolist()
-    rivals = [Rival(model, share, False) for model, share in zip(models, chances, strict=False)]
+    kept = _distinct([best, *models], printed[0][1].rows)
+    chance, *chances = (odds[kept] / odds[kept].sum()).tolist()
+    rivals = [Rival(models[k - 1], share, False) for k, share in zip(kept[1:], chances, strict=True)]
     listed = [{"probability": rival.probability, "formula": formula(rival.model)} for rival in rivals]
     return [Rival(_noting(best, rivals=listed), chance, True), *rivals], search.interrupted
+
+
+def _distinct(models: Sequence[Model], rows: Floats) -> list[int]:
+    """The places of those that are no likelier one in disguise, as a sine of a tiny angle is a line."""
+    rates, kept = [model.outputs(np.vstack([rows, 2 * rows])) for model in models], [0]
+    for k in range(1, len(models)):
+        room = SAME_RATES * np.abs(rates[k]).mean(axis=0)
+        if not any((np.abs(rates[k] - rates[j]).mean(axis=0) <= room).all() for j in kept):
+            kept.append(k)
+    return kept
 
 
 def _on_all_rows(fit: PathFit, runs: Sequence[MeasuredRun], known: Known) -> PathFit:
@@ -135,7 +148,8 @@ def _model(known: Known, template: Template, fit: PathFit) -> Model:
     inflation = np.square(fit.covariance_root).sum(axis=0) * fit.curvature.diagonal()
     errors[(inflation == 0) | (inflation > 0.01 / RIDGE)] = np.inf
     rates, shown = model.outputs(fit.rows), np.maximum(errors, CLEAN * np.abs(values))
-    noise = np.broadcast_to(np.abs(rates).mean(axis=0) / 100, rates.shape)
+    doubt = np.clip(np.min(errors / (np.abs(values) + 1e-300), initial=1), 0.01, 0.1)  # of the rates
+    noise = np.broadcast_to(np.abs(rates).mean(axis=0) * doubt, rates.shape)
     digits = deserved_digits(template.terms, fit.rows, values, shown, noise) if len(values) else []
     constants = tuple(map(Constant, template.constants, values.tolist(), errors.tolist(), digits))
     formulas, searched = named_formulas(template, model), bool(known.sought)
