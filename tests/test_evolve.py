@@ -88,14 +88,14 @@ def test_reported_errors_are_float64_recomputations(preset, loss, n_outputs):
     problem = Problem(train.X, train.y, test.X, test.y, row_weights=train.row_weights, loss=loss)
     result = evolve(make_box(preset, problem), 20, 5)
 
-    def expected(tree):
-        return outputs_of(tree, train.X)
+    def expected(model):
+        return model.guarded(outputs_of(model.tree, train.X))
 
-    assert result.train_error == pytest.approx(loss_of(expected(result.best), train), rel=1e-10)
+    assert result.train_error == pytest.approx(loss_of(expected(result.model), train), rel=1e-10)
     assert result.test_error == pytest.approx(loss_of(result.model.outputs(test.X), test), rel=1e-10)
-    np.testing.assert_allclose(result.model.outputs(train.X), expected(result.best), atol=1e-10)
+    np.testing.assert_allclose(result.model.outputs(train.X), expected(result.model), atol=1e-10)
     for member in result.front:
-        assert member.error == pytest.approx(loss_of(expected(member.tree), train), rel=1e-10)
+        assert member.error == pytest.approx(loss_of(expected(member.model), train), rel=1e-10)
     sizes = [member.n_weights for member in result.front]
     assert sizes == sorted(set(sizes))
     assert [member.tree for member in result.front if member.chosen] == [result.best]

@@ -74,3 +74,14 @@ def test_a_hinge_that_no_row_bends_is_a_line():
     with evaluator.serving(Sample(evaluator.dataset, exact=True)):
         (short,) = shortened([start], evaluator, ["relu"])
     assert "max" in formula(start) and "max" not in formula(short)
+
+
+def test_a_sign_that_undoes_an_absolute_value_goes():
+    table = drawn(a=(-2, 2))
+    evaluator = ntdeap.make_toolbox(Problem(table, 3 * np.sin(table.a))).evaluator
+    size = ntdeap.sigma(ntdeap.Input(0), activation="sine", sign="drop")
+    tree = ntdeap.NeuralTree.of(ntdeap.pi(ntdeap.Input(0, exponent=0, sign="keep"), size, weight=3.0))
+    evaluator.codec.adopt(tree)
+    with evaluator.serving(Sample(evaluator.dataset, len(table), True)):
+        (short,) = shortened([tree], evaluator, ["sine"])
+    assert formula(short, 3).endswith("3*sin(a)")

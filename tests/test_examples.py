@@ -48,7 +48,7 @@ def linear_error(problem):
 
 
 def test_breeders(run):
-    assert run("breeders")["printed"].count("x0*x1/(1 + x2**2)") == 2
+    assert run("breeders")["printed"].replace("1.0*", "").count("x0*x1/(1 + x2**2)") == 2
 
 
 def test_every_example_has_a_test():

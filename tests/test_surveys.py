@@ -145,10 +145,8 @@ def test_the_units_of_measurement_do_not_change_the_curve(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("column", range(3))
-def test_rescaling_any_one_column_keeps_the_curve(column, seed, request):
+def test_rescaling_any_one_column_keeps_the_curve(column, seed):
     """Few rows from 0 on, where many forms are close."""
-    if (column, seed) == (1, 1):
-        request.applymarker(pytest.mark.xfail(reason="a network's graft takes the logarithm of a raw input"))
     generator, steps = np.random.default_rng(seed), np.arange(12.0)
     table = np.column_stack([steps, generator.uniform(1, 3, 12), 0.5 + 0.4 * np.exp(0.35 * steps)])
     table[:, 2] *= table[:, 1] ** (seed % 2) * generator.normal(1, 0.01, 12)
@@ -177,9 +175,16 @@ def test_laws_are_bred_bit_for_bit_alike_in_any_units(seed):
 
 
 @pytest.mark.parametrize(
-    "law", ["sqrt(a**2 + 2.3*b**2 - a*b*cos(c - d))", "a/(3 + b*cos(c))", "a*cos(b*c)**2 + d*cos(b*c)"]
+    "law",
+    [
+        "sqrt(a**2 + 2.3*b**2 - a*b*cos(c - d))",
+        "a/(3 + b*cos(c))",
+        "a*cos(b*c)**2 + d*cos(b*c)",
+        "a/(d - sin(c)/2)",
+        "a*sin(b)*cos(c) + d",
+    ],
 )
-def test_a_ratio_of_polynomials_may_hold_a_cosine(law):
+def test_a_ratio_of_polynomials_may_hold_waves(law):
     table = drawn(a=(1, 3), b=(1, 2), c=(0.5, 3), d=(1, 4))
     assert exact_sizes(survey_of(table, y := table.eval(law)).waves(), table, y)
 

@@ -18,6 +18,7 @@ from ntdeap.engine.sample import Sample
 from ntdeap.laws.edits import EDIT_ODDS, Change, drop_part, edit_laws
 from ntdeap.laws.fitting import fit_laws
 from ntdeap.laws.pursuit import pursue
+from ntdeap.laws.small_forms import MOST_VARIABLES
 from ntdeap.laws.styles import compressed, style_of, with_outer_function
 from ntdeap.operators import selection
 from ntdeap.operators.control import Logbook, Phase
@@ -233,8 +234,11 @@ class Laws(Breeder):
         digits = max(-math.log10(max(min(standing.unexplained, own), 1e-9)), 0)
         is_short = leader and leader.score.n_weights <= LAW_WEIGHTS and is_law(leader.tree)
         leads = bool(is_short or own < standing.unexplained)
-        if standing.noise:  # only a shorter form can still win
-            odds = super().prospect(standing) * 2 * min(digits, 1.5) * leads
-        else:
+        if not (standing.noise and leader):
             odds = digits**2 * max(digits, 1) if leads else 3 * (digits - 1.5)
+        elif len(dataset.law_inputs.quantities) <= MOST_VARIABLES:  # the shorter forms have all been listed
+            odds = super().prospect(standing) * 2 * min(digits, 1.5) * leads
+        else:  # a close fit of several weights may be the series of a shorter law
+            spare = min(leader.score.n_weights, SHAPED_LAW_WEIGHTS - 1) - 1
+            odds = super().prospect(standing._replace(noise=0.0)) * digits**2 * spare / 2 * leads
         return min(max(odds, PROSPECTS[0]), PROSPECTS[1])

@@ -4,6 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,7 @@ from ntdeap.algebra.normal import absorb_into_logarithms, in_raw_scale, normalis
 from ntdeap.algebra.tidying import finite_or, rescale, tidy
 from ntdeap.kernels.arrays import pack
 from ntdeap.kernels.evaluate import measure_trees
-from ntdeap.kernels.layout import IDENTITY
+from ntdeap.kernels.layout import DROP, IDENTITY, KEEP, PLAIN
 from ntdeap.kernels.rows import Rows
 from ntdeap.laws.fitting import fitted
 from ntdeap.laws.inputs import Inputs
@@ -148,9 +149,13 @@ def _without_idle_parts(form: Form, rows: Rows, inputs: Inputs) -> Form:
     """Signs whose product is the same on all rows are a number, and a hinge that no row bends is a line."""
     for term in terms_in(form):
         signs = [factor for factor in term.factors if not (factor.exponent or factor.free_exponent)]
-        if len(signs) > 1 and not np.ptp(product := base_of(Sum([Term(signs)]), inputs)):
+        sizes = [f for f in term.factors if f.sign == DROP and f.exponent % 2 == 1 and not f.free_exponent]
+        hidden = [replace(size, exponent=0.0, sign=KEEP) for size in sizes]  # |u| is u times its sign
+        if len(signs + hidden) > 1 and not np.ptp(product := base_of(Sum([Term(signs + hidden)]), inputs)):
             term.factors = [factor for factor in term.factors if factor not in signs]
             term.weight *= product[0]
+            for size in sizes:
+                size.sign = PLAIN
     for total in sums_in(tidy(form, inputs.positive)):
         if total.activation == RELU and base_of(total, inputs).all():
             before, total.activation = write(form), IDENTITY

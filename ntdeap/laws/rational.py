@@ -16,7 +16,7 @@ from itertools import (
 import numpy as np
 
 from ntdeap.algebra.activations import EXP, SIN
-from ntdeap.algebra.forms import Sum, Term, copied, terms_in
+from ntdeap.algebra.forms import Power, Sum, Term, copied, terms_in
 from ntdeap.core.problem import Floats
 from ntdeap.kernels.layout import DROP
 from ntdeap.laws.table import SurveyRows
@@ -35,25 +35,31 @@ def ratios_of_waves(table: SurveyRows) -> list[Sum]:
     def angle(*factors: int, sign: int = 1) -> Term:
         return Term(list(map(table.power, factors)), sign * math.prod(scales[c] for c in factors))
 
-    singles: list[dict[int, list[Term]]] = [{a: [angle(a)]} for a in columns]
-    options = singles + [{a: [angle(a), angle(b, sign=-1)], b: []} for a, b in combinations(columns, 2)]
-    options += [{a: [angle(a, b)], b: [angle(b)]} for a, b in permutations(columns, 2)]
-    phased = [*product(options, [math.pi / 2]), *product(singles, [0.0])]
-    for angles, phase in phased if len(columns) <= MOST_WITH_ANGLES else ():
+    def wave(*terms: Term, phase: float = math.pi / 2) -> Sum:
+        return Sum(list(terms), phase, True, SIN)
+
+    def both(a: int) -> list[Sum]:
+        return [wave(angle(a)), wave(angle(a), phase=0.0)]
+
+    options: list[dict[int, Sum | None]] = [{a: each} for a in columns for each in both(a)]
+    options += [{a: wave(angle(a), angle(b, sign=-1)), b: None} for a, b in combinations(columns, 2)]
+    options += [{a: wave(angle(a, b)), b: wave(angle(b))} for a, b in permutations(columns, 2)]
+    options += [{a: u, b: v} for a, b in combinations(columns, 2) for u, v in product(both(a), both(b))]
+    found = []
+    for waves in options if len(columns) <= MOST_WITH_ANGLES else ():
         values = table.columns.copy()
-        for column, terms in angles.items():
-            values[column] = np.sin(sum(term.weight * table.values(term.powers) for term in terms) + phase)
-        kept = [column for column in table.inputs.usable if angles.get(column, True)]
-        if found := exact_ratios(table._replace(columns=values), kept, MOST_MONOMIALS // len(angles) ** 2):
-            for term in set(terms_in(found)):
-                waves = [
-                    Sum(list(map(copied, angles[p.column])), phase, True, SIN)
-                    for p in term.powers
-                    if p.column in angles
-                ]
-                term.factors = [*(p for p in term.powers if p.column not in angles), *term.sums, *waves]
-            return found
-    return []
+        for column, each in waves.items():
+            if each:
+                values[column] = np.sin(
+                    sum(t.weight * table.values(t.powers) for t in each.terms) + each.bias
+                )
+        kept = [column for column in table.inputs.usable if waves.get(column, True)]
+        ratios = exact_ratios(table._replace(columns=values), kept, MOST_MONOMIALS // len(waves) ** 2)
+        for term in set(terms_in(ratios)):
+            factors = [waves.get(f.column) or f if isinstance(f, Power) else f for f in term.factors]
+            term.factors = copied(Term(factors)).factors if term.powers else factors
+        found += ratios
+    return found
 
 
 def exact_ratios(table: SurveyRows, columns: list[int], n_monomials: int = MOST_MONOMIALS) -> list[Sum]:
