@@ -98,8 +98,10 @@ class Survey:
     @_small_algebra()
     def waves(self) -> list[Entry]:
         """Only an exact law can come of it, so it may take the data's own units for radians."""
-        table = self._table(EXACT_ROWS, unrounded=True)
-        return self._best(ratios_of_waves(table) if SIN in self.activations else [], FEW_ROWS, count=1)
+        cells = np.hstack(self.dataset.raw_rows(FEW_ROWS)[:2]).ravel().tolist()
+        if SIN not in self.activations or all(float(f"{cell:.8g}") == cell for cell in cells):
+            return []  # rounded numbers cannot hold a sine's values exactly
+        return self._best(ratios_of_waves(self._table(EXACT_ROWS, unrounded=True)), FEW_ROWS, count=1)
 
     @_small_algebra()
     def from_side(self, column: int, rng: random.Random) -> list[Entry]:

@@ -13,6 +13,7 @@ from ntdeap.laws.table import SurveyRows
 
 MOST_INPUTS, MOST_WITH_SQUARES = 7, 4
 ROWS, FEWEST_ROWS, FORM_ROWS = 512, 40, 128
+CACHED_GROUPS = 16  # whose tables stay in the cache
 RECHECKED = 6  # products whose fit is made robust
 # The share of a bare power law's misfit that a curve may leave in runs of so many rows. Long ones tame noise.
 GAINS = {2: 0.4, 16: 0.95}
@@ -58,12 +59,10 @@ def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], lis
     orders = np.argsort(signs * np.exp(groups @ logs[:, :-1].T), axis=1)
     orders = np.vstack([orders, np.arange(len(logs))])  # the rows' own order is random, which allows no curve
     for width, gain in GAINS.items():
-        runs = orders[:, : len(logs) // width * width].reshape(len(orders), -1, width)
-        values, trusts = logs[runs], trust[runs][..., None]
-        means = (values * trusts**2).sum(axis=2, keepdims=True) / (trusts**2).sum(axis=2, keepdims=True)
-        steps = ((values - means) * trusts).reshape(len(orders), -1, logs.shape[1])
-        best = [*np.argsort(_fit(steps[:-1], 1)[0])[:RECHECKED], -1]
-        misfits, exponents = _fit(steps[best], 6)
+        parts = np.split(orders[:-1], range(CACHED_GROUPS, len(groups), CACHED_GROUPS))
+        rough = np.concatenate([_fit(_steps(logs, trust, part, width), 1)[0] for part in parts])
+        best = [*np.argsort(rough)[:RECHECKED], -1]
+        misfits, exponents = _fit(_steps(logs, trust, orders[best], width), 6)
         if misfits[place := int(misfits.argmin())] < gain * misfits[-1]:
             break
     else:
@@ -76,12 +75,22 @@ def _best_group(table: SurveyRows, columns: list[int]) -> tuple[list[float], lis
     return group.tolist(), min(shifts, key=lambda row: (np.abs(row) > NEAR_HALF).sum()).tolist()
 
 
+def _steps(logs: Floats, trust: Floats, orders: np.ndarray, width: int) -> Floats:
+    """For each order of the rows, a table of their trusted deviations from the mean of their run."""
+    runs = orders[:, : len(logs) // width * width].reshape(len(orders), -1, width).swapaxes(1, 2)
+    values, trusts = logs.T.take(runs, axis=1), trust.take(runs)  # numpy is quick along a long last axis
+    values -= (values * trusts**2).sum(axis=2, keepdims=True) / (trusts**2).sum(axis=1, keepdims=True)
+    return np.moveaxis((values * trusts).reshape(len(values), len(orders), -1), 0, -1)
+
+
 def _fit(steps: Floats, n_rounds: int) -> tuple[Floats, Floats]:
     """For each table of steps, the mean miss of its last column's fit on the others, and their slopes."""
     weighted, ridge = steps, 1e-9 * np.eye(steps.shape[2] - 1)
     for _ in range(n_rounds):
         gram = weighted.swapaxes(1, 2) @ steps
-        slopes = np.linalg.solve(gram[:, :-1, :-1] + ridge * (1 + gram.max()), gram[:, :-1, -1:])
+        slopes = np.linalg.solve(
+            gram[:, :-1, :-1] + ridge * (1 + gram.max(axis=(1, 2), keepdims=True)), gram[:, :-1, -1:]
+        )
         misses = np.abs(steps[:, :, -1:] - steps[:, :, :-1] @ slopes)
         weighted = steps / (misses + misses.mean(axis=1, keepdims=True) / 4 + 1e-9) if n_rounds > 1 else steps
     return misses.mean(axis=(1, 2)), slopes[:, :, 0]
