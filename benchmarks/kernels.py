@@ -28,6 +28,7 @@ from ntdeap.kernels.trials import TrialRule
 from ntdeap.trees import fold
 
 N_TRIALS = 200
+FUNCTIONS = {"tanh": "Tanh", "sine": "Sin", "cosine": "Cos", "exponential": "Exp", "logarithm": "Log"}
 AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": ""}
 
 
@@ -59,16 +60,24 @@ def as_operon(tree, hashes):
         terms = children if node.kind == "sigma" else [joined(op.Node.Mul(), children)]
         nodes = joined(op.Node.Add(), [*terms, [op.Node.Constant(node.bias)]])
         if node.activation != "identity":
-            nodes.append({"tanh": op.Node.Tanh, "sine": op.Node.Sin}[node.activation]())
+            nodes.append(getattr(op.Node, FUNCTIONS[node.activation])())
         nodes[-1].Value = node.weight
         return nodes
 
     return op.Tree(fold(tree, visit)).UpdateNodes()
 
 
+def tamed(tree):
+    """Small links and a bias of 1 keep the net inputs near 1, where unbounded units stay finite."""
+    links = (node.replace(weight=node.weight / 20) for node in tree[1:])
+    return ntdeap.NeuralTree([tree[0], *(node.replace(bias=1.0) if node.arity else node for node in links)])
+
+
 def measure(n_rows, activations):
     toolbox, X, y = error_only_toolbox(n_rows, activations)
     trees, evaluator = draw_trees(toolbox, N_TREES, 20, 60), toolbox.evaluator
+    if {"identity", "exponential", "logarithm"} & set(activations):
+        trees = list(map(tamed, trees))
     rows = evaluator.dataset.rows(evaluator.sample.view.n_blocks, evaluator.dispatcher.activations)
     flats = list(map(evaluator.codec.encode, trees))
     nodes, starts = pack(flats)
@@ -102,7 +111,7 @@ def measure(n_rows, activations):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--activations", nargs="+", default=["tanh"], choices=["tanh", "sine", "identity"])
+    parser.add_argument("--activations", nargs="+", default=["tanh"], choices=["identity", *FUNCTIONS])
     parser.add_argument("--avx2", action="store_true", help="compile for AVX2, whatever else the CPU has")
     parser.add_argument("--rows", nargs="+", type=int, default=[256, 1000, 10_000, 100_000])
     args = parser.parse_args()

@@ -30,7 +30,7 @@ METHODS = {
     "LightGBM": ("lightgbm", {}),
     "Operon, sin": ("operon", {"seconds": 5}),
     "Operon, tanh": ("operon", {"seconds": 5, "functions": "sin,tanh,exp"}),
-    "ntdeap 0.5 s": ("ntdeap", {"max_time": 0.5, "max_weights": 25}),
+    "ntdeap 0.3 s": ("ntdeap", {"max_time": 0.3, "max_weights": 25}),
     "ntdeap 5 s": ("ntdeap", {"max_time": 5, "max_weights": 25}),
     "ntdeap defaults": ("ntdeap", {}),
     "linear, 225 rows": ("linear", {"n_rows": SMALL, "test_on_rest": True}),
@@ -40,7 +40,7 @@ OPERONS = ["Operon, sin", "Operon, tanh"]
 PEERS = ["Operon 5 s", "LightGBM", "linear"]
 CONTESTS = [
     ("ntdeap 5 s", "Operon 5 s"),
-    ("ntdeap 0.5 s", "Operon 5 s"),
+    ("ntdeap 0.3 s", "Operon 5 s"),
     ("ntdeap defaults", "Operon 5 s"),
     ("ntdeap defaults", "LightGBM"),
     ("ntdeap defaults", "the best peer"),
@@ -109,13 +109,13 @@ def report(results, untouched):
     errors["the best peer"] = errors[PEERS].min(axis=1)
     contests = [(ours, peer, errors[ours] / errors[peer]) for ours, peer in CONTESTS]
     contests += [
-        (ours, "Operon 60 s", first[ours] / first["Operon 60 s"]) for ours in ("ntdeap 0.5 s", "ntdeap 5 s")
+        (ours, "Operon 60 s", first[ours] / first["Operon 60 s"]) for ours in ("ntdeap 0.3 s", "ntdeap 5 s")
     ]
     rows = [
         [*names, *summary(ratios), peers.geometric_mean(ratios[untouched])] for *names, ratios in contests
     ]
     print(peers.markdown(["Ours", "Peer", *SUMMARY, "Untouched"], rows), end="\n\n")
-    shown = ["ntdeap 0.5 s", "ntdeap 5 s", "ntdeap defaults", *PEERS]
+    shown = ["ntdeap 0.3 s", "ntdeap 5 s", "ntdeap defaults", *PEERS]
     print(peers.markdown(["Table", *shown], errors[shown].itertuples()), end="\n\n")
     costs = results.groupby("method").agg({"seconds": ["median", "max"], "weights": "median"})
     print(peers.markdown(["Method", "median s", "longest s", "median weights"], costs.itertuples()))
