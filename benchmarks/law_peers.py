@@ -42,7 +42,7 @@ def pysr_front(X, y, seconds, seed):
             "tanh",
             "arcsine(x) = asin(clamp(x, -one(x), one(x)))",
         ],
-        extra_sympy_mappings={"arcsine": sympy.asin},
+        extra_sympy_mappings={"arcsine": lambda x: sympy.asin(max(-1, min(x, 1)) if x.is_real else x)},
         maxsize=30,
         niterations=10**6,
         timeout_in_seconds=seconds,
