@@ -31,6 +31,16 @@ def test_a_wild_formula_stays_near_the_target_and_keeps_its_training_predictions
     np.testing.assert_array_equal(model.predict(X), predict(model.tree, X)[:, 0])
 
 
+def test_a_wild_prediction_for_one_training_row_does_not_widen_the_bound():
+    tree = NeuralTree.of(sigma(sigma(Input(0, 1.0), activation="exponential"), bias=1.0))
+    rows = np.vstack([X, [5.0, 0, 0]])
+    seen = predict(tree, rows)
+    y = np.append(seen[:-1, 0], 2.0) + np.random.default_rng(1).normal(0, 0.2, len(rows))
+    evaluator = make_toolbox(Problem(rows, y)).evaluator
+    model = with_bound(Model(tree, ("a", "b", "c")), *evaluator.score_all([tree]), evaluator.dataset, seen)
+    assert seen.max() > 100 and y.max() < model.predict(rows).max() < 1.2 * y.max()
+
+
 def test_the_bound_is_in_the_formula(tmp_path):
     model, _ = bounded(CUBIC, *WAVES)
     model.save(tmp_path / "model.json")

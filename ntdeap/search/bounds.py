@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ntdeap.core.loss import LEAST_SHARE
-from ntdeap.core.problem import Floats, ranges_of
+from ntdeap.core.problem import Floats
 from ntdeap.core.score import Score
 from ntdeap.engine.dataset import Dataset
 from ntdeap.engine.risk import is_empirical, n_nonlinear, unexplained
@@ -24,7 +24,7 @@ WILD = 1.0  # in target ranges beyond the target's own; a straight line stays wi
 def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Model:
     """An empirical formula is held near the target's range if it runs wild near its rows, and to its sign.
 
-    `seen` are its outputs on the training rows, where only the sign may bind.
+    `seen` are its outputs on the training rows. They may be wild too, since no term chases an odd row.
     """
     n_inner, n_outputs = n_nonlinear(score, dataset), dataset.root.arity
     # An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot.
@@ -38,8 +38,7 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
     near, far = (predict(model.tree, rows) for rows in _probes(model, dataset))
     near, signs = np.vstack([near, seen]), _of_one_sign(dataset.target_bounds)
     if not _holds(_widened(dataset.target_bounds, WILD), np.vstack([near, far]) if is_elaborate else near):
-        bounds = ranges_of(np.vstack([_widened(dataset.target_bounds, margin), seen]))
-        bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
+        bounds = _rounded_outwards(_widened(dataset.target_bounds, margin).clip(*signs)).clip(*signs)
     elif not _holds(signs * LEAST_SHARE, near):
         bounds = signs
     else:
