@@ -38,7 +38,18 @@ def test_a_wild_prediction_for_one_training_row_does_not_widen_the_bound():
     y = np.append(seen[:-1, 0], 2.0) + np.random.default_rng(1).normal(0, 0.2, len(rows))
     evaluator = make_toolbox(Problem(rows, y)).evaluator
     model = with_bound(Model(tree, ("a", "b", "c")), *evaluator.score_all([tree]), evaluator.dataset, seen)
-    assert seen.max() > 100 and y.max() < model.predict(rows).max() < 1.2 * y.max()
+    assert seen.max() > 100 and seen[:-1].max() < model.predict(rows).max() < 1.2 * y.max()
+
+
+def test_one_large_target_does_not_carry_a_noisy_formula_up_to_it():
+    tree = NeuralTree.of(sigma(sigma(Input(0, 1.0), activation="exponential"), bias=1.0))
+    rows = np.vstack([X, [4.0, 0, 0]])
+    seen = predict(tree, rows)
+    y = seen[:, 0] + np.random.default_rng(1).normal(0, 5, len(rows))
+    evaluator = make_toolbox(Problem(rows, y)).evaluator
+    model = with_bound(Model(tree, ("a", "b", "c")), *evaluator.score_all([tree]), evaluator.dataset, seen)
+    np.testing.assert_array_equal(model.predict(X), seen[:-1, 0])
+    assert model.predict(rows[-1:])[0] < y[-1] / 3
 
 
 def test_the_bound_is_in_the_formula(tmp_path):

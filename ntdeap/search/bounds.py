@@ -28,8 +28,8 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
     """
     n_inner, n_outputs = n_nonlinear(score, dataset), dataset.root.arity
     # An exact law can be trusted far beyond the data; a noisy fit or an elaborate curve cannot.
-    doubt = math.sqrt(max(unexplained(score, dataset), 1e-12)) * (1 + n_inner / DOUBTFUL_WEIGHTS)
-    margin = MARGIN / min(doubt, 1)
+    doubt = min(math.sqrt(max(unexplained(score, dataset), 1e-12)) * (1 + n_inner / DOUBTFUL_WEIGHTS), 1)
+    margin = MARGIN / doubt
     mentions = sum(isinstance(node, Input) for node in model.tree) - score.n_linear
     is_long = n_inner > LAW_CONSTANTS * n_outputs or mentions > LAW_MENTIONS * n_outputs
     is_elaborate = is_long and margin <= WIDEST_MARGIN
@@ -38,7 +38,8 @@ def with_bound(model: Model, score: Score, dataset: Dataset, seen: Floats) -> Mo
     near, far = (predict(model.tree, rows) for rows in _probes(model, dataset))
     near, signs = np.vstack([near, seen]), _of_one_sign(dataset.target_bounds)
     if not _holds(_widened(dataset.target_bounds, WILD), np.vstack([near, far]) if is_elaborate else near):
-        bounds = _rounded_outwards(_widened(dataset.target_bounds, margin).clip(*signs)).clip(*signs)
+        bounds = _widened(dataset.target_bounds, margin) + doubt * _unproven(dataset.target_bounds, seen)
+        bounds = _rounded_outwards(bounds.clip(*signs)).clip(*signs)
     elif not _holds(signs * LEAST_SHARE, near):
         bounds = signs
     else:
@@ -61,6 +62,11 @@ def with_logit_bound(model: Model, dataset: Dataset, seen: Floats) -> Model:
 
 def _holds(bounds: Floats, outputs: Floats) -> bool:
     return bool(((bounds[0] <= outputs) & (outputs <= bounds[1])).all())
+
+
+def _unproven(bounds: Floats, seen: Floats) -> Floats:
+    """The step from each end to the furthest prediction that more than one training row reaches."""
+    return np.nanquantile(seen.clip(*bounds), [1 / len(seen), 1 - 1 / len(seen)], axis=0) - bounds
 
 
 def _of_one_sign(bounds: Floats) -> Floats:
