@@ -16,7 +16,6 @@ import duckdb
 import ironcalc
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pg8000.native
 import pytest
@@ -205,6 +204,7 @@ def run_spreadsheet(formulas, columns):
 
 def onnx_outputs(content, columns):
     onnx.checker.check_model(content, full_check=True)
+    onnxruntime = pytest.importorskip("onnxruntime")  # it comes late to a new Python
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

@@ -42,6 +42,8 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_registered_activations", {})
     docstring, report = inspect.getdoc(attrgetter(name)(ntdeap)), []
+    if "import onnxruntime" in docstring:
+        pytest.importorskip("onnxruntime")
     test = doctest.DocTestParser().get_doctest(docstring, {"np": np, "ntdeap": ntdeap}, name, None, 0)
     outcome = doctest.DocTestRunner(verbose=False).run(test, out=report.append)
     plt.close("all")

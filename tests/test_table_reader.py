@@ -101,7 +101,7 @@ def test_every_form_gives_the_same_table(read, form):
         ('k,x\na,"1,000.5"\nb,"2,000.5"\nTotal,"3,001.0"\n', "row 4 holds the totals"),
         ("x y z\n1 2 3\n4 5\n6 7 8\n", "row 3 has 2 cells between spaces but the header has 3"),
         ("1.5 2\n3 4\n", "row 1 holds numbers; add a header"),
-        (gzip.compress(b"x,y\n1,2\n")[:-5], "damaged or cut short"),
+        (gzip.compress(b"x,y\n1,2\n", mtime=0)[:-5], "damaged or cut short"),
         ("Title\n\nx,y\n1,2\n\nabout 3,4\n5,6\n", "row 6, column 'x': 'about 3' is not a number"),
         ("x,y\n1,2\ninf,3\n", "row 3, column 'x': inf is not a finite number"),
         ("x,y\ntrue,2\n5,3\n", "row 2, column 'x': 'true' is not a number"),
