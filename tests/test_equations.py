@@ -279,7 +279,7 @@ def test_a_constant_variable_has_no_rate():
     [
         ({}, np.ones((9, 2)), "must be a DataFrame"),
         ({}, hunted()[[]], "no variable beside the time"),
-        ({}, hunted()[:2], "needs values at 3 times"),
+        ({}, hunted().iloc[:2], "needs values at 3 times"),
         ({}, pd.concat([hunted(), hunted((3, 1))]), "the time turns back; give a list of runs"),
         ({}, hunted().assign(kind="a"), "'a' is not a number"),
         ({}, [hunted(), hunted()[["fox"]]], "prey"),

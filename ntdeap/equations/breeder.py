@@ -208,7 +208,7 @@ class Equations(ByValue):
         prices, most = dearness * (prices + self.library.weight_price), 3 if kept else MOST_TERMS
         for subset in best_subsets(columns, target, prices, estimate.grid.count, most):
             norms = np.linalg.norm(columns[:, subset], axis=0)
-            weights = np.linalg.lstsq(columns[:, subset] / norms, -target)[0] / norms
+            weights = np.linalg.lstsq(columns[:, subset] / norms, -target, rcond=None)[0] / norms
             added = [Term(products[j], weight) for j, weight in zip(subset, weights.tolist(), strict=True)]
             yield _with_rate(form, k, kept + added)
 

@@ -266,7 +266,7 @@ def _growth(plan: Plan, degree: int, end: float) -> Recursion:
         table = np.hstack([powers.cumsum(axis=0) - powers, levels])
         tables.append(table - table.mean(axis=0))
     table, sign = np.vstack(tables), np.sign(values[-1] - values[0]) or 1.0
-    constant, slope, *bends = sign * scale * np.linalg.lstsq(table[:, :-1], table[:, -1])[0]
+    constant, slope, *bends = sign * scale * np.linalg.lstsq(table[:, :-1], table[:, -1], rcond=None)[0]
     level = Input(0, 1.0, space.input_names[0], centre, scale, free_weight=False)
     parts = [level.replace(weight=slope, free_weight=True)], *(pi(level, level, weight=x) for x in bends)
     change = sigma(*parts, bias=constant, activation="relu", weight=sign, free_weight=False)

@@ -229,7 +229,7 @@ def _exponents(units: Sequence[PhysicalUnit]) -> list[Floats]:
     found = set[tuple[float, ...]]()
     for base in itertools.islice(bases, MOST_BASES):
         rows = np.eye(len(units))
-        rows[:, base] -= np.linalg.lstsq(matrix[:, base], matrix)[0].T
+        rows[:, base] -= np.linalg.lstsq(matrix[:, base], matrix, rcond=None)[0].T
         rows = (12 * rows).round().astype(int)
         if not np.abs(matrix @ rows.T).max() > 1e-6:
             whole = rows[:-1] // np.gcd.reduce(rows[:-1], axis=1, keepdims=True).clip(1)

@@ -209,7 +209,8 @@ def _moved(new: Problem, old: Problem) -> float:
         return math.inf
     roots = np.sqrt(new.weights)
     design = np.column_stack([roots, roots * (old.y - old.y.mean()) / (old.y.std() or 1)])
-    return float(np.mean((roots * new.y - design @ np.linalg.lstsq(design, roots * new.y)[0]) ** 2))
+    target = roots * new.y
+    return float(np.mean((target - design @ np.linalg.lstsq(design, target, rcond=None)[0]) ** 2))
 
 
 def _fillings(result: Result, part: Expression) -> Iterator[Filling]:

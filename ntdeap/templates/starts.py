@@ -62,7 +62,7 @@ def typical_sizes(terms: Sequence[Expression], count: int, inputs: Floats, outpu
     for term, size in zip(terms, outputs, strict=True):
         equations.append(_LOOSE * (log_size(term) - known(size)))
     system = np.array(equations)
-    return np.exp(np.linalg.lstsq(system[:, :-1], -system[:, -1])[0].clip(-200, 200))
+    return np.exp(np.linalg.lstsq(system[:, :-1], -system[:, -1], rcond=None)[0].clip(-200, 200))
 
 
 class Starts:
