@@ -221,7 +221,7 @@ def test_a_loggers_jitter_leaves_its_step_round():
     times = pd.date_range("2024", periods=160, freq="min") + pd.to_timedelta(random.uniform(0, 3, 160), "s")
     series = pd.Series(np.sin(np.arange(160) / 5), times)
     forecast = NeuralTreeForecaster(generations=0).fit(series[:100]).predict(3, history=series[60:])
-    assert set(np.diff(forecast.index)) == {np.timedelta64(1, "m")}
+    assert list(np.diff(forecast.index)) == [np.timedelta64(1, "m")] * 2
 
 
 def test_a_step_of_seconds_may_differ_a_little_from_the_models():
